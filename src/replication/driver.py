@@ -1,0 +1,216 @@
+"""The host side of the sandbox protocol in Python: runs a job through the guest with no service.
+
+The guest runs as a plain child process, in temporary folders and with a cleared environment. That is not a sandbox:
+the code can do whatever the user who runs it can. Standard library only.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+START, LOAD, RUN, STOP, PART_BEGIN, PART_DATA, PART_END, READY = range(1, 9)
+STDOUT, STDERR, PROGRESS, EXIT, NET_OPEN, NET_OPENED, NET_DATA, NET_CLOSE = range(9, 17)
+
+PIECE_BYTES = 256 << 10
+# How long the guest may stay silent beyond a job's deadline. Importing the libraries takes most of it.
+PATIENCE_SECONDS = 120
+
+
+class GuestLost(Exception):
+    """The guest ended, or fell silent, before it reported the job's outcome."""
+
+
+@dataclass
+class Outcome:
+    """`parts` holds every part of the result manifest. The rest are the payloads of the frames of those names."""
+
+    parts: dict[str, bytes] = field(default_factory=dict)
+    exit: dict[str, Any] = field(default_factory=dict)
+    ready: dict[str, Any] = field(default_factory=dict)
+    progress: list[dict[str, Any]] = field(default_factory=list)
+
+
+def manifest(kind: str, hashes: Mapping[str, str]) -> bytes:
+    """The `data` or `result` manifest of the parts with these SHA-256 hashes."""
+    lines = [f"{hashes[name]}  {name}\n" for name in sorted(hashes, key=str.encode)]
+    return "".join([f"# tallybox {kind} manifest 1\n", *lines]).encode()
+
+
+def run_job(
+    guest_dir: Path,
+    inputs: Mapping[str, Path | bytes],
+    request: dict[str, Any],
+    preload: list[str],
+    python: str = sys.executable,
+) -> Outcome:
+    """Run one job. `inputs` are the parts of the data manifest, and `request` is the payload of `Run`."""
+    limits = request["limits"]
+    rlimits = {
+        "memory_bytes": limits["memory_bytes"],
+        "processes": limits["processes"],
+        "open_files": 1024,
+        "file_bytes": 4 * limits["memory_bytes"],
+    }
+    with Guest(guest_dir, python, preload=preload, rlimits=rlimits) as guest:
+        guest.submit(inputs, request)
+        return guest.outcome()
+
+
+class Guest:
+    """A running guest. `start` overrides fields of `Start`, and `wrapper` is a command to run Python under."""
+
+    def __init__(self, guest_dir: Path, python: str = sys.executable, wrapper: Sequence[str] = (), **start: Any) -> None:
+        self.scratch = Path(tempfile.mkdtemp(prefix="tallybox-")).resolve()
+        self._received = bytearray()
+        self._patience: float = PATIENCE_SECONDS
+        settings = (guest_dir / "environment.env").read_text(encoding="utf-8").split()
+        self.process = subprocess.Popen(
+            [*wrapper, python, "-s", "-c", (guest_dir / "bootstrap.py").read_text(encoding="utf-8")],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            cwd="/",
+            env={"PATH": os.defpath, **dict(line.split("=", 1) for line in settings)},
+            start_new_session=True,
+        )
+        assert self.process.stdin and self.process.stdout
+        self._input, self._output = self.process.stdin, self.process.stdout
+        os.set_blocking(self._input.fileno(), False)
+
+        modules = guest_dir / "modules"
+        sources = {p.relative_to(modules).as_posix(): p.read_text(encoding="utf-8") for p in modules.rglob("*.py")}
+        bundle = json.dumps(sources).encode()
+        defaults = {
+            "lease_seconds": PATIENCE_SECONDS,
+            "preload": [],
+            "reuse": False,
+            "workspace": str(self.scratch / "workspace"),
+            "tmp": str(self.scratch / "tmp"),
+            "rlimits": None,
+            "remove_on_exit": str(self.scratch),
+        }
+        try:
+            self._write(len(bundle).to_bytes(4, "big") + bundle)
+            self.send(START, json.dumps(defaults | start).encode())
+        except GuestLost:
+            self.close()
+            raise
+
+    def __enter__(self) -> Guest:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the stream, upon which the guest ends its processes and removes its folders."""
+        self._input.close()
+        self._output.close()
+        try:
+            self.process.wait(timeout=30)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        with contextlib.suppress(OSError):
+            self.scratch.rmdir()
+
+    def send(self, kind: int, payload: bytes = b"") -> None:
+        self._write(bytes([kind]) + len(payload).to_bytes(4, "big") + payload)
+
+    def send_part(self, name: str, content: Path | bytes) -> None:
+        self.send(PART_BEGIN, name.encode())
+        if isinstance(content, bytes):
+            for start in range(0, len(content), PIECE_BYTES):
+                self.send(PART_DATA, content[start : start + PIECE_BYTES])
+        else:
+            with content.open("rb") as file:
+                while piece := file.read(PIECE_BYTES):
+                    self.send(PART_DATA, piece)
+        self.send(PART_END)
+
+    def submit(self, inputs: Mapping[str, Path | bytes], request: dict[str, Any]) -> None:
+        rows = {name for name in inputs if name in ("data.json", "data.ref") or name.startswith("results/")}
+        for name in sorted(rows):
+            self.send_part(name, inputs[name])
+        self.send(LOAD)
+        for name in sorted(inputs.keys() - rows):
+            self.send_part(name, inputs[name])
+        self.send(RUN, json.dumps(request).encode())
+        self._patience = request["timeout_seconds"] + PATIENCE_SECONDS
+
+    def receive(self) -> tuple[int, bytes]:
+        """Wait for the next frame."""
+        deadline = time.monotonic() + self._patience
+        received = self._received
+        while len(received) < (end := 5 + int.from_bytes(received[1:5], "big")):
+            self._exchange(b"", deadline)
+        frame = received[0], bytes(received[5:end])
+        del received[:end]
+        return frame
+
+    def outcome(self) -> Outcome:
+        """Gather the frames up to `Exit`. No connection is ever made: each one that the job asks for is refused."""
+        outcome = Outcome()
+        streams = {STDOUT: bytearray(), STDERR: bytearray()}
+        name, content = "", bytearray()
+        while not outcome.exit:
+            kind, payload = self.receive()
+            if kind in streams:
+                streams[kind] += payload
+            elif kind == PART_BEGIN:
+                name, content = payload.decode(), bytearray()
+            elif kind == PART_DATA:
+                content += payload
+            elif kind == PART_END:
+                outcome.parts[name] = bytes(content)
+            elif kind == READY:
+                outcome.ready = json.loads(payload)
+            elif kind == PROGRESS:
+                outcome.progress.append(json.loads(payload))
+            elif kind == NET_OPEN:
+                refusal = {"id": json.loads(payload)["id"], "error": "this run has no network", "blocked": True}
+                self.send(NET_OPENED, json.dumps(refusal).encode())
+            elif kind == EXIT:
+                outcome.exit = json.loads(payload)
+        outcome.parts["stdout"] = bytes(streams[STDOUT])
+        outcome.parts["stderr"] = bytes(streams[STDERR])
+        outcome.parts["outcome.txt"] = _outcome_text(outcome.exit)
+        return outcome
+
+    def _write(self, content: bytes) -> None:
+        deadline = time.monotonic() + self._patience
+        while content:
+            content = content[self._exchange(content, deadline) :]
+
+    def _exchange(self, content: bytes, deadline: float) -> int:
+        """Read what has arrived and write what fits, so that neither side can block the other."""
+        wait = max(0.0, deadline - time.monotonic())
+        readable, writable, _ = select.select([self._output], [self._input] if content else [], [], wait)
+        if readable:
+            piece = self._output.read(1 << 16)
+            if not piece:
+                raise GuestLost("the guest ended without reporting an outcome")
+            self._received += piece
+        elif not writable:
+            raise GuestLost(f"the guest did not answer within {self._patience:g} seconds")
+        try:
+            return (self._input.write(content) or 0) if writable else 0
+        except BrokenPipeError:
+            raise GuestLost("the guest ended before it had read its input") from None
+
+
+def _outcome_text(exit_frame: Mapping[str, Any]) -> bytes:
+    values = exit_frame if exit_frame["kind"] else {"exit_code": exit_frame["exit_code"]}
+    fields = ("exit_code", "kind", "type", "line", "message")
+    return "".join(f"{name}={'' if values.get(name) is None else values[name]}\n" for name in fields).encode()

@@ -1,0 +1,73 @@
+"""Fixtures that run jobs through the real guest, as a child process."""
+
+import contextlib
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).resolve().parents[2] / "src"
+GUEST = SOURCE / "sandbox" / "guest"
+sys.path.insert(0, str(SOURCE / "replication"))
+
+import driver  # noqa: E402
+
+# Set this to try the guest on another interpreter than the one that runs the tests.
+PYTHON = os.environ.get("TALLYBOX_TEST_PYTHON", sys.executable)
+MIB = 1 << 20
+STANDARD_LIMITS = {
+    "memory_bytes": 512 * MIB,
+    "processes": 64,
+    "stream_bytes": 8 * MIB,
+    "stream_kill_bytes": 64 * MIB,
+    "result_bytes": 8 * MIB,
+    "output_bytes": 32 * MIB,
+    "tables": 50,
+    "figures": 20,
+    "entries": 5000,
+}
+
+
+@pytest.fixture(scope="session")
+def job():
+    """Builds the payload of `Run`. `limits` overrides single limits of the standard profile."""
+
+    def build(code, limits=None, **overrides):
+        return {
+            "code": code,
+            "seed": 1,
+            "return_var": None,
+            "timeout_seconds": 15,
+            "limits": STANDARD_LIMITS | (limits or {}),
+            "env": {},
+            "network": False,
+            "deny": [],
+            "check": False,
+        } | overrides
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def run(job):
+    """Runs one job. `data` and `variables` are values or raw JSON bytes; `parts` adds inputs by their manifest names."""
+
+    def run_job(code, data=None, variables=None, files=None, preload=(), parts=None, **overrides):
+        inputs = dict(parts or {})
+        for name, value in (("data.json", data), ("variables.json", variables)):
+            if value is not None:
+                inputs[name] = value if isinstance(value, bytes) else json.dumps(value).encode()
+        for name, content in (files or {}).items():
+            inputs[f"files/{name}"] = content.encode() if isinstance(content, str) else content
+        return driver.run_job(GUEST, inputs, job(code, **overrides), list(preload), PYTHON)
+
+    return run_job
+
+
+@pytest.fixture
+def start_guest():
+    """Starts guests for a test that speaks the protocol itself. Keywords override fields of `Start`."""
+    with contextlib.ExitStack() as guests:
+        yield lambda python=PYTHON, **start: guests.enter_context(driver.Guest(GUEST, python, **start))
