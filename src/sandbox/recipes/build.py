@@ -9,6 +9,7 @@ Exit codes: 0 built, 1 failed, 2 bad request, 75 the index cannot be reached fro
 """
 
 import base64
+import collections
 import contextlib
 import importlib.util
 import json
@@ -37,7 +38,8 @@ FAILED, BAD_REQUEST, UNREACHABLE, TIMED_OUT, CANCELLED = 1, 2, 75, 124, 143
 MAX_REQUEST_BYTES = 4 << 20
 MAX_LOG_LINE = 16 << 10
 CONNECT_SECONDS = 6
-MAX_COMPILERS = 8
+CORES = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+STDLIB = Path(sysconfig.get_path("stdlib"))
 
 # A name, extras, versions and a marker: no room for an option, a URL or a path.
 REQUIREMENT = re.compile(
@@ -207,6 +209,16 @@ def uncompiled_sources(top: Path) -> Iterator[str]:
                 yield path
 
 
+def installed_records(sites: list[Path]) -> set[Path]:
+    """The file list of each package that is whole: pip writes INSTALLER after a package's files."""
+    return {marker.with_name("RECORD") for site in sites for marker in site.glob("*.dist-info/INSTALLER")}
+
+
+def recorded_sources(record: Path) -> list[str]:
+    names = re.findall(r"^([^,\n]+\.py),", record.read_text("utf-8", "replace"), re.MULTILINE)
+    return [f"{record.parent.parent}/{name}" for name in names if "/tests/" not in name and not name.startswith("..")]
+
+
 class Build:
     """The steps of one build. It owns their processes, and `close` ends them."""
 
@@ -221,12 +233,14 @@ class Build:
             venv.create(self._request.venv, symlinks=True)
         else:
             # Official images ship no bytecode. pip uses one core, so this runs beside it.
-            self._start_compilers(list(uncompiled_sources(Path(sysconfig.get_path("stdlib")))), 1)
+            self._start_compilers(list(uncompiled_sources(STDLIB)), 1)
+        listing = self._output("-c", "import site; print(*site.getsitepackages(), sep='\\n')")
+        sites = list({Path(line).resolve() for line in listing.splitlines()})
         if self._request.requirements:
             self._lend_pip()
             self._check_index()
-            self._install()
-        self._finish()
+            self._install(sites)
+        self._finish(sites)
 
     def close(self) -> None:
         for child in self._children:
@@ -261,7 +275,7 @@ class Build:
         """Puts pip alone on the path of later steps, which is seconds faster than installing it."""
         folder = self._scratch / "lent"
         folder.mkdir()
-        places = (sysconfig.get_config_var("WHEEL_PKG_DIR"), Path(sysconfig.get_path("stdlib"), "ensurepip/_bundled"))
+        places = (sysconfig.get_config_var("WHEEL_PKG_DIR"), STDLIB / "ensurepip/_bundled")
         wheels = [wheel for place in places if place for wheel in Path(place).glob("pip-*.whl")]
         if (spec := importlib.util.find_spec("pip")) and spec.origin:
             (folder / "pip").symlink_to(Path(spec.origin).parent)
@@ -303,25 +317,34 @@ class Build:
         if all(hops):
             require_any_reachable([hop for hop in hops if hop])
 
-    def _install(self) -> None:
+    def _install(self, sites: list[Path]) -> None:
         self._log.write(f"Installing packages for Python {sys.version.split()[0]}")
+        seen = installed_records(sites)
         options = ("--no-compile", "--prefer-binary", "--progress-bar=off", "--no-warn-script-location")
         pip = self._start("-m", "pip", "install", *options, "--", *self._request.requirements)
-        failure = BuildError(FAILED, "pip could not install the packages; its messages are above")
-        for line in self._relay(pip):
-            if "CERTIFICATE_VERIFY_FAILED" in line:
-                failure = BuildError(FAILED, "the index's certificate is not trusted; give the build its CA bundle")
-            elif CONNECTION_FAILURE.search(line):
-                failure = BuildError(UNREACHABLE, "the package index is unreachable: pip could not connect")
-        if pip.wait() != 0:
-            raise failure
+        lines: collections.deque[str] = collections.deque(maxlen=200)
+        relay = threading.Thread(target=self._relay, args=(pip, lines), daemon=True)
+        relay.start()
+        while relay.is_alive():
+            relay.join(0.2)
+            # pip uses one core. Give the others the packages that it has finished with.
+            if sum(child.poll() is None for child in self._children) < CORES:
+                new = installed_records(sites) - seen
+                seen |= new
+                self._start_compilers([path for record in new for path in recorded_sources(record)], 1)
+        if pip.wait() == 0:
+            return
+        if any("CERTIFICATE_VERIFY_FAILED" in line for line in lines):
+            raise BuildError(FAILED, "the index's certificate is not trusted; give the build its CA bundle")
+        if any(map(CONNECTION_FAILURE.search, lines)):
+            raise BuildError(UNREACHABLE, "the package index is unreachable: pip could not connect")
+        raise BuildError(FAILED, "pip could not install the packages; its messages are above")
 
-    def _finish(self) -> None:
-        listing = self._output("-c", "import site; print(*site.getsitepackages(), sep='\\n')")
-        sites = list({Path(line).resolve() for line in listing.splitlines() if os.path.isdir(line)})
+    def _finish(self, sites: list[Path]) -> None:
         self._log.write("Compiling bytecode")
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._start_compilers([path for site in sites for path in uncompiled_sources(site)], min(cores, MAX_COMPILERS))
+        self.close()  # What the early compilers have left is shared out again, over all the cores.
+        tops = sites if self._request.venv else [*sites, STDLIB]
+        self._start_compilers([path for top in tops for path in uncompiled_sources(top)], CORES)
         for site in sites:
             for package in DISPOSABLE_TESTS:
                 for tests in list((site / package).rglob("tests")):
@@ -343,7 +366,7 @@ class Build:
         )
         os.environ["MPLCONFIGDIR"] = str(cache)
         child = self._start("-c", FONT_CACHE_SCRIPT, str(cache), *fonts)
-        list(self._relay(child))
+        self._relay(child, collections.deque(maxlen=0))
         if child.wait() != 0:
             raise BuildError(FAILED, "matplotlib is installed but cannot build its font cache; its messages are above")
         cache.chmod(0o755)
@@ -375,11 +398,11 @@ class Build:
             raise BuildError(FAILED, f"python {' '.join(arguments)} failed:\n{output}")
         return output
 
-    def _relay(self, child: subprocess.Popen[str]) -> Iterator[str]:
-        """Logs and yields each line of a child's output."""
+    def _relay(self, child: subprocess.Popen[str], last: collections.deque[str]) -> None:
+        """Logs each line of a child's output, and keeps the last ones."""
         while child.stdout and (line := child.stdout.readline(MAX_LOG_LINE)):
             self._log.write(line)
-            yield line
+            last.append(line)
 
 
 def main() -> int:

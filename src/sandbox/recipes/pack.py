@@ -194,10 +194,8 @@ def add_libraries(root: RootFileSystem, binaries: list[Path]) -> None:
     libraries = linked_libraries(binaries)
     # The image has no ld.so.cache, but a loader always searches the folder of its own C library.
     folder = libraries["libc.so.6"].parent if "libc.so.6" in libraries else Path("/usr/lib")
-    baseline = {}
-    for name in BASELINE_LIBRARIES:
-        places = (Path(sys.base_prefix, "lib", name), folder / name)
-        baseline.update({name: place for place in reversed(places) if place.exists()})
+    places = (folder, Path(sys.base_prefix, "lib"))  # The later wins: conda has its own, newer C++ library.
+    baseline = {name: place / name for place in places for name in BASELINE_LIBRARIES if (place / name).exists()}
     for name, path in sorted({**linked_libraries(baseline.values()), **baseline, **libraries}.items()):
         # Some builds ask for `$ORIGIN/../lib/libpython…`, which moves with the interpreter.
         moved = name.replace(sys.base_prefix + "/", PREFIX + "/", 1) if "libpython" in name else name
