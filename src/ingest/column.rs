@@ -1,0 +1,136 @@
+//! A column's type, and the conversion of a cell to it. A cell that does not fit is never coerced.
+
+use super::date::{Moment, Order};
+use super::grid::Cell;
+use super::number::{Decimal, Number};
+use super::output::{Value, quoted};
+use super::{Error, Options};
+
+/// What stands for a missing value among numbers, dates or booleans, in any case.
+const MISSING: &[&str] = &[
+    "NA", "N/A", "n.a.", "#N/A", "<NA>", "NaN", "NaT", "null", "(null)", "None", "\\N", "-", "--", "–", "—", ".", "?",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    Null,
+    Text,
+    Integer,
+    Number,
+    Boolean,
+    Date,
+    Datetime,
+}
+
+impl Type {
+    pub fn from_name(name: &str) -> Option<Self> {
+        match name.trim().to_ascii_lowercase().as_str() {
+            "text" | "string" | "str" => Some(Self::Text),
+            "integer" | "int" => Some(Self::Integer),
+            "number" | "float" => Some(Self::Number),
+            "boolean" | "bool" => Some(Self::Boolean),
+            "date" => Some(Self::Date),
+            "datetime" => Some(Self::Datetime),
+            _ => None,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Null => "null",
+            Self::Text => "text",
+            Self::Integer => "integer",
+            Self::Number => "number",
+            Self::Boolean => "boolean",
+            Self::Date => "date",
+            Self::Datetime => "datetime",
+        }
+    }
+}
+
+/// How to convert the cells of one column.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub kind: Type,
+    pub decimal: Decimal,
+    pub order: Order,
+}
+
+impl Reading {
+    pub fn new(kind: Type, options: &Options) -> Self {
+        let decimal = options.decimal.unwrap_or(Decimal::Point);
+        Self { kind, decimal, order: options.date_order.unwrap_or(Order::DayFirst) }
+    }
+
+    /// The cell's value, which may borrow `buffer`, or `None` if it does not fit the type.
+    pub fn convert<'a>(self, cell: Cell<'a>, options: &Options, buffer: &'a mut String) -> Option<Value<'a>> {
+        let text = cell.text;
+        if (self.kind != Type::Text || options.null_values.is_some()) && is_missing(text, options) {
+            return Some(Value::NULL);
+        }
+        buffer.clear();
+        match self.kind {
+            Type::Null => None,
+            Type::Text => Some(Value::Text(text)),
+            Type::Boolean => {
+                let value = parse_boolean(text).or_else(|| parse_yes_no(text))?;
+                Some(Value::Json(if value { "true" } else { "false" }))
+            }
+            Type::Integer | Type::Number => {
+                let mut number = Number::parse(text, if cell.stored_number { Decimal::Point } else { self.decimal })?;
+                (self.kind == Type::Number || number.make_integer()).then(|| number.write(buffer))?;
+                Some(Value::Json(buffer))
+            }
+            Type::Date | Type::Datetime => {
+                let (mut moment, with_time) = (Moment::parse(text, self.order)?, self.kind == Type::Datetime);
+                (with_time || moment.make_date()).then(|| moment.write(with_time, buffer))?.ok()?;
+                Some(Value::Text(buffer))
+            }
+        }
+    }
+
+    /// Whether the cell has two readings, and no parameter chose between them.
+    pub fn assumes(self, cell: Cell<'_>, options: &Options) -> bool {
+        match self.kind {
+            Type::Integer | Type::Number if options.decimal.is_none() && !cell.stored_number => {
+                cell.text.contains(',') && Number::parse(cell.text, Decimal::Comma).is_some()
+            }
+            Type::Date | Type::Datetime if options.date_order.is_none() => {
+                Moment::parse(cell.text, Order::DayFirst) != Moment::parse(cell.text, Order::MonthFirst)
+            }
+            _ => false,
+        }
+    }
+
+    /// The error for a cell at `place` that [`Self::convert`] turned down.
+    pub fn misfit(self, place: &str, name: &str, text: &str) -> Error {
+        let parameters = match self.kind {
+            Type::Integer | Type::Number => "`types`, `null_values` or `decimal`",
+            Type::Date | Type::Datetime => "`types`, `null_values` or `date_order`",
+            _ => "`types` or `null_values`",
+        };
+        let (name, text, kind) = (quoted(name), quoted(text), self.kind.name());
+        Error::Invalid(format!("{place}, column {name}: {text} does not fit the type {kind}; check {parameters}"))
+    }
+}
+
+pub fn is_missing(text: &str, options: &Options) -> bool {
+    match &options.null_values {
+        Some(values) => values.iter().any(|value| value == text),
+        None => !text.starts_with(|c: char| c.is_ascii_digit()) && MISSING.iter().any(|m| m.eq_ignore_ascii_case(text)),
+    }
+}
+
+pub fn parse_boolean(text: &str) -> Option<bool> {
+    let is = |word: &str| text.eq_ignore_ascii_case(word);
+    (is("true") || is("false")).then(|| is("true"))
+}
+
+/// Spellings that are booleans only when `types` says so.
+fn parse_yes_no(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "t" | "y" | "yes" => Some(true),
+        "0" | "f" | "n" | "no" => Some(false),
+        _ => None,
+    }
+}

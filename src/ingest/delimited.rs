@@ -1,0 +1,165 @@
+//! CSV and TSV text to a grid: finds the delimiter, and refuses the broken quoting that the `csv` crate lets pass.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::grid::{Cell, Grid, Source};
+use super::output::Warnings;
+use super::{Error, Format, MAX_COLUMNS, Options};
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+const SAMPLE_RECORDS: usize = 200;
+const SAMPLE_BYTES: usize = 1 << 20;
+
+pub fn read(
+    text: &str,
+    format: Format,
+    options: &Options,
+    max_json_bytes: usize,
+    warnings: &mut Warnings,
+) -> Result<Grid, Error> {
+    let (announced, text) = split_sep_line(text);
+    let delimiter = match options.delimiter.or(announced) {
+        Some(delimiter) => delimiter,
+        None => detect(text, if format == Format::Tsv { b'\t' } else { b',' }, options, warnings)?,
+    };
+    let text = check_fields(text, delimiter, options)?;
+    let bytes = text.as_bytes();
+    let mut reader = reader(bytes, delimiter, options);
+    let mut record = csv::StringRecord::new();
+    let mut grid = Grid::new(Source::Delimited(delimiter), max_json_bytes);
+    let (mut line, mut counted, mut next_line) = (1, 0, 1);
+    while reader.read_record(&mut record).map_err(|error| Error::Invalid(error.to_string()))? {
+        // The reader's own position lies before the blank lines that it skipped.
+        let mut start = record.position().map_or(counted, |position| position.byte() as usize);
+        start += bytes[start..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+        line += line_breaks(&bytes[counted..start]);
+        counted = start;
+        if !options.skips(line) {
+            for (column, text) in record.iter().enumerate() {
+                grid.push(Cell { column, text, stored_number: false })?;
+            }
+            if !grid.end_row(line, record.len() as u32, line > next_line) {
+                continue;
+            }
+        }
+        next_line = line + 1 + line_breaks(record.as_slice().as_bytes());
+    }
+    Ok(grid)
+}
+
+fn reader<'a>(text: &'a [u8], delimiter: u8, options: &Options) -> csv::Reader<&'a [u8]> {
+    let mut builder = csv::ReaderBuilder::new();
+    builder.has_headers(false).flexible(true).delimiter(delimiter).quoting(!options.literal_quotes).from_reader(text)
+}
+
+fn line_breaks(bytes: &[u8]) -> u32 {
+    let ends_line =
+        |(at, byte): &(usize, &u8)| **byte == b'\n' || (**byte == b'\r' && bytes.get(at + 1) != Some(&b'\n'));
+    bytes.iter().enumerate().filter(ends_line).count() as u32
+}
+
+/// Excel's `sep=;` line. Its line break stays, so that line numbers still match the file.
+fn split_sep_line(text: &str) -> (Option<u8>, &str) {
+    let (first, rest) = text.split_at(text.find(['\r', '\n']).unwrap_or(text.len()));
+    match first.trim_matches('"').as_bytes() {
+        [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter] => (Some(*delimiter), rest),
+        _ => (None, text),
+    }
+}
+
+/// How well a delimiter explains the start of a file.
+struct Fit {
+    delimiter: u8,
+    /// The commonest number of fields above one, and how many records have it.
+    width: usize,
+    records: usize,
+    plausible: bool,
+}
+
+fn fit(text: &str, delimiter: u8, options: &Options) -> Option<Fit> {
+    let sample = &text.as_bytes()[..text.len().min(SAMPLE_BYTES)];
+    let records = reader(sample, delimiter, options).into_byte_records().map_while(Result::ok);
+    let filled = records.filter(|record| !record.as_slice().trim_ascii().is_empty());
+    let widths: Vec<_> = filled.take(SAMPLE_RECORDS).map(|record| record.len()).collect();
+    let mut counts = BTreeMap::<usize, usize>::new();
+    for width in widths.iter().filter(|width| **width > 1) {
+        *counts.entry(*width).or_default() += 1;
+    }
+    let (width, records) = counts.into_iter().max_by_key(|(_, records)| *records)?;
+    let plausible = records * 2 > widths.len() || widths[0] > 1 || widths.ends_with(&[width, width]);
+    Some(Fit { delimiter, width, records, plausible })
+}
+
+fn detect(text: &str, usual: u8, options: &Options, warnings: &mut Warnings) -> Result<u8, Error> {
+    let fits = DELIMITERS.into_iter().filter_map(|delimiter| fit(text, delimiter, options));
+    let mut fits: Vec<_> = fits.filter(|fit| fit.plausible || fit.delimiter == usual).collect();
+    fits.sort_by_key(|fit| Reverse((fit.records, fit.delimiter == b'\t', fit.width)));
+    match fits.as_slice() {
+        [] => Ok(usual),
+        // Tabs hardly ever occur in values, so they win a tie.
+        [best, next, ..] if best.records == next.records && best.delimiter != b'\t' => {
+            let (one, other) = (char::from(best.delimiter), char::from(next.delimiter));
+            if best.width == next.width {
+                return Err(Error::Invalid(format!(
+                    "the lines split equally well at {one:?} and at {other:?}; pass `delimiter`"
+                )));
+            }
+            warnings.add(format!("the lines were split at {one:?}; pass `delimiter` if {other:?} was meant"));
+            Ok(best.delimiter)
+        }
+        [best, ..] => Ok(best.delimiter),
+    }
+}
+
+/// Checks that every quoted field closes where it ends and that no record is too wide to hold. Spaces before an opening
+/// quote are removed, since the reader would take that quote for text.
+fn check_fields<'a>(text: &'a str, delimiter: u8, options: &Options) -> Result<Cow<'a, str>, Error> {
+    let bytes = text.as_bytes();
+    let ends_field = |byte: &u8| *byte == delimiter || matches!(byte, b'\r' | b'\n');
+    let after_spaces =
+        |at: usize| at + bytes[at..].iter().take_while(|byte| **byte == b' ' && delimiter != b' ').count();
+    let broken = |at: usize, what: &str| {
+        let line = line_breaks(&bytes[..at]) + 1;
+        Error::Invalid(format!(
+            "line {line} opens a quote that {what}; double any quote inside a field, \
+             or pass `quote=none` if quotes are ordinary characters, or the right `delimiter`"
+        ))
+    };
+    let (mut tidied, mut copied) = (String::new(), 0);
+    let (mut at, mut fields) = (0, 0);
+    while at < bytes.len() {
+        let open = after_spaces(at);
+        if bytes.get(open) == Some(&b'"') && !options.literal_quotes {
+            if open > at {
+                tidied.push_str(&text[copied..at]);
+                copied = open;
+            }
+            let close = closing_quote(text, open).ok_or_else(|| broken(open, "never closes, as in a cut-off file"))?;
+            at = after_spaces(close + 1);
+            if bytes.get(at).is_some_and(|byte| !ends_field(byte)) {
+                return Err(broken(open, "closes in the middle of a field"));
+            }
+        } else {
+            at += bytes[at..].iter().take_while(|byte| !ends_field(byte)).count();
+        }
+        fields = if bytes.get(at) == Some(&delimiter) { fields + 1 } else { 0 };
+        if fields > MAX_COLUMNS {
+            return Err(Error::too_wide());
+        }
+        at += 1;
+    }
+    Ok(if copied == 0 { Cow::Borrowed(text) } else { Cow::Owned(tidied + &text[copied..]) })
+}
+
+fn closing_quote(text: &str, open: usize) -> Option<usize> {
+    let mut from = open + 1;
+    loop {
+        let quote = from + text[from..].find('"')?;
+        if text.as_bytes().get(quote + 1) != Some(&b'"') {
+            return Some(quote);
+        }
+        from = quote + 2;
+    }
+}

@@ -1,0 +1,118 @@
+//! The cells of a delimited file or a sheet, before anything is known of headers or types.
+//!
+//! Only filled cells and rows are stored, in one buffer, so memory follows the content and never the extent of a sheet.
+//! Cells are trimmed, and are added in reading order.
+
+use super::{Error, MAX_COLUMNS};
+
+/// The least JSON around a cell: `"a":` and a comma.
+const CELL_OVERHEAD: usize = 5;
+/// Room for titles and notes, which never reach the output.
+const SLACK: usize = 64 * 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Delimited(u8),
+    Sheet,
+}
+
+#[derive(Clone, Copy)]
+pub struct Cell<'a> {
+    pub column: usize,
+    pub text: &'a str,
+    /// A spreadsheet's own number: `text` is JSON, whatever the decimal mark of the text around it.
+    pub stored_number: bool,
+}
+
+/// A row with at least one filled cell.
+#[derive(Clone, Copy)]
+pub struct Row {
+    /// The line or sheet row on which it starts, from 1.
+    pub line: u32,
+    /// How many fields the line has, empty ones included; 0 in a sheet.
+    pub fields: u32,
+    pub after_blank: bool,
+    first: u32,
+    end: u32,
+}
+
+impl Row {
+    pub fn filled(self) -> usize {
+        (self.end - self.first) as usize
+    }
+}
+
+struct Slot {
+    end: u32,
+    column: u16,
+    stored_number: bool,
+}
+
+pub struct Grid {
+    pub source: Source,
+    pub rows: Vec<Row>,
+    text: String,
+    slots: Vec<Slot>,
+    max_json_bytes: usize,
+}
+
+impl Grid {
+    pub fn new(source: Source, max_json_bytes: usize) -> Self {
+        Self { source, rows: Vec::new(), text: String::new(), slots: Vec::new(), max_json_bytes }
+    }
+
+    /// Adds a cell to the row that the next [`Self::end_row`] closes.
+    pub fn push(&mut self, cell: Cell<'_>) -> Result<(), Error> {
+        let text = trim(cell.text);
+        if text.is_empty() {
+            return Ok(());
+        }
+        if cell.column >= MAX_COLUMNS {
+            return Err(Error::too_wide());
+        }
+        // Twice the limit, because a cell can shrink on its way out. The cap also keeps every offset within a `u32`.
+        let budget = self.max_json_bytes.saturating_mul(2).saturating_add(SLACK).min(u32::MAX as usize);
+        if self.text.len() + text.len() + self.slots.len() * CELL_OVERHEAD > budget {
+            return Err(Error::over_limit(self.max_json_bytes));
+        }
+        self.text.push_str(text);
+        let (end, column) = (self.text.len() as u32, cell.column as u16);
+        self.slots.push(Slot { end, column, stored_number: cell.stored_number });
+        Ok(())
+    }
+
+    /// Closes a row, and says whether it had any cell.
+    pub fn end_row(&mut self, line: u32, fields: u32, after_blank: bool) -> bool {
+        let (first, end) = (self.rows.last().map_or(0, |row| row.end), self.slots.len() as u32);
+        if end > first {
+            self.rows.push(Row { line, fields, after_blank, first, end });
+        }
+        end > first
+    }
+
+    pub fn cells(&self, row: Row) -> impl Iterator<Item = Cell<'_>> {
+        (row.first as usize..row.end as usize).map(|index| {
+            let start = index.checked_sub(1).map_or(0, |before| self.slots[before].end);
+            let slot = &self.slots[index];
+            let text = &self.text[start as usize..slot.end as usize];
+            Cell { column: slot.column.into(), text, stored_number: slot.stored_number }
+        })
+    }
+
+    pub fn first_text(&self, row: Row) -> &str {
+        self.cells(row).next().map_or("", |cell| cell.text)
+    }
+
+    /// "line 3" or "row 3", as the user's editor would say.
+    pub fn place(&self, line: u32) -> String {
+        match self.source {
+            Source::Delimited(_) => format!("line {line}"),
+            Source::Sheet => format!("row {line}"),
+        }
+    }
+}
+
+/// Files that were joined end to end have byte-order marks inside.
+fn trim(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
+}

@@ -1,0 +1,188 @@
+//! The parameters that settle what a file leaves open. Each is checked when it is set, and one that cannot affect the
+//! format at hand is refused instead of ignored.
+
+use std::ops::RangeInclusive;
+
+use encoding_rs::Encoding;
+use indexmap::IndexMap;
+
+use super::column::Type;
+use super::date::Order;
+use super::number::Decimal;
+use super::output::{listed, quoted};
+use super::{Error, Format};
+
+/// Each is searched for every row or cell.
+const MAX_LIST_ITEMS: usize = 100;
+
+/// How to read a file. The default infers everything.
+#[derive(Default, Clone, Debug)]
+pub struct Options {
+    pub(super) types: IndexMap<String, Type>,
+    pub(super) null_values: Option<Vec<String>>,
+    pub(super) delimiter: Option<u8>,
+    pub(super) decimal: Option<Decimal>,
+    pub(super) encoding: Option<&'static Encoding>,
+    pub(super) header_row: Option<u32>,
+    pub(super) sheet: Option<String>,
+    pub(super) date_order: Option<Order>,
+    pub(super) keep_footer: bool,
+    pub(super) pad_short_rows: bool,
+    pub(super) literal_quotes: bool,
+    skip_rows: Vec<RangeInclusive<u32>>,
+}
+
+impl Options {
+    /// Each parameter with a one-line description.
+    pub const NAMES: &[(&str, &str)] = &[
+        (
+            "types",
+            "Column types, as `zip:text,n:integer` or a JSON object: text, integer, number, boolean, date, datetime",
+        ),
+        ("null_values", "The texts that mean null in every column, comma-separated or a JSON list; replaces the guess"),
+        ("delimiter", "The field separator: one character, or `comma`, `semicolon`, `tab`, `pipe` or `space`"),
+        ("decimal", "The decimal mark: `point` or `comma`"),
+        (
+            "encoding",
+            "The text encoding, such as `utf-8`, `windows-1252` or `shift_jis`; a byte-order mark overrides it",
+        ),
+        ("header_row", "The line or sheet row that holds the column names, from 1; 0 when there is none"),
+        ("sheet", "The worksheet, by name or by position from 1"),
+        ("date_order", "How to read a date such as 01/02/2024: `dmy` or `mdy`"),
+        ("skip_rows", "Lines or sheet rows to leave out, such as `2,40-42`"),
+        ("footer", "`keep` reads totals and notes below the table as data; the default is `auto`"),
+        ("short_rows", "`pad` fills a line that has too few fields with nulls; the default is `refuse`"),
+        ("quote", "`none` reads double quotes as ordinary characters; the default is `double`"),
+    ];
+
+    /// Sets one query parameter.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), Error> {
+        let Some((_, description)) = Self::NAMES.iter().find(|(known, _)| *known == name) else {
+            let known: Vec<_> = Self::NAMES.iter().map(|(known, _)| *known).collect();
+            let (name, known) = (quoted(name), known.join(", "));
+            return Err(Error::Invalid(format!("unknown parameter {name}; those for reading a file are {known}")));
+        };
+        self.parse(name, value)
+            .ok_or_else(|| Error::Invalid(format!("`{name}` cannot be {}. {description}", quoted(value))))
+    }
+
+    fn parse(&mut self, name: &str, value: &str) -> Option<()> {
+        let word = value.trim().to_ascii_lowercase();
+        match (name, word.as_str()) {
+            ("types", _) => self.types.extend(parse_types(value)?),
+            ("null_values", _) => self.null_values = Some(parse_list(value)?),
+            ("delimiter", _) => self.delimiter = Some(parse_delimiter(value)?),
+            ("decimal", "." | "point" | "dot") => self.decimal = Some(Decimal::Point),
+            ("decimal", "," | "comma") => self.decimal = Some(Decimal::Comma),
+            ("encoding", label) => self.encoding = Some(parse_encoding(label)?),
+            ("header_row", line) => self.header_row = Some(line.parse().ok()?),
+            ("sheet", _) => self.sheet = Some(value.to_owned()),
+            ("date_order", "dmy") => self.date_order = Some(Order::DayFirst),
+            ("date_order", "mdy") => self.date_order = Some(Order::MonthFirst),
+            ("skip_rows", _) => self.skip_rows = parse_ranges(value)?,
+            ("footer", "auto" | "keep") => self.keep_footer = word == "keep",
+            ("short_rows", "refuse" | "pad") => self.pad_short_rows = word == "pad",
+            ("quote", "double" | "none") => self.literal_quotes = word == "none",
+            _ => return None,
+        }
+        Some(())
+    }
+
+    pub(super) fn skips(&self, line: u32) -> bool {
+        self.skip_rows.iter().any(|range| range.contains(&line))
+    }
+
+    /// `encoding` is let through for xlsx, because clients add a charset to any content type.
+    pub(super) fn check_applies_to(&self, format: Format) -> Result<(), Error> {
+        let delimited = matches!(format, Format::Csv | Format::Tsv);
+        let tabular = format != Format::JsonLines;
+        let misplaced = [
+            ("delimiter", self.delimiter.is_some() && !delimited),
+            ("quote", self.literal_quotes && !delimited),
+            ("short_rows", self.pad_short_rows && !delimited),
+            ("sheet", self.sheet.is_some() && format != Format::Xlsx),
+            ("header_row", self.header_row.is_some() && !tabular),
+            ("footer", self.keep_footer && !tabular),
+        ];
+        match misplaced.iter().find(|(_, misplaced)| *misplaced) {
+            Some((name, _)) => {
+                Err(Error::Invalid(format!("`{name}` does not apply to this file format; leave it out")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// A misspelt name in `types` would leave the guess in force.
+    pub(super) fn check_types_name_columns(&self, columns: &[(String, &str)]) -> Result<(), Error> {
+        match self.types.keys().find(|name| !columns.iter().any(|(column, _)| column == *name)) {
+            Some(name) => Err(Error::Invalid(format!(
+                "`types` names the column {}, but the columns are {}",
+                quoted(name),
+                listed(columns.iter().map(|(column, _)| column.as_str()))
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn parse_types(value: &str) -> Option<Vec<(String, Type)>> {
+    if value.trim_start().starts_with('{') {
+        let types: IndexMap<String, String> = serde_json::from_str(value).ok()?;
+        return types.into_iter().map(|(column, name)| Some((column, Type::from_name(&name)?))).collect();
+    }
+    let pair = |item: &str| {
+        let (column, name) = item.rsplit_once(':')?;
+        Some((column.trim().to_owned(), Type::from_name(name)?))
+    };
+    value.split(',').filter(|item| !item.trim().is_empty()).map(pair).collect()
+}
+
+fn parse_list(value: &str) -> Option<Vec<String>> {
+    let items: Vec<String> = if value.trim_start().starts_with('[') {
+        let items: Vec<serde_json::Value> = serde_json::from_str(value).ok()?;
+        let text = |item| match item {
+            serde_json::Value::String(text) => Some(text),
+            serde_json::Value::Number(number) => Some(number.to_string()),
+            _ => None,
+        };
+        items.into_iter().map(text).collect::<Option<_>>()?
+    } else {
+        value.split(',').map(|item| item.trim().to_owned()).collect()
+    };
+    (items.len() <= MAX_LIST_ITEMS).then_some(items)
+}
+
+fn parse_ranges(value: &str) -> Option<Vec<RangeInclusive<u32>>> {
+    let range = |item: &String| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        let (first, last) = (first.parse().ok()?, last.parse().ok()?);
+        (1 <= first && first <= last).then_some(first..=last)
+    };
+    parse_list(value)?.iter().map(range).collect()
+}
+
+fn parse_delimiter(value: &str) -> Option<u8> {
+    match value.as_bytes() {
+        b"comma" => Some(b','),
+        b"semicolon" => Some(b';'),
+        b"tab" | b"\\t" => Some(b'\t'),
+        b"pipe" => Some(b'|'),
+        b"space" => Some(b' '),
+        [byte] if !b"\"\r\n".contains(byte) => Some(*byte),
+        _ => None,
+    }
+}
+
+/// Takes the web's labels and the commonest of Python's.
+fn parse_encoding(label: &str) -> Option<&'static Encoding> {
+    let label = match label.trim_matches('"') {
+        "utf-8-sig" | "utf_8" => "utf-8",
+        "latin-1" | "latin_1" => "latin1",
+        "utf-16-le" => "utf-16le",
+        "utf-16-be" => "utf-16be",
+        "cp932" => "shift_jis",
+        "cp936" => "gbk",
+        other => other,
+    };
+    Encoding::for_label_no_replacement(label.as_bytes())
+}

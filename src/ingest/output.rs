@@ -1,0 +1,118 @@
+//! What a read produces, each part bounded: the JSON, the warnings, and the user's text quoted in a message.
+
+use super::Error;
+
+const MAX_WARNINGS: usize = 20;
+const MAX_QUOTED_CHARS: usize = 60;
+const MAX_LISTED_NAMES: usize = 30;
+
+/// A JSON array under construction that refuses to outgrow its limit.
+pub struct JsonRows {
+    bytes: Vec<u8>,
+    limit: usize,
+}
+
+impl JsonRows {
+    pub fn new(limit: usize) -> Self {
+        Self { bytes: vec![b'['], limit }
+    }
+
+    pub fn open_row(&mut self) {
+        if self.bytes.len() > 1 {
+            self.bytes.push(b',');
+        }
+        self.bytes.push(b'{');
+    }
+
+    /// Adds a member; `key` is already a JSON string.
+    pub fn member(&mut self, key: &str, value: Value<'_>) -> Result<(), Error> {
+        if self.bytes.last() != Some(&b'{') {
+            self.bytes.push(b',');
+        }
+        self.bytes.extend_from_slice(key.as_bytes());
+        self.bytes.push(b':');
+        match value {
+            Value::Json(json) => self.bytes.extend_from_slice(json.as_bytes()),
+            Value::Text(text) => {
+                serde_json::to_writer(&mut self.bytes, text).map_err(|error| Error::Invalid(error.to_string()))?;
+            }
+        }
+        self.check()
+    }
+
+    pub fn close_row(&mut self) -> Result<(), Error> {
+        self.bytes.push(b'}');
+        self.check()
+    }
+
+    pub fn finish(mut self) -> Result<Vec<u8>, Error> {
+        self.bytes.push(b']');
+        self.check()?;
+        Ok(self.bytes)
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        if self.bytes.len() > self.limit {
+            return Err(Error::over_limit(self.limit));
+        }
+        Ok(())
+    }
+}
+
+/// A cell on its way out.
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    /// Valid JSON, written as it is.
+    Json(&'a str),
+    /// A string, still to be escaped.
+    Text(&'a str),
+}
+
+impl Value<'_> {
+    pub const NULL: Self = Self::Json("null");
+}
+
+/// `name` as a JSON string.
+pub fn json_key(name: &str) -> String {
+    serde_json::Value::from(name).to_string()
+}
+
+#[derive(Default)]
+pub struct Warnings {
+    kept: Vec<String>,
+    left_out: usize,
+}
+
+impl Warnings {
+    pub fn add(&mut self, warning: String) {
+        if self.kept.len() < MAX_WARNINGS {
+            self.kept.push(warning);
+        } else {
+            self.left_out += 1;
+        }
+    }
+
+    pub fn finish(mut self) -> Vec<String> {
+        if self.left_out > 0 {
+            self.kept.push(format!("{} more warnings are not shown", self.left_out));
+        }
+        self.kept
+    }
+}
+
+/// The user's text, shortened and escaped for a message.
+pub fn quoted(text: &str) -> String {
+    match text.char_indices().nth(MAX_QUOTED_CHARS) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// The first few of `names`, quoted, for a message.
+pub fn listed<'a>(mut names: impl Iterator<Item = &'a str>) -> String {
+    let mut shown: Vec<_> = names.by_ref().take(MAX_LISTED_NAMES).map(quoted).collect();
+    if names.next().is_some() {
+        shown.push("…".into());
+    }
+    shown.join(", ")
+}

@@ -1,0 +1,46 @@
+//! A grid to typed JSON rows, in two passes: one to see every cell, one to write. Every row gets every column.
+
+use super::grid::Grid;
+use super::infer::{Judge, Profile};
+use super::output::{JsonRows, Value, Warnings, json_key};
+use super::{Error, Options, Table, layout};
+
+pub fn to_table(grid: &Grid, options: &Options, max_json_bytes: usize, mut warnings: Warnings) -> Result<Table, Error> {
+    let layout::Layout { positions, names, rows } = layout::find(grid, options, &mut warnings)?;
+
+    let mut profiles: Vec<_> = names.iter().map(|_| Profile::default()).collect();
+    for row in &rows {
+        for cell in grid.cells(*row) {
+            let index = positions.partition_point(|position| *position < cell.column);
+            profiles[index].add(cell, row.line, options);
+        }
+    }
+    let mut columns: Vec<_> = names.iter().map(|name| (name.clone(), "null")).collect();
+    options.check_types_name_columns(&columns)?;
+    let judge = Judge::new(grid, options, &names, &profiles);
+    let mut readings = Vec::new();
+    for ((name, kind), profile) in columns.iter_mut().zip(&profiles) {
+        let reading = judge.settle(name, profile, rows.len(), &mut warnings)?;
+        *kind = reading.kind.name();
+        readings.push(reading);
+    }
+
+    let keys: Vec<_> = names.iter().map(|name| json_key(name)).collect();
+    let mut json = JsonRows::new(max_json_bytes);
+    let mut buffer = String::new();
+    for row in &rows {
+        let mut cells = grid.cells(*row).peekable();
+        json.open_row();
+        for (index, reading) in readings.iter().enumerate() {
+            let value = match cells.next_if(|cell| cell.column == positions[index]) {
+                Some(cell) => reading
+                    .convert(cell, options, &mut buffer)
+                    .ok_or_else(|| reading.misfit(&grid.place(row.line), &names[index], cell.text))?,
+                None => Value::NULL,
+            };
+            json.member(&keys[index], value)?;
+        }
+        json.close_row()?;
+    }
+    Ok(Table { rows: json.finish()?, columns, warnings: warnings.finish() })
+}

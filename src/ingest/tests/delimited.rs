@@ -1,0 +1,216 @@
+use super::*;
+
+const CLEAN: &str = "name,zip,kg\nZoë,00420,1.5\nBo,10115,\n";
+const ROWS: &str = r#"[{"name":"Zoë","zip":"00420","kg":1.5},{"name":"Bo","zip":"10115","kg":null}]"#;
+
+fn csv(body: impl AsRef<[u8]>, parameters: Parameters<'_>) -> Result<Table, Error> {
+    read_with(Format::Csv, body, parameters)
+}
+
+/// The values of a one-column table, as JSON.
+fn column(cells: &[&str], parameters: Parameters<'_>) -> Result<(String, Table), Error> {
+    let table = csv(format!("v\n\"{}\"", cells.join("\"\n\"")), parameters)?;
+    Ok((json(&table).replace("{\"v\":", "").replace('}', ""), table))
+}
+
+#[test]
+fn every_way_of_saving_gives_the_clean_rows_without_a_warning() {
+    let utf16 = |bytes: fn(u16) -> [u8; 2], text: &str| text.encode_utf16().flat_map(bytes).collect();
+    let marked = format!("\u{feff}{CLEAN}");
+    let bodies: [Vec<u8>; _] = [
+        CLEAN.into(),
+        format!("```csv\n{CLEAN}```\n").into(),
+        marked.clone().into(),
+        utf16(u16::to_le_bytes, &marked),
+        utf16(u16::to_be_bytes, &marked),
+        utf16(u16::to_le_bytes, &CLEAN.replace(',', "\t")),
+        CLEAN.replace('\n', "\r\n").into(),
+        CLEAN.replace('\n', "\r").into(),
+        CLEAN.replace('\n', "\n\n,,\n  \n").into(),
+        CLEAN.replace('\n', ",\n").into(),
+        CLEAN.replace(',', ";").replace('.', ",").into(),
+        format!("sep=|\n{}", CLEAN.replace(',', "|")).into(),
+        "name, \"zip\", kg\n\"Zoë\" , \"00420\", 1.5\nBo, 10115, NA".into(),
+    ];
+    for body in bodies {
+        let table = csv(&body, &[]).unwrap();
+        assert_eq!((json(&table), table.warnings.len()), (ROWS, 0), "{:?}", String::from_utf8_lossy(&body));
+    }
+}
+
+#[test]
+fn what_surrounds_the_table_is_left_out_with_a_warning() {
+    let cases = [
+        (format!("Weights\n\n{CLEAN}"), "header_row"),
+        (format!("Weights,,\n{CLEAN}"), "header_row"),
+        (format!("Weights, by town\nSite,North\n\n{CLEAN}"), "line 4"),
+        (format!("Weights\n{}", CLEAN.replace(',', ";")), "header_row"),
+        (format!("{CLEAN}Total,,1.5\n"), "footer=keep"),
+        (format!("{CLEAN}\nSource: the clinic\n"), "footer=keep"),
+        (format!("{CLEAN}(2 rows)\n"), "footer=keep"),
+        (format!("{CLEAN}name,zip,kg\n"), "line 4"),
+    ];
+    for (body, word) in cases {
+        let table = csv(&body, &[]).unwrap();
+        assert_eq!(json(&table), ROWS, "{body:?}");
+        assert_mentions(&table.warnings[0], &[word]);
+    }
+}
+
+#[test]
+fn a_doubtful_total_is_kept_with_a_warning() {
+    for (last, parameter) in [("Total,99", "skip_rows"), (",6", "skip_rows=5")] {
+        let table = csv(format!("k,n\na,1\nb,2\nc,3\n{last}"), &[]).unwrap();
+        assert_eq!(json(&table).matches('{').count(), 4);
+        assert_mentions(&table.warnings[0], &["line 5", parameter]);
+    }
+    let kept = csv("k,n\na,1\nTotal,1", &[("footer", "keep")]).unwrap();
+    assert_eq!(json(&kept), r#"[{"k":"a","n":1},{"k":"Total","n":1}]"#);
+}
+
+#[test]
+fn windows_1252_is_assumed_aloud_and_other_encodings_must_be_named() {
+    let table = csv(encoding_rs::WINDOWS_1252.encode(CLEAN).0, &[]).unwrap();
+    assert_eq!(json(&table), ROWS);
+    assert_mentions(&table.warnings[0], &["line 2", "`encoding`"]);
+
+    let russian = encoding_rs::WINDOWS_1251.encode("town\nМосква").0;
+    assert_invalid(csv(&russian, &[]), &["line 2", "`encoding`"]);
+    assert_invalid(csv(&russian, &[("encoding", "utf-8")]), &["line 2", "UTF-8"]);
+    assert_eq!(json(&csv(&russian, &[("encoding", "cp1251")]).unwrap()), r#"[{"town":"Москва"}]"#);
+}
+
+#[test]
+fn a_column_takes_the_type_that_all_its_cells_fit() {
+    let cases: [(&[&str], &str, &str); _] = [
+        (&["12345678901234567890123", "-1"], "integer", "[12345678901234567890123,-1]"),
+        (&["0.10000000000000000001", "2.50", ".5", "1E-3"], "number", "[0.10000000000000000001,2.50,0.5,1E-3]"),
+        (&["1,234.5", "12,34,567", "−1 000", "NA"], "number", "[1234.5,1234567,-1000,null]"),
+        (&["1.234,5", "1.234"], "number", "[1234.5,1234]"),
+        (&["00420", "10115"], "text", r#"["00420","10115"]"#),
+        (&["+4930123456"], "text", r#"["+4930123456"]"#),
+        (&["192.168.100.200"], "text", r#"["192.168.100.200"]"#),
+        (&["NA", "DE"], "text", r#"["NA","DE"]"#),
+        (&["TRUE", "false", "NULL"], "boolean", "[true,false,null]"),
+        (&["13/02/2024", "1/3/2024"], "date", r#"["2024-02-13","2024-03-01"]"#),
+        (&["02/13/2024", "1/3/2024"], "date", r#"["2024-02-13","2024-01-03"]"#),
+        (&["01.02.2024", "5 Mar 2024", "March 6, 2024"], "date", r#"["2024-02-01","2024-03-05","2024-03-06"]"#),
+        (&["2024-01-02 03:04:05.60+0530"], "datetime", r#"["2024-01-02T03:04:05.60+05:30"]"#),
+        (&["2024-01-02", "2024/1/2 12:30 AM"], "datetime", r#"["2024-01-02T00:00:00","2024-01-02T00:30:00"]"#),
+    ];
+    for (cells, kind, expected) in cases {
+        let (values, table) = column(cells, &[]).unwrap();
+        assert_eq!((values.as_str(), types(&table), table.warnings.len()), (expected, vec![kind], 0));
+    }
+}
+
+#[test]
+fn text_that_is_mostly_numbers_or_dates_gets_a_warning_with_the_culprit() {
+    let columns: [&[&str]; _] = [
+        &["1", "2", "<5"],
+        &["1", "2", "1e999"],
+        &["1.5", "2,5"],
+        &["12%"],
+        &["2024-02-28", "2024-02-30"],
+        &["1/2/24"],
+    ];
+    for cells in columns {
+        let (_, table) = column(cells, &[]).unwrap();
+        assert_eq!(types(&table), ["text"]);
+        assert_mentions(&table.warnings[0], &[cells[cells.len() - 1], "`types`"]);
+    }
+}
+
+#[test]
+fn an_ambiguous_mark_is_settled_by_a_parameter_or_another_column() {
+    assert_invalid(csv("a;b\n1.234;x", &[]), &["line 2", "1.234", "decimal="]);
+    assert_invalid(csv("a;b\n1,234;x", &[]), &["line 2", "1,234", "decimal="]);
+    assert_invalid(csv("a,b\n\"1,234\",x", &[]), &["decimal="]);
+    assert_invalid(csv("a,b\n1.234,\"1,5\"", &[]), &["decimal="]);
+    assert_invalid(csv("a;b;c\n1.234;1,5;1.5", &[]), &["decimal="]);
+    assert_eq!(json(&csv("a;b\n1.234;x", &[("decimal", "comma")]).unwrap()), r#"[{"a":1234,"b":"x"}]"#);
+    assert_eq!(json(&csv("a;b\n1.234;0,5", &[]).unwrap()), r#"[{"a":1234,"b":0.5}]"#);
+    assert_eq!(json(&csv("a,b\n1.234,x", &[]).unwrap()), r#"[{"a":1.234,"b":"x"}]"#);
+}
+
+#[test]
+fn an_ambiguous_date_is_settled_by_a_parameter_or_another_column() {
+    assert_invalid(column(&["01/02/2024"], &[]).map(|(_, table)| table), &["line 2", "date_order"]);
+    assert_eq!(column(&["01/02/2024"], &[("date_order", "mdy")]).unwrap().0, r#"["2024-01-02"]"#);
+    assert_eq!(json(&csv("a,b\n01/02/2024,13/02/2024", &[]).unwrap()), r#"[{"a":"2024-02-01","b":"2024-02-13"}]"#);
+}
+
+#[test]
+fn types_and_null_values_override_the_guess() {
+    for types in ["zip:text,n:integer", r#"{"zip": "text", "n": "integer"}"#] {
+        let table = csv("zip,n\n10115,007\nNA,3.0", &[("types", types)]).unwrap();
+        assert_eq!(json(&table), r#"[{"zip":"10115","n":7},{"zip":"NA","n":3}]"#);
+    }
+    for nulls in ["-999,none", r#"[-999, "none"]"#] {
+        let table = csv("a,b\n-999,none\n1,NA", &[("null_values", nulls)]).unwrap();
+        assert_eq!(json(&table), r#"[{"a":null,"b":null},{"a":1,"b":"NA"}]"#);
+    }
+    assert_invalid(csv("n\n1\n1.5", &[("types", "n:integer")]), &["line 3", "1.5", "integer"]);
+}
+
+#[test]
+fn a_broken_file_is_refused_with_its_line_and_the_fix() {
+    let cases: [(&str, &[&str]); _] = [
+        ("a,b\r\n\r\n\"x\r\ny\",1\r\n2\r\n", &["line 5", "short_rows=pad"]),
+        ("a,b\nx,1\nSmith, J,2\n", &["line 3", "skip_rows=3"]),
+        ("a,b,c\nx,1,2\nSmith, J,2,\n", &["line 3", "4 fields"]),
+        ("a,b\n1,\"cut off\n2,x", &["line 2", "never closes"]),
+        ("a,b\n\"Big\" Joe,1", &["line 2", "quote=none"]),
+        ("1,2\n3,4", &["line 1", "header_row"]),
+        ("kg\n1,5\n2,5", &["line 2", "delimiter"]),
+        ("a;b,c\nd;e,f", &["`delimiter`"]),
+        (" \n", &["empty"]),
+        ("PK\x03\x04", &["xlsx"]),
+    ];
+    for (body, words) in cases {
+        assert_invalid(csv(body, &[]), words);
+    }
+}
+
+#[test]
+fn each_named_fix_works() {
+    let cases = [
+        ("a,b\n1", ("short_rows", "pad"), r#"[{"a":1,"b":null}]"#),
+        ("a,b\nkg,cm\n1,2", ("skip_rows", "2"), r#"[{"a":1,"b":2}]"#),
+        ("a\n\"Big\" Joe", ("quote", "none"), r#"[{"a":"\"Big\" Joe"}]"#),
+        ("1,2", ("header_row", "0"), r#"[{"column_1":1,"column_2":2}]"#),
+        ("x,y\na,b\n1,2", ("header_row", "2"), r#"[{"a":1,"b":2}]"#),
+        ("kg\n1,5", ("delimiter", "semicolon"), r#"[{"kg":1.5}]"#),
+    ];
+    for (body, parameter, rows) in cases {
+        assert_eq!(json(&csv(body, &[parameter]).unwrap()), rows);
+    }
+}
+
+#[test]
+fn repeated_and_missing_names_lose_no_column() {
+    let table = csv(",id,id,id_3\n0,1,2,3", &[]).unwrap();
+    assert_eq!(json(&table), r#"[{"column_1":0,"id":1,"id_3_3":2,"id_3":3}]"#);
+    assert_eq!(table.warnings.len(), 2);
+}
+
+#[test]
+fn a_header_alone_gives_no_rows() {
+    let table = read_with(Format::Tsv, "a\tb\n", &[]).unwrap();
+    assert_eq!((json(&table), types(&table)), ("[]", vec!["null", "null"]));
+}
+
+#[test]
+fn a_small_file_cannot_grow_without_bound() {
+    let long_name = format!("{}\n{}", "n".repeat(10_000), "1\n".repeat(1_000));
+    for body in [long_name, ",".repeat(20_000)] {
+        assert!(matches!(csv(body, &[]), Err(Error::TooLarge(_))));
+    }
+}
+
+#[test]
+fn dates_that_lost_their_format_get_a_warning() {
+    let table = csv("visit_date,salary\n45306,45306", &[]).unwrap();
+    assert_eq!((types(&table), table.warnings.len()), (vec!["integer", "integer"], 1));
+    assert_mentions(&table.warnings[0], &["visit_date", "day counts"]);
+}

@@ -1,0 +1,52 @@
+use super::*;
+
+fn lines(body: &str, parameters: Parameters<'_>) -> Result<Table, Error> {
+    read_with(Format::JsonLines, body, parameters)
+}
+
+#[test]
+fn values_keep_their_exact_text() {
+    let body = "\u{feff}{\"id\": 12345678901234567890123, \"x\": 1.10, \"o\": {\"a \\\" b\": [1, 2]}}\r\n\r\n\
+                {\"x\": 2, \"d\": \"2024-01-02\"}";
+    let table = lines(body, &[]).unwrap();
+    let rows = r#"[{"id":12345678901234567890123,"x":1.10,"o":{"a \" b":[1,2]}},{"x":2,"d":"2024-01-02"}]"#;
+    assert_eq!((json(&table), types(&table)), (rows, vec!["integer", "number", "object", "date"]));
+}
+
+#[test]
+fn bare_nan_becomes_null_and_quoted_nan_stays() {
+    let table = lines(r#"{"a": NaN, "b": "\" NaN", "c": -Infinity}"#, &[]).unwrap();
+    assert_eq!(json(&table), r#"[{"a":null,"b":"\" NaN","c":"-Infinity"}]"#);
+    assert_mentions(&table.warnings[0], &["line 1"]);
+}
+
+#[test]
+fn a_mixed_column_is_reported_and_can_be_settled() {
+    let body = "{\"n\":1}\n{\"n\":\"2\"}\n{\"n\":\"?\"}";
+    let table = lines(body, &[]).unwrap();
+    assert_eq!(types(&table), ["mixed"]);
+    assert_mentions(&table.warnings[0], &["line 2", "`types`"]);
+    let settled = lines(body, &[("types", "n:integer"), ("null_values", "?")]).unwrap();
+    assert_eq!(json(&settled), r#"[{"n":1},{"n":2},{"n":null}]"#);
+}
+
+#[test]
+fn a_declared_type_does_not_settle_an_ambiguous_value() {
+    assert_invalid(lines(r#"{"d":"01/02/2024"}"#, &[("types", "d:date")]), &["date_order"]);
+    assert_invalid(lines(r#"{"n":"1,234"}"#, &[("types", "n:number")]), &["decimal"]);
+}
+
+#[test]
+fn a_line_that_is_not_one_sound_object_is_refused() {
+    let deep = format!("{{\"a\":{}{}}}", "[".repeat(200), "]".repeat(200));
+    for line in [r#"{"a":1"#, "[1]", r#"{"a":1}{"a":2}"#, r#"{"a":1,"a":2}"#, &deep] {
+        assert_invalid(lines(&format!("{{}}\n{line}"), &[]), &["line 2"]);
+    }
+}
+
+#[test]
+fn quoted_numbers_stay_text_with_a_warning_unless_they_are_codes() {
+    let table = lines(r#"{"kg": "1.5", "zip": "00420"}"#, &[]).unwrap();
+    assert_eq!((types(&table), table.warnings.len()), (vec!["text", "text"], 1));
+    assert_mentions(&table.warnings[0], &["kg", "`types`"]);
+}

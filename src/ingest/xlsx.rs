@@ -1,0 +1,273 @@
+//! One worksheet to a grid. Cells are streamed, so a sheet's extent costs nothing, and the archive is measured by
+//! unpacking it before calamine sees it, since the sizes that it declares prove nothing.
+
+use std::borrow::Cow;
+use std::io::{self, Cursor, Read};
+use std::sync::LazyLock;
+
+use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
+use regex::bytes::Regex;
+
+use super::decode::COMPOUND_FILE;
+use super::grid::{Cell, Grid, Source};
+use super::output::{Warnings, listed, quoted};
+use super::{Error, Options};
+
+const MIB: u64 = 1 << 20;
+const MAX_PARTS: usize = 2_000;
+const MAX_SHEETS_SEARCHED: usize = 30;
+const MAX_STYLES_BYTES: u64 = 8 * MIB;
+const MAX_EXPANDED_STYLES_BYTES: usize = 64 << 20;
+/// A sheet's XML is several times the size of its rows as JSON.
+const XML_PER_JSON_BYTE: u64 = 10;
+/// Shared strings are held in memory whole.
+const STRINGS_PER_JSON_BYTE: u64 = 2;
+/// The serial number of 10000-01-01.
+const END_OF_CALENDAR: f64 = 2_958_466.0;
+
+type Workbook<'a> = Xlsx<Cursor<&'a [u8]>>;
+
+pub fn read(body: &[u8], options: &Options, max_json_bytes: usize, warnings: &mut Warnings) -> Result<Grid, Error> {
+    if body.starts_with(COMPOUND_FILE) {
+        return Err(Error::Invalid(
+            "the workbook is in the old xls format or has a password; save it as plain xlsx".into(),
+        ));
+    }
+    check_archive(body, max_json_bytes as u64)?;
+    let mut workbook = Xlsx::new(Cursor::new(body)).map_err(unreadable)?;
+    let sheet = choose_sheet(&mut workbook, options.sheet.as_deref())?;
+    let (grid, has_empty_cells) = read_cells(&mut workbook, &sheet, options, max_json_bytes, warnings)?;
+    // Each check reads the sheet again, so it runs only if there is a gap for it to explain.
+    if has_empty_cells {
+        check_formulas(&mut workbook, &sheet, options)?;
+    }
+    if grid.rows.windows(2).any(|pair| pair[0].filled() != pair[1].filled()) {
+        let merged = workbook.merge_cells_by_sheet_name(&sheet).map_err(unreadable)?;
+        if let Some(range) = merged.iter().find(|range| range.end.0 > range.start.0) {
+            warnings.add(format!(
+                "cell {} is merged with those below it, which were read as null; unmerge and fill them to repeat it",
+                address(range.start)
+            ));
+        }
+    }
+    Ok(grid)
+}
+
+fn unreadable(error: impl std::fmt::Display) -> Error {
+    Error::Invalid(format!("the file is not a readable xlsx workbook: {}", quoted(&error.to_string())))
+}
+
+fn check_archive(body: &[u8], max_json_bytes: u64) -> Result<(), Error> {
+    let mut archive = zip::ZipArchive::new(Cursor::new(body)).map_err(unreadable)?;
+    if archive.len() > MAX_PARTS {
+        return Err(Error::TooLarge(format!("the workbook has more than the limit of {MAX_PARTS} parts")));
+    }
+    let scaled = |factor: u64| max_json_bytes.saturating_mul(factor).saturating_add(8 * MIB);
+    let too_large = |what: &str, limit: u64| {
+        Error::TooLarge(format!(
+            "{what} to more than the limit of {limit} bytes; save the sheet alone, or stage the file"
+        ))
+    };
+    let (limit, mut unpacked) = (scaled(XML_PER_JSON_BYTE), 0);
+    for index in 0..archive.len() {
+        let part = archive.by_index(index).map_err(unreadable)?;
+        let name = part.name_raw().to_ascii_lowercase();
+        let size = if name.ends_with(b"styles.xml") {
+            let mut styles = Vec::new();
+            part.take(MAX_STYLES_BYTES + 1).read_to_end(&mut styles).map_err(unreadable)?;
+            if styles.len() as u64 > MAX_STYLES_BYTES || expanded_size(&styles) > MAX_EXPANDED_STYLES_BYTES {
+                return Err(Error::TooLarge("the workbook has too many cell styles; save the sheet as CSV".into()));
+            }
+            styles.len() as u64
+        } else {
+            io::copy(&mut part.take((limit - unpacked).saturating_add(1)), &mut io::sink()).map_err(unreadable)?
+        };
+        if name.ends_with(b"sharedstrings.xml") && size > scaled(STRINGS_PER_JSON_BYTE) {
+            return Err(too_large("the workbook's text unpacks", scaled(STRINGS_PER_JSON_BYTE)));
+        }
+        unpacked += size;
+        if unpacked > limit {
+            return Err(too_large("the workbook unpacks", limit));
+        }
+    }
+    Ok(())
+}
+
+/// An estimate from above of the memory that styles take: calamine copies the font name and number format into each.
+fn expanded_size(styles: &[u8]) -> usize {
+    static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+        [r"[<:](?:xf|font|fill|border)[\s/>]", r#"(?-u)(?:formatCode|val)\s*=\s*(?:"[^"]*"|'[^']*')"#]
+            .map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
+    });
+    let [style, copied] = &*PATTERNS;
+    let longest = copied.find_iter(styles).map(|found| found.len()).max().unwrap_or(0);
+    style.find_iter(styles).count().saturating_mul(size_of::<calamine::Style>() + 2 * longest)
+}
+
+fn choose_sheet(workbook: &mut Workbook<'_>, wanted: Option<&str>) -> Result<String, Error> {
+    let mut sheets = workbook.sheets_metadata().to_vec();
+    sheets.retain(|sheet| sheet.typ == SheetType::WorkSheet);
+    if let Some(wanted) = wanted {
+        let by_position = || sheets.get(wanted.parse::<usize>().ok()?.checked_sub(1)?);
+        let sheet = sheets.iter().find(|sheet| sheet.name == wanted).or_else(by_position).ok_or_else(|| {
+            let names = listed(sheets.iter().map(|sheet| sheet.name.as_str()));
+            Error::Invalid(format!("`sheet` is {}, but the sheets are {names}", quoted(wanted)))
+        })?;
+        return Ok(sheet.name.clone());
+    }
+    let mut filled = Vec::new();
+    for (scanned, sheet) in sheets.iter().filter(|sheet| sheet.visible == SheetVisible::Visible).enumerate() {
+        // Sheets may share one part, so the archive's size does not bound this search.
+        if scanned == MAX_SHEETS_SEARCHED {
+            return Err(Error::Invalid(format!(
+                "the workbook has more than {MAX_SHEETS_SEARCHED} sheets; pass `sheet`"
+            )));
+        }
+        let mut cells = workbook.worksheet_cells_reader(&sheet.name).map_err(unreadable)?;
+        while let Some(cell) = cells.next_cell().map_err(unreadable)? {
+            if *cell.get_value() != DataRef::Empty {
+                filled.push(sheet.name.as_str());
+                break;
+            }
+        }
+    }
+    match filled.as_slice() {
+        [] => Err(Error::Invalid("every visible sheet is empty; pass `sheet` to read a hidden one".into())),
+        [only] => Ok((*only).to_owned()),
+        _ => Err(Error::Invalid(format!(
+            "several sheets hold data: {}; choose one with `sheet`",
+            listed(filled.into_iter())
+        ))),
+    }
+}
+
+/// The grid, and whether the sheet lists a cell without a value.
+fn read_cells(
+    workbook: &mut Workbook<'_>,
+    sheet: &str,
+    options: &Options,
+    max_json_bytes: usize,
+    warnings: &mut Warnings,
+) -> Result<(Grid, bool), Error> {
+    let mut cells = workbook.worksheet_cells_reader(sheet).map_err(unreadable)?;
+    let formats = cells.styles().iter().map(|style| style.number_format.as_ref());
+    let shown: Vec<_> = formats.map(|format| Shown::of(format.map_or("", |format| &format.format_code))).collect();
+    let mut grid = Grid::new(Source::Sheet, max_json_bytes);
+    let end_row = |grid: &mut Grid, line: u32| {
+        let after_blank = grid.rows.last().is_some_and(|above| line - above.line > 1 && !options.skips(line - 1));
+        grid.end_row(line, 0, after_blank);
+    };
+    let (mut previous, mut line) = (None, 0);
+    let (mut has_empty_cells, mut errors, mut first_error) = (false, 0, None);
+    while let Some((cell, style)) = cells.next_cell_with_style_id().map_err(unreadable)? {
+        let position = cell.get_position();
+        if previous.replace(position).is_some_and(|previous| previous >= position) {
+            return Err(unreadable(format_args!("cell {} is out of order", address(position))));
+        }
+        if position.0.saturating_add(1) != line {
+            end_row(&mut grid, line);
+            line = position.0.saturating_add(1);
+        }
+        let shown = shown.get(style).copied().unwrap_or_default();
+        let (text, stored_number): (Cow<'_, str>, bool) = match cell.get_value() {
+            _ if options.skips(line) => continue,
+            DataRef::Empty => {
+                has_empty_cells = true;
+                continue;
+            }
+            DataRef::Error(error) => {
+                errors += 1;
+                first_error.get_or_insert_with(|| format!("{} in {}", quoted(&error.to_string()), address(position)));
+                continue;
+            }
+            DataRef::SharedString(text) => ((*text).into(), false),
+            DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => (text.into(), false),
+            DataRef::Bool(value) => (value.to_string().into(), false),
+            DataRef::Int(value) => (value.to_string().into(), true),
+            DataRef::Float(value) => (spell_number(*value, shown).into(), true),
+            DataRef::DateTime(value) => (spell_moment(value, shown).into(), false),
+        };
+        grid.push(Cell { column: position.1 as usize, text: &text, stored_number })?;
+    }
+    end_row(&mut grid, line);
+    if let Some(first) = first_error {
+        warnings.add(format!("cells that show an error were read as null: {errors} in all, the first {first}"));
+    }
+    Ok((grid, has_empty_cells))
+}
+
+/// Libraries write formulas without calculating them, and such a cell would pass for an empty one.
+fn check_formulas(workbook: &mut Workbook<'_>, sheet: &str, options: &Options) -> Result<(), Error> {
+    let mut cells = workbook.worksheet_cells_reader(sheet).map_err(unreadable)?;
+    while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(unreadable)? {
+        let line = cell.pos.0.saturating_add(1);
+        if cell.value == DataRef::Empty && cell.formula.is_some() && !options.skips(line) {
+            return Err(Error::Invalid(format!(
+                "cell {} has a formula that was never calculated; open and save the workbook in a spreadsheet \
+                 program, or leave the row out with `skip_rows={line}`",
+                address(cell.pos)
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// What a number format adds to a value's meaning.
+#[derive(Clone, Copy, Default)]
+struct Shown {
+    /// The width of a format such as `00000`.
+    padded_to: usize,
+    time: bool,
+    date: bool,
+}
+
+impl Shown {
+    fn of(format: &str) -> Self {
+        const MAX_PADDING: usize = 32;
+        let padded = format.len() <= MAX_PADDING && format.bytes().all(|byte| byte == b'0');
+        // Quoted text and bracketed locales hold letters that are not placeholders.
+        let placeholders: String = format.split(['"', '[', ']']).step_by(2).collect();
+        Self {
+            padded_to: if padded { format.len() } else { 0 },
+            time: placeholders.contains(['h', 'H']),
+            date: placeholders.contains(['y', 'Y', 'd', 'D']),
+        }
+    }
+}
+
+/// The shortest digits that give the stored float back.
+fn spell_number(value: f64, shown: Shown) -> String {
+    if value == 0.0 || (value > 0.0 && value < 1e21 && value.fract() == 0.0) {
+        format!("{:0width$}", value.abs(), width = shown.padded_to)
+    } else if (1e-7..1e21).contains(&value.abs()) {
+        value.to_string()
+    } else {
+        format!("{value:e}")
+    }
+}
+
+fn spell_moment(value: &ExcelDateTime, shown: Shown) -> String {
+    let serial = value.as_f64();
+    let fraction = |milli: u64| if milli == 0 { String::new() } else { format!(".{milli:03}") };
+    if value.is_duration() || (serial.abs() < 1.0 && !shown.date) {
+        let (sign, milli) = (if serial < 0.0 { "-" } else { "" }, (serial.abs() * 86_400_000.0).round() as u64);
+        let (hours, minutes, seconds) = (milli / 3_600_000, milli / 60_000 % 60, milli / 1000 % 60);
+        return format!("{sign}{hours:02}:{minutes:02}:{seconds:02}{}", fraction(milli % 1000));
+    }
+    if !(0.0..END_OF_CALENDAR).contains(&serial) {
+        return serial.to_string();
+    }
+    match value.to_ymd_hms_milli() {
+        (year, month, day, 0, 0, 0, 0) if !shown.time => format!("{year:04}-{month:02}-{day:02}"),
+        (year, month, day, hour, minute, second, milli) => {
+            format!("{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}{}", fraction(milli.into()))
+        }
+    }
+}
+
+/// `B3` for the zero-based row 2 and column 1.
+fn address((row, column): (u32, u32)) -> String {
+    let places = std::iter::successors(Some(column), |rest| (rest / 26).checked_sub(1));
+    let letters: Vec<_> = places.map(|rest| char::from(b'A' + (rest % 26) as u8)).collect();
+    format!("{}{}", letters.iter().rev().collect::<String>(), u64::from(row) + 1)
+}
