@@ -70,7 +70,9 @@ def run_job(
 class Guest:
     """A running guest. `start` overrides fields of `Start`, and `wrapper` is a command to run Python under."""
 
-    def __init__(self, guest_dir: Path, python: str = sys.executable, wrapper: Sequence[str] = (), **start: Any) -> None:
+    def __init__(
+        self, guest_dir: Path, python: str = sys.executable, wrapper: Sequence[str] = (), **start: Any
+    ) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix="tallybox-")).resolve()
         self._received = bytearray()
         self._patience: float = PATIENCE_SECONDS

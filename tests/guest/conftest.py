@@ -52,7 +52,7 @@ def job():
 
 @pytest.fixture(scope="session")
 def run(job):
-    """Runs one job. `data` and `variables` are values or raw JSON bytes; `parts` adds inputs by their manifest names."""
+    """Runs one job. `data` and `variables` are values or raw JSON bytes; `parts` adds inputs by manifest name."""
 
     def run_job(code, data=None, variables=None, files=None, preload=(), parts=None, **overrides):
         inputs = dict(parts or {})

@@ -28,7 +28,7 @@ class Bundle:
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
-    def exec_module(self, module: "type") -> None:
+    def exec_module(self, module: object) -> None:
         path = vars(module)["__spec__"].origin
         exec(compile(self.sources[path], f"<tallybox>/{path}", "exec", dont_inherit=True), vars(module))
 

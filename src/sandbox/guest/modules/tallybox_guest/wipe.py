@@ -1,0 +1,144 @@
+"""Wiping a sandbox between two jobs, and checking that it worked.
+
+This runs only after every process of the job has ended, so nothing changes underfoot. Whatever cannot be undone
+raises, and the supervisor then exits instead of serving another job.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import stat
+import sys
+
+from . import libc
+from .processes import kernel_file, listing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_QUEUES = "/dev/mqueue"
+_RLIMITS = [number for name, number in vars(resource).items() if name.startswith("RLIMIT_")]
+
+
+class CleanSlate:
+    """Remembers the sandbox as it is now, before any job."""
+
+    def __init__(self, start: dict[str, Any]) -> None:
+        # Anywhere else, shared memory and IPC objects belong to the whole machine.
+        self._owns_namespaces = os.getpid() == 1
+        roots = [start["workspace"], start["tmp"]]
+        if self._owns_namespaces:
+            roots += filter(os.path.isdir, ("/dev/shm", _QUEUES))
+            if not os.path.ismount(_QUEUES) and sys.platform == "linux":
+                # Message queues that cannot be listed cannot be removed, so none may be made.
+                resource.setrlimit(resource.RLIMIT_MSGQUEUE, (0, 0))
+        self._roots = {root: _describe(root) for root in map(os.path.realpath, roots)}
+        self._settings = _inherited_settings()
+
+    def restore(self) -> None:
+        for root, before in self._roots.items():
+            _restore_root(root, before)
+        if self._owns_namespaces:
+            _remove_ipc_objects()
+        if _inherited_settings() != self._settings:
+            raise RuntimeError("the last job changed the supervisor's limits or scheduling")
+
+
+def remove(folder: str) -> None:
+    if os.path.isdir(folder):
+        os.chdir("/")
+        os.chmod(folder, 0o700)
+        _empty(folder)
+        os.rmdir(folder)
+
+
+def _describe(root: str) -> tuple[int, int, dict[str, bytes]]:
+    status = os.lstat(root)
+    return status.st_ino, status.st_mode, _attributes(root)
+
+
+def _attributes(root: str) -> dict[str, bytes]:
+    if sys.platform != "linux":
+        return {}
+    try:
+        return {name: os.getxattr(root, name) for name in os.listxattr(root)}
+    except OSError as error:
+        import errno
+
+        if error.errno != errno.ENOTSUP:
+            raise
+        return {}
+
+
+def _restore_root(root: str, before: tuple[int, int, dict[str, bytes]]) -> None:
+    inode, mode, attributes = before
+    status = os.lstat(root)
+    if status.st_ino != inode or not stat.S_ISDIR(status.st_mode):
+        raise RuntimeError(f"the last job replaced {root}")
+    if status.st_mode != mode:
+        os.chmod(root, stat.S_IMODE(mode))
+    if sys.platform == "linux":
+        for name in _attributes(root).keys() - attributes.keys():
+            os.removexattr(root, name)
+    _empty(root)
+    if os.access(root, os.W_OK):
+        os.utime(root)
+    if os.listdir(root) or _describe(root) != before:
+        raise RuntimeError(f"{root} could not be wiped")
+
+
+def _empty(root: str) -> None:
+    """Delete everything below `root` with one descriptor and no recursion, since a tree can be of any depth."""
+    fd = os.open(root, _FOLDER)
+    try:
+        pending = [_unlink_files(fd)]  # For each level down to the open folder: its subfolders that still exist.
+        while pending[-1] or len(pending) > 1:
+            if pending[-1]:
+                os.chmod(pending[-1][-1], 0o700, dir_fd=fd)
+                fd = _step(fd, pending[-1][-1])
+                pending.append(_unlink_files(fd))
+            else:
+                pending.pop()
+                fd = _step(fd, "..")
+                os.rmdir(pending[-1].pop(), dir_fd=fd)
+    finally:
+        os.close(fd)
+
+
+def _step(fd: int, name: str) -> int:
+    following = os.open(name, _FOLDER, dir_fd=fd)
+    os.close(fd)
+    return following
+
+
+def _unlink_files(fd: int) -> list[str]:
+    """Returns the names of the subfolders."""
+    with os.scandir(fd) as scan:
+        entries = [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in scan]
+    for name, is_folder in entries:
+        if not is_folder:
+            os.unlink(name, dir_fd=fd)
+    return [name for name, is_folder in entries if is_folder]
+
+
+def _remove_ipc_objects() -> None:
+    for kind in listing("/proc/sysvipc"):
+        for identifier in _ipc_identifiers(kind):
+            libc.call(f"{kind}ctl", identifier, 0, 0, 0)  # IPC_RMID is 0, wherever it stands among the arguments.
+        if _ipc_identifiers(kind):
+            raise RuntimeError(f"a System V {kind} object could not be removed")
+
+
+def _ipc_identifiers(kind: str) -> list[int]:
+    return [int(line.split()[1]) for line in kernel_file(f"/proc/sysvipc/{kind}").splitlines()[1:]]
+
+
+def _inherited_settings() -> list[object]:
+    """What a job under the same user id can change in the supervisor, and the next worker would inherit."""
+    settings: list[object] = [*map(resource.getrlimit, _RLIMITS), os.getpriority(os.PRIO_PROCESS, 0)]
+    if sys.platform == "linux":
+        settings += [os.sched_getaffinity(0), os.sched_getscheduler(0)]
+    return settings
