@@ -1,0 +1,60 @@
+"""What a job can tell the service while it runs: its progress, tables to show, and the rows behind its answer."""
+
+from __future__ import annotations
+
+from tallybox_guest import outputs as _outputs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+__all__ = ["cite", "progress", "table"]
+
+_MAX_MESSAGE = 1000
+
+
+def progress(message: Any = None, fraction: Any = None) -> None:
+    """Report progress: `progress("fitting", 0.5)`, `progress("fitting")`, `progress(0.5)` or `progress(3, 10)`."""
+    if _is_number(message) and _is_number(fraction):
+        message, fraction = f"{message} of {fraction}", message / fraction if fraction else None
+    elif _is_number(message):
+        message, fraction = fraction, message
+    if fraction is not None:
+        if not _is_number(fraction):
+            raise TypeError(f"progress() takes a fraction from 0 to 1, not {type(fraction).__name__}")
+        fraction = float(fraction)
+        if 1 < fraction <= 100:  # A percentage.
+            fraction /= 100
+        fraction = min(max(fraction, 0.0), 1.0) if fraction == fraction else None
+    if message is not None:
+        message = str(message)[:_MAX_MESSAGE].encode(errors="replace").decode()
+    _job().channel.progress(message, fraction)
+
+
+def table(rows_or_frame: Any, name: str | None = None) -> None:
+    """Return a table: a DataFrame, a Series, a list of dicts or of lists, or a dict of columns."""
+    if isinstance(rows_or_frame, str) and name is not None and not isinstance(name, str):
+        rows_or_frame, name = name, rows_or_frame
+    _job("table").tables().add(rows_or_frame, None if name is None else str(name))
+
+
+def cite(rows_or_rids: Any) -> None:
+    """Record the source rows behind the answer, given as rows, rids, one of either, a DataFrame or a Series of rids.
+
+    Raises ValueError, and records nothing, if any of them is not in the sources.
+    """
+    outputs = _job("cite")
+    with outputs.lock:
+        outputs.citations().add(rows_or_rids)
+
+
+def _is_number(value: Any) -> bool:
+    return hasattr(value, "__float__") and not isinstance(value, str)
+
+
+def _job(main_process_only: str | None = None) -> _outputs.Outputs:
+    outputs = _outputs.current
+    assert outputs is not None, "this module is imported only by a running job"
+    if main_process_only and not outputs.in_job_process():
+        raise RuntimeError(f"{main_process_only}() works only in the main process: return the rows to it first")
+    return outputs

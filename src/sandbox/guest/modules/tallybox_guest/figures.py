@@ -1,0 +1,166 @@
+"""Captures matplotlib figures as `figures/figure-N.png`: never a blank one, and never the same one twice.
+
+Showing a figure closes it, as in a notebook, so the next plotting call starts a new one.
+"""
+
+from __future__ import annotations
+
+import sys
+import weakref
+
+from . import paths, png
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .outputs import Outputs
+
+# Deep enough for the lists of artists in the tuples and dicts that plotting calls return.
+_MAX_NESTING = 3
+
+
+class Gallery:
+    def __init__(self, outputs: Outputs) -> None:
+        self.kept = 0
+        self.total = 0
+        self._outputs = outputs
+        self._last: Any = None
+        self._shown: weakref.WeakKeyDictionary[Any, tuple[str | None, int]] = weakref.WeakKeyDictionary()
+        self._plots: dict[int, tuple[Any, Any]] = {}
+
+    def show_open(self, *, strict: bool = True) -> None:
+        managers = sys.modules["matplotlib._pylab_helpers"].Gcf.get_all_fig_managers()
+        for manager in sorted(managers, key=lambda manager: manager.num):
+            self.show(manager.canvas.figure, strict=strict)
+
+    def show(self, figure: Any, *, strict: bool = True) -> str | None:
+        """Capture `figure` and return its name. Unless `strict`, one that cannot be drawn only costs a warning."""
+        if not self._outputs.in_job_process():
+            return None
+        if _is_blank(figure):
+            if not figure.axes:  # Empty axes may still be drawn on.
+                _close(figure)
+            return None
+        with self._outputs.lock:
+            try:
+                if figure not in self._shown or figure.stale:
+                    self._capture(figure)
+            except Exception as error:
+                if strict:
+                    raise
+                self._warn(error)
+                return None
+            finally:
+                _close(figure)
+            figure.stale = False
+            self._last = figure
+            return self._shown[figure][0]
+
+    def _capture(self, figure: Any) -> None:
+        outputs = self._outputs
+        content = png.render(figure) if self.kept < outputs.limits["figures"] else b""
+        if figure in self._shown and self._shown[figure][1] == hash(content):
+            return
+        self.total += 1
+        name = None
+        if content and len(content) <= outputs.room:
+            self.kept += 1
+            name = f"figure-{self.kept}.png"
+            outputs.send(f"figures/{name}", content)
+        self._shown[figure] = name, hash(content)
+
+    def _warn(self, error: Exception) -> None:
+        reason = paths.portable(" ".join(str(error).split()))[:300]
+        self._outputs.warn(f"A figure could not be drawn: {type(error).__name__}: {reason}")
+
+    def figure_to_save(self, figure: Any) -> Any:
+        """`plt.savefig` after `plt.show` finds a new, empty figure, but means the one just shown."""
+        return self._last if self._last is not None and not figure.axes and _is_blank(figure) else figure
+
+    def figure_of(self, value: Any) -> Any:
+        """The figure that an artist, a seaborn grid or a plotnine plot belongs to, else None."""
+        if isinstance(value, sys.modules["matplotlib.artist"].Artist):
+            figure = value.figure
+            while figure is not None and figure.figure is not figure:  # A subfigure.
+                figure = figure.figure
+            return figure
+        if _is_plotnine_plot(value):
+            if id(value) not in self._plots:
+                self._plots[id(value)] = value, _draw_copy(value)
+            return self._plots[id(value)][1]
+        owner = _owner(value)
+        return None if owner is None else self.figure_of(owner)
+
+    def show_if_drawing(self, value: Any, *, strict: bool = False) -> bool:
+        """If `value` holds nothing but what plotting calls return, capture its figures."""
+        if _is_plotnine_plot(value):
+            if strict:
+                self._plots.pop(id(value), None)  # It may have been added to since it was last drawn.
+            try:
+                self.show(self.figure_of(value), strict=strict)
+            except Exception as error:
+                if strict:
+                    raise
+                self._warn(error)
+            return True
+        drawn: list[Any] = []
+        if not _holds_only_drawing(value, drawn, _MAX_NESTING) or not drawn:
+            return False
+        for item in drawn:
+            figure = self.figure_of(item)
+            if figure is not None:
+                self.show(figure, strict=strict)
+        return True
+
+
+def _package(value: Any) -> str:
+    return str(type(value).__module__).partition(".")[0]
+
+
+def _owner(value: Any) -> Any:
+    """The figure or axes of a seaborn grid, a colour bar or a scikit-learn display, none of which is an artist."""
+    names = ("figure", "figure_", "ax") if _package(value) in ("seaborn", "matplotlib", "sklearn") else ()
+    return next((getattr(value, name) for name in names if hasattr(value, name)), None)
+
+
+def _is_plotnine_plot(value: Any) -> bool:
+    return _package(value) == "plotnine" and hasattr(value, "draw") and hasattr(value, "save")
+
+
+def _draw_copy(plot: Any) -> Any:
+    import copy
+
+    return copy.deepcopy(plot).draw(show=False)
+
+
+def _holds_only_drawing(value: Any, drawn: list[Any], nesting: int) -> bool:
+    numpy = sys.modules["numpy"]
+    if isinstance(value, numpy.ndarray) and value.dtype != object:
+        return True  # `hist` and `xticks` return their numbers beside their artists.
+    if isinstance(value, (list, tuple, dict, numpy.ndarray)):
+        items = value.values() if isinstance(value, dict) else value.flat if hasattr(value, "flat") else value
+        return nesting > 0 and all(item is None or _holds_only_drawing(item, drawn, nesting - 1) for item in items)
+    is_drawing = (
+        isinstance(value, sys.modules["matplotlib.artist"].Artist)
+        or _is_plotnine_plot(value)
+        or _owner(value) is not None
+    )
+    if is_drawing:
+        drawn.append(value)
+    return is_drawing
+
+
+def _is_blank(figure: Any) -> bool:
+    if figure.texts or figure.images or figure.lines or figure.patches or figure.artists or figure.legends:
+        return False
+    return not any(
+        axes.has_data() or axes.texts or axes.tables or axes.artists or axes.child_axes or axes.get_legend()
+        or axes.get_title() or axes.get_xlabel() or axes.get_ylabel()
+        for axes in figure.axes
+    )  # fmt: skip
+
+
+def _close(figure: Any) -> None:
+    if "matplotlib.pyplot" in sys.modules:
+        sys.modules["matplotlib.pyplot"].close(figure)

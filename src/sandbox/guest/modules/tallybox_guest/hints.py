@@ -1,0 +1,227 @@
+"""Tells a model how to get past the failure that it just met.
+
+A hint may name variables, columns, keys and files. It never holds a value from a row.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import sys
+
+from . import paths, source, tracebacks
+from .suspects import Suspects, listing, nearest
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from .runner import Job
+
+_USUAL_IMPORTS = {
+    "pd": "import pandas as pd",
+    "np": "import numpy as np",
+    "plt": "import matplotlib.pyplot as plt",
+    "sns": "import seaborn as sns",
+    "sm": "import statsmodels.api as sm",
+    "smf": "import statsmodels.formula.api as smf",
+    "stats": "from scipy import stats",
+    "Counter": "from collections import Counter",
+    "defaultdict": "from collections import defaultdict",
+    "Decimal": "from decimal import Decimal",
+    "Path": "from pathlib import Path",
+    "datetime": "from datetime import datetime",
+    "date": "from datetime import date",
+    "timedelta": "from datetime import timedelta",
+    "tallybox": "import tallybox",
+    "cite": "from tallybox import cite",
+    "progress": "from tallybox import progress",
+}
+_JSON_WORDS = {"null": "None", "true": "True", "false": "False", "NaN": "float('nan')"}
+_MAKE_A_FRAME = "`data` is a list of dicts, one per row, not a DataFrame. Make one: `df = pd.DataFrame(data)`."
+_NO_DATA = "`data` is not defined because this request has no rows. Run a query first, or send `data` with the request."
+_AS_TEXT = "Some values are text. Convert them first, with `float(x)` or `pd.to_numeric(column, errors='coerce')`."
+# Each is matched against "TypeName: message"; the first match wins.
+_BY_MESSAGE = (
+    (r"^EOFError: EOF when reading", "Nobody can answer input(). Put the value in the code or send it in `variables`."),
+    (
+        r"^TypeError: (unsupported operand|.* not supported between|.* real number|.*convert type|bad operand)"
+        r".*NoneType|^TypeError: float\(\) argument.*NoneType|^TypeError: unsupported format string.*NoneType",
+        "A value is None, as empty cells are. Leave those out first (`if row[key] is not None`, or `dropna()`), and "
+        "say how many you left out.",
+    ),
+    (r"'NoneType' object", "A value is None: an empty cell, or the result of a call that works in place."),
+    (
+        r"^TypeError: (unsupported operand|.* not supported between).*'str'|can only concatenate str"
+        r"|[Cc]ould not convert (string|.* to numeric)|invalid literal for int|can't convert type 'str'"
+        r"|can't multiply sequence|Unknown format code .* 'str'",
+        _AS_TEXT,
+    ),
+    (
+        r"agg function failed|does not support (operation|reduction)|Cannot perform reduction",
+        "A column is not numeric. Select the numeric ones (`numeric_only=True`) or convert it with `pd.to_numeric`.",
+    ),
+    (
+        r"\.dt accessor|Only valid with DatetimeIndex|'str' object has no attribute '(year|month|day|date|strftime)'",
+        "Dates arrive as text. Convert them first, with `pd.to_datetime(column)` or `datetime.fromisoformat(text)`.",
+    ),
+    (
+        r"time data .* (does not|doesn't) match format|Invalid isoformat",
+        "Some dates have another format. Print a few, then fix the format or use `pd.to_datetime(c, format='mixed')`.",
+    ),
+    (
+        r"offset-naive and offset-aware|tz-naive and tz-aware|Invalid comparison between dtype=datetime",
+        "Give both sides the same type and time zone, for instance with `pd.to_datetime(value, utc=True)`.",
+    ),
+    (r"Invalid frequency", "pandas renamed some frequencies: use 'ME', 'QE', 'YE', 'h', 'min' and 's'."),
+    (r"truth value of an? (Series|DataFrame|array)", "Combine conditions as `(a > 0) & (b > 0)`, or use `.any()`."),
+    (r"'DataFrame' object has no attribute 'append'", "pandas removed DataFrame.append. Use `pd.concat([a, b])`."),
+    (r"is not JSON serializable", "Assign the value to `result`, which encodes numpy, pandas and date values itself."),
+    (r"contains? (NaN|inf)|infs or NaNs|non-finite", "Some values are missing or infinite. Drop or fill them first."),
+    (
+        r"^ZeroDivisionError|^StatisticsError|(arg is an|argument is) empty|of an empty sequence|zero-size array",
+        "A count or a divisor is zero. Check whether a filter matched no rows, by printing the values it looks for.",
+    ),
+    (r"^UnicodeDecodeError", "The file is not UTF-8 text. Pass `encoding=` (cp1252, utf-16), or read it as bytes."),
+    (r"^RecursionError", "The recursion has no end or goes too deep. Check its base case, or use a loop."),
+    (r"running event loop|loop is already running", "With top-level await a loop is already running: just `await`."),
+    (r"[Cc]an't (pickle|get) (local|<function <lambda)", "A process pool can only run functions defined at top level."),
+    (r"^ValueError: cannot cite", "Cite only rows of `data` or `results`, or their own `rid` values."),
+    (rf"\[Errno {errno.EMFILE}\]", "Too many files are open. Close each one, with a `with` block."),
+)
+
+
+def for_syntax_error(error: SyntaxError, lines: list[str]) -> str:
+    line = lines[error.lineno - 1].strip() if error.lineno and error.lineno <= len(lines) else ""
+    if re.match(r"[!%]?\s*(pip3?|conda) install\b", line):
+        return "A job cannot install packages. Remove this line and import what the environment has."
+    if line.startswith(("!", "%")):
+        return (
+            "This is a script, not a notebook: `!` and `%` lines do not work. Use Python instead, or remove the line."
+        )
+    if line.startswith(">>>"):
+        return "Remove the `>>>` prompts and send only the code."
+    if line.startswith("```"):
+        return "Send the code without Markdown fences."
+    if "'return' outside function" in error.msg:
+        return "The code is a script, not a function body. Assign the answer to `result`."
+    if re.match(r"library\(\w+\)|[\w.]+ <- |(?i:select)\s.+\s(?i:from)\s", line):
+        return "Only Python runs here. Rewrite the code in Python."
+    if "invalid character" in error.msg or "non-printable" in error.msg:
+        return "Replace the typographic character with plain ASCII, such as a straight quote, a hyphen or a space."
+    if "f-string" in error.msg:
+        version = ".".join(map(str, sys.version_info[:2]))
+        return (
+            f"This is Python {version}. Compute the value before the f-string, or use other quotes inside its braces."
+        )
+    if isinstance(error, IndentationError):
+        return "None of the code ran. Indent each block by four spaces, with no tabs, and send it all again."
+    return "None of the code ran. Fix this line, or an unclosed bracket or quote before it, and send it all again."
+
+
+def for_return_var(name: str, job: Job) -> str:
+    names = _variables(job)
+    return f"{nearest(name, names)}Assign it at top level. The code defined: {listing(names)}."
+
+
+def for_exception(error: BaseException, job: Job) -> str:
+    error = next(iter(tracebacks.members(error)), error)
+    text = f"{type(error).__name__}: {tracebacks.message(error)}"
+    suspects = Suspects(error, job)
+    try:
+        hint = _misused_rows(text, suspects) or suspects.wrong_name(text) or _undefined(error, job, suspects)
+    except Exception:  # Looking at the job's objects can run its code; the failure itself must still be reported.
+        hint = None
+    hint = hint or next((advice for pattern, advice in _BY_MESSAGE if re.search(pattern, text)), None)
+    return hint or _misspelt_attribute(error) or "Fix the line shown and send the whole code again: no state is kept."
+
+
+def _misused_rows(text: str, suspects: Suspects) -> str | None:
+    if re.search(r"'list' object has no attribute|list indices must be", text):
+        if suspects.involves(suspects.job.inputs.results):
+            return "`results` is a list with one dict per query; the first one's rows are `results[0]['data']`."
+        if suspects.job.inputs.has_data and suspects.involves(suspects.job.inputs.data):
+            return f"{_MAKE_A_FRAME} Columns: {listing(suspects.data_columns())}."
+    if re.search(r"the JSON object must be str.* not list|Invalid file path or buffer object type.*list", text):
+        return f"The rows are already parsed. {_MAKE_A_FRAME}"
+    if "string indices must be" in text and "data.json" in suspects.job.text:
+        return "data.json holds an object; the rows are under its key 'data'. They are also in the variable `data`."
+    return None
+
+
+def _undefined(error: BaseException, job: Job, suspects: Suspects) -> str | None:
+    match = re.search(r"name '(\w+)' is not defined", str(error)) if isinstance(error, NameError) else None
+    if match is None:
+        return None
+    name = match[1]
+    if name == "data" and not job.inputs.has_data:
+        return f"{_NO_DATA} {_files(job)}" if job.inputs.staged else _NO_DATA
+    if name in _JSON_WORDS:
+        return f"In Python, write {_JSON_WORDS[name]} for {name}."
+    if name in suspects.data_columns():
+        return f"{name!r} is a column, not a variable. Write `row[{name!r}]` or `df[{name!r}]`."
+    if name in _USUAL_IMPORTS or name in sys.stdlib_module_names:
+        return f"Add `{_USUAL_IMPORTS.get(name, f'import {name}')}`: nothing is imported for you."
+    if name in ("df", "rows") and job.inputs.has_data:
+        return f"Nothing is kept from earlier runs. {_MAKE_A_FRAME}"
+    names = _variables(job)
+    close = nearest(name, [*names, *suspects.local_names(), *dir(sys.modules["builtins"])])
+    return f"{close}Nothing is kept from earlier runs. Defined so far: {listing(names)}."
+
+
+def _misspelt_attribute(error: BaseException) -> str | None:
+    if not isinstance(error, AttributeError) or not error.name:
+        return None
+    owner = error.obj if isinstance(error.obj, (type, type(sys))) else type(error.obj)
+    return nearest(error.name, [name for name in dir(owner) if not name.startswith("_")]).strip() or None
+
+
+def _variables(job: Job) -> list[str]:
+    return [
+        name
+        for name, value in job.namespace.items()
+        if not str(name).startswith("__") and name != "display" and not isinstance(value, type(sys))
+    ]
+
+
+def for_missing_file(error: OSError, job: Job) -> str:
+    if was_starting_a_process(error):
+        return f"The program {error.filename!r} is not installed in the sandbox. Use a Python library instead."
+    wanted = os.fsdecode(error.filename) if isinstance(error.filename, (str, bytes, os.PathLike)) else ""
+    names = list(_workspace_files(job))
+    parts = [nearest(re.split(r"[/\\]", wanted)[-1], names) + _files(job)]
+    folder = os.path.dirname(paths.virtual(wanted))
+    if re.match(r"~|[A-Za-z]:[/\\]|/(?!(workspace|tmp)(/|$))", folder or wanted):
+        parts.append(f"The sandbox cannot see anyone's own computer; read and write files in {paths.WORKSPACE}.")
+    elif not wanted or (folder and not os.path.isdir(os.path.dirname(wanted))):
+        parts.append("To write into a new folder, create it first with os.makedirs.")
+    parts.append("A file from an earlier run or an upload must be staged with `files`.")
+    if job.inputs.has_data:
+        parts.append("The query's rows are already in `data`.")
+    return " ".join(parts)
+
+
+def _files(job: Job) -> str:
+    return f"Staged in {paths.WORKSPACE}: {listing(job.inputs.staged)}." if job.inputs.staged else "No file is staged."
+
+
+def _workspace_files(job: Job) -> Iterator[str]:
+    yield from job.inputs.staged
+    # Names that the code made from row values, such as one file per patient, stay out.
+    yield from (name for name in sorted(os.listdir(job.inputs.workspace)) if name in job.text)
+
+
+def was_starting_a_process(error: BaseException) -> bool:
+    passed = tracebacks.steps(error)
+    if not passed:
+        return False
+    names = passed[-1][0].f_code.co_names
+    return any(name.startswith(("fork", "_fork", "posix_spawn")) for name in names)
+
+
+def host_on_failing_line(error: BaseException, job: Job) -> str | None:
+    line = tracebacks.deepest_line(error)
+    text = "".join(source.split_lines(job.text)[line - 1 : line]) if line else ""
+    match = re.search(r"""['"](?:\w+://)?([\w-]+(?:\.[\w-]+)+)""", text)
+    return match[1] if match else None

@@ -1,0 +1,77 @@
+"""Sets up the interpreter as a job finds it. A rehearsed worker and a cold one go through the same steps."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+
+from . import determinism, paths
+from .import_hooks import after_import, before_import
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# 2000-01-01: matplotlib writes this date into SVG and PDF files, and zip archives cannot hold one before 1980.
+_EMBEDDED_DATE = "946684800"
+
+_installed = False
+
+
+def install() -> None:
+    """Idempotent. Imports no library: each is adjusted when it arrives."""
+    global _installed
+    # `python -c` searches the working directory first, where a staged json.py would replace the real one.
+    sys.path[:] = [entry for entry in sys.path if entry]
+    os.environ["SOURCE_DATE_EPOCH"] = _EMBEDDED_DATE
+    os.environ["MPLBACKEND"] = "agg"
+    if _installed:
+        return
+    _installed = True
+    if hasattr(sys, "set_int_max_str_digits"):
+        sys.set_int_max_str_digits(0)  # The deadline already bounds what this limit guards against.
+    _shorten_warning_paths()
+    determinism.install()
+    after_import("multiprocessing.context", _always_fork)
+    after_import("pandas", _print_frames_whole)
+    before_import("matplotlib", _plotting("lend_font_cache"))
+    after_import("matplotlib", _plotting("fix_embedded_ids"))
+    after_import("matplotlib.font_manager", _plotting("add_fallback_fonts"))
+    after_import("matplotlib.figure", _plotting("adapt_figure"))
+    after_import("matplotlib.pyplot", _plotting("adapt_pyplot"))
+    after_import("plotnine", _plotting("adapt_plotnine"))
+
+
+def _plotting(name: str) -> Callable[..., None]:
+    def hook(*module: Any) -> None:
+        from . import plotting
+
+        getattr(plotting, name)(*module)
+
+    return hook
+
+
+def _shorten_warning_paths() -> None:
+    original = warnings.formatwarning
+
+    def formatwarning(
+        message: Warning | str, category: type[Warning], filename: str, lineno: int, line: str | None = None
+    ) -> str:
+        return paths.portable(original(message, category, filename, lineno, line))
+
+    warnings.formatwarning = formatwarning
+
+
+def _always_fork(context: Any) -> None:
+    # The other start methods import the main module again from its file, and the submitted code has none.
+    fork = context._concrete_contexts["fork"]
+    context._concrete_contexts.update(spawn=fork, forkserver=fork)
+    context._default_context._default_context = fork
+
+
+def _print_frames_whole(pandas: Any) -> None:
+    pandas.set_option("display.max_columns", None)
+    pandas.set_option("display.max_colwidth", None)
+    pandas.set_option("display.expand_frame_repr", False)

@@ -1,0 +1,42 @@
+"""Keeps this machine's paths and addresses out of what a job reports, so that its hashes hold on any machine."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+
+WORKSPACE = "/workspace"
+CODE_FILE = "<code>"
+
+_scratch: list[tuple[str, str]] = []
+
+
+def set_scratch(workspace: str, tmp: str) -> None:
+    """Say where `/workspace` and `/tmp` really are."""
+    _scratch.clear()
+    for real, shown in ((workspace, WORKSPACE), (tmp, "/tmp")):
+        if real != shown:
+            _scratch.extend((spelling, shown) for spelling in {real, os.path.realpath(real)})
+    _scratch.sort(key=lambda pair: -len(pair[0]))
+
+
+def virtual(text: str) -> str:
+    """`text` with the scratch folders under the names that they have in a container."""
+    for real, shown in _scratch:
+        text = text.replace(real, shown)
+    return text
+
+
+def portable(text: str) -> str:
+    """`text` with library files named from their import root, and without object addresses."""
+    text = virtual(text)
+    if "/" in text:
+        roots = [root for root in sys.path if isinstance(root, str) and root.count("/") > 1 and "python" in root]
+        for root in sorted(roots, key=len, reverse=True):
+            text = text.replace(root + "/", "")
+        if sys.executable:
+            text = text.replace(sys.executable, "python")
+    if "0x" in text:
+        text = re.sub(r",? at 0x[0-9a-fA-F]{6,}", "", text)
+    return text

@@ -1,0 +1,120 @@
+"""Adapts matplotlib and plotnine, as they are imported, to a sandbox with no screen.
+
+`show` is replaced on pyplot itself and not in a backend, since much code selects a backend of its own.
+"""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+import re
+import shutil
+import tempfile
+
+from . import outputs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .figures import Gallery
+
+_CJK_FAMILY = re.compile(
+    r"CJK|Source Han|WenQuanYi|Noto Sans (SC|TC|JP|KR)|Droid Sans Fallback|IPA(ex|P)?Gothic|Nanum|Arial Unicode"
+)
+_MAX_FALLBACKS = 3
+_WINDOWED = re.compile(r"tk|qt|gtk|wx|macosx|nbagg|notebook|webagg|inline|module://(matplotlib_inline|ipympl)", re.I)
+
+_lent: list[str] = []
+
+
+def _gallery() -> Gallery:
+    assert outputs.current is not None, "figures are drawn only while a job or a rehearsal runs"
+    return outputs.current.gallery()
+
+
+def lend_font_cache() -> None:
+    """matplotlib ignores a cache in a read-only folder, so it gets a copy for as long as it takes to load it."""
+    # Missing families fall back silently, and the notice about building the cache depends on timing.
+    logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)
+    if "MPLCONFIGDIR" in os.environ:
+        return
+    folder = os.environ["MPLCONFIGDIR"] = tempfile.mkdtemp(prefix="matplotlib-")
+    _lent.append(folder)
+    cache = os.environ.get("TALLYBOX_FONT_CACHE", "")
+    for name in os.listdir(cache) if os.path.isdir(cache) else ():
+        if name.endswith(".json"):
+            shutil.copyfile(os.path.join(cache, name), os.path.join(folder, name))
+
+
+def fix_embedded_ids(matplotlib: Any) -> None:
+    # Styles and `rcdefaults` restore from the last two.
+    for settings in (matplotlib.rcParams, matplotlib.rcParamsDefault, matplotlib.rcParamsOrig):
+        settings["svg.hashsalt"] = "tallybox"
+
+
+def add_fallback_fonts(font_manager: Any) -> None:
+    """Put the CJK fonts behind whichever fonts a text asks for; a setting would not survive a style or a theme."""
+    while _lent:
+        shutil.rmtree(_lent.pop(), ignore_errors=True)
+        os.environ.pop("MPLCONFIGDIR", None)
+    fonts = [font for font in font_manager.fontManager.ttflist if _CJK_FAMILY.search(font.name)]
+    fonts.sort(key=lambda font: (font.weight != 400, font.name, font.fname))
+    fallbacks = list(dict.fromkeys(font.fname for font in fonts))[:_MAX_FALLBACKS]
+    original = getattr(font_manager.FontManager, "_find_fonts_by_props", None)
+    if not fallbacks or original is None:
+        return
+
+    def find_fonts(self: Any, *args: Any, **kwargs: Any) -> list[str]:
+        found = original(self, *args, **kwargs)
+        return [*found, *(path for path in fallbacks if path not in found)]
+
+    font_manager.FontManager._find_fonts_by_props = find_fonts
+
+
+def adapt_figure(module: Any) -> None:
+    save = module.Figure.savefig
+
+    @functools.wraps(save)
+    def savefig(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return save(_gallery().figure_to_save(self), *args, **kwargs)
+
+    def show(self: Any, warn: bool = True) -> None:
+        _gallery().show(self)
+
+    module.Figure.savefig = savefig
+    module.Figure.show = show
+
+
+def adapt_pyplot(pyplot: Any) -> None:
+    switch = pyplot.switch_backend
+
+    def show(*_args: Any, **_kwargs: Any) -> None:
+        """Return every open figure to the caller as a PNG, and close it."""
+        _gallery().show_open()
+
+    @functools.wraps(pyplot.savefig)
+    def savefig(*args: Any, **kwargs: Any) -> Any:
+        return pyplot.gcf().savefig(*args, **kwargs)  # The original then draws again, for a screen.
+
+    @functools.wraps(switch)
+    def switch_backend(newbackend: Any) -> None:
+        switch("agg" if isinstance(newbackend, str) and _WINDOWED.match(newbackend) else newbackend)
+
+    pyplot.show = show
+    pyplot.savefig = savefig
+    pyplot.switch_backend = switch_backend
+
+
+def adapt_plotnine(plotnine: Any) -> None:
+    def show(self: Any) -> None:
+        _gallery().show_if_drawing(self, strict=True)
+
+    def show_when_printed(self: Any) -> str:
+        """`print(plot)` was long the way to draw one, and much code still expects it."""
+        show(self)
+        return "<ggplot>"
+
+    plotnine.ggplot.show = show
+    plotnine.ggplot.__str__ = show_when_printed

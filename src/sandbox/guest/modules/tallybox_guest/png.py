@@ -1,0 +1,65 @@
+"""Renders a matplotlib figure as a PNG with no label cut off, drawing it only once unless something sticks out."""
+
+from __future__ import annotations
+
+import io
+import struct
+import sys
+import zlib
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_MAX_SIDE_PIXELS = 4000
+_FASTEST = 1
+
+
+def render(figure: Any) -> bytes:
+    dpi = min(figure.dpi, _MAX_SIDE_PIXELS / max(figure.get_size_inches()))
+    if dpi == figure.dpi:
+        pixels, renderer = _draw(figure)
+        if not _touches_edge(pixels) and not _has_label_outside(figure, renderer):
+            return _encode(pixels)
+    buffer = io.BytesIO()
+    options = {"metadata": {"Software": None}, "pil_kwargs": {"compress_level": _FASTEST}}
+    figure.savefig(buffer, format="png", dpi=dpi, bbox_inches="tight", **options)
+    return buffer.getvalue()
+
+
+def _draw(figure: Any) -> tuple[Any, Any]:
+    __import__("matplotlib.backends.backend_agg")
+    agg = sys.modules["matplotlib.backends.backend_agg"].FigureCanvasAgg
+    canvas = figure.canvas if isinstance(figure.canvas, agg) else agg(figure)
+    canvas.draw()
+    return sys.modules["numpy"].asarray(canvas.buffer_rgba()), canvas.get_renderer()
+
+
+def _touches_edge(pixels: Any) -> bool:
+    return any((edge != pixels[0, 0]).any() for edge in (pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]))
+
+
+def _has_label_outside(figure: Any, renderer: Any) -> bool:
+    labels = [*figure.texts, *figure.legends]
+    for axes in figure.axes:
+        labels += [text for text in (axes.title, axes.xaxis.label, axes.yaxis.label, *axes.texts) if text.get_text()]
+        legend = axes.get_legend()
+        if legend is not None and legend.get_bbox_to_anchor() is not axes.bbox:  # Else it is inside, and slow to find.
+            labels.append(legend)
+    boxes = (label.get_window_extent(renderer) for label in labels if label.get_visible())
+    width, height = figure.bbox.size
+    return any(box.x0 < -1 or box.y0 < -1 or box.x1 > width + 1 or box.y1 > height + 1 for box in boxes)
+
+
+def _encode(pixels: Any) -> bytes:
+    """Unfiltered RGBA. Pillow always searches for a filter per row, which takes longer than the compression."""
+    height, width, _ = pixels.shape
+    rows = sys.modules["numpy"].zeros((height, 1 + width * 4), "uint8")
+    rows[:, 1:] = pixels.reshape(height, -1)
+    chunks = (
+        b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 6, 0, 0, 0),
+        b"IDAT" + zlib.compress(rows, _FASTEST),
+        b"IEND",
+    )
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)

@@ -1,0 +1,169 @@
+"""Runs one job's code as `__main__` and reports how it ended.
+
+Whatever the code raises, `run` returns the job's part of the `Exit` frame. Modules that only some jobs need are
+imported when they are needed, because a cold sandbox compiles each one from source.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import determinism, interpreter, outputs, paths, shutdown, source
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+    from typing import Any
+
+    from .frames import Channel
+    from .inputs import Inputs
+
+_CO_COROUTINE = 0x80
+_SUCCESS: dict[str, Any] = {
+    "exit_code": 0,
+    "kind": None,
+    "type": None,
+    "message": None,
+    "line": None,
+    "traceback": None,
+    "hint": None,
+    "clean": True,
+}
+
+
+def run(request: dict[str, Any], inputs: Inputs, channel: Channel) -> dict[str, Any]:
+    """Run the job and do what an interpreter does at exit. Call it once per process."""
+    interpreter.install()
+    job = Job(request, inputs, channel)
+    job.take_over_process()
+    ending = job.execute()
+    if not job.outputs.in_job_process():
+        shutdown.end_forked_child(ending)
+    shutdown.join_threads()
+    ending = job.collect(ending)
+    shutdown.finish()
+    return {**ending, **job.outputs.close()}
+
+
+class Job:
+    """The steps of `run`. Rehearsal takes only those that leave the process as it was."""
+
+    def __init__(self, request: dict[str, Any], inputs: Inputs, channel: Channel) -> None:
+        self.request = request
+        self.inputs = inputs
+        self.channel = channel
+        self.text: str = request["code"]
+        self.outputs = outputs.Outputs(request["limits"], inputs, channel)
+        self.module = type(sys)("__main__")
+        self.namespace = vars(self.module)
+        self.namespace.update(
+            __file__=f"{inputs.workspace}/__main__.py",
+            __builtins__=sys.modules["builtins"],
+            display=self.outputs.display,
+            results=inputs.results,
+        )
+        if inputs.has_data:
+            self.namespace["data"] = inputs.data
+        self.namespace.update(inputs.variables)
+
+    def take_over_process(self) -> None:
+        inputs = self.inputs
+        paths.set_scratch(inputs.workspace, inputs.tmp)
+        sys.modules["__main__"] = self.module
+        sys.argv = [self.namespace["__file__"]]
+        if self.request["check"]:
+            from . import checks
+
+            self.namespace["context"] = checks.read_only(inputs.context)
+            checks.serve_libraries(inputs.libraries)
+        else:
+            # Last, so that no file in it replaces an installed module, whether or not that was preloaded.
+            sys.path.append(inputs.workspace)
+        if inputs.workspace != paths.WORKSPACE:
+            from . import relocation
+
+            relocation.translate_output()
+        if "pip" in self.text and "install" in self.text:
+            from . import installs
+
+            installs.refuse()
+        if any("cite" in text for text in (self.text, *inputs.libraries.values())) or any(
+            name.endswith(".py") for name in inputs.staged
+        ):
+            self.outputs.citations()  # Notes each row's position before the code can reorder them.
+
+    def execute(self) -> dict[str, Any]:
+        outputs.current = self.outputs
+        try:
+            code = self._compile()
+        except (SyntaxError, ValueError, RecursionError, OverflowError) as error:
+            from . import failures
+
+            return failures.from_compiling(error, self)
+        if isinstance(code, dict):
+            return code
+        determinism.start(self.request["seed"])
+        try:
+            if code.co_flags & _CO_COROUTINE:
+                import asyncio
+
+                asyncio.run(eval(code, self.namespace))
+            else:
+                exec(code, self.namespace)
+        except BaseException as error:
+            if isinstance(error, SystemExit) and _means_success(error.code):
+                return _SUCCESS
+            from . import failures
+
+            return failures.from_running(error, self)
+        return _SUCCESS
+
+    def _compile(self) -> CodeType | dict[str, Any]:
+        """The code object, or the ending of a job that preflight refuses."""
+        source.remember(self.text, paths.CODE_FILE, self.namespace["__file__"])
+        try:
+            tree = source.parse(self.text)
+        except SyntaxError:
+            if self.request["check"]:
+                raise
+            from . import repair
+
+            self.text, notes = repair.repair(self.text)
+            self.outputs.warnings.extend(notes)
+            source.remember(self.text, paths.CODE_FILE, self.namespace["__file__"])
+            tree = source.parse(self.text)
+        if self.request["deny"]:
+            from . import policy
+
+            if denial := policy.first_denial(tree, self.text, self.request["deny"]):
+                return denial
+        if self.inputs.workspace != paths.WORKSPACE and paths.WORKSPACE in self.text:
+            from . import relocation
+
+            relocation.rewrite_constants(tree, self.inputs.workspace)
+        return source.build(tree)
+
+    def collect(self, ending: dict[str, Any]) -> dict[str, Any]:
+        """Send the result and the figures that are still open. A job that broke off has no result."""
+        final = self.namespace.pop(source.FINAL_VALUE, None)
+        name = self.request["return_var"] or "result"
+        self.outputs.capture_open_figures()
+        if final is not None and self.outputs.capture_if_drawing(final):
+            final = None
+        if not ending["clean"]:
+            return ending
+        if name in self.namespace:
+            self.outputs.send_result(self.namespace[name], name)
+        elif self.request["return_var"]:
+            from . import failures
+
+            return ending if ending["kind"] else failures.missing_return_var(name, self)
+        elif final is not None:
+            self.outputs.send_result(final, name)
+        return ending
+
+
+def _means_success(code: object) -> bool:
+    # A numpy integer is no `int`, but whoever passes one to `sys.exit` means a status.
+    return code is None or (hasattr(code, "__index__") and code == os.EX_OK)

@@ -1,0 +1,82 @@
+"""Does what an interpreter does at exit and a job can observe, without collecting garbage or freeing the rows."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import io
+import os
+import stat
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+# These write a trailer when they are closed, so flushing is not enough.
+_ARCHIVES = (("gzip", "GzipFile"), ("bz2", "BZ2File"), ("lzma", "LZMAFile"), ("zipfile", "ZipFile"))
+
+
+def join_threads() -> None:
+    threading: Any = sys.modules.get("threading")
+    if threading is not None:
+        threading._shutdown()
+        threading._SHUTTING_DOWN = False  # Drawing the last figures may still import a module that uses threads.
+
+
+def finish() -> None:
+    """Run the exit handlers and flush whatever the code left open."""
+    atexit._run_exitfuncs()
+    if writes_to_a_file():
+        _flush_files()
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        _attempt(stream, "flush")
+
+
+def end_forked_child(ending: dict[str, Any]) -> NoReturn:
+    """A child that reaches the end of the code must not report as if it were the job."""
+    try:
+        if ending["traceback"] and not ending["clean"]:
+            sys.stderr.write(ending["traceback"])
+        join_threads()
+        finish()
+    finally:
+        os._exit(ending["exit_code"])
+
+
+def writes_to_a_file() -> bool:
+    """Whether a regular file is open for writing. Most jobs leave none, and are spared the search for its object."""
+    try:
+        descriptors = os.listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd")
+    except OSError:
+        return True
+    return any(_is_writable_file(int(descriptor)) for descriptor in descriptors)
+
+
+def _is_writable_file(descriptor: int) -> bool:
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            return False
+        import fcntl
+
+        return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+    except OSError:
+        return False
+
+
+def _flush_files() -> None:
+    archives = tuple(getattr(sys.modules[module], name) for module, name in _ARCHIVES if module in sys.modules)
+    layers = ((io.TextIOWrapper, "flush"), (archives, "close"), ((io.BufferedWriter, io.BufferedRandom), "flush"))
+    wanted = tuple(kinds for kinds, _ in layers)
+    files = [candidate for candidate in gc.get_objects() if issubclass(type(candidate), wanted)]
+    for kinds, method in layers:
+        for file in files:
+            if isinstance(file, kinds):
+                _attempt(file, method)
+
+
+def _attempt(file: Any, method: str) -> None:
+    try:
+        getattr(file, method)()
+    except Exception:  # Closed, detached or replaced by the code; the interpreter ignores these too.
+        return
