@@ -1,0 +1,211 @@
+"""Checks this replication package, then reruns its executions and compares their outputs with the recorded ones.
+
+Nothing is imported from runner/ until every file has matched SHA256SUMS. The exit code is 0 unless a check fails or
+a verdict is `different`. Needs Python 3.10 or later, and Linux or macOS to rerun.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import platform
+import re
+import sys
+import tempfile
+import types
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+if sys.version_info < (3, 10):  # noqa: UP036
+    sys.exit(f"Python 3.10 or later is needed, but this is {platform.python_version()}")
+
+ROOT = Path(__file__).resolve().parent
+SUM_LINE = re.compile(r"([0-9a-f]{64})  (.+)")
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            digest.update(piece)
+    return digest.hexdigest()
+
+
+def files_below(top: Path) -> dict[str, Path]:
+    """Every file by its relative name. Hidden folders at the package's root, such as .venv, are the reader's own."""
+    found = {}
+    for folder, folders, names in os.walk(top):
+        if Path(folder) == ROOT:
+            folders[:] = [name for name in folders if not name.startswith(".")]
+        links = [name for name in folders if Path(folder, name).is_symlink()]
+        for path in (Path(folder, name) for name in names + links):
+            found[path.relative_to(top).as_posix()] = path
+    return found
+
+
+def problems_in_listing(listing: Path, header: str | None, top: Path) -> Iterator[str]:
+    """How the files below `top` depart from a listing in the format of sha256sum."""
+    label, prefix = listing.relative_to(ROOT).as_posix(), "" if top == ROOT else f"{top.relative_to(ROOT).as_posix()}/"
+    if not listing.is_file():
+        yield f"{label} is missing"
+        return
+    *lines, rest = listing.read_bytes().decode(errors="replace").split("\n")
+    if rest:
+        yield f"{label} does not end with a line feed"
+    if header and lines[:1] != [header]:
+        yield f"{label} does not begin with '{header}'"
+    # Listed names are only looked up among the files found, so none can lead outside the package.
+    files = {name: path for name, path in files_below(top).items() if path != listing}
+    for number, line in list(enumerate(lines, 1))[1 if header else 0 :]:
+        match = SUM_LINE.fullmatch(line)
+        if not match:
+            yield f"{label} is damaged at line {number}"
+        elif (path := files.pop(match[2], None)) is None:
+            yield f"{prefix}{match[2]} is listed in {label} but is missing"
+        elif path.is_symlink() or not path.is_file() or sha256(path) != match[1]:
+            yield f"{prefix}{match[2]} has changed: it does not match {label}"
+    for name in sorted(files):
+        yield f"{prefix}{name} is not listed in {label}"
+
+
+def problems_in_execution(folder: Path) -> Iterator[str]:
+    """How an execution's files depart from its manifests, and those from the three hashes in its record."""
+    label = folder.relative_to(ROOT).as_posix()
+    try:
+        record = json.loads((folder / "record.json").read_bytes())
+        recorded_id, hashes = record["id"], {kind: record["hashes"][kind] for kind in ("code", "data", "result")}
+        int(read_job(folder)["order"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        yield f"{label}: record.json or job.json cannot be read ({type(error).__name__}: {error})"
+        return
+    if recorded_id != folder.name:
+        yield f"{label}/record.json is the record of another execution, {recorded_id}"
+    for kind, name in (("code", "code.py"), ("data", "data.manifest"), ("result", "result.manifest")):
+        actual = sha256(folder / name) if (folder / name).is_file() else None
+        if actual != hashes[kind] or (actual is None and kind != "data"):
+            yield f"{label}/{name} does not match the record's {kind} hash"
+    if hashes["data"] is None:
+        for name in files_below(folder / "inputs"):
+            yield f"{label}/inputs/{name} is there, but the record has no data hash"
+    else:
+        yield from problems_in_listing(folder / "data.manifest", "# tallybox data manifest 1", folder / "inputs")
+    yield from problems_in_listing(folder / "result.manifest", "# tallybox result manifest 1", folder / "outputs")
+
+
+def read_job(folder: Path) -> Any:
+    return json.loads((folder / "job.json").read_bytes())
+
+
+def load(name: str) -> types.ModuleType:
+    """Runs a module of runner/ from the source that was checked, reading and writing no bytecode."""
+    path = ROOT / "runner" / f"{name}.py"
+    module = sys.modules[f"tallybox_{name}"] = types.ModuleType(f"tallybox_{name}")
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
+    return module
+
+
+def package_versions(requirements: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """The pinned versions, and the installed versions of those same packages."""
+    pinned = dict(re.findall(r"^([\w.-]+)==([^\s;]+)", requirements.read_text(encoding="utf-8"), re.MULTILINE))
+    installed: dict[str, str] = {}
+    for name in pinned:
+        for distribution in metadata.distributions(name=name):
+            installed.setdefault(name, distribution.version)
+    return pinned, installed
+
+
+def rerun(folder: Path, driver: types.ModuleType, compare: types.ModuleType) -> bool:
+    """Reruns one execution and prints its verdict. False if it is `different` or could not be run."""
+    job = read_job(folder)
+    if not job["rerun"]:
+        say(f"{folder.name}: not rerun, because the original was stopped or interrupted; its hashes match")
+        return True
+    code = (folder / "code.py").read_bytes().decode()
+    request = {**job["run"], "code": code}
+    try:
+        outcome = driver.run_job(ROOT / "runner/guest", files_below(folder / "inputs"), request, job["preload"])
+    except driver.GuestLost as error:
+        say(f"{folder.name}: could not be rerun: {error}")
+        return False
+
+    pinned, installed = package_versions(folder / "requirements.txt")
+    facts = {
+        "original": {**job["facts"], "packages": pinned},
+        "replay": {"python": outcome.ready.get("python"), "arch": outcome.ready.get("arch"), "packages": installed},
+        "network": job["network"],
+        "secrets": job["secrets"],
+    }
+    originals = files_below(folder / "outputs")
+    with tempfile.TemporaryDirectory(prefix="tallybox-") as scratch:
+        parts = []
+        for number, name in enumerate(sorted({*originals, *outcome.parts})):
+            original, content = originals.get(name), outcome.parts.get(name)
+            if original and content is not None and sha256(original) == hashlib.sha256(content).hexdigest():
+                continue
+            replay = Path(scratch, str(number))  # The job chose the part's name, so it never becomes a path.
+            replay.write_bytes(content or b"")
+            parts.append({"name": name, "original": original, "replay": None if content is None else replay})
+        report = compare.compare(parts, code, facts)
+
+    say(f"{folder.name}: {report['verdict']}")
+    for difference in report["differences"]:
+        say(f"  {difference['part']} ({difference['kind']}): {difference['detail']}")
+    for cause in report["causes"]:
+        say(f"  likely cause: {cause}")
+    if any(difference["kind"] == "numbers" for difference in report["differences"]):
+        say(f"  tolerance: {report['tolerance']['relative']:g} relative, {report['tolerance']['absolute']:g} absolute")
+    if report["verdict"] == "different":
+        if outcome.exit["kind"]:
+            say(
+                f"  the rerun failed: {outcome.exit.get('type') or outcome.exit['kind']}: {outcome.exit.get('message')}"
+            )
+        if job["network"] or job["secrets"]:
+            say("  the original had network access or secrets, and a rerun is given neither")
+        if pinned != installed:
+            say(f"  to get the recorded versions: python -m pip install -r {folder / 'requirements.txt'}")
+    return bool(report["verdict"] != "different")
+
+
+def say(line: str) -> None:
+    """Prints a line. Names and messages come from the package, so they must not steer the terminal."""
+    shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
+    print(shown.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Check this replication package and rerun its executions.")
+    parser.add_argument("ids", nargs="*", metavar="ID", help="executions to rerun (default: all, in their order)")
+    parser.add_argument("--check", action="store_true", help="only check the hashes, and run no code")
+    arguments = parser.parse_args()
+
+    folders = {path.name: path for path in sorted(ROOT.glob("executions/*")) if path.is_dir()}
+    problems = list(problems_in_listing(ROOT / "SHA256SUMS", None, ROOT))
+    problems = problems or [problem for folder in folders.values() for problem in problems_in_execution(folder)]
+    for problem in problems:
+        say(f"FAILED: {problem}")
+    if problems:
+        say("The package is not as it was exported. Nothing was run.")
+        return 1
+    if unknown := [name for name in arguments.ids if name not in folders]:
+        parser.error(f"no execution {', '.join(unknown)} in this package; it has {', '.join(folders) or 'none'}")
+    say(f"Every file matches SHA256SUMS, and the code, data and result hashes match each record ({len(folders)}).")
+    if arguments.check:
+        return 0
+    if os.name != "posix":
+        say("Rerunning needs Linux or macOS. On Windows, use WSL.")
+        return 1
+
+    say("Rerunning the code unconfined: there is no sandbox, and it can do whatever you can on this computer.")
+    driver, compare = load("driver"), load("compare")
+    chosen = sorted({folders[name] for name in arguments.ids or folders}, key=lambda path: read_job(path)["order"])
+    passed = [rerun(folder, driver, compare) for folder in chosen]
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except OSError as error:
+        sys.exit(f"error: {error}")
