@@ -135,11 +135,11 @@ def test_a_private_authority_is_trusted_only_when_given(tmp_path, serve):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs openssl")
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=index"]
-    command += ["-addext", "subjectAltName=IP:127.0.0.1"]
+    command += ["-addext", "subjectAltName=DNS:localhost"]
     subprocess.run([*command, "-keyout", key, "-out", certificate], check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
-    index = serve(tls).url
+    index = serve(tls).url.replace("127.0.0.1", "localhost")  # pip 24.2 cannot do TLS to a bare address.
     code, log = finish(start(tmp_path, index))
     assert code == 1 and "certificate is not trusted" in log
     code, log = finish(start(tmp_path, index, ca_pem=certificate.read_text()))

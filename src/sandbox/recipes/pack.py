@@ -199,7 +199,12 @@ def add_libraries(root: RootFileSystem, binaries: list[Path]) -> None:
     for name, path in sorted({**linked_libraries(baseline.values()), **baseline, **libraries}.items()):
         # Some builds ask for `$ORIGIN/../lib/libpython…`, which moves with the interpreter.
         moved = name.replace(sys.base_prefix + "/", PREFIX + "/", 1) if "libpython" in name else name
-        root.program(posixpath.normpath(folder / moved), path)
+        content = path.read_bytes()
+        if name.startswith("libcrypto") and len(sys.base_prefix) > len("/usr"):
+            # conda writes its own folder into OpenSSL. Leading slashes keep the string's length, and so every offset.
+            own = os.fsencode(f"{sys.base_prefix}/ssl")
+            content = content.replace(own, b"/etc/ssl".rjust(len(own), b"/"))
+        root.file(posixpath.normpath(folder / moved), content, 0o755)
 
 
 def add_programs(root: RootFileSystem) -> list[Path]:
@@ -239,6 +244,7 @@ def add_system(root: RootFileSystem) -> None:
             root.file(f"{locale}/{name}", path.read_bytes())
     zones = next(filter(os.path.isdir, ("/usr/share/zoneinfo", f"{sys.base_prefix}/share/zoneinfo")), None)
     if zones:
+        root.link(f"{PREFIX}/share/zoneinfo", "/usr/share/zoneinfo")  # Where conda's Python looks.
         # `localtime` leads to the host's own zone.
         for name, path in files_below(Path(zones), {"posix", "right", "localtime"}.__contains__):
             root.file(f"/usr/share/zoneinfo/{name}", path.read_bytes())
