@@ -279,7 +279,7 @@ class Comparison:
         whole = before.is_integer() and after.is_integer() and b"e" not in (old + new).lower()
         rounded = before != after and not whole and math.isclose(before, after, rel_tol=RELATIVE_TOLERANCE)
         signed_zero = before == 0 and old.lstrip(b"-") == new.lstrip(b"-")
-        if any(abs(after / scale - time.time()) < 3600 for scale in (1, 1e3, 1e6, 1e9)):
+        if after > 1e9 and any(abs(after / scale - time.time()) < 3600 for scale in (1, 1e3, 1e6, 1e9)):
             raise Mismatch(detail, "numbers", ["a number looks like a reading of the clock"])
         if not ((rounded or signed_zero) and FLOAT_MARK.search(old + b" " + new)):
             tiny = abs(before) < 1e-12 and abs(after) < 1e-12
