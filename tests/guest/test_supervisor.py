@@ -84,13 +84,14 @@ def test_a_job_that_stops_itself_still_times_out(run):
     assert run("import signal\nsignal.raise_signal(signal.SIGSTOP)", timeout_seconds=1).exit["kind"] == "timeout"
 
 
+@linux_only
 def test_the_cpu_time_limit_ends_a_job_whose_supervisor_cannot(start_guest, job):
     guest = start_guest()
     guest.submit({}, job("import os\nprint(os.getpid())\nwhile True: pass", timeout_seconds=1))
     worker = int(first_line(guest))
     guest.process.send_signal(signal.SIGSTOP)
     try:
-        assert sys.platform != "linux" or wait_until_gone(worker)
+        assert wait_until_gone(worker)
     finally:
         guest.process.send_signal(signal.SIGCONT)
     assert guest.outcome().exit["kind"] == "timeout"

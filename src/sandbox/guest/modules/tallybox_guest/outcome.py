@@ -75,7 +75,7 @@ def decide(
     elif limits_hit and kind not in ("stopped", "output_limit"):
         # A pool that lost a process to the kernel fails, or hangs, in ways that do not name the cause.
         kind = limits_hit[0]
-        ending.update(kind=kind, message=None, clean=False)
+        ending.update(kind=kind, type=report and report["type"], message=None, clean=False)
     if kind in _EXPLANATIONS and (ending["message"] is None or not report):
         _explain(ending, request)
     return ending

@@ -117,12 +117,14 @@ def _serve_once(start: dict[str, Any], host: Host, family: Family, worker: Worke
 
 
 def _serve_many(start: dict[str, Any], host: Host, family: Family, stream: list[int]) -> None:
+    from .huge_pages import collapse_heap
     from .job import Job
     from .wipe import CleanSlate
     from .worker import warm_up
 
     slate = CleanSlate(start)
     preloaded = warm_up(start["preload"])
+    collapse_heap()
     while True:
         worker = Worker(start, preloaded, stream + family.fds)
         if not Job(start, host, family, worker).serve():

@@ -126,9 +126,10 @@ def _unlink_files(fd: int) -> list[str]:
 
 def _remove_ipc_objects() -> None:
     for kind in listing("/proc/sysvipc"):
-        for identifier in _ipc_identifiers(kind):
+        identifiers = _ipc_identifiers(kind)
+        for identifier in identifiers:
             libc.call(f"{kind}ctl", identifier, 0, 0, 0)  # IPC_RMID is 0, wherever it stands among the arguments.
-        if _ipc_identifiers(kind):
+        if identifiers and _ipc_identifiers(kind):
             raise RuntimeError(f"a System V {kind} object could not be removed")
 
 
