@@ -18,14 +18,14 @@ def _refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
 
 
 # Subclasses, so that the context still compares with, prints as and encodes like the JSON it came from.
-class _ReadOnlyDict(dict[str, Any]):
+class _ReadOnlyDict(dict[str, "Any"]):
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
 
 
-class _ReadOnlyList(list[Any]):
+class _ReadOnlyList(list["Any"]):
     __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
     append = clear = extend = insert = pop = remove = reverse = sort = _refuse
 

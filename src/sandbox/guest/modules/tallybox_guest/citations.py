@@ -135,7 +135,7 @@ def _unwrapped(item: Any) -> tuple[Any, Any]:
 
 def _plain(value: Any) -> Any:
     """`value` as JSON would have given it, where numpy or pandas only changed its type."""
-    if isinstance(value, getattr(sys.modules.get("numpy"), "generic", ())):
+    if type(value).__module__ == "numpy" and value.ndim == 0:
         value = value.item()
     if value is getattr(sys.modules.get("pandas"), "NA", None) or (isinstance(value, float) and value != value):
         return None

@@ -12,6 +12,7 @@ from . import paths, png
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from .outputs import Outputs
@@ -27,7 +28,8 @@ class Gallery:
         self._outputs = outputs
         self._last: Any = None
         self._shown: weakref.WeakKeyDictionary[Any, tuple[str | None, int]] = weakref.WeakKeyDictionary()
-        self._plots: dict[int, tuple[Any, Any]] = {}
+        self._plot: tuple[Any, Any, Any] | None = None
+        self._saved: png.Saved | None = None
 
     def show_open(self, *, strict: bool = True) -> None:
         managers = sys.modules["matplotlib._pylab_helpers"].Gcf.get_all_fig_managers()
@@ -59,7 +61,7 @@ class Gallery:
 
     def _capture(self, figure: Any) -> None:
         outputs = self._outputs
-        content = png.render(figure) if self.kept < outputs.limits["figures"] else b""
+        content = png.render(figure, self._saved) if self.kept < outputs.limits["figures"] else b""
         if figure in self._shown and self._shown[figure][1] == hash(content):
             return
         self.total += 1
@@ -74,9 +76,16 @@ class Gallery:
         reason = paths.portable(" ".join(str(error).split()))[:300]
         self._outputs.warn(f"A figure could not be drawn: {type(error).__name__}: {reason}")
 
-    def figure_to_save(self, figure: Any) -> Any:
-        """`plt.savefig` after `plt.show` finds a new, empty figure, but means the one just shown."""
-        return self._last if self._last is not None and not figure.axes and _is_blank(figure) else figure
+    def save(self, figure: Any, savefig: Callable[..., Any], *args: Any, **options: Any) -> None:
+        # `plt.savefig` after `plt.show` finds a new, empty figure, but means the one just shown.
+        if self._last is not None and not figure.axes and _is_blank(figure):
+            figure = self._last
+        stale = figure.stale
+        savefig(figure, *args, **options)
+        is_png = options.get("format") == "png" or (not options and args and str(args[0]).endswith(".png"))
+        self._saved = png.Saved(figure) if is_png and len(options) <= 1 else None
+        if figure in self._shown:
+            figure.stale = stale  # Saving is no change that would make it worth showing again.
 
     def figure_of(self, value: Any) -> Any:
         """The figure that an artist, a seaborn grid or a plotnine plot belongs to, else None."""
@@ -86,31 +95,29 @@ class Gallery:
                 figure = figure.figure
             return figure
         if _is_plotnine_plot(value):
-            if id(value) not in self._plots:
-                self._plots[id(value)] = value, _draw_copy(value)
-            return self._plots[id(value)][1]
+            # `+=` adds a layer or a label to the same object.
+            state = len(getattr(value, "layers", ())), repr(getattr(value, "labels", None))
+            if self._plot is None or self._plot[0] is not value or self._plot[1] != state:
+                self._plot = value, state, _draw_copy(value)
+            return self._plot[2]
         owner = _owner(value)
         return None if owner is None else self.figure_of(owner)
 
     def show_if_drawing(self, value: Any, *, strict: bool = False) -> bool:
         """If `value` holds nothing but what plotting calls return, capture its figures."""
-        if _is_plotnine_plot(value):
-            if strict:
-                self._plots.pop(id(value), None)  # It may have been added to since it was last drawn.
-            try:
-                self.show(self.figure_of(value), strict=strict)
-            except Exception as error:
-                if strict:
-                    raise
-                self._warn(error)
-            return True
         drawn: list[Any] = []
         if not _holds_only_drawing(value, drawn, _MAX_NESTING) or not drawn:
             return False
         for item in drawn:
-            figure = self.figure_of(item)
-            if figure is not None:
-                self.show(figure, strict=strict)
+            try:
+                figure = self.figure_of(item)
+            except Exception as error:
+                if strict:
+                    raise
+                self._warn(error)
+            else:
+                if figure is not None:
+                    self.show(figure, strict=strict)
         return True
 
 

@@ -59,6 +59,8 @@ def _shorten_warning_paths() -> None:
     def formatwarning(
         message: Warning | str, category: type[Warning], filename: str, lineno: int, line: str | None = None
     ) -> str:
+        if filename.startswith("<tallybox>"):  # A library blames its caller, as when a figure is captured.
+            return paths.portable(f"{category.__name__}: {message}\n")
         return paths.portable(original(message, category, filename, lineno, line))
 
     warnings.formatwarning = formatwarning

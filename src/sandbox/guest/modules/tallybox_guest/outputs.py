@@ -82,16 +82,16 @@ class Outputs:
             frame = values.as_frame(value)
             if frame is not None and self.in_job_process():
                 self.tables().add(frame)
-            elif not self.capture_if_drawing(value):
+            elif not self.capture_if_drawing(value, strict=True):
                 print(value)
 
     def capture_open_figures(self) -> None:
         if "matplotlib.pyplot" in sys.modules:
             self.gallery().show_open(strict=False)
 
-    def capture_if_drawing(self, value: Any) -> bool:
+    def capture_if_drawing(self, value: Any, *, strict: bool = False) -> bool:
         """If `value` is nothing but what a plotting call returns, capture its figures."""
-        return "matplotlib.figure" in sys.modules and self.gallery().show_if_drawing(value)
+        return "matplotlib.figure" in sys.modules and self.gallery().show_if_drawing(value, strict=strict)
 
     def send_result(self, value: Any, name: str) -> None:
         from . import values

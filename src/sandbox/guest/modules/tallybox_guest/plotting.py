@@ -6,6 +6,8 @@
 from __future__ import annotations
 
 import functools
+import glob
+import importlib.util
 import logging
 import os
 import re
@@ -24,6 +26,7 @@ _CJK_FAMILY = re.compile(
     r"CJK|Source Han|WenQuanYi|Noto Sans (SC|TC|JP|KR)|Droid Sans Fallback|IPA(ex|P)?Gothic|Nanum|Arial Unicode"
 )
 _MAX_FALLBACKS = 3
+_FONT_PACKAGE = "noto_cjk_sans_jp_regular"
 _WINDOWED = re.compile(r"tk|qt|gtk|wx|macosx|nbagg|notebook|webagg|inline|module://(matplotlib_inline|ipympl)", re.I)
 
 _lent: list[str] = []
@@ -61,7 +64,7 @@ def add_fallback_fonts(font_manager: Any) -> None:
         os.environ.pop("MPLCONFIGDIR", None)
     fonts = [font for font in font_manager.fontManager.ttflist if _CJK_FAMILY.search(font.name)]
     fonts.sort(key=lambda font: (font.weight != 400, font.name, font.fname))
-    fallbacks = list(dict.fromkeys(font.fname for font in fonts))[:_MAX_FALLBACKS]
+    fallbacks = list(dict.fromkeys(font.fname for font in fonts))[:_MAX_FALLBACKS] or _packaged_fonts()
     original = getattr(font_manager.FontManager, "_find_fonts_by_props", None)
     if not fallbacks or original is None:
         return
@@ -73,12 +76,19 @@ def add_fallback_fonts(font_manager: Any) -> None:
     font_manager.FontManager._find_fonts_by_props = find_fonts
 
 
+def _packaged_fonts() -> list[str]:
+    """The science environment's font, where its packages were installed without its cache, as for a replication."""
+    spec = importlib.util.find_spec(_FONT_PACKAGE)
+    folders = (spec and spec.submodule_search_locations) or ()
+    return sorted(path for folder in folders for path in glob.glob(os.path.join(glob.escape(folder), "*.otf")))
+
+
 def adapt_figure(module: Any) -> None:
     save = module.Figure.savefig
 
     @functools.wraps(save)
-    def savefig(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return save(_gallery().figure_to_save(self), *args, **kwargs)
+    def savefig(self: Any, *args: Any, **kwargs: Any) -> None:
+        _gallery().save(self, save, *args, **kwargs)
 
     def show(self: Any, warn: bool = True) -> None:
         _gallery().show(self)

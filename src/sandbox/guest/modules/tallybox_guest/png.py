@@ -15,10 +15,30 @@ _MAX_SIDE_PIXELS = 4000
 _FASTEST = 1
 
 
-def render(figure: Any) -> bytes:
+class Saved:
+    """The pixels that `savefig` has just drawn, which spare a second drawing if the figure then stays as it is."""
+
+    def __init__(self, figure: Any) -> None:
+        self._figure = figure
+        self._renderer = getattr(figure.canvas, "renderer", None)
+        # Not every artist tells its figure when it changes, so each one is watched.
+        self._artists = figure.findobj()
+        for artist in self._artists:
+            artist.stale = False
+
+    def drawing_of(self, figure: Any) -> tuple[Any, Any] | None:
+        settings = sys.modules["matplotlib"].rcParams
+        if figure is not self._figure or self._renderer is None or any(artist.stale for artist in self._artists):
+            return None
+        if settings["savefig.dpi"] != "figure" or settings["savefig.bbox"] or settings["savefig.transparent"]:
+            return None
+        return sys.modules["numpy"].asarray(self._renderer.buffer_rgba()), self._renderer
+
+
+def render(figure: Any, saved: Saved | None) -> bytes:
     dpi = min(figure.dpi, _MAX_SIDE_PIXELS / max(figure.get_size_inches()))
     if dpi == figure.dpi:
-        pixels, renderer = _draw(figure)
+        pixels, renderer = (saved and saved.drawing_of(figure)) or _draw(figure)
         if not _touches_edge(pixels) and not _has_label_outside(figure, renderer):
             return _encode(pixels)
     buffer = io.BytesIO()

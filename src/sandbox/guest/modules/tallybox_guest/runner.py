@@ -54,6 +54,7 @@ class Job:
         self.inputs = inputs
         self.channel = channel
         self.text: str = request["code"]
+        self._last_line = 1
         self.outputs = outputs.Outputs(request["limits"], inputs, channel)
         self.module = type(sys)("__main__")
         self.namespace = vars(self.module)
@@ -111,6 +112,8 @@ class Job:
                 asyncio.run(eval(code, self.namespace))
             else:
                 exec(code, self.namespace)
+            if "plotnine" in sys.modules:
+                self._draw_final_plot()
         except BaseException as error:
             if isinstance(error, SystemExit) and _means_success(error.code):
                 return _SUCCESS
@@ -118,6 +121,11 @@ class Job:
 
             return failures.from_running(error, self)
         return _SUCCESS
+
+    def _draw_final_plot(self) -> None:
+        """A plotnine plot checks its columns only when drawn, and a mistake there is the last statement's failure."""
+        step = compile("\n" * (self._last_line - 1) + "draw(plot)", paths.CODE_FILE, "exec")
+        exec(step, {"draw": self.outputs.gallery().figure_of, "plot": self.namespace.get(source.FINAL_VALUE)})
 
     def _compile(self) -> CodeType | dict[str, Any]:
         """The code object, or the ending of a job that preflight refuses."""
@@ -142,6 +150,7 @@ class Job:
             from . import relocation
 
             relocation.rewrite_constants(tree, self.inputs.workspace)
+        self._last_line = tree.body[-1].lineno if tree.body else 1
         return source.build(tree)
 
     def collect(self, ending: dict[str, Any]) -> dict[str, Any]:

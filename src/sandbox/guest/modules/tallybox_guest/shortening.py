@@ -13,18 +13,22 @@ if TYPE_CHECKING:
 # Lists this short are likely records or pairs, and strings this short are labels: cutting them changes their meaning.
 _SHORT_LIST = 16
 _SHORT_TEXT = 64
+# An object with more keys than this is a look-up table, and gives way before short lists do.
+_LARGE_RECORD = 256
+# What to cut, in order, and to what length at the least.
+_STAGES = (((list, str), _SHORT_LIST), ((dict,), _LARGE_RECORD), ((list,), 1), ((dict,), 0))
 
 
 def fit(plain: Any, content: bytes, limit: int) -> tuple[Any, bytes]:
     """`plain`, whose JSON is `content`, cut to at most `limit` bytes, and the JSON of that."""
-    if len(content) <= limit:
-        return plain, content
-    for kinds, floor in (((list, str), _SHORT_LIST), ((list, str, dict), 0)):
+    for kinds, floor in _STAGES:
+        if len(content) <= limit:
+            break
         cap, caution = _longest(plain, kinds), 0.98
         while len(content) > limit and cap > floor:
             cap = max(int(cap * caution * limit / len(content)), cap // 8, floor)
             caution *= caution  # Size is rarely proportional to the cap, so each miss cuts deeper.
-            plain = _clip(plain, cap, dict in kinds)
+            plain = _clip(plain, cap, kinds)
             content = to_json(plain)
     return (plain, content) if len(content) <= limit else (None, b"null")
 
@@ -48,12 +52,13 @@ def _longest(plain: Any, kinds: tuple[type, ...]) -> int:
     return max(len(plain) if type(plain) in kinds else 0, max(nested, default=0))
 
 
-def _clip(plain: Any, cap: int, drop_keys: bool) -> Any:
+def _clip(plain: Any, cap: int, kinds: tuple[type, ...]) -> Any:
     kind = type(plain)
+    length = cap if kind in kinds else None
     if kind is str:
-        return plain[: max(cap, _SHORT_TEXT)]
+        return plain[: length and max(length, _SHORT_TEXT)]
     if kind is list:
-        return [_clip(item, cap, drop_keys) for item in plain[:cap]]
+        return [_clip(item, cap, kinds) for item in plain[:length]]
     if kind is dict:
-        return {key: _clip(item, cap, drop_keys) for key, item in islice(plain.items(), cap if drop_keys else None)}
+        return {key: _clip(item, cap, kinds) for key, item in islice(plain.items(), length)}
     return plain

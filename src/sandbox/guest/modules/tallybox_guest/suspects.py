@@ -24,7 +24,7 @@ _SAMPLED_ROWS = 1000
 _UNKNOWN = object()
 # How pandas, patsy, formulaic, seaborn and plotnine say that a column is missing. The group is its name.
 _MISSING_COLUMN = re.compile(
-    r"^KeyError: .*?'(.+?)'|^KeyError"
+    r"^KeyError: .*?'(?:Column not found: )?(.+?)'|^KeyError"
     r"|^AttributeError: '(?:DataFrame|DataFrameGroupBy|Series)' object has no attribute '(?!append')(\w+)'"
     r"|^(?:PatsyError|FactorEvaluationError|PlotnineError|UndefinedVariableError): (?s:.*?)name \\?['`](\w+)"
     r"|^ValueError: Could not interpret (?:value|input) [`'](.+?)[`']"

@@ -139,7 +139,8 @@ def _has_labels(frame: Any) -> bool:
 def _cells(column: Any) -> Iterator[Any]:
     if isinstance(column.dtype, sys.modules["numpy"].dtype):
         return objects.array_items(column.to_numpy())
-    return iter(column.array)
+    cells: Iterator[Any] = iter(column.array)
+    return cells
 
 
 def _rows_layout(source: Any) -> Layout:

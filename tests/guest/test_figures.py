@@ -1,0 +1,126 @@
+"""Plots that come back as PNG figures."""
+
+import io
+import struct
+
+import pytest
+from jobs import FRAMES, PLOTS, figures, needs, result, succeeded
+
+pytestmark = needs("matplotlib")
+
+
+def size(png):
+    assert png.startswith(b"\x89PNG\r\n\x1a\n")
+    return struct.unpack(">II", png[16:24])
+
+
+def quiet(outcome):
+    assert (succeeded(outcome).parts["stderr"], outcome.exit["warnings"]) == (b"", [])
+    return outcome
+
+
+def test_a_figure_has_the_pixels_that_savefig_gives(run):
+    image = pytest.importorskip("PIL.Image")
+    outcome = quiet(run(PLOTS + "plt.plot([3, 1, 2]); plt.savefig('saved.png')"))
+    captured, saved = (image.open(io.BytesIO(png)) for png in (*figures(outcome), outcome.parts["files/saved.png"]))
+    assert captured.tobytes() == saved.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("code", "count"),
+    [
+        ("plt.plot([1]); plt.show(); plt.show(); plt.figure(); plt.subplots(); plt.show()", 1),
+        ("plt.figure(); plt.plot([1]); plt.figure(); plt.plot([1])", 2),
+        ("fig, ax = plt.subplots(layout='constrained'); ax.plot([1]); fig.show(); display(fig); plt.show(); fig", 1),
+        ("_, a = plt.subplots(); _, b = plt.subplots(); a.plot([1]); plt.show(); b.plot([2]); plt.show()", 2),
+        ("plt.plot([1]); plt.savefig('a.png'); plt.close()", 0),
+        ("import matplotlib; matplotlib.use('TkAgg'); plt.plot([1]); plt.show(block=True)", 1),
+        ("from matplotlib.figure import Figure\nfig = Figure(); fig.subplots().plot([1]); fig", 1),
+        ("plt.hist([1, 2])", 1),
+        ("plt.boxplot([1, 2])", 1),
+        ("plt.pie([1, 2], autopct='%d')", 1),
+        ("plt.plot([1]); plt.xticks(rotation=45)", 1),
+        ("plt.imshow([[1]]); plt.colorbar()", 1),
+        ("_, axes = plt.subplots(2); axes[0].plot([1]); axes", 1),
+    ],
+)
+def test_each_figure_is_captured_once_and_leaves_no_result(run, code, count):
+    outcome = quiet(run(PLOTS + code))
+    assert len(figures(outcome)) == count
+    assert "result.json" not in outcome.parts
+
+
+def test_plotting_after_show_starts_a_new_figure(run):
+    first, second, third = figures(run(PLOTS + "for y in (1, 5, 1): plt.plot([0, y]); plt.show()"))
+    assert first == third != second
+
+
+def test_saving_after_show_saves_what_was_shown(run):
+    code = "plt.plot([1, 3]); plt.savefig('a.png'); plt.show(); plt.tight_layout(); plt.gcf().savefig('b.png')"
+    outcome = quiet(run(PLOTS + code))
+    assert outcome.parts["files/a.png"] == outcome.parts["files/b.png"]
+    assert len(figures(outcome)) == 1
+
+
+def test_a_figure_in_the_result_is_named_there(run):
+    outcome = quiet(run(PLOTS + "fig, ax = plt.subplots(); ax.plot([1]); {'n': 1, 'plot': fig}"))
+    assert (result(outcome), len(figures(outcome))) == ({"n": 1, "plot": {"figure": "figure-1.png"}}, 1)
+
+
+def test_labels_that_stick_out_are_not_cut_off(run):
+    code = """
+plt.plot([1], label='a'); plt.legend(); plt.show()
+plt.plot([1], label='a'); plt.legend(loc='upper left', bbox_to_anchor=(1.3, 1)); plt.show()
+plt.bar(['a long label ' * 3], [1]); plt.xticks(rotation=90); plt.show()
+"""
+    plain, wide, tall = map(size, figures(run(PLOTS + code)))
+    assert plain == (640, 480) and wide[0] > 640 and tall[1] > 480
+
+
+def test_figures_survive_a_failure_and_the_limit_is_reported(run):
+    outcome = run(PLOTS + "for n in range(3): plt.figure(); plt.plot([n])\n1 / 0", limits={"figures": 2})
+    assert (outcome.exit["type"], len(figures(outcome))) == ("ZeroDivisionError", 2)
+    assert outcome.exit["left_out"] == [{"part": "figures", "kept": 2, "total": 3, "unit": "items"}]
+
+
+def test_a_figure_that_cannot_be_drawn_does_not_cost_the_result(run):
+    outcome = run(PLOTS + r"plt.title(r'$\nonsense$'); result = 1")
+    assert (result(outcome), figures(outcome)) == (1, [])
+    assert "could not be drawn" in outcome.exit["warnings"][0]
+
+
+@needs("noto_cjk_sans_jp_regular", "seaborn")
+def test_cjk_labels_have_glyphs_whatever_font_or_theme_is_set(run):
+    code = """
+import seaborn
+for title in ('销量 ひらがな 한글', '温度 カタカナ 서울'):
+    seaborn.set_theme(); plt.rcParams['font.sans-serif'] = ['SimHei']
+    plt.title(title, weight='bold'); plt.savefig('a.pdf'); plt.show()
+"""
+    first, second = figures(quiet(run(PLOTS + code)))
+    assert first != second
+
+
+@needs("seaborn")
+def test_a_seaborn_grid_is_a_figure(run):
+    outcome = run(FRAMES + "import seaborn\nseaborn.relplot(pd.DataFrame({'a': [1, 2]}), x='a', y='a')")
+    assert len(figures(succeeded(outcome))) == 1
+    assert "result.json" not in outcome.parts
+
+
+@needs("plotnine")
+@pytest.mark.parametrize("ending", ["p", "p.show(); p", "print(p)", "display(p)", "p.draw()", "p.draw(show=True)"])
+def test_a_plotnine_plot_is_one_figure(run, ending):
+    plot = "from plotnine import *\np = ggplot(pd.DataFrame({'a': [1, 2]}), aes('a', 'a')) + geom_point()\n"
+    outcome = quiet(run(FRAMES + plot + ending))
+    assert len(figures(outcome)) == 1
+    assert "result.json" not in outcome.parts
+
+
+@pytest.mark.parametrize("change", ["pass", "plt.title('Later')", "plt.xticks(rotation=20)", "plt.ylim(0, 9)"])
+def test_saving_a_figure_does_not_change_how_it_is_captured(run, change):
+    code = (
+        f"for save in (True, False):\n    plt.plot([1, 3])\n    if save: plt.savefig('a.png')\n    {change}; plt.show()"
+    )
+    saved, unsaved = figures(run(PLOTS + code))
+    assert saved == unsaved
