@@ -35,7 +35,11 @@ class ProtocolError(Exception):
 
 
 def encode(kind: int, payload: bytes | bytearray = b"") -> bytes:
-    return (kind << 32 | len(payload)).to_bytes(HEADER_BYTES, "big") + payload
+    return encode_header(kind, len(payload)) + payload
+
+
+def encode_header(kind: int, size: int) -> bytes:
+    return (kind << 32 | size).to_bytes(HEADER_BYTES, "big")
 
 
 def encode_json(kind: int, value: Any) -> bytes:

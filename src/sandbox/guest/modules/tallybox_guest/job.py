@@ -119,7 +119,8 @@ class Job:
         if kind == frames.RUN:
             self._begin(payload)
         elif kind in _INPUT_KINDS:
-            self._feed += frames.encode(kind, payload)
+            self._feed += frames.encode_header(kind, len(payload))
+            self._feed += payload
         elif kind == frames.STOP:
             if self._request and not self._is_over():
                 self._verdict = "stopped"

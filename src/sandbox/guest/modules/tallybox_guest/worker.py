@@ -93,7 +93,8 @@ def _serve(start: dict[str, Any], feed: int, channel: frames.Channel) -> dict[st
             kind, payload = frames.read(feed)
             loader.accept(kind, payload)
         request = json.loads(payload)
-        os.environ.update(request["env"])
+        for name, value in request["env"].items():
+            os.environ[name] = value
     except EOFError:
         os._exit(0)
     except (MemoryError, OSError, RecursionError, ValueError, frames.ProtocolError) as error:
