@@ -1,0 +1,156 @@
+"""Plans for one conversation. Whatever computes on its rows takes its fields from `_source`, the one gate."""
+
+import inspect
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from . import _recording
+from ._client import job_request, stream_request, upload
+from ._ledger import Call, Ledger
+from ._models import Artifact, Check, CheckRun, Execution, Json, StoredResult, ToolFormat, ToolReply
+from ._wire import Plan, Request, fetch, given, json_body, new_id, read_json, route
+from .errors import Forbidden, InvalidRequest, NotRecorded, ServiceError, Unauthorized
+
+# All that a model may set. The first argument of each tool is required.
+_TOOL_ARGUMENTS = {"python_exec": ("code", "timeout_seconds", "data_ref"), "run_check": ("name", "data_ref")}
+
+
+class ConversationPlans:
+    def __init__(self, ledger: Ledger, id: str, checks: Mapping[str, Check] | None) -> None:
+        self.id = id
+        self.turn_id: str | None = None
+        self._path = route("conversations", id)
+        self._ledger = ledger
+        self._checks = dict(checks or {})
+
+    def _start_turn(self, question: str | None = None, *, id: str | None = None) -> Plan[str]:
+        """Starts a turn for a new question, and pins this object's later calls to it."""
+        earlier = self._ledger.debts(self.id)
+        # Pinned before sending: if the request is lost, later calls are stale instead of seeing the last turn's rows.
+        self.turn_id = id or new_id("turn")
+        response = yield Request("POST", f"{self._path}/turns", json_body(id=self.turn_id, question=question))
+        if id is None or response.status_code == 201:
+            for call in earlier:
+                self._ledger.settle(call)
+        return str(read_json(response)["id"])
+
+    def _repair(self) -> Plan[None]:
+        """Notes a follow-up that corrects the answer; the turn keeps its results."""
+        yield Request("POST", f"{self._path}/turns", json_body(id=new_id("repair"), kind="repair"))
+
+    def _set_defaults(self, /, **defaults: Any) -> Plan[None]:
+        """Sets execution fields for calls that send only code: `environment`, `profile`, `files`, `labels`…"""
+        yield Request("PUT", self._path, json_body(defaults=defaults))
+
+    def _read(self) -> Plan[Json]:
+        """The conversation's turns and a summary of their results."""
+        return fetch(Request("GET", self._path))
+
+    def _erase(self) -> Plan[None]:
+        """Erases the conversation with its results, executions and files."""
+        earlier = self._ledger.debts(self.id)
+        yield Request("DELETE", self._path)
+        self.turn_id = None
+        for call in earlier:
+            self._ledger.settle(call)
+
+    def _upload(self, source: bytes | str | os.PathLike[str], *, name: str | None = None) -> Plan[Artifact]:
+        """Stores a file that is erased with the conversation. Pass its id in `files` to stage it."""
+        return upload(source, name, self.id)
+
+    def _add_result(self, rows: Any, *, tool_call_id: str | None = None, tool: str | None = None) -> Plan[StoredResult]:
+        """Stores rows, a DataFrame or a `QueryResult` as the latest query. `query` also covers the time it runs."""
+        call = self._call(tool_call_id, tool)
+        yield from _recording.mark(self._ledger, call, may_repeat=True)
+        return (yield from _recording.store(self._ledger, call, rows))
+
+    def _add_failure(self, error: str, *, tool_call_id: str | None = None, tool: str | None = None) -> Plan[None]:
+        """Records that the latest query failed."""
+        return _recording.fail(self._ledger, self._call(tool_call_id, tool), error)
+
+    def _call(self, tool_call_id: str | None, tool: str | None) -> Call:
+        return Call(self.id, tool_call_id or new_id("call"), tool, self.turn_id)
+
+    def _call_of(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Json) -> Call:
+        """The call for one use of a query function, named by its `tool_call_id` argument if it has one."""
+        try:
+            arguments = {**kwargs, **inspect.signature(function).bind_partial(*args, **kwargs).arguments}
+        except TypeError:
+            # The function will raise the same, and that is recorded as the query's failure.
+            arguments = kwargs
+        return self._call(arguments.get("tool_call_id"), getattr(function, "__name__", None))
+
+    def _source(self, fields: Json) -> Plan[Json]:
+        """`fields`, bound to this conversation and turn, once the service knows of every query."""
+        yield from _recording.pay_debts(self._ledger, self.id)
+        if call := self._ledger.unknown_to_service(self.id):
+            raise NotRecorded(f"query {call.id} has not reached Tallybox yet; try again when it has finished")
+        return {"turn_id": self.turn_id, **given(fields), "conversation_id": self.id}
+
+    def _exec(
+        self,
+        /,
+        code: str,
+        *,
+        data_ref: str | None = None,
+        timeout_seconds: float | None = None,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Plan[Execution]:
+        """Runs code on the turn's latest query, or on `data_ref`. `fields` are the others of `POST /v1/exec`."""
+        body = yield from self._source(
+            {"code": code, "data_ref": data_ref, "timeout_seconds": timeout_seconds, **fields}
+        )
+        return Execution.from_record((yield from fetch(job_request(route("exec"), body, idempotency_key))))
+
+    def _stream_request(self, code: str, fields: Json) -> Plan[Request]:
+        return stream_request((yield from self._source({"code": code, **fields})))
+
+    def _run_check(self, /, name: str, *, data_ref: str | None = None, **fields: Any) -> Plan[CheckRun]:
+        """Runs one of the pinned checks that this conversation was given."""
+        if name not in self._checks:
+            raise InvalidRequest(f"there is no check {name!r}; the checks are {sorted(self._checks)}")
+        check = self._checks[name]
+        body = yield from self._source(
+            {**fields, "code": check.code, "libraries": check.libraries, "data_ref": data_ref}
+        )
+        reply = yield from fetch(job_request(route("checks", name, "run"), body))
+        return CheckRun(reply["passed"], Execution.from_record(reply["execution"]))
+
+    def _tools(self, format: ToolFormat = "openai", *, with_results: bool = True) -> Plan[list[Json]]:
+        """The tools that `call_tool` can answer. With `with_results`, they describe the turn's results as of now."""
+        params = {"format": format, "conversation_id": self.id if with_results else None}
+        tools = yield from fetch(Request("GET", route("tools"), params=params))
+        return [tool for tool in tools if self._checks or tool.get("function", tool)["name"] != "run_check"]
+
+    def _call_tool(self, name: str, arguments: Mapping[str, Any] | str) -> Plan[ToolReply]:
+        """Answers a model's tool call. A refusal becomes text for the model; a bad key or no reply still raises."""
+        try:
+            checked = _check_arguments(name, arguments)
+            if name == "run_check":
+                run = yield from self._run_check(**checked)
+                verdict = "passed" if run.passed else "did not pass"
+                return ToolReply(f"The check {verdict}.\n{run.execution.text}", run.passed, run.execution)
+            execution = yield from self._exec(**checked)
+        except (Unauthorized, Forbidden):
+            raise
+        except (ServiceError, NotRecorded) as error:
+            return ToolReply(error.text, ok=False)
+        return ToolReply(execution.text, execution.ok, execution)
+
+
+def _check_arguments(tool: str, arguments: Mapping[str, Any] | str) -> Json:
+    if tool not in _TOOL_ARGUMENTS:
+        raise InvalidRequest(f"there is no tool called {tool!r}")
+    allowed = _TOOL_ARGUMENTS[tool]
+    try:
+        parsed = json.loads(arguments) if isinstance(arguments, str) else arguments
+    except ValueError as error:
+        raise InvalidRequest(f"the arguments are not valid JSON: {error}") from None
+    if not isinstance(parsed, Mapping) or not isinstance(parsed.get(allowed[0]), str):
+        raise InvalidRequest(f"{tool} needs `{allowed[0]}` as a string")
+    if unknown := [name for name in parsed if name not in allowed]:
+        raise InvalidRequest(f"{tool} takes only {', '.join(allowed)}, not {unknown}")
+    return dict(parsed)

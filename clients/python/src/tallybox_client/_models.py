@@ -1,0 +1,157 @@
+"""What goes in and comes back. Fields that a newer service adds are ignored, and stay readable in `record`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Json = dict[str, Any]
+ToolFormat = Literal["openai", "anthropic"]
+_Model = TypeVar("_Model", bound="DataclassInstance")
+
+
+def build(model: type[_Model], reply: Json, **overrides: Any) -> _Model:
+    return model(**{**{part.name: reply.get(part.name) for part in fields(model)}, **overrides})
+
+
+@dataclass(frozen=True)
+class QueryResult:
+    """Rows with what is known about them. Set `partial` when a limit cut them short."""
+
+    rows: Any
+    partial: bool = False
+    meta: Mapping[str, Any] | None = None
+    assumptions: Sequence[str] | None = None
+    source: Any = None
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    tool_call_id: str
+    turn_id: str
+    status: str
+    row_count: int | None
+    columns: list[dict[str, str]]
+    sha256: str | None
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A figure or a file; `download` fetches its bytes."""
+
+    id: str
+    name: str
+    media_type: str | None
+    bytes: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: list[Any]
+    rows: list[list[Any]]
+    total_rows: int
+
+
+@dataclass(frozen=True)
+class Failure:
+    category: str
+    kind: str
+    type: str | None
+    message: str
+    line: int | None
+    traceback: str | None
+    hint: str | None
+
+
+@dataclass(frozen=True)
+class Execution:
+    """The record of one run. `text` is the message for the model, and `record` is the whole reply."""
+
+    id: str
+    status: Literal["queued", "running", "succeeded", "failed", "stopped"]
+    result: Any
+    error: Failure | None
+    exit_code: int | None
+    output_incomplete: bool
+    warnings: list[str]
+    stdout: str = field(repr=False)
+    stderr: str = field(repr=False)
+    text: str = field(repr=False)
+    tables: list[Table] = field(repr=False)
+    figures: list[Artifact] = field(repr=False)
+    files: list[Artifact] = field(repr=False)
+    sources: Json = field(repr=False)
+    hashes: dict[str, str | None] = field(repr=False)
+    record: Json = field(repr=False)
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "succeeded"
+
+    @classmethod
+    def from_record(cls, record: Json) -> "Execution":
+        return build(
+            cls,
+            record,
+            record=record,
+            error=build(Failure, record["error"]) if record.get("error") else None,
+            output_incomplete=bool(record.get("output_incomplete")),
+            warnings=record.get("warnings") or [],
+            tables=[build(Table, table) for table in record.get("tables") or []],
+            **{name: record.get(name) or "" for name in ("stdout", "stderr", "text")},
+            **{name: record.get(name) or {} for name in ("sources", "hashes")},
+            **{name: [build(Artifact, item) for item in record.get(name) or []] for name in ("figures", "files")},
+        )
+
+
+@dataclass(frozen=True)
+class Check:
+    """The script of a pinned check and its libraries by name. The service holds only their hashes."""
+
+    code: str
+    libraries: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class CheckRun:
+    passed: bool
+    execution: Execution
+
+
+@dataclass(frozen=True)
+class ToolReply:
+    """The answer to a model's tool call. `execution` is None when the call was refused."""
+
+    text: str
+    ok: bool
+    execution: Execution | None = None
+
+
+@dataclass(frozen=True)
+class Started:
+    id: str
+
+
+@dataclass(frozen=True)
+class Output:
+    stream: Literal["stdout", "stderr"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    message: str | None
+    fraction: float | None
+
+
+@dataclass(frozen=True)
+class Finished:
+    execution: Execution
+
+
+Event = Started | Output | Progress | Finished

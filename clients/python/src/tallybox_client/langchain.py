@@ -1,0 +1,56 @@
+"""Tallybox as LangChain tools, for LangGraph and Deep Agents. Needs the `langchain` extra.
+
+Names, descriptions and schemas come from the service. They omit the turn's results, since a tool outlives a turn.
+"""
+
+from typing import Any
+
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
+
+from ._asynchronous import AsyncConversation
+from ._blocking import Conversation
+from ._models import Json, ToolReply
+
+__all__ = ["aload_tools", "load_tools"]
+
+
+def load_tools(conversation: Conversation) -> list[BaseTool]:
+    """`python_exec`, and `run_check` if the conversation was given checks."""
+
+    def bind(definition: Json) -> BaseTool:
+        def run(**arguments: Any) -> tuple[str, Json]:
+            return _message(conversation.call_tool(definition["name"], arguments))
+
+        return _tool(definition, func=run)
+
+    return [bind(definition) for definition in conversation.tools("anthropic", with_results=False)]
+
+
+async def aload_tools(conversation: AsyncConversation) -> list[BaseTool]:
+    """The same tools, for `ainvoke`."""
+
+    def bind(definition: Json) -> BaseTool:
+        async def run(**arguments: Any) -> tuple[str, Json]:
+            return _message(await conversation.call_tool(definition["name"], arguments))
+
+        return _tool(definition, coroutine=run)
+
+    return [bind(definition) for definition in await conversation.tools("anthropic", with_results=False)]
+
+
+def _tool(definition: Json, **implementation: Any) -> BaseTool:
+    return StructuredTool(
+        name=definition["name"],
+        description=definition["description"],
+        args_schema=definition["input_schema"],
+        response_format="content_and_artifact",
+        handle_tool_error=True,
+        **implementation,
+    )
+
+
+def _message(reply: ToolReply) -> tuple[str, Json]:
+    """The model reads the text; the application finds the record in the message's `artifact`."""
+    if not reply.ok or reply.execution is None:
+        raise ToolException(reply.text)
+    return reply.text, reply.execution.record

@@ -1,0 +1,128 @@
+"""Clients for the real service. A test that takes `connect`, `client` or `chat` runs once blocking and once async."""
+
+import asyncio
+import functools
+import importlib
+import inspect
+import os
+import subprocess
+import sys
+import uuid
+from contextlib import ExitStack
+from pathlib import Path
+
+import fault_proxy
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SOURCE = ROOT / "clients/python/src"
+sys.path.insert(0, str(SOURCE))
+
+from tallybox_client import AsyncClient, AsyncConversation, Client, Retry  # noqa: E402
+
+QUICK = Retry(attempts=3, backoff=0.001)
+
+
+class Awaited:
+    """An async client or conversation behind the blocking one's interface."""
+
+    def __init__(self, target, loop):
+        self.target = target
+        self.loop = loop
+
+    def __getattr__(self, name):
+        member = getattr(self.target, name)
+        return (lambda *args, **kwargs: self.settle(member(*args, **kwargs))) if callable(member) else member
+
+    def settle(self, value):
+        if inspect.isasyncgen(value):
+            return self.drain(value)
+        if isinstance(value, AsyncConversation):
+            return Awaited(value, self.loop)
+        return self.loop.run_until_complete(value)
+
+    def drain(self, events):
+        try:
+            while event := self.loop.run_until_complete(anext(events, None)):
+                yield event
+        finally:
+            self.loop.run_until_complete(events.aclose())
+
+    def query(self, function):
+        @self.target.query
+        @functools.wraps(function)
+        async def recorded(*args, **kwargs):
+            return function(*args, **kwargs)
+
+        return lambda *args, **kwargs: self.settle(recorded(*args, **kwargs))
+
+
+@pytest.fixture(params=["blocking", "async"])
+def connect(request, service):
+    with ExitStack() as cleanup:
+
+        def connect(url=service.url, key=service.key, retry=QUICK):
+            if request.param == "blocking":
+                return cleanup.enter_context(Client(url, key, retry=retry))
+            loop = asyncio.new_event_loop()
+            cleanup.callback(loop.close)
+            cleanup.callback(lambda: loop.run_until_complete(loop.shutdown_asyncgens()))
+            client = Awaited(AsyncClient(url, key, retry=retry), loop)
+            cleanup.callback(client.aclose)
+            return client
+
+        yield connect
+
+
+@pytest.fixture
+def proxy(service):
+    with fault_proxy.running(service.url) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def client(connect, proxy):
+    return connect(proxy.url)
+
+
+@pytest.fixture
+def conversation_id():
+    return f"test-{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def chat(client, conversation_id):
+    chat = client.conversation(conversation_id)
+    chat.start_turn("a question")
+    return chat
+
+
+@pytest.fixture
+def direct(service):
+    """Another process's view of the service, past the proxy."""
+    with Client(service.url, service.key) as client:
+        yield client
+
+
+@pytest.fixture
+def observer(direct, conversation_id):
+    return direct.conversation(conversation_id)
+
+
+@pytest.fixture
+def require():
+    def require(module):
+        return importlib.import_module(module) if os.environ.get("CI") else pytest.importorskip(module)
+
+    return require
+
+
+@pytest.fixture
+def run_example(service):
+    def run(script, *arguments):
+        settings = {"TALLYBOX_URL": service.url, "TALLYBOX_API_KEY": service.key or "", "PYTHONPATH": str(SOURCE)}
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("OPENAI_")}
+        command = [sys.executable, ROOT / "examples" / script, *arguments]
+        return subprocess.run(command, env=inherited | settings, capture_output=True, text=True, timeout=180)
+
+    return run
