@@ -1,0 +1,173 @@
+"""A self-correcting analysis agent for any OpenAI-compatible endpoint.
+
+    python examples/agent.py "Does systolic pressure rise with age?"
+
+The model writes SQL and Python but is not shown the rows: they go from SQLite to Tallybox, where its code runs. A
+failure goes back to the model with its hint, a limited number of times. An answer is accepted only after a
+computation that succeeded, and is printed with that execution's id.
+"""
+
+import argparse
+import json
+import os
+import sqlite3
+import sys
+import time
+import uuid
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import httpx
+from tallybox_client import Client, Conversation, QueryResult, TallyboxError, ToolReply
+
+MAX_MODEL_CALLS = 16
+MAX_ROWS = 50_000
+QUERY_SECONDS = 10
+MODEL_SECONDS = 300
+
+INSTRUCTIONS = """You answer questions about this SQLite database:
+
+{schema}
+
+Fetch rows with query_sql, then compute with python_exec, where they are in `data`. Never type or estimate a number
+yourself. If a call fails, read its hint and correct it. Finish with a short answer in words."""
+
+QUERY_TOOL = {
+    "type": "function",
+    "function": {
+        "name": "query_sql",
+        "description": "Run one SELECT. Its rows become `data` in python_exec; you get their columns and count.",
+        "parameters": {"type": "object", "properties": {"sql": {"type": "string"}}, "required": ["sql"]},
+    },
+}
+
+Message = dict[str, Any]
+
+
+class GaveUp(Exception):
+    """The model did not reach a computed answer within the limits."""
+
+
+class Database:
+    """A SQLite file, or the sample, on which only reading is allowed."""
+
+    READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
+
+    def __init__(self, path: Path | None) -> None:
+        self.connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro" if path else ":memory:", uri=True)
+        if path is None:
+            self.connection.executescript(Path(__file__).with_name("clinic.sql").read_text())
+        self.connection.row_factory = sqlite3.Row
+        self.connection.set_authorizer(
+            lambda act, *_: sqlite3.SQLITE_OK if act in self.READING else sqlite3.SQLITE_DENY
+        )
+
+    def schema(self) -> str:
+        return "\n".join(row["sql"] for row in self.select("SELECT sql FROM sqlite_master WHERE sql NOT NULL").rows)
+
+    def select(self, sql: str) -> QueryResult:
+        deadline = time.monotonic() + QUERY_SECONDS
+        self.connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
+        rows = self.connection.execute(sql).fetchmany(MAX_ROWS + 1)
+        return QueryResult(rows[:MAX_ROWS], partial=len(rows) > MAX_ROWS, meta={"sql": sql})
+
+    def close(self) -> None:
+        self.connection.close()
+
+
+class Agent:
+    def __init__(self, llm: httpx.Client, model: str, chat: Conversation, database: Database) -> None:
+        self.llm = llm
+        self.model = model
+        self.chat = chat
+        self.database = database
+        self.queries = 0
+
+    def answer(self, question: str, max_failures: int) -> tuple[str, str]:
+        """The answer, and the id of the execution behind it."""
+        self.chat.start_turn(question)
+        messages: list[Message] = [
+            {"role": "system", "content": INSTRUCTIONS.format(schema=self.database.schema())},
+            {"role": "user", "content": question},
+        ]
+        evidence, failures = None, 0
+        for _ in range(MAX_MODEL_CALLS):
+            message = self.ask_model(messages)
+            messages.append(message)
+            calls = message.get("tool_calls") or []
+            if not calls and evidence:
+                return message.get("content") or "", evidence
+            # In order, so that code sees a query from the same message.
+            replies = [self.call_tool(call["function"]["name"], call["function"]["arguments"]) for call in calls]
+            for call, reply in zip(calls, replies, strict=True):
+                messages.append({"role": "tool", "tool_call_id": call["id"], "content": reply.text})
+                # After a new query or a failure, an earlier computation no longer backs the answer.
+                evidence = reply.execution.id if reply.ok and reply.execution else None
+            problems = [reply.text for reply in replies if not reply.ok]
+            if not calls:
+                problems.append("Nothing supports that answer yet. Compute it with python_exec.")
+                messages.append({"role": "user", "content": problems[0]})
+            failures += bool(problems)
+            if problems and failures >= max_failures:
+                raise GaveUp(f"no answer after {failures} failed attempts; the last:\n{problems[-1]}")
+        raise GaveUp(f"no answer after {MAX_MODEL_CALLS} replies from the model")
+
+    def ask_model(self, messages: list[Message]) -> Message:
+        tools = [QUERY_TOOL, *self.chat.tools("openai")]
+        response = self.llm.post("chat/completions", json={"model": self.model, "messages": messages, "tools": tools})
+        if response.is_error:
+            raise GaveUp(f"the model's endpoint answered {response.status_code}: {response.text[:500]}")
+        message: Message = response.json()["choices"][0]["message"]
+        return message
+
+    def call_tool(self, name: str, arguments: str) -> ToolReply:
+        reply = self.query(arguments) if name == "query_sql" else self.chat.call_tool(name, arguments)
+        print(f"{name}: {'ok' if reply.ok else 'failed'}", file=sys.stderr)
+        return reply
+
+    def query(self, arguments: str) -> ToolReply:
+        # The arguments are parsed inside, so that a garbled call also counts as a failed query.
+        @self.chat.query
+        def query_sql(tool_call_id: str) -> QueryResult:
+            return self.database.select(json.loads(arguments)["sql"])
+
+        # Some endpoints give every tool call the same id.
+        self.queries += 1
+        ref = f"q{self.queries}"
+        try:
+            result = query_sql(ref)
+        except (sqlite3.Error, sqlite3.Warning, TallyboxError, ValueError, KeyError, TypeError) as error:
+            return ToolReply(f"The query failed: {type(error).__name__}: {error}", ok=False)
+        columns = result.rows[0].keys() if result.rows else []
+        summary = {"data_ref": ref, "columns": columns, "row_count": len(result.rows), "truncated": result.partial}
+        return ToolReply(json.dumps(summary), ok=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("question")
+    parser.add_argument("--database", type=Path, help="a SQLite file (default: made-up clinic visits)")
+    parser.add_argument("--base-url", default=os.environ.get("OPENAI_BASE_URL", "http://127.0.0.1:11434/v1"))
+    parser.add_argument("--model", default=os.environ.get("OPENAI_MODEL", "qwen3"))
+    parser.add_argument("--max-failures", type=int, default=4, help="failed attempts before giving up (default: 4)")
+    args = parser.parse_args()
+    key = os.environ.get("OPENAI_API_KEY")
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    try:
+        with (
+            httpx.Client(base_url=args.base_url, headers=headers, timeout=MODEL_SECONDS) as llm,
+            Client() as client,
+            closing(Database(args.database)) as database,
+        ):
+            agent = Agent(llm, args.model, client.conversation(f"example-{uuid.uuid4().hex}"), database)
+            answer, execution_id = agent.answer(args.question, args.max_failures)
+    except httpx.RequestError as error:
+        sys.exit(f"error: no reply from the model at {args.base_url}: {error}")
+    except (GaveUp, TallyboxError, sqlite3.Error) as error:
+        sys.exit(f"error: {error}")
+    print(f"{answer}\n\nExecution: {execution_id}")
+
+
+if __name__ == "__main__":
+    main()
