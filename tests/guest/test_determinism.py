@@ -76,3 +76,12 @@ def test_a_library_is_imported_only_if_the_job_or_the_preload_list_asks(run):
 def test_warnings_name_no_path_of_this_machine(run):
     stderr = run("import numpy, warnings\nwarnings.warn('mine')\nnumpy.mean([])").parts["stderr"].decode()
     assert stderr.startswith("<code>:2: UserWarning: mine\n  warnings.warn('mine')\nnumpy/")
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["try: json.loads('')\nexcept ValueError: traceback.print_exc()", "Thread(target=lambda: json.loads('')).start()"],
+)
+def test_printed_tracebacks_name_no_path_of_this_machine(run, code):
+    stderr = run("import json, traceback\nfrom threading import Thread\n" + code).parts["stderr"].decode()
+    assert 'File "json/decoder.py"' in stderr and 'File "/' not in stderr

@@ -124,3 +124,16 @@ def test_saving_a_figure_does_not_change_how_it_is_captured(run, change):
     )
     saved, unsaved = figures(run(PLOTS + code))
     assert saved == unsaved
+
+
+def test_the_images_font_cache_is_used_in_place_of_a_new_one(run, tmp_path):
+    make = """
+from matplotlib import font_manager as fonts
+fonts.fontManager.ttflist.append(fonts.FontEntry(fname='marker.ttf', name='Marker'))
+fonts.json_dump(fonts.fontManager, f'fontlist-v{fonts.FontManager.__version__}.json')
+"""
+    for name, content in succeeded(run(make)).parts.items():
+        if name.startswith("files/"):
+            (tmp_path / name.removeprefix("files/")).write_bytes(content)
+    read = "from matplotlib.font_manager import fontManager\n'Marker' in fontManager.get_font_names()"
+    assert result(run(read, env={"TALLYBOX_FONT_CACHE": str(tmp_path)})) is True

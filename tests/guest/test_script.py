@@ -155,3 +155,11 @@ def test_progress_takes_a_message_a_fraction_or_a_count(run):
     outcome = run("from tallybox import progress\nprogress('a', 0.25); progress(0.5); progress(3, 4); progress('b')")
     sent = [(event["message"], event["fraction"]) for event in succeeded(outcome).progress]
     assert sent == [("a", 0.25), (None, 0.5), ("3 of 4", 0.75), ("b", None)]
+
+
+def test_the_notebook_import_of_display_needs_no_ipython(run):
+    assert succeeded(run("from IPython.display import display\ndisplay(1)")).parts["stdout"] == b"1\n"
+
+
+def test_a_lowered_recursion_limit_does_not_spoil_the_result(run):
+    assert result(run("import sys\nsys.setrecursionlimit(40)\n[[[[[[[[[[1]]]]]]]]]]")) == [[[[[[[[[[1]]]]]]]]]]

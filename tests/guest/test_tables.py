@@ -23,7 +23,7 @@ def test_index_labels_are_kept_unless_they_only_count_the_rows(run):
     df.groupby(['shop', 'year']).sum().head(1),
     df.groupby('shop').agg({'sold': ['min', 'max']}).head(1),
     df[['sold']].describe().head(1),
-    pd.Series({0: 5, 1: 6}, index=pd.Index([0, 1])),
+    pd.Series([0, 0, 1]).value_counts(),
     df.pivot(index='shop', columns='year', values='sold').tail(1),
     df.head(0),
 )"""
@@ -32,7 +32,7 @@ def test_index_labels_are_kept_unless_they_only_count_the_rows(run):
         (["shop", "year", "sold"], [["x", 1, 1]]),
         (["shop", "sold / min", "sold / max"], [["x", 1, 2]]),
         (["index", "sold"], [["count", 3.0]]),
-        (["index", "value"], [[0, 5], [1, 6]]),
+        (["index", "count"], [[0, 2], [1, 1]]),
         (["shop", "1", "2"], [["y", 4.0, None]]),
         (["shop", "year", "sold"], []),
     ]

@@ -42,7 +42,6 @@ def from_compiling(error: Exception, job: Job) -> dict[str, Any]:
 
 
 def from_running(error: BaseException, job: Job) -> dict[str, Any]:
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000))
     try:
         if isinstance(error, SystemExit):
             return _exit(error)

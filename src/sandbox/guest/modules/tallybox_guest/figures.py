@@ -126,9 +126,11 @@ def _package(value: Any) -> str:
 
 
 def _owner(value: Any) -> Any:
-    """The figure or axes of a seaborn grid, a colour bar or a scikit-learn display, none of which is an artist."""
-    names = ("figure", "figure_", "ax") if _package(value) in ("seaborn", "matplotlib", "sklearn") else ()
-    return next((getattr(value, name) for name in names if hasattr(value, name)), None)
+    """An artist of a seaborn grid, a colour bar, a pie or a scikit-learn display, none of which is one itself."""
+    if _package(value) not in ("seaborn", "matplotlib", "sklearn"):
+        return None
+    owners = [getattr(value, name) for name in ("figure", "figure_", "ax") if hasattr(value, name)]
+    return next(iter(owners or getattr(value, "wedges", [])), None)
 
 
 def _is_plotnine_plot(value: Any) -> bool:

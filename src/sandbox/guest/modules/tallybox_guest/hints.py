@@ -174,7 +174,7 @@ def _misspelt_attribute(error: BaseException) -> str | None:
     if not isinstance(error, AttributeError) or not error.name:
         return None
     owner = error.obj if isinstance(error.obj, (type, type(sys))) else type(error.obj)
-    return nearest(error.name, [name for name in dir(owner) if not name.startswith("_")]).strip() or None
+    return nearest(error.name, [name for name in dir(owner) if name[0] != "_" and name != error.name]).strip() or None
 
 
 def _variables(job: Job) -> list[str]:
@@ -195,7 +195,7 @@ def for_missing_file(error: OSError, job: Job) -> str:
     if re.match(r"~|[A-Za-z]:[/\\]|/(?!(workspace|tmp)(/|$))", folder or wanted):
         parts.append(f"The sandbox cannot see anyone's own computer; read and write files in {paths.WORKSPACE}.")
     elif not wanted or (folder and not os.path.isdir(os.path.dirname(wanted))):
-        parts.append("To write into a new folder, create it first with os.makedirs.")
+        parts.append(f"To write into a new folder below {paths.WORKSPACE}, create it first with os.makedirs.")
     parts.append("A file from an earlier run or an upload must be staged with `files`.")
     if job.inputs.has_data:
         parts.append("The query's rows are already in `data`.")

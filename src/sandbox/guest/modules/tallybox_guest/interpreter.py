@@ -23,18 +23,18 @@ _installed = False
 def install() -> None:
     """Idempotent. Imports no library: each is adjusted when it arrives."""
     global _installed
-    # `python -c` searches the working directory first, where a staged json.py would replace the real one.
-    sys.path[:] = [entry for entry in sys.path if entry]
-    os.environ["SOURCE_DATE_EPOCH"] = _EMBEDDED_DATE
-    os.environ["MPLBACKEND"] = "agg"
     if _installed:
         return
     _installed = True
+    os.environ["SOURCE_DATE_EPOCH"] = _EMBEDDED_DATE
+    os.environ["MPLBACKEND"] = "agg"
     if hasattr(sys, "set_int_max_str_digits"):
         sys.set_int_max_str_digits(0)  # The deadline already bounds what this limit guards against.
     _shorten_warning_paths()
     determinism.install()
     after_import("multiprocessing.context", _always_fork)
+    after_import("traceback", _shorten_traceback_paths)
+    after_import("threading", _report_thread_failures)
     after_import("pandas", _print_frames_whole)
     before_import("matplotlib", _plotting("lend_font_cache"))
     after_import("matplotlib", _plotting("fix_embedded_ids"))
@@ -64,6 +64,25 @@ def _shorten_warning_paths() -> None:
         return paths.portable(original(message, category, filename, lineno, line))
 
     warnings.formatwarning = formatwarning
+
+
+def _shorten_traceback_paths(traceback: Any) -> None:
+    original = traceback.StackSummary.format
+
+    def format_stack(self: Any, *args: Any, **kwargs: Any) -> list[str]:
+        return [paths.portable(entry) for entry in original(self, *args, **kwargs) if '"<tallybox>/' not in entry]
+
+    traceback.StackSummary.format = format_stack
+
+
+def _report_thread_failures(threading: Any) -> None:
+    def excepthook(failure: Any) -> None:
+        from . import tracebacks
+
+        if failure.exc_type is not SystemExit:
+            sys.stderr.write(f"Exception in a thread:\n{tracebacks.render(failure.exc_value)}")
+
+    threading.excepthook = excepthook
 
 
 def _always_fork(context: Any) -> None:

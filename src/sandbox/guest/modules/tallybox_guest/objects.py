@@ -89,6 +89,8 @@ def _scalar(value: Any) -> Any:
         return _bytes(bytes(value))
     if any(_is(value, module, name) for module, name in _AS_TEXT):
         return str(value)
+    if type(value).__module__.startswith("statsmodels.iolib.") and hasattr(value, "as_text"):
+        return value.as_text()
     if _is(value, "pyarrow", "Scalar"):
         return value.as_py()
     return value

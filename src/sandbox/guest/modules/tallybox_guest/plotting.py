@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import glob
 import importlib.util
@@ -112,6 +113,7 @@ def adapt_pyplot(pyplot: Any) -> None:
     def switch_backend(newbackend: Any) -> None:
         switch("agg" if isinstance(newbackend, str) and _WINDOWED.match(newbackend) else newbackend)
 
+    atexit.unregister(pyplot._pylab_helpers.Gcf.destroy_all)  # There are no windows, and every job would pay for it.
     pyplot.show = show
     pyplot.savefig = savefig
     pyplot.switch_backend = switch_backend

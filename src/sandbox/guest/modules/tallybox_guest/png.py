@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _MAX_SIDE_PIXELS = 4000
 _FASTEST = 1
+_SHORT_LABEL = 5
 
 
 class Saved:
@@ -63,12 +64,25 @@ def _has_label_outside(figure: Any, renderer: Any) -> bool:
     labels = [*figure.texts, *figure.legends]
     for axes in figure.axes:
         labels += [text for text in (axes.title, axes.xaxis.label, axes.yaxis.label, *axes.texts) if text.get_text()]
+        labels += _long_tick_labels(axes)
         legend = axes.get_legend()
         if legend is not None and legend.get_bbox_to_anchor() is not axes.bbox:  # Else it is inside, and slow to find.
             labels.append(legend)
     boxes = (label.get_window_extent(renderer) for label in labels if label.get_visible())
     width, height = figure.bbox.size
     return any(box.x0 < -1 or box.y0 < -1 or box.x1 > width + 1 or box.y1 > height + 1 for box in boxes)
+
+
+def _long_tick_labels(axes: Any) -> list[Any]:
+    """The edge may pass between two of their letters, and then no pixel shows that they were cut."""
+    return [
+        tick.label1
+        for axis in (axes.xaxis, axes.yaxis)
+        if axes.axison and axis.get_visible()
+        for tick in axis.majorTicks
+        if len(tick.label1.get_text()) > _SHORT_LABEL
+        and min(axis.get_view_interval()) <= tick.get_loc() <= max(axis.get_view_interval())
+    ]
 
 
 def _encode(pixels: Any) -> bytes:

@@ -85,11 +85,11 @@ def rehearse(preload: list[str]) -> list[str]:
 
 def touch() -> None:
     """In a fresh fork, write to the pages that most jobs write to, so that they are copied before the job arrives."""
+    if "pandas" in _rehearsed:
+        _perform(_GROUP_BY_JOB)
     if _rehearsed:
         _perform(_PLAIN_JOB)
         shutdown.writes_to_a_file()
-    if "pandas" in _rehearsed:
-        _perform(_GROUP_BY_JOB)
 
 
 def _import(name: str) -> bool:

@@ -106,14 +106,7 @@ class Job:
             return code
         determinism.start(self.request["seed"])
         try:
-            if code.co_flags & _CO_COROUTINE:
-                import asyncio
-
-                asyncio.run(eval(code, self.namespace))
-            else:
-                exec(code, self.namespace)
-            if "plotnine" in sys.modules:
-                self._draw_final_plot()
+            self._evaluate(code)
         except BaseException as error:
             if isinstance(error, SystemExit) and _means_success(error.code):
                 return _SUCCESS
@@ -121,6 +114,21 @@ class Job:
 
             return failures.from_running(error, self)
         return _SUCCESS
+
+    def _evaluate(self, code: CodeType) -> None:
+        recursion_limit = sys.getrecursionlimit()
+        try:
+            if code.co_flags & _CO_COROUTINE:
+                import asyncio
+
+                asyncio.run(eval(code, self.namespace))
+            else:
+                exec(code, self.namespace)
+        finally:
+            if sys.getrecursionlimit() < recursion_limit:  # Reporting needs the depth back.
+                sys.setrecursionlimit(recursion_limit)
+        if "plotnine" in sys.modules:
+            self._draw_final_plot()
 
     def _draw_final_plot(self) -> None:
         """A plotnine plot checks its columns only when drawn, and a mistake there is the last statement's failure."""
@@ -151,6 +159,8 @@ class Job:
 
             relocation.rewrite_constants(tree, self.inputs.workspace)
         self._last_line = tree.body[-1].lineno if tree.body else 1
+        if "IPython" in self.text:
+            source.drop_display_import(tree)
         return source.build(tree)
 
     def collect(self, ending: dict[str, Any]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ _ARCHIVES = (("gzip", "GzipFile"), ("bz2", "BZ2File"), ("lzma", "LZMAFile"), ("z
 
 def join_threads() -> None:
     threading: Any = sys.modules.get("threading")
-    if threading is not None:
+    if threading is not None and threading.active_count() > 1:
         threading._shutdown()
         threading._SHUTTING_DOWN = False  # Drawing the last figures may still import a module that uses threads.
 

@@ -34,6 +34,19 @@ def build(tree: _ast.Module) -> CodeType:
     return code
 
 
+def drop_display_import(tree: _ast.Module) -> None:
+    """`from IPython.display import display` is a habit from notebooks; the job has a `display` of its own."""
+    tree.body = [
+        statement
+        for statement in tree.body
+        if not (
+            isinstance(statement, _ast.ImportFrom)
+            and statement.module == "IPython.display"
+            and [(alias.name, alias.asname) for alias in statement.names] == [("display", None)]
+        )
+    ]
+
+
 def split_lines(text: str) -> list[str]:
     """Split as the compiler does; `str.splitlines` also breaks at form feeds and Unicode separators."""
     return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")

@@ -131,8 +131,11 @@ def _has_labels(frame: Any) -> bool:
     index, counting = frame.index, sys.modules["pandas"].RangeIndex
     if index.nlevels > 1 or index.name is not None:
         return True
-    # In a Series such as the counts of the values 0 and 1, plain integers that happen to count up are labels.
-    may_count = isinstance(index, counting) or (frame.ndim == 2 and index.dtype.kind == "i")
+    # In a Series such as the counts of the values 0 and 1, integers that happen to count up are labels.
+    if frame.ndim == 1:
+        may_count = isinstance(index, counting) and frame.name not in ("count", "proportion")
+    else:
+        may_count = index.dtype.kind == "i"
     return len(index) > 0 and not (may_count and index.equals(counting(len(index))))
 
 
