@@ -1,0 +1,52 @@
+//! Hashed bytes on their way into the store, wherever they are held meanwhile.
+
+use std::{io, sync::Arc};
+
+use bytes::Bytes;
+
+use super::part::Part;
+
+/// Something that can hand out a range of its bytes, any number of times.
+pub trait Source: Send + Sync {
+    fn read_at(&self, offset: u64, length: usize) -> io::Result<Bytes>;
+}
+
+impl Source for Bytes {
+    fn read_at(&self, offset: u64, length: usize) -> io::Result<Bytes> {
+        Ok(self.slice(offset as usize..offset as usize + length))
+    }
+}
+
+#[derive(Clone)]
+pub struct Content {
+    pub part: Part,
+    source: Arc<dyn Source>,
+    offset: u64,
+}
+
+impl Content {
+    pub fn new(name: impl Into<String>, bytes: impl Into<Bytes>) -> Self {
+        let bytes = bytes.into();
+        Self { part: Part::of(name, &bytes), source: Arc::new(bytes), offset: 0 }
+    }
+
+    /// The bytes of `part`, which begin at `offset` in `source`.
+    pub fn within(part: Part, source: Arc<dyn Source>, offset: u64) -> Self {
+        Self { part, source, offset }
+    }
+
+    /// Up to `length` bytes from `start`.
+    pub fn range(&self, start: u64, length: usize) -> io::Result<Bytes> {
+        let start = start.min(self.part.bytes);
+        self.source.read_at(self.offset + start, length.min((self.part.bytes - start) as usize))
+    }
+
+    pub fn whole(&self) -> io::Result<Bytes> {
+        self.range(0, usize::MAX)
+    }
+
+    pub fn chunks(&self, size: usize) -> impl Iterator<Item = io::Result<Bytes>> + Send + use<> {
+        let content = self.clone();
+        (0..self.part.bytes).step_by(size).map(move |start| content.range(start, size))
+    }
+}

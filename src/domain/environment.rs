@@ -1,0 +1,210 @@
+//! Environments: named sets of packages on top of the base image, each built as a series of revisions.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Refusal, preview::clip};
+
+pub const BASE: &str = "base";
+pub const SCIENCE: &str = "science";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum BuildStatus {
+    Building,
+    Ready,
+    Failed,
+}
+
+/// What an image holds, as read from inside it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Inventory {
+    /// The Python version.
+    pub python: String,
+    /// The CPU architecture.
+    pub arch: String,
+    /// The exact version of each installed package.
+    pub packages: BTreeMap<String, String>,
+}
+
+impl Inventory {
+    /// The requirements that rebuild this inventory on top of `base`.
+    pub fn pins_over(&self, base: &Self) -> Vec<String> {
+        let added = |(name, version): &(&String, &String)| *name != "pip" && base.packages.get(*name) != Some(version);
+        self.packages.iter().filter(added).map(|(name, version)| format!("{name}=={version}")).collect()
+    }
+}
+
+/// One successful build.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Revision {
+    pub number: u32,
+    pub id: String,
+    #[serde(flatten)]
+    pub inventory: Inventory,
+    #[schema(value_type = String, format = DateTime)]
+    pub built_at: Timestamp,
+}
+
+/// A hint that is added when a job in this environment fails in a matching way.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HintRule {
+    /// The exception's class, such as `KeyError`.
+    #[serde(rename = "type")]
+    pub class: Option<String>,
+    /// Text that the exception's message contains.
+    pub contains: Option<String>,
+    pub hint: String,
+}
+
+impl HintRule {
+    pub fn matches(&self, class: Option<&str>, message: &str) -> bool {
+        self.class.as_deref().is_none_or(|wanted| Some(wanted) == class)
+            && self.contains.as_deref().is_none_or(|wanted| message.contains(wanted))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Environment {
+    pub name: String,
+    pub description: String,
+    /// Of the latest build. After a failure, the last good revision stays in use.
+    pub status: BuildStatus,
+    /// The requirements that were asked for.
+    pub packages: Vec<String>,
+    /// The requirements of a build that is running or has failed.
+    pub attempted: Option<Vec<String>>,
+    /// Why the latest build failed.
+    pub error: Option<String>,
+    pub hints: Vec<HintRule>,
+    /// The number of the revision in use.
+    pub revision: Option<u32>,
+    /// The exact versions in that revision.
+    pub installed: BTreeMap<String, String>,
+    /// Oldest first.
+    pub revisions: Vec<Revision>,
+}
+
+impl Environment {
+    pub fn new(name: &str, description: String, packages: Vec<String>) -> Self {
+        Self {
+            name: name.into(),
+            description,
+            status: BuildStatus::Building,
+            attempted: Some(packages.clone()),
+            packages,
+            error: None,
+            hints: Vec::new(),
+            revision: None,
+            installed: BTreeMap::new(),
+            revisions: Vec::new(),
+        }
+    }
+
+    pub fn begin_build(&mut self, packages: Vec<String>) {
+        if self.revisions.is_empty() {
+            self.packages.clone_from(&packages);
+        }
+        (self.status, self.attempted, self.error) = (BuildStatus::Building, Some(packages), None);
+    }
+
+    pub fn finish_build(&mut self, id: String, inventory: Inventory) {
+        let number = self.revision.unwrap_or(0) + 1;
+        self.packages = self.attempted.take().unwrap_or_else(|| self.packages.clone());
+        (self.status, self.error, self.revision) = (BuildStatus::Ready, None, Some(number));
+        self.installed.clone_from(&inventory.packages);
+        self.revisions.push(Revision { number, id, inventory, built_at: super::record::now() });
+    }
+
+    pub fn fail_build(&mut self, why: String) {
+        (self.status, self.error) = (BuildStatus::Failed, Some(why));
+    }
+
+    /// The requirements after a change. An added requirement replaces any other for the same package.
+    pub fn packages_after(&self, add: &[String], remove: &[String]) -> Result<Vec<String>, Refusal> {
+        let mut dropped = requirement_names("add_packages", add)?;
+        let known = requirement_names("packages", self.packages.iter().chain(self.attempted.iter().flatten()))?;
+        for name in requirement_names("remove_packages", remove)? {
+            if !known.contains(&name) {
+                return Err(Refusal::invalid(format!(
+                    "`remove_packages`: `{name}` is not among this environment's packages."
+                )));
+            }
+            dropped.push(name);
+        }
+        let kept = self.packages.iter().zip(known).filter(|(_, name)| !dropped.contains(name));
+        Ok(kept.map(|(package, _)| package).chain(add).map(|package| package.trim().to_owned()).collect())
+    }
+}
+
+/// Lower case, with each run of spaces and separators as one hyphen.
+fn hyphenate(name: &str) -> String {
+    let words = name.split(|c: char| c.is_whitespace() || "-_.".contains(c)).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("-").to_lowercase()
+}
+
+pub fn normalise_name(name: &str) -> Result<String, Refusal> {
+    let name = hyphenate(name);
+    if name.is_empty() || name.len() > 64 || !name.chars().all(|c| c.is_alphanumeric() || c == '-') {
+        return Err(Refusal::invalid(
+            "An environment's `name` holds 1 to 64 letters, digits, spaces, `-`, `_` and `.`.",
+        ));
+    }
+    Ok(name)
+}
+
+/// The normalised package name of each requirement specifier. Anything else that pip would take (an option, a URL, a
+/// path, an archive) is refused.
+pub fn requirement_names<'a>(field: &str, list: impl IntoIterator<Item = &'a String>) -> Result<Vec<String>, Refusal> {
+    static SPECIFIER: LazyLock<regex::Regex> = LazyLock::new(|| {
+        let clause = r"(?:===|==|~=|!=|<=|>=|<|>) *[0-9v][0-9A-Za-z.*+!_-]*";
+        let (name, extras, marker) = (
+            r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?",
+            r"\[[A-Za-z0-9._, -]*\]",
+            r#"; *[a-z(][A-Za-z0-9 _.'"<>=!~()]*"#,
+        );
+        regex::Regex::new(&format!("^({name}) *(?:{extras})? *(?:{clause}(?: *, *{clause})*)? *(?:{marker})?$"))
+            .expect("a valid pattern")
+    });
+    const ARCHIVES: [&str; 12] =
+        [".whl", ".zip", ".tar", ".gz", ".tgz", ".bz2", ".tbz", ".xz", ".txz", ".tlz", ".lz", ".lzma"];
+    let name_of = |requirement: &String| {
+        let name = SPECIFIER.captures(requirement.trim()).map(|found| found[1].to_lowercase());
+        name.filter(|name| requirement.len() <= 300 && !ARCHIVES.iter().any(|ending| name.ends_with(ending)))
+            .map(|name| hyphenate(&name))
+            .ok_or_else(|| {
+                Refusal::invalid(format!(
+                    "`{field}`: `{}` is not a requirement specifier such as `polars` or `polars>=1,<2`. \
+                     Options, URLs and paths are not accepted.",
+                    clip(requirement, 100)
+                ))
+            })
+    };
+    list.into_iter().map(name_of).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_normalised() {
+        assert_eq!(normalise_name("  My  Stats__v1.2 ").unwrap(), "my-stats-v1-2");
+        assert!(normalise_name("a/b").is_err() && normalise_name("--").is_err());
+    }
+
+    #[test]
+    fn only_requirement_specifiers_reach_pip() {
+        let name = |text: &str| requirement_names("packages", &[text.to_owned()]).map(|names| names.concat());
+        for good in ["Foo_Bar", "foo.bar[a,b] >=1.0, <2", "foo-bar==1.*; python_version < '3.12'"] {
+            assert_eq!(name(good).unwrap(), "foo-bar");
+        }
+        for bad in ["-r x", "a --pre", "./a", "a @ file:///a", "git+ssh://a/b", "a.whl", "a\n--pre", "a; --pre", ""] {
+            assert!(name(bad).is_err(), "{bad}");
+        }
+    }
+}

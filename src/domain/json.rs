@@ -1,0 +1,95 @@
+//! JSON in and out, with errors that name the field. Values that belong to users stay raw text throughout.
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+use super::Refusal;
+
+pub type Raw = Box<RawValue>;
+
+/// Python's parser recurses, and so do most clients'.
+pub const MAX_DEPTH: usize = 128;
+
+/// Parses a request body.
+pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Refusal> {
+    let body = body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body);
+    if body.trim_ascii_start().first() != Some(&b'{') {
+        return Err(Refusal::malformed("The body must be a JSON object."));
+    }
+    if too_deep(body) {
+        return Err(Refusal::invalid(format!("The body is nested more than {MAX_DEPTH} levels deep.")));
+    }
+    let mut reader = serde_json::Deserializer::from_slice(body);
+    let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+        let (path, cause) = (error.path().to_string(), super::preview::clip(&error.inner().to_string(), 1000));
+        match (error.inner().is_data(), path.as_str()) {
+            (true, ".") => Refusal::invalid(format!("{cause}.")),
+            (true, _) => Refusal::invalid(format!("`{}`: {cause}.", super::preview::clip(&path, 200))),
+            (false, _) => not_json(body, &cause),
+        }
+    })?;
+    reader.end().map_err(|error| not_json(body, &error.to_string()))?;
+    Ok(value)
+}
+
+fn not_json(body: &[u8], cause: &str) -> Refusal {
+    let holds = |word: &[u8]| body.windows(word.len()).any(|window| window == word);
+    let hint = if holds(b"NaN") || holds(b"Infinity") { " NaN and Infinity are not JSON: send null." } else { "" };
+    Refusal::malformed(format!("The body is not valid JSON: {cause}.{hint}"))
+}
+
+pub fn too_deep(json: &[u8]) -> bool {
+    let (mut depth, mut bytes) = (0usize, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'[' | b'{' if depth == MAX_DEPTH => return true,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b'"' => {
+                while bytes.find(|byte| matches!(byte, b'"' | b'\\')) == Some(&b'\\') {
+                    bytes.next();
+                }
+            }
+            _ => {}
+        }
+    }
+    false
+}
+
+/// Serialises one of our own types, all of whose map keys are strings.
+pub fn to_string<T: Serialize + ?Sized>(value: &T) -> String {
+    serde_json::to_string(value).expect("our types serialise")
+}
+
+pub fn to_raw<T: Serialize + ?Sized>(value: &T) -> Raw {
+    serde_json::value::to_raw_value(value).expect("our types serialise")
+}
+
+/// The wire name of a field-less enum variant.
+pub fn variant_name<T: Serialize>(value: &T) -> String {
+    to_string(value).trim_matches('"').to_owned()
+}
+
+/// For `deserialize_with`: an explicit `null` is a value, and only a missing field is `None`.
+pub fn present<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<Raw>, D::Error> {
+    Raw::deserialize(reader).map(Some)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn brackets_inside_strings_are_not_nesting() {
+        let text = format!(r#"{{"a":"\\\"{}"}}"#, "[".repeat(500));
+        assert!(!too_deep(text.as_bytes()));
+        assert!(too_deep(format!(r#"{{"a\\":{}"#, "[".repeat(MAX_DEPTH)).as_bytes()));
+    }
+
+    #[test]
+    fn nan_is_named_as_the_cause() {
+        let refusal = parse::<serde_json::Value>(br#"{"a": NaN}"#).unwrap_err();
+        assert_eq!(refusal.status, 400);
+        assert!(refusal.detail.contains("send null"), "{refusal}");
+    }
+}

@@ -1,0 +1,255 @@
+//! A query result as an application posts it, checked and split into its rows and everything else (the envelope).
+
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use super::{
+    Code, Refusal,
+    content::Content,
+    hash::Sha256,
+    json::{self, Raw},
+    limits::{self, KIB},
+    names,
+    rows::{Column, Shape},
+};
+
+const MAX_ENVELOPE: u64 = 256 * KIB;
+
+/// Fields that would be stored without complaint and then silently mean nothing.
+const SLIPS: [(&str, &str); 12] = [
+    ("rows", "the rows go in `data`"),
+    ("records", "the rows go in `data`"),
+    ("result", "the rows go in `data`"),
+    ("results", "the rows go in `data`"),
+    ("truncated", "it belongs in `meta`, as `meta.truncated`"),
+    ("row_count", "it belongs in `meta`, as `meta.row_count`"),
+    ("partial", "send `\"status\": \"partial\"`"),
+    ("is_error", "send `\"status\": \"error\"`"),
+    ("metadata", "the field is `meta`"),
+    ("toolCallId", "the field is `tool_call_id`"),
+    ("turnId", "the field is `turn_id`"),
+    ("Status", "the field is `status`"),
+];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum QueryStatus {
+    #[default]
+    Ok,
+    Partial,
+    Error,
+    Pending,
+    /// The post was invalid or too large. It counts as a failed query, and cannot be sent as a status.
+    Rejected,
+}
+
+impl QueryStatus {
+    pub fn has_rows(self) -> bool {
+        matches!(self, Self::Ok | Self::Partial)
+    }
+
+    /// Whether a later post for the same call takes its place.
+    pub fn is_provisional(self) -> bool {
+        matches!(self, Self::Pending | Self::Rejected)
+    }
+}
+
+/// What is known about a query result, without its values.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct ResultSummary {
+    /// Null only for a rejected post whose id could not be read.
+    pub tool_call_id: Option<String>,
+    pub tool: Option<String>,
+    pub status: QueryStatus,
+    pub row_count: u64,
+    pub truncated: bool,
+    pub columns: Vec<Column>,
+    /// The size of the rows as JSON.
+    pub bytes: u64,
+    /// The hash of the rows as JSON.
+    pub sha256: Option<Sha256>,
+    pub error: Option<String>,
+}
+
+/// Which call a post is about. It comes from the query string, and from the body as far as that can be read.
+#[derive(Clone, Debug, Default)]
+pub struct Address {
+    pub tool_call_id: Option<String>,
+    pub turn_id: Option<String>,
+}
+
+impl Address {
+    /// Completes the address from a body that may be cut short or broken.
+    pub fn salvage(self, body: &[u8]) -> Self {
+        static LEADING_FIELD: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
+            regex::bytes::Regex::new(r#""(tool_call_id|turn_id)"[ \t\r\n]*:[ \t\r\n]*("[^"\\]*")"#)
+                .expect("a valid pattern")
+        });
+        let found: IndexMap<String, &RawValue> = serde_json::from_slice(body).unwrap_or_else(|_| {
+            // Only what precedes the first nested value is certain to be the post's own field, and not a row's.
+            let nested = body.iter().skip(1).position(|byte| matches!(byte, b'[' | b'{'));
+            LEADING_FIELD
+                .captures_iter(&body[..nested.unwrap_or(body.len()).min(4096)])
+                .filter_map(|field| {
+                    let value = serde_json::from_slice(field.get(2)?.as_bytes()).ok()?;
+                    Some((String::from_utf8_lossy(&field[1]).into_owned(), value))
+                })
+                .collect()
+        });
+        let text = |name| found.get(name).and_then(|value| serde_json::from_str::<String>(value.get()).ok());
+        let valid = |id: &String| names::caller_id("", id).is_ok();
+        Self {
+            tool_call_id: self.tool_call_id.or_else(|| text("tool_call_id")).filter(valid),
+            turn_id: self.turn_id.or_else(|| text("turn_id")).filter(valid),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct QueryResult {
+    pub summary: ResultSummary,
+    /// The entry of `results` without `data`, as a JSON object.
+    pub envelope: String,
+    pub rows: Option<Content>,
+    pub turn_id: Option<String>,
+}
+
+type Fields<'a> = IndexMap<String, &'a RawValue>;
+
+impl QueryResult {
+    /// Reads a JSON post. The rows are a slice of `body`.
+    pub fn parse(body: &Bytes, address: &Address, tool: Option<&str>) -> Result<Self, Refusal> {
+        let mut fields: Fields<'_> = json::parse(body)?;
+        let rows = fields.shift_remove("data").filter(|rows| rows.get() != "null");
+        let shape =
+            rows.map(|rows| Shape::of(rows.get()).ok_or_else(|| Refusal::invalid("`data` must be a list of rows.")));
+        let rows = rows.zip(shape.transpose()?).map(|(rows, shape)| (body.slice_ref(rows.get().as_bytes()), shape));
+        Self::assemble(fields, rows, address, tool)
+    }
+
+    /// Wraps rows that were made from a file. `status` and `truncated` say whether they are complete.
+    pub fn from_rows(
+        rows: String,
+        address: &Address,
+        tool: Option<&str>,
+        status: Option<&str>,
+        truncated: bool,
+    ) -> Result<Self, Refusal> {
+        let shape = Shape::of(&rows).ok_or_else(|| Refusal::invalid("The file does not hold a list of rows."))?;
+        let (status, meta) = (json::to_raw(&status), json::to_raw(&serde_json::json!({ "truncated": truncated })));
+        let fields = Fields::from([("status".into(), &*status), ("meta".into(), &*meta)]);
+        Self::assemble(fields, Some((rows.into(), shape)), address, tool)
+    }
+
+    pub fn rejected(address: Address, why: &Refusal) -> Self {
+        let summary = ResultSummary {
+            tool_call_id: address.tool_call_id,
+            status: QueryStatus::Rejected,
+            error: Some(super::preview::clip(&why.detail, 500)),
+            ..ResultSummary::default()
+        };
+        Self { summary, envelope: "{}".into(), rows: None, turn_id: address.turn_id }
+    }
+
+    fn assemble(
+        mut fields: Fields<'_>,
+        rows: Option<(Bytes, Shape)>,
+        address: &Address,
+        tool: Option<&str>,
+    ) -> Result<Self, Refusal> {
+        if let Some((name, fix)) = SLIPS.iter().find(|(name, _)| fields.contains_key(*name)) {
+            return Err(Refusal::invalid(format!("`{name}` is not a field of a query result: {fix}.")));
+        }
+        let tool_call_id = take_id(&mut fields, "tool_call_id", address.tool_call_id.as_deref())?
+            .ok_or_else(|| Refusal::invalid("`tool_call_id` is required."))?;
+        let turn_id = take_id(&mut fields, "turn_id", address.turn_id.as_deref())?;
+        let tool = take_id(&mut fields, "tool", tool)?;
+        let status = take::<QueryStatus>(&mut fields, "status")
+            .ok()
+            .map(Option::unwrap_or_default)
+            .filter(|status| *status != QueryStatus::Rejected)
+            .ok_or_else(|| Refusal::invalid("`status` must be `ok`, `partial`, `error` or `pending`."))?;
+        let error = fields.get("error").filter(|error| !matches!(error.get(), "null" | "false" | "\"\""));
+        let error = error.map(|error| serde_json::from_str(error.get()).unwrap_or_else(|_| error.get().to_owned()));
+        if status == QueryStatus::Ok && error.is_some() {
+            return Err(Refusal::invalid(
+                "`error` is set but `status` is `ok`: send `error` or `partial` as the status.",
+            ));
+        }
+        let rows = match (status.has_rows(), rows) {
+            (true, None) => return Err(Refusal::invalid("`data` is required when `status` is `ok` or `partial`.")),
+            (has_rows, rows) => rows.filter(|_| has_rows),
+        };
+        let (rows, shape) = rows.map(|(rows, shape)| (Content::new("rows", rows), shape)).unzip();
+        let shape: Shape = shape.unwrap_or_default();
+
+        let mut meta: IndexMap<String, Raw> = take(&mut fields, "meta")?.unwrap_or_default();
+        let truncated = match meta.get("truncated").map(|flag| flag.get()) {
+            None | Some("false" | "null") => false,
+            Some("true") => true,
+            Some(_) => return Err(Refusal::invalid("`meta.truncated` must be true or false.")),
+        };
+        meta.entry("row_count".into()).or_insert_with(|| json::to_raw(&shape.rows));
+        meta.insert("truncated".into(), json::to_raw(&truncated));
+
+        let mut envelope = IndexMap::from([
+            ("tool_call_id".to_owned(), json::to_raw(&tool_call_id)),
+            ("tool".into(), json::to_raw(&tool)),
+            ("status".into(), json::to_raw(&status)),
+            ("meta".into(), json::to_raw(&meta)),
+            ("assumptions".into(), json::to_raw(&[(); 0])),
+            ("source".into(), json::to_raw(&())),
+        ]);
+        envelope.extend(fields.into_iter().map(|(name, value)| (name, value.to_owned())));
+        let envelope = json::to_string(&envelope);
+        if envelope.len() as u64 > MAX_ENVELOPE {
+            let limit = limits::size(MAX_ENVELOPE);
+            return Err(Code::TooLarge.refuse(format!("The fields other than `data` exceed their limit of {limit}.")));
+        }
+        let summary = ResultSummary {
+            tool_call_id: Some(tool_call_id),
+            tool,
+            status,
+            row_count: shape.rows,
+            truncated,
+            columns: shape.columns(),
+            bytes: rows.as_ref().map_or(0, |rows| rows.part.bytes),
+            sha256: rows.as_ref().map(|rows| rows.part.sha256),
+            error: error.map(|error: String| super::preview::clip(&error, 500)),
+        };
+        Ok(Self { summary, envelope, rows, turn_id })
+    }
+}
+
+fn take<T: serde::de::DeserializeOwned>(fields: &mut Fields<'_>, name: &str) -> Result<Option<T>, Refusal> {
+    let Some(value) = fields.shift_remove(name) else { return Ok(None) };
+    serde_json::from_str(value.get())
+        .map_err(|error| Refusal::invalid(format!("`{name}`: {}.", super::preview::clip(&error.to_string(), 300))))
+}
+
+/// An id that may stand in the body, in the query string, or alike in both.
+fn take_id(fields: &mut Fields<'_>, name: &str, in_query: Option<&str>) -> Result<Option<String>, Refusal> {
+    let id = take::<String>(fields, name)?.or_else(|| in_query.map(String::from));
+    if in_query.is_some() && id.as_deref() != in_query {
+        return Err(Refusal::invalid(format!("`{name}` differs between the body and the query string.")));
+    }
+    id.map(|id| names::caller_id(name, &id).map(|()| id)).transpose()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_is_salvaged_from_a_broken_body_but_never_from_a_row() {
+        let id = |body: &str| Address::default().salvage(body.as_bytes()).tool_call_id;
+        assert_eq!(id(r#"{"tool_call_id": "q2", "data": [{"v": NaN"#).as_deref(), Some("q2"));
+        assert_eq!(id(r#"{"rows": [], "tool_call_id": "q2"}"#).as_deref(), Some("q2"));
+        assert_eq!(id(r#"{"data": [{"tool_call_id": "q1", "v": NaN"#), None);
+    }
+}

@@ -1,0 +1,268 @@
+//! The execution record. It is stored as the JSON that callers receive, and never changes once it is final.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{
+    environment::{HintRule, Inventory},
+    failure::{Cut, Failure, Kind, Outcome},
+    hash::Sha256,
+    json::{self, Raw},
+    limits::{Limits, Profile},
+    request::Labels,
+    turn::Sources,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Queued,
+    Running,
+    Succeeded,
+    Failed,
+    Stopped,
+}
+
+impl Status {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+/// One run of one piece of code.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Execution)]
+pub struct Record {
+    pub id: String,
+    pub status: Status,
+    /// The tool message for the model: at most 40,000 bytes.
+    pub text: String,
+    /// The variable `result`, else a final expression's value. Absent when there is neither.
+    #[serde(default, deserialize_with = "json::present", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<serde_json::Value>)]
+    pub result: Option<Raw>,
+    /// With `stderr`, at most 40,000 bytes; head and tail are kept.
+    pub stdout: String,
+    pub stderr: String,
+    /// 124 for a timeout. Null when the job did not end by itself or never started.
+    pub exit_code: Option<i32>,
+    pub error: Option<Failure>,
+    /// Anything in this reply was cut; `truncation` says what.
+    pub output_incomplete: bool,
+    pub truncation: Vec<Cut>,
+    pub tables: Vec<Table>,
+    pub figures: Vec<OutputFile>,
+    pub files: Vec<OutputFile>,
+    pub sources: Sources,
+    /// The rows that the code named with `tallybox.cite`.
+    pub citations: Vec<Citation>,
+    pub warnings: Vec<String>,
+    /// The latest reports of `tallybox.progress`, oldest first.
+    pub progress: Vec<Progress>,
+    /// Failures in a row within the turn, this one included.
+    pub consecutive_failures: u32,
+    pub hashes: Hashes,
+    pub seed: u64,
+    pub code: String,
+    pub return_var: Option<String>,
+    /// The files that were staged.
+    pub staged: Vec<StagedFile>,
+    pub conversation_id: Option<String>,
+    pub turn_id: Option<String>,
+    pub edited_from: Option<String>,
+    pub replay_of: Option<String>,
+    /// The pinned check that this execution ran.
+    pub check: Option<CheckRun>,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub labels: Labels,
+    pub backend: String,
+    pub environment: RuntimeInfo,
+    /// The libraries that were imported before the code arrived.
+    pub preloaded: Vec<String>,
+    pub profile: Profile,
+    pub limits: AppliedLimits,
+    /// The preflight rules in force.
+    pub policy: Vec<String>,
+    /// The names of the secrets given to the job.
+    pub secrets: Vec<String>,
+    pub network: Network,
+    pub metrics: Metrics,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub finished_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Hashes {
+    pub code: Sha256,
+    /// Null when the code had no inputs.
+    pub data: Option<Sha256>,
+    /// Null until the execution has ended.
+    pub result: Option<Sha256>,
+    /// The version of the manifests that `data` and `result` cover.
+    pub version: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Table {
+    pub name: String,
+    pub columns: Vec<String>,
+    /// The first rows, each an array.
+    #[schema(value_type = Vec<Vec<serde_json::Value>>)]
+    pub rows: Vec<Raw>,
+    pub total_rows: u64,
+    /// The whole table is at `/v1/executions/{id}/outputs?name=` followed by this.
+    pub part: String,
+}
+
+/// A figure or a file, to download from `/v1/files/{id}`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct OutputFile {
+    pub id: String,
+    pub name: String,
+    pub media_type: String,
+    pub bytes: u64,
+    pub sha256: Sha256,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct StagedFile {
+    pub name: String,
+    pub bytes: u64,
+    pub sha256: Sha256,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Citation {
+    /// Null for inline rows.
+    pub tool_call_id: Option<String>,
+    /// The row's own `rid`, if it has one.
+    #[schema(value_type = Option<serde_json::Value>)]
+    pub rid: Option<Raw>,
+    /// The row's place in its query result, from 0.
+    pub position: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Progress {
+    pub message: Option<String>,
+    /// From 0 to 1.
+    pub fraction: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct CheckRun {
+    pub name: String,
+    pub expected_exit_code: i32,
+    /// Null until the execution has ended.
+    pub passed: Option<bool>,
+}
+
+/// The interpreter and packages that ran the code.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct RuntimeInfo {
+    pub name: String,
+    /// Null for `base`, which is the image as it is.
+    pub revision: Option<u32>,
+    /// The revision's id, from which its image is found or built again.
+    pub revision_id: Option<String>,
+    /// The image's id.
+    pub image: String,
+    #[serde(flatten)]
+    pub inventory: Inventory,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct AppliedLimits {
+    #[serde(flatten)]
+    pub values: Limits,
+    /// The limits and confinements that the backend did not enforce.
+    pub skipped: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Network {
+    /// The hosts that the job asked for.
+    pub allowed: Vec<String>,
+    /// Each `host:port` that it connected to.
+    pub contacted: Vec<String>,
+    /// Each `host:port` that it was refused.
+    pub blocked: Vec<String>,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Metrics {
+    pub queue_ms: u64,
+    pub wall_ms: u64,
+    pub cpu_ms: u64,
+    pub peak_rss_bytes: u64,
+    pub start: Option<Start>,
+}
+
+/// Where a job's sandbox came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Start {
+    /// It was started for this job.
+    Cold,
+    /// It was waiting in the pool.
+    Warm,
+    /// It was waiting with this turn's rows already parsed.
+    Loaded,
+    /// The conversation had kept it from an earlier job.
+    Reused,
+}
+
+impl Record {
+    /// Sets all that follows from how the job ended.
+    pub fn conclude(&mut self, outcome: &Outcome, hints: &[HintRule]) {
+        self.status = match outcome.kind {
+            None => Status::Succeeded,
+            Some(Kind::Stopped) => Status::Stopped,
+            Some(_) => Status::Failed,
+        };
+        self.exit_code = outcome.exit_code;
+        self.error = outcome.failure(self, hints);
+        self.warnings.extend(outcome.warnings.iter().cloned().chain(outcome.near_limits(self)));
+        self.truncation.extend(outcome.left_out.iter().cloned());
+        self.output_incomplete = !self.truncation.is_empty();
+        self.metrics.wall_ms = outcome.wall_ms.ceil() as u64;
+        self.metrics.cpu_ms = outcome.cpu_ms.ceil() as u64;
+        self.metrics.peak_rss_bytes = outcome.peak_rss_bytes;
+        self.finished_at = Some(now());
+        if let Some(check) = &mut self.check {
+            let by_itself = outcome.clean && matches!(outcome.kind, None | Some(Kind::Exit));
+            check.passed = Some(by_itself && outcome.exit_code == Some(check.expected_exit_code));
+        }
+    }
+
+    /// The turn's count of failures in a row after this execution. Only the code's own failures count.
+    pub fn failures_after(&self, before: u32) -> u32 {
+        match (self.status, &self.error) {
+            (Status::Succeeded, _) => 0,
+            (_, Some(error)) if error.category != super::failure::Category::InternalError => before + 1,
+            _ => before,
+        }
+    }
+
+    /// The record as it is stored and sent, with its `text` brought up to date.
+    pub fn sealed(mut self, consecutive_failures: u32) -> Self {
+        self.consecutive_failures = consecutive_failures;
+        if let Some(error) = self.error.as_mut().filter(|_| consecutive_failures >= 2) {
+            error.hint += &format!(
+                " That is {consecutive_failures} failures in a row: rethink the approach instead of patching it, \
+                 for example by printing a few rows first."
+            );
+        }
+        self.text = super::text::for_model(&self);
+        self
+    }
+}
+
+/// The time, to the millisecond that the store keeps.
+pub fn now() -> Timestamp {
+    Timestamp::from_millisecond(Timestamp::now().as_millisecond()).expect("the present is in range")
+}

@@ -1,0 +1,108 @@
+//! Why a request was turned down. Code that ran and failed is a record, never a refusal.
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+/// The stable name of a refusal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    InvalidRequest,
+    LanguageNotExecutable,
+    Unauthorized,
+    Forbidden,
+    ToolDisabled,
+    NotFound,
+    NoSource,
+    SourcePending,
+    SourceFailed,
+    SourceEmpty,
+    StaleTurn,
+    Conflict,
+    HashMismatch,
+    TooLarge,
+    Overloaded,
+    ExecutorUnavailable,
+    StoreUnavailable,
+    InternalError,
+}
+
+impl Code {
+    /// The usual HTTP status, and a title.
+    pub fn describe(self) -> (u16, &'static str) {
+        match self {
+            Self::InvalidRequest => (422, "Invalid request"),
+            Self::LanguageNotExecutable => (422, "Only Python can be run"),
+            Self::Unauthorized => (401, "Unauthorized"),
+            Self::Forbidden => (403, "Forbidden"),
+            Self::ToolDisabled => (403, "Tool disabled"),
+            Self::NotFound => (404, "Not found"),
+            Self::NoSource => (409, "No query result"),
+            Self::SourcePending => (409, "The query has not finished"),
+            Self::SourceFailed => (409, "The query failed"),
+            Self::SourceEmpty => (409, "The query returned no rows"),
+            Self::StaleTurn => (409, "Stale turn"),
+            Self::Conflict => (409, "Conflict"),
+            Self::HashMismatch => (409, "Hash mismatch"),
+            Self::TooLarge => (413, "Too large"),
+            Self::Overloaded => (429, "Overloaded"),
+            Self::ExecutorUnavailable => (503, "Executor unavailable"),
+            Self::StoreUnavailable => (503, "Store unavailable"),
+            Self::InternalError => (500, "Internal error"),
+        }
+    }
+
+    fn advice(self) -> &'static str {
+        match self {
+            Self::NoSource => "Run a query in this turn first, then calculate on its rows.",
+            Self::SourcePending => "Wait for the query to finish, then try again.",
+            Self::SourceFailed => "Fix the query and run it again. Do not use older rows or numbers from memory.",
+            Self::SourceEmpty => "Say that there is no data, or run a different query. Do not make up values.",
+            Self::StaleTurn => "The conversation has moved on. Query again in the current turn.",
+            Self::TooLarge => "Send less: narrow or aggregate the query.",
+            Self::InvalidRequest | Self::LanguageNotExecutable => "Correct the call and try again.",
+            Self::Overloaded => "Try again in a moment.",
+            _ => "Tell the user that the calculation could not be done. Do not estimate the answer.",
+        }
+    }
+
+    pub fn refuse(self, detail: impl Into<String>) -> Refusal {
+        let retry_after = matches!(self, Self::Overloaded | Self::ExecutorUnavailable | Self::StoreUnavailable);
+        Refusal { code: self, status: self.describe().0, detail: detail.into(), retry_after: retry_after.then_some(2) }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{detail}")]
+pub struct Refusal {
+    pub code: Code,
+    pub status: u16,
+    pub detail: String,
+    /// Seconds after which the same request may succeed.
+    pub retry_after: Option<u64>,
+}
+
+impl Refusal {
+    pub fn invalid(detail: impl Into<String>) -> Self {
+        Code::InvalidRequest.refuse(detail)
+    }
+
+    /// A request that could not even be parsed.
+    pub fn malformed(detail: impl Into<String>) -> Self {
+        Self { status: 400, ..Self::invalid(detail) }
+    }
+
+    pub fn not_found(what: &str, id: &str) -> Self {
+        Code::NotFound.refuse(format!("There is no {what} `{id}`."))
+    }
+
+    /// The tool message for the model.
+    pub fn text(&self) -> String {
+        format!(
+            "The code was not run ({}). {} {}",
+            super::json::variant_name(&self.code),
+            self.detail,
+            self.code.advice()
+        )
+    }
+}

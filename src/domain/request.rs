@@ -1,0 +1,222 @@
+//! What a caller asks to have run.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use super::{
+    Code, Refusal,
+    json::Raw,
+    limits::{self, MIB, Profile},
+    names,
+};
+
+pub type Labels = BTreeMap<String, String>;
+
+const MAX_CODE_BYTES: u64 = MIB;
+const MAX_LISTED: usize = 256;
+const MAX_LABELS: usize = 32;
+
+/// Code to run, and what to run it on. Only `code` is required.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"code": "sum(row['kg'] for row in data) / len(data)", "data": [{"kg": 70}, {"kg": 73}]}))]
+pub struct ExecRequest {
+    /// Python source.
+    pub code: String,
+    /// Use this conversation's current turn.
+    pub conversation_id: Option<String>,
+    /// Refuse with `stale_turn` unless this is the current turn.
+    pub turn_id: Option<String>,
+    /// The `tool_call_id` whose rows become `data`. Default: the latest query.
+    pub data_ref: Option<String>,
+    /// `false` runs even when that query is missing, pending, failed or empty; `data` is then undefined.
+    pub require_data: Option<bool>,
+    /// Rows given inline, in place of a conversation.
+    #[schema(value_type = Option<Vec<serde_json::Value>>)]
+    pub data: Option<Raw>,
+    /// Names to define.
+    #[schema(value_type = Option<Object>)]
+    pub variables: Option<Raw>,
+    /// The name to return in place of `result`.
+    pub return_var: Option<String>,
+    /// File ids, staged in `/workspace` under their names.
+    pub files: Option<Vec<String>>,
+    /// Clamped to the profile's range.
+    pub timeout_seconds: Option<f64>,
+    pub profile: Option<Profile>,
+    pub environment: Option<String>,
+    /// Seeds `random` and numpy. Default: a new one.
+    pub seed: Option<u64>,
+    /// Can only be `python`.
+    pub language: Option<String>,
+    /// Stored secrets, given to the job as `SECRET_<NAME>` variables.
+    pub secrets: Option<Vec<String>>,
+    /// Hosts that the job may reach, as `host` or `host:port`.
+    pub network: Option<Vec<String>>,
+    /// An earlier execution, whose rows, variables, files, seed, profile and environment revision are inherited.
+    pub edited_from: Option<String>,
+    /// Strings kept for audit.
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    pub labels: Option<Labels>,
+}
+
+impl ExecRequest {
+    /// Checks all that can be checked without the store.
+    pub fn validate(&self) -> Result<(), Refusal> {
+        if let Some(language) = self.language.as_ref().filter(|language| !language.eq_ignore_ascii_case("python")) {
+            return Err(Code::LanguageNotExecutable.refuse(format!(
+                "`language` is `{}`, but only `python` is run. \
+                 R, Stata, SPSS and SAS can be attached to an execution as translations.",
+                super::preview::clip(language, 50)
+            )));
+        }
+        if self.code.trim().is_empty() {
+            return Err(Refusal::invalid("`code` is empty."));
+        }
+        // Measured as it is sent to the sandbox, where it has to fit in one frame.
+        if super::json::to_string(&self.code).len() as u64 > MAX_CODE_BYTES {
+            let limit = limits::size(MAX_CODE_BYTES);
+            return Err(Code::TooLarge.refuse(format!("`code` is over its limit of {limit}. Pass values as `data`.")));
+        }
+        if self.data.is_some() && (self.conversation_id.is_some() || self.data_ref.is_some()) {
+            return Err(Refusal::invalid("Inline `data` cannot be combined with `conversation_id` or `data_ref`."));
+        }
+        if self.data.as_ref().is_some_and(|data| !data.get().starts_with('[')) {
+            return Err(Refusal::invalid("`data` must be a list of rows."));
+        }
+        if self.seed.is_some_and(|seed| seed > i64::MAX as u64) {
+            return Err(Refusal::invalid("`seed` must be an integer from 0 to 2^63 - 1."));
+        }
+        for (field, id) in
+            [("turn_id", &self.turn_id), ("data_ref", &self.data_ref), ("edited_from", &self.edited_from)]
+        {
+            id.iter().try_for_each(|id| names::caller_id(field, id))?;
+        }
+        self.return_var.iter().try_for_each(|name| names::identifier("return_var", name))?;
+        self.variables.as_deref().map(validate_variables).transpose()?;
+        validate_lists(&self.files, &self.secrets, &self.network, &self.labels)
+    }
+}
+
+/// Execution fields that a conversation supplies to callers who send only code.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Defaults {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Profile>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub require_data: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub variables: Option<Raw>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub return_var: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seed: Option<u64>,
+    /// Also the most that a conversation token may ask for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secrets: Option<Vec<String>>,
+    /// Also the most that a conversation token may ask for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<Vec<String>>,
+    /// Added to each execution's own. A token cannot override them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<BTreeMap<String, String>>)]
+    pub labels: Option<Labels>,
+}
+
+impl Defaults {
+    /// Defaults are valid when a request made of them alone is.
+    pub fn validate(&self) -> Result<(), Refusal> {
+        let mut request = ExecRequest { code: "pass".into(), ..ExecRequest::default() };
+        self.fill_inheritable(&mut request);
+        self.fill_rest(&mut request, false);
+        request.validate()
+    }
+
+    /// Fills in the fields that an `edited_from` run takes from its parent instead.
+    pub fn fill_inheritable(&self, request: &mut ExecRequest) {
+        fill(&mut request.environment, &self.environment);
+        fill(&mut request.profile, &self.profile);
+        fill(&mut request.files, &self.files);
+        fill(&mut request.variables, &self.variables);
+        fill(&mut request.seed, &self.seed);
+    }
+
+    pub fn fill_rest(&self, request: &mut ExecRequest, labels_are_fixed: bool) {
+        fill(&mut request.timeout_seconds, &self.timeout_seconds);
+        fill(&mut request.require_data, &self.require_data);
+        fill(&mut request.return_var, &self.return_var);
+        fill(&mut request.secrets, &self.secrets);
+        fill(&mut request.network, &self.network);
+        let labels = request.labels.get_or_insert_default();
+        for (name, value) in self.labels.iter().flatten() {
+            if labels_are_fixed || !labels.contains_key(name) {
+                labels.insert(name.clone(), value.clone());
+            }
+        }
+    }
+
+    /// Refuses secrets and hosts that these defaults do not list. It is applied to conversation tokens.
+    pub fn require_covers(&self, secrets: &[String], network: &[String]) -> Result<(), Refusal> {
+        for (field, asked, granted) in [("secrets", secrets, &self.secrets), ("network", network, &self.network)] {
+            if let Some(name) =
+                asked.iter().find(|name| !granted.iter().flatten().any(|ok| ok.eq_ignore_ascii_case(name)))
+            {
+                return Err(Code::Forbidden.refuse(format!(
+                    "`{field}`: a token cannot ask for `{name}`, which the conversation's defaults do not list."
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn fill<T: Clone>(field: &mut Option<T>, default: &Option<T>) {
+    if field.is_none() {
+        field.clone_from(default);
+    }
+}
+
+fn validate_variables(variables: &RawValue) -> Result<(), Refusal> {
+    let variables: IndexMap<String, &RawValue> = serde_json::from_str(variables.get())
+        .map_err(|_| Refusal::invalid("`variables` must be an object of names and values."))?;
+    if let Some(name) = ["data", "results"].iter().find(|name| variables.contains_key(**name)) {
+        return Err(Refusal::invalid(format!("`variables` cannot define `{name}`, which holds the query's own rows.")));
+    }
+    variables.keys().try_for_each(|name| names::identifier("variables", name))
+}
+
+fn validate_lists(
+    files: &Option<Vec<String>>,
+    secrets: &Option<Vec<String>>,
+    network: &Option<Vec<String>>,
+    labels: &Option<Labels>,
+) -> Result<(), Refusal> {
+    for (field, list) in [("files", files), ("secrets", secrets), ("network", network)] {
+        if list.as_ref().is_some_and(|list| list.len() > MAX_LISTED) {
+            return Err(Refusal::invalid(format!("`{field}` holds at most {MAX_LISTED} entries.")));
+        }
+        list.iter().flatten().try_for_each(|entry| names::caller_id(field, entry))?;
+    }
+    if labels.as_ref().is_some_and(|labels| labels.len() > MAX_LABELS) {
+        return Err(Refusal::invalid(format!("`labels` holds at most {MAX_LABELS} entries.")));
+    }
+    labels.iter().flatten().try_for_each(|(name, value)| {
+        names::caller_id("labels", name)?;
+        if value.len() > 1024 || value.contains('\0') {
+            return Err(Refusal::invalid(format!("`labels.{name}` must be at most 1,024 bytes long, with no NUL.")));
+        }
+        Ok(())
+    })
+}

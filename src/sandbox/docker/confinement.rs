@@ -1,0 +1,105 @@
+//! Every flag that a container is created with. Only fields of Engine API 1.41 are used.
+
+use std::collections::HashMap;
+
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, ResourcesUlimits, SystemInfo,
+};
+
+use crate::{
+    domain::limits::Limits,
+    sandbox::{Image, guest, recipes},
+};
+
+fn strings<const N: usize>(items: [&str; N]) -> Option<Vec<String>> {
+    Some(items.map(String::from).into())
+}
+
+/// What jobs and builds share: Python on the attach stream, with no capabilities and no log.
+fn python(image: &Image, arguments: [&str; 3], host: HostConfig) -> ContainerCreateBody {
+    ContainerCreateBody {
+        image: Some(image.id.clone()),
+        entrypoint: strings(["python3"]),
+        cmd: strings(arguments),
+        working_dir: Some("/".into()),
+        hostname: Some("sandbox".into()),
+        healthcheck: Some(HealthConfig { test: strings(["NONE"]), ..Default::default() }),
+        attach_stdin: Some(true),
+        attach_stdout: Some(true),
+        attach_stderr: Some(true),
+        open_stdin: Some(true),
+        // Closes the container's input when the service goes away, upon which it ends itself.
+        stdin_once: Some(true),
+        host_config: Some(HostConfig {
+            cap_drop: strings(["ALL"]),
+            // Saying nothing about seccomp selects the engine's default profile.
+            security_opt: strings(["no-new-privileges"]),
+            log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+            // The supervisor must be PID 1, even where the engine adds an init by default.
+            init: Some(false),
+            ..host
+        }),
+        ..Default::default()
+    }
+}
+
+pub(super) fn job(image: &Image, limits: &Limits, engine: &SystemInfo, runtime: Option<String>) -> ContainerCreateBody {
+    let scratch = |bytes: u64| format!("rw,nosuid,nodev,noexec,size={bytes},uid=65534,gid=65534,mode=1777");
+    let mut tmpfs: HashMap<_, _> = image.volumes.iter().map(|path| (path.clone(), "ro,size=4096".to_owned())).collect();
+    tmpfs.extend([("/workspace".into(), scratch(limits.workspace_bytes)), ("/tmp".into(), scratch(limits.tmp_bytes))]);
+    let ulimit = |name: &str, value: u64| ResourcesUlimits {
+        name: Some(name.into()),
+        soft: Some(value as i64),
+        hard: Some(value as i64),
+    };
+    let cpus = limits.cpus.min(engine.ncpu.unwrap_or(1) as f64);
+    let host = HostConfig {
+        network_mode: Some("none".into()),
+        ipc_mode: Some("private".into()),
+        readonly_rootfs: Some(true),
+        tmpfs: Some(tmpfs),
+        shm_size: Some(limits.shm_bytes as i64),
+        memory: Some(limits.memory_bytes as i64),
+        memory_swap: Some(limits.memory_bytes as i64),
+        nano_cpus: (engine.cpu_cfs_quota != Some(false)).then_some((cpus * 1e9) as i64),
+        pids_limit: Some(limits.processes as i64),
+        ulimits: Some(vec![ulimit("nofile", limits.open_files), ulimit("core", 0)]),
+        auto_remove: Some(true),
+        runtime,
+        ..Default::default()
+    };
+    ContainerCreateBody {
+        user: Some("65534:65534".into()),
+        env: Some(guest::variables().map(|(name, value)| format!("{name}={value}")).collect()),
+        // Keeps the private network namespace but skips the engine's network set-up, which is half of a start.
+        network_disabled: Some(true),
+        ..python(image, guest::ARGUMENTS, host)
+    }
+}
+
+/// A build has a network and writes to its image, but is given no user data.
+pub(super) fn build(image: &Image, network: Option<String>) -> ContainerCreateBody {
+    let host =
+        HostConfig { network_mode: network, memory: Some(4 << 30), pids_limit: Some(1024), ..Default::default() };
+    let mut body = python(image, ["-I", "-c", recipes::BUILD], host);
+    // An engine refuses a host name beside host networking.
+    (body.user, body.hostname) = (Some("0:0".into()), None);
+    body
+}
+
+/// What this engine would drop with only a warning.
+pub(super) fn unsupported(engine: &SystemInfo) -> Vec<String> {
+    let seccomp = engine
+        .security_options
+        .iter()
+        .flatten()
+        .any(|option| option.contains("seccomp") && !option.contains("unconfined"));
+    let support = [
+        ("memory_bytes", engine.memory_limit),
+        ("swap", engine.swap_limit),
+        ("cpus", engine.cpu_cfs_quota),
+        ("processes", engine.pids_limit),
+        ("seccomp", Some(seccomp)),
+    ];
+    support.into_iter().filter(|(_, supported)| *supported == Some(false)).map(|(name, _)| name.into()).collect()
+}

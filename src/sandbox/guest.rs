@@ -1,0 +1,24 @@
+//! The Python side of the sandbox, embedded in the binary and sent to each interpreter as it starts.
+
+use std::sync::LazyLock;
+
+use crate::domain::json;
+
+pub const BOOTSTRAP: &str = include_str!("guest/bootstrap.py");
+pub const ENVIRONMENT: &str = include_str!("guest/environment.env");
+/// Each module's path below `guest/modules`, and its source.
+pub const MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/guest_modules.rs"));
+
+/// The arguments of `python3`.
+pub(super) const ARGUMENTS: [&str; 3] = ["-s", "-c", BOOTSTRAP];
+
+/// The only variables that a sandbox is given. None comes from the service's own environment.
+pub(super) fn variables() -> impl Iterator<Item = (&'static str, &'static str)> {
+    ENVIRONMENT.lines().filter_map(|line| line.split_once('='))
+}
+
+/// What the bootstrap reads first: a length, and the modules as one JSON object.
+pub(super) static BUNDLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let modules = json::to_string(&MODULES.iter().copied().collect::<std::collections::BTreeMap<_, _>>());
+    [&(modules.len() as u32).to_be_bytes(), modules.as_bytes()].concat()
+});

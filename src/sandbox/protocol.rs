@@ -1,0 +1,186 @@
+//! The messages of `docs/protocol.md`, one enum for each direction.
+
+use std::{collections::BTreeMap, io, path::PathBuf};
+
+use bytes::{Buf, Bytes};
+use serde::{Deserialize, Serialize};
+
+use super::frame::Frame;
+use crate::domain::{
+    failure::Outcome,
+    json,
+    record::{Progress, Record},
+};
+
+/// All that a warm sandbox imports, as far as its image has them.
+pub const PRELOAD: [&str; 4] = ["stdlib", "numpy", "pandas", "matplotlib"];
+
+#[derive(Serialize)]
+pub struct Start {
+    pub lease_seconds: u64,
+    pub preload: Vec<String>,
+    pub reuse: bool,
+    pub workspace: PathBuf,
+    pub tmp: PathBuf,
+    pub rlimits: Option<ResourceLimits>,
+    pub remove_on_exit: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+pub struct ResourceLimits {
+    pub memory_bytes: u64,
+    pub processes: u64,
+    pub open_files: u64,
+    pub file_bytes: u64,
+}
+
+/// It has no `Debug`, because it holds code and secrets.
+#[derive(Clone, Serialize)]
+pub struct Run {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub code: String,
+    pub seed: u64,
+    pub return_var: Option<String>,
+    pub timeout_seconds: f64,
+    pub limits: RunLimits,
+    pub env: BTreeMap<String, String>,
+    pub network: bool,
+    pub deny: Vec<String>,
+    pub check: bool,
+}
+
+#[derive(Clone, Serialize)]
+pub struct RunLimits {
+    memory_bytes: u64,
+    processes: u64,
+    stream_bytes: u64,
+    stream_kill_bytes: u64,
+    result_bytes: u64,
+    output_bytes: u64,
+    tables: u64,
+    figures: u64,
+    entries: u64,
+}
+
+impl Run {
+    /// Runs `code` with nothing but limits.
+    pub fn plain(code: String, limits: &crate::domain::limits::Limits) -> Self {
+        Self {
+            code,
+            seed: 0,
+            return_var: None,
+            timeout_seconds: limits.timeout_seconds,
+            limits: RunLimits {
+                memory_bytes: limits.memory_bytes,
+                processes: limits.processes,
+                stream_bytes: limits.stream_bytes,
+                stream_kill_bytes: limits.stream_kill_bytes(),
+                result_bytes: limits.result_bytes,
+                output_bytes: limits.output_bytes,
+                tables: limits.tables,
+                figures: limits.figures,
+                entries: limits.entries,
+            },
+            env: BTreeMap::new(),
+            network: false,
+            deny: Vec::new(),
+            check: false,
+        }
+    }
+
+    /// The job that a record describes, without its secrets.
+    pub fn of(record: &Record) -> Self {
+        Self {
+            seed: record.seed,
+            return_var: record.return_var.clone(),
+            network: !record.network.allowed.is_empty(),
+            deny: record.policy.clone(),
+            check: record.check.is_some(),
+            ..Self::plain(record.code.clone(), &record.limits.values)
+        }
+    }
+}
+
+pub enum HostMessage {
+    Start(Start),
+    Load,
+    Run(Box<Run>),
+    Stop,
+    PartBegin(String),
+    PartData(Bytes),
+    PartEnd,
+    NetOpened { id: u32, error: Option<String>, blocked: bool },
+    NetData(u32, Bytes),
+    NetClose(u32),
+}
+
+impl From<HostMessage> for Frame {
+    fn from(message: HostMessage) -> Self {
+        let (kind, payload): (u8, Bytes) = match message {
+            HostMessage::Start(start) => (1, json::to_string(&start).into()),
+            HostMessage::Load => (2, Bytes::new()),
+            HostMessage::Run(run) => (3, json::to_string(&run).into()),
+            HostMessage::Stop => (4, Bytes::new()),
+            HostMessage::PartBegin(name) => (5, name.into()),
+            HostMessage::PartData(bytes) => (6, bytes),
+            HostMessage::PartEnd => (7, Bytes::new()),
+            HostMessage::NetOpened { id, error, blocked } => {
+                (14, serde_json::json!({ "id": id, "error": error, "blocked": blocked }).to_string().into())
+            }
+            HostMessage::NetData(id, bytes) => (15, [&id.to_be_bytes()[..], &bytes].concat().into()),
+            HostMessage::NetClose(id) => (16, id.to_be_bytes().to_vec().into()),
+        };
+        Self { kind, payload }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Ready {
+    pub preloaded: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct NetOpen {
+    pub id: u32,
+    pub host: String,
+    pub port: u16,
+}
+
+pub enum GuestMessage {
+    Ready(Ready),
+    Began,
+    Stdout(Bytes),
+    Stderr(Bytes),
+    Progress(Progress),
+    PartBegin(String),
+    PartData(Bytes),
+    PartEnd,
+    Exit(Box<Outcome>),
+    NetOpen(NetOpen),
+    NetData(u32, Bytes),
+    NetClose(u32),
+}
+
+impl TryFrom<Frame> for GuestMessage {
+    type Error = io::Error;
+
+    fn try_from(Frame { kind, mut payload }: Frame) -> io::Result<Self> {
+        // The parser's own message could quote the job's data, and this one is logged.
+        let invalid = || io::Error::new(io::ErrorKind::InvalidData, format!("an invalid frame of kind {kind}"));
+        Ok(match kind {
+            5 => Self::PartBegin(String::from_utf8(payload.into()).map_err(|_| invalid())?),
+            6 => Self::PartData(payload),
+            7 => Self::PartEnd,
+            8 => Self::Ready(serde_json::from_slice(&payload).map_err(|_| invalid())?),
+            9 => Self::Stdout(payload),
+            10 => Self::Stderr(payload),
+            11 => Self::Progress(serde_json::from_slice(&payload).map_err(|_| invalid())?),
+            12 => Self::Exit(serde_json::from_slice(&payload).map_err(|_| invalid())?),
+            13 => Self::NetOpen(serde_json::from_slice(&payload).map_err(|_| invalid())?),
+            15 => Self::NetData(payload.try_get_u32().map_err(|_| invalid())?, payload),
+            16 => Self::NetClose(payload.try_get_u32().map_err(|_| invalid())?),
+            17 => Self::Began,
+            _ => return Err(invalid()),
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! The scripts that make images, and the host's side of running them.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use serde::Deserialize;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
+    process::{Child, Command},
+};
+
+use super::{Error, Report};
+use crate::domain::hash::Sha256;
+
+const PACK: &str = include_str!("recipes/pack.py");
+pub(super) const BUILD: &str = include_str!("recipes/build.py");
+/// A job's code, whose result is an `Inventory`.
+pub const INVENTORY: &str = include_str!("recipes/inventory.py");
+const SCIENCE: &str = include_str!("recipes/science.txt");
+
+/// The exit code by which the build script says that it could not reach the package index.
+pub(super) const INDEX_UNREACHABLE: i64 = 75;
+pub(super) const FONT_CACHE_VARIABLE: &str = "TALLYBOX_FONT_CACHE";
+
+pub fn science_requirements() -> Vec<String> {
+    let lines = SCIENCE.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
+    lines.filter(|line| !line.is_empty()).map(String::from).collect()
+}
+
+/// The same on every machine for one set of pins, so that its image is built once however many databases use it.
+pub fn science_revision_id() -> String {
+    format!("science_{}", Sha256::of(science_requirements().join("\n")).short())
+}
+
+/// What the operator passes through to builds. It has no `Debug`, because URLs may hold passwords.
+#[derive(Clone)]
+pub struct BuildSettings {
+    /// Index and proxy variables.
+    pub variables: BTreeMap<String, String>,
+    pub ca_pem: Option<String>,
+    /// The Docker network.
+    pub network: Option<String>,
+    pub timeout: Duration,
+}
+
+impl BuildSettings {
+    /// The line that the build script reads. It goes through standard input, so that no credential ends up in a
+    /// container's or an image's configuration.
+    pub(super) fn request(&self, requirements: &[String], venv: Option<&Path>, font_cache: &Path) -> String {
+        let request = serde_json::json!({
+            "requirements": requirements, "venv": venv, "font_cache": font_cache,
+            "env": self.variables, "ca_pem": self.ca_pem, "timeout_seconds": self.timeout.as_secs(),
+        });
+        format!("{request}\n")
+    }
+
+    /// Reports each line of a build's output until it ends, and returns the line that best explains a failure.
+    pub(super) async fn follow(&self, output: impl AsyncRead + Unpin, log: Report<'_>) -> Result<String, Error> {
+        let (mut output, mut line, mut why) = (BufReader::new(output), Vec::new(), Vec::new());
+        let read = async {
+            while (&mut output).take(16 << 10).read_until(b'\n', &mut line).await.is_ok_and(|count| count > 0) {
+                let text = String::from_utf8_lossy(&line).trim_end().to_owned();
+                log(&text);
+                if text.to_ascii_lowercase().starts_with("error") {
+                    why.truncate(2);
+                    why.push(crate::domain::preview::clip(&text, 300));
+                }
+                line.clear();
+            }
+        };
+        let ended = tokio::time::timeout(self.timeout + Duration::from_secs(30), read).await;
+        ended.map_err(|_| Error::BuildFailed("The build outlasted TALLYBOX_BUILD_TIMEOUT.".into()))?;
+        Ok(if why.is_empty() { "The build failed; its log says why.".into() } else { why.join(" ") })
+    }
+}
+
+/// The Python that is installed where the service runs.
+#[derive(Clone, Debug, Deserialize)]
+pub struct HostPython {
+    pub executable: PathBuf,
+    pub version: String,
+    fingerprint: String,
+}
+
+impl HostPython {
+    pub async fn find(program: &Path) -> Result<Self, Error> {
+        let described = Command::new(program).args(["-I", "-c", PACK, "describe"]).kill_on_drop(true).output();
+        let why = match tokio::time::timeout(Duration::from_secs(30), described).await {
+            Ok(Ok(output)) => match serde_json::from_slice(&output.stdout) {
+                Ok(python) => return Ok(python),
+                Err(_) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
+            },
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "it did not answer".into(),
+        };
+        Err(Error::Unavailable(format!(
+            "`{}` cannot be used ({why}). Install Python 3.10 or later, or set TALLYBOX_PYTHON.",
+            program.display()
+        )))
+    }
+
+    /// Changes with the interpreter and with the way that it is packed.
+    pub(super) fn tag(&self) -> String {
+        let version: String = self.version.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '.').collect();
+        format!("{version}-{}", &Sha256::of(format!("{}{PACK}", self.fingerprint)).short()[..12])
+    }
+
+    /// Packs the interpreter as a tar file, which is deleted when closed.
+    pub(super) async fn pack(&self) -> Result<std::fs::File, Error> {
+        let failed =
+            |why: &dyn std::fmt::Display| Error::Unavailable(format!("The host's Python could not be packed: {why}"));
+        let mut archive = tempfile::tempfile().map_err(|error| failed(&error))?;
+        let packer: std::io::Result<Child> = archive.try_clone().and_then(|file| {
+            let mut command = Command::new(&self.executable);
+            command.args(["-I", "-c", PACK, "tar"]).stdout(file).stderr(Stdio::piped()).kill_on_drop(true).spawn()
+        });
+        let packed =
+            tokio::time::timeout(Duration::from_secs(600), packer.map_err(|error| failed(&error))?.wait_with_output());
+        let output = packed.await.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
+        if !output.status.success() {
+            return Err(failed(&String::from_utf8_lossy(&output.stderr).trim()));
+        }
+        std::io::Seek::rewind(&mut archive).map_err(|error| failed(&error))?;
+        Ok(archive)
+    }
+}

@@ -1,0 +1,136 @@
+//! One running sandbox, as a typed stream in each direction. Dropping it ends it.
+
+use std::{
+    io,
+    path::PathBuf,
+    pin::Pin,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, SinkExt, StreamExt};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::codec::{FramedRead, FramedWrite};
+
+use super::{
+    backend::{Backend, Cleanup, Error, Image},
+    frame::Codec,
+    guest,
+    protocol::{GuestMessage, HostMessage, ResourceLimits, Start},
+};
+use crate::domain::limits::Limits;
+
+/// The supervisor exits after this long without a job. The pool replaces a sandbox well before.
+pub(super) const LEASE: Duration = Duration::from_secs(900);
+/// How long a sandbox may leave what it is sent unread.
+const STALL: Duration = Duration::from_secs(30);
+const PIECE: usize = 256 * 1024;
+
+pub struct Sandbox {
+    pub to_guest: ToGuest,
+    pub from_guest: FromGuest,
+    /// When it last had a job, or was started.
+    pub(super) idle_since: Instant,
+    _cleanup: Cleanup,
+}
+
+pub struct ToGuest(FramedWrite<Pin<Box<dyn AsyncWrite + Send>>, Codec>);
+
+pub struct FromGuest {
+    frames: FramedRead<Pin<Box<dyn AsyncRead + Send>>, Codec>,
+    /// What the latest `Ready` listed.
+    pub preloaded: Option<Vec<String>>,
+}
+
+impl Sandbox {
+    /// Starts a sandbox. It can be sent a job at once, without waiting for `ready`.
+    pub async fn start(
+        backend: &dyn Backend,
+        image: &Image,
+        limits: &Limits,
+        preload: Vec<String>,
+        reuse: bool,
+    ) -> Result<Self, Error> {
+        let launched = backend.launch(image, limits).await?;
+        let root = launched.scratch.clone().unwrap_or_else(|| PathBuf::from("/"));
+        let start = Start {
+            lease_seconds: LEASE.as_secs(),
+            preload,
+            reuse,
+            workspace: root.join("workspace"),
+            tmp: root.join("tmp"),
+            rlimits: launched.self_limited.then_some(ResourceLimits {
+                memory_bytes: limits.memory_bytes,
+                processes: limits.processes,
+                open_files: limits.open_files,
+                file_bytes: limits.workspace_bytes,
+            }),
+            remove_on_exit: launched.scratch,
+        };
+        let mut to_guest = ToGuest(FramedWrite::new(launched.input, Codec));
+        to_guest.0.set_backpressure_boundary(PIECE);
+        to_guest.0.write_buffer_mut().extend_from_slice(&guest::BUNDLE);
+        let from_guest = FromGuest { frames: FramedRead::new(launched.output, Codec), preloaded: None };
+        let mut sandbox = Self { to_guest, from_guest, idle_since: Instant::now(), _cleanup: launched.cleanup };
+        sandbox.to_guest.send(HostMessage::Start(start)).await.map_err(did_not_start)?;
+        Ok(sandbox)
+    }
+
+    /// Waits until the libraries are imported.
+    pub async fn ready(&mut self) -> Result<(), Error> {
+        match tokio::time::timeout(Duration::from_secs(120), self.from_guest.next()).await {
+            Ok(Ok(GuestMessage::Ready(_))) => Ok(()),
+            Ok(Err(error)) => Err(did_not_start(error)),
+            _ => Err(did_not_start(io::ErrorKind::TimedOut.into())),
+        }
+    }
+
+    /// Whether an idle sandbox is still there, as far as is known without waiting.
+    pub(super) fn is_alive(&mut self) -> bool {
+        loop {
+            match self.from_guest.next().now_or_never() {
+                None => return true,
+                Some(Ok(GuestMessage::Ready(_))) => {}
+                Some(_) => return false,
+            }
+        }
+    }
+}
+
+fn did_not_start(error: io::Error) -> Error {
+    Error::Unavailable(format!(
+        "Python did not start in the sandbox ({error}). The image needs `python3`, version 3.10 or later, on its PATH \
+         and readable by any user."
+    ))
+}
+
+impl ToGuest {
+    /// Buffers a message; `send` flushes.
+    pub async fn feed(&mut self, message: HostMessage) -> io::Result<()> {
+        tokio::time::timeout(STALL, self.0.feed(message.into())).await?
+    }
+
+    pub async fn send(&mut self, message: HostMessage) -> io::Result<()> {
+        tokio::time::timeout(STALL, self.0.send(message.into())).await?
+    }
+
+    pub async fn part_data(&mut self, mut bytes: Bytes) -> io::Result<()> {
+        while !bytes.is_empty() {
+            self.feed(HostMessage::PartData(bytes.split_to(bytes.len().min(PIECE)))).await?;
+        }
+        Ok(())
+    }
+}
+
+impl FromGuest {
+    /// The next message. The end of the stream is an error, since a job ends with `Exit`. It is safe to cancel.
+    pub async fn next(&mut self) -> io::Result<GuestMessage> {
+        let frame = self.frames.next().await.ok_or_else(|| io::Error::other("its stream closed"))??;
+        let message = GuestMessage::try_from(frame)?;
+        if let GuestMessage::Ready(ready) = &message {
+            let known = |name: &&String| super::protocol::PRELOAD.contains(&name.as_str());
+            self.preloaded = Some(ready.preloaded.iter().filter(known).take(4).cloned().collect());
+        }
+        Ok(message)
+    }
+}

@@ -1,0 +1,224 @@
+//! Conversations, their turns and their query results.
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{
+    Page, Paging,
+    database::{Store, Tx, document, params, time},
+};
+use crate::domain::{
+    Refusal,
+    access::OwnerId,
+    json,
+    names::new_id,
+    query_result::{QueryResult, ResultSummary},
+    request::Defaults,
+    turn::{self, Placement, StoredResult, Turn},
+};
+
+const TURNS_SHOWN: i64 = 200;
+
+/// A conversation as a job needs it, read in one snapshot.
+#[derive(Clone, Debug)]
+pub struct Conversation {
+    pub owner: OwnerId,
+    pub defaults: Defaults,
+    pub turn: Option<Turn>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+#[schema(as = Conversation)]
+pub struct ConversationView {
+    pub id: String,
+    pub defaults: Defaults,
+    pub current_turn: Option<String>,
+    /// The last 200 turns, oldest first.
+    pub turns: Vec<TurnView>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+#[schema(as = Turn)]
+pub struct TurnView {
+    pub id: String,
+    pub question: Option<String>,
+    pub repairs: u32,
+    /// In call order.
+    pub results: Vec<ResultSummary>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct ConversationSummary {
+    pub id: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub used_at: jiff::Timestamp,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct OpenedTurn {
+    /// For a repair, the id of the turn that it stays in.
+    pub id: String,
+    pub conversation_id: String,
+    /// This request started the turn.
+    pub opened: bool,
+    /// It is the conversation's current turn.
+    pub current: bool,
+}
+
+fn stored_result((key, summary, envelope): (i64, String, String)) -> Result<StoredResult, Refusal> {
+    Ok(StoredResult { key, summary: document(&summary)?, envelope })
+}
+
+impl Store {
+    pub async fn conversation(&self, tenant: &str, id: &str) -> Result<Option<Conversation>, Refusal> {
+        type Row = (i64, String, Option<i64>, Option<String>, Option<i64>, Option<String>, Option<String>);
+        let sql = "SELECT o.id, o.defaults, t.id, t.name, r.id, r.summary, r.envelope FROM owners o \
+                   LEFT JOIN turns t ON t.id = o.current_turn LEFT JOIN results r ON r.turn = t.id \
+                   WHERE o.tenant = $1 AND o.conversation = $2 ORDER BY r.id";
+        let rows: Vec<Row> = self.all(sql, params![tenant, id]).await?;
+        let Some((owner, defaults, key, name, ..)) = rows.first() else { return Ok(None) };
+        let (owner, defaults, turn) = (OwnerId(*owner), document(defaults)?, key.zip(name.clone()));
+        let results = rows.into_iter().filter_map(|(.., key, summary, envelope)| Some((key?, summary?, envelope?)));
+        let results = results.map(stored_result).collect::<Result<_, _>>()?;
+        Ok(Some(Conversation { owner, defaults, turn: turn.map(|(key, id)| Turn { key, id, results }) }))
+    }
+
+    pub async fn conversation_view(&self, tenant: &str, id: &str) -> Result<ConversationView, Refusal> {
+        let found = self.conversation(tenant, id).await?.ok_or_else(|| Refusal::not_found("conversation", id))?;
+        let sql = "SELECT t.id, t.name, t.question, \
+                   (SELECT count(*) FROM turns r WHERE r.owner = t.owner AND r.repair_of = t.id) \
+                   FROM turns t WHERE t.owner = $1 AND t.repair_of IS NULL ORDER BY t.id DESC LIMIT $2";
+        let turns: Vec<(i64, String, Option<Vec<u8>>, i64)> = self.all(sql, params![found.owner, TURNS_SHOWN]).await?;
+        let sql = "SELECT r.turn, r.summary FROM turns t JOIN results r ON r.turn = t.id \
+                   WHERE t.owner = $1 AND t.id >= $2 ORDER BY r.id";
+        let results: Vec<(i64, String)> = self.all(sql, params![found.owner, turns.last().map(|turn| turn.0)]).await?;
+        let turns = turns.into_iter().rev().map(|(key, id, question, repairs)| {
+            let results = results.iter().filter(|(turn, _)| *turn == key).map(|(_, summary)| document(summary));
+            let question = question.map(|text| String::from_utf8_lossy(&text).into_owned());
+            Ok(TurnView { id, question, repairs: repairs as u32, results: results.collect::<Result<_, _>>()? })
+        });
+        let turns: Vec<_> = turns.collect::<Result<_, Refusal>>()?;
+        let current_turn = turns.last().map(|turn| turn.id.clone());
+        Ok(ConversationView { id: id.into(), defaults: found.defaults, current_turn, turns })
+    }
+
+    /// Newest first.
+    pub async fn conversations(&self, tenant: &str, paging: Paging) -> Result<Page<ConversationSummary>, Refusal> {
+        let sql = "SELECT id, conversation, used_at FROM owners \
+                   WHERE tenant = $1 AND conversation IS NOT NULL AND id < $2 ORDER BY id DESC LIMIT $3";
+        let rows: Vec<(i64, String, i64)> = self.all(sql, params![tenant, paging.before, paging.fetch()]).await?;
+        Ok(paging.page(
+            rows.into_iter().map(|(key, id, used)| (key, ConversationSummary { id, used_at: time(used) })).collect(),
+        ))
+    }
+
+    /// Makes the conversation and its first turn, if they are new.
+    pub async fn start_conversation(&self, tenant: &str, id: &str) -> Result<(), Refusal> {
+        let mut tx = self.begin().await?;
+        let owner = tx.owner(tenant, Some(id)).await?;
+        tx.current_turn(tenant, owner).await?;
+        tx.commit().await
+    }
+
+    pub async fn set_defaults(&self, tenant: &str, id: &str, defaults: &Defaults) -> Result<(), Refusal> {
+        let mut tx = self.begin().await?;
+        let owner = tx.owner(tenant, Some(id)).await?;
+        tx.execute("UPDATE owners SET defaults = $2 WHERE id = $1", params![owner, json::to_string(defaults)]).await?;
+        tx.commit().await
+    }
+
+    pub async fn open_turn(
+        &self,
+        tenant: &str,
+        conversation: &str,
+        id: Option<&str>,
+        repair: bool,
+        question: Option<&str>,
+    ) -> Result<(OwnerId, OpenedTurn), Refusal> {
+        let mut tx = self.begin().await?;
+        let owner = tx.owner(tenant, Some(conversation)).await?;
+        let sql = "SELECT t.name, o.current_turn - t.id FROM turns seen JOIN owners o ON o.id = seen.owner \
+                   JOIN turns t ON t.id = coalesce(seen.repair_of, seen.id) WHERE seen.owner = $1 AND seen.name = $2";
+        let seen: Option<(String, i64)> = tx.all(sql, params![owner, id]).await?.pop();
+        let name = id.map_or_else(|| new_id("turn"), String::from);
+        let (id, opened, current) = match seen {
+            Some((id, distance)) => (id, false, distance == 0),
+            None if repair => {
+                let (key, current) = tx.current_turn(tenant, owner).await?;
+                tx.add_turn(tenant, owner, &name, Some(key), question).await?;
+                (current, false, true)
+            }
+            None => tx.add_turn(tenant, owner, &name, None, question).await.map(|_| (name, true, true))?,
+        };
+        tx.commit().await?;
+        Ok((owner, OpenedTurn { id, conversation_id: conversation.into(), opened, current }))
+    }
+
+    /// Adds a result to the current turn by the turn rules. Returns the owner, the turn's id, and whether anything new
+    /// was stored.
+    pub async fn add_result(
+        &self,
+        tenant: &str,
+        conversation: &str,
+        post: &QueryResult,
+    ) -> Result<(OwnerId, String, bool), Refusal> {
+        let mut tx = self.begin().await?;
+        let owner = tx.owner(tenant, Some(conversation)).await?;
+        let (key, id) = tx.current_turn(tenant, owner).await?;
+        let rows =
+            tx.all("SELECT id, summary, envelope FROM results WHERE turn = $1 ORDER BY id", params![key]).await?;
+        let turn = Turn { key, id, results: rows.into_iter().map(stored_result).collect::<Result<_, _>>()? };
+        turn::require_current(Some(&turn), post.turn_id.as_deref())?;
+
+        let (placement, corrected) = turn::place(&turn.results, post)?;
+        for key in corrected {
+            tx.execute("DELETE FROM results WHERE id = $1", params![key]).await?;
+        }
+        let write = match placement {
+            Placement::Append => {
+                Some(("INSERT INTO results (turn, tenant, sha256, summary, envelope) VALUES ($1, $2, $3, $4, $5)", key))
+            }
+            Placement::Replace(key) => {
+                Some(("UPDATE results SET sha256 = $3, summary = $4, envelope = $5 WHERE id = $1 AND tenant = $2", key))
+            }
+            Placement::Unchanged => None,
+        };
+        if let Some((sql, key)) = write {
+            let summary = json::to_string(&post.summary);
+            tx.execute(sql, params![key, tenant, post.summary.sha256, summary, &post.envelope]).await?;
+            tx.put_blobs(owner, tenant, post.rows.as_ref().as_slice()).await?;
+        }
+        tx.commit().await?;
+        Ok((owner, turn.id, write.is_some()))
+    }
+}
+
+impl Tx {
+    /// The key and id of the current turn, which is started if there is none.
+    async fn current_turn(&mut self, tenant: &str, owner: OwnerId) -> Result<(i64, String), Refusal> {
+        let sql = "SELECT t.id, t.name FROM owners o JOIN turns t ON t.id = o.current_turn WHERE o.id = $1";
+        if let Some(turn) = self.all(sql, params![owner]).await?.pop() {
+            return Ok(turn);
+        }
+        let name = new_id("turn");
+        Ok((self.add_turn(tenant, owner, &name, None, None).await?, name))
+    }
+
+    async fn add_turn(
+        &mut self,
+        tenant: &str,
+        owner: OwnerId,
+        name: &str,
+        repair_of: Option<i64>,
+        question: Option<&str>,
+    ) -> Result<i64, Refusal> {
+        let sql =
+            "INSERT INTO turns (owner, tenant, name, repair_of, question) VALUES ($1, $2, $3, $4, $5) RETURNING id";
+        let (key,): (i64,) =
+            self.one(sql, params![owner, tenant, name, repair_of, question.map(str::as_bytes)]).await?;
+        if repair_of.is_none() {
+            self.execute("UPDATE owners SET current_turn = $2 WHERE id = $1", params![owner, key]).await?;
+        }
+        Ok(key)
+    }
+}

@@ -1,0 +1,132 @@
+//! Files: uploads, and the figures and files that jobs wrote.
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{
+    BlobRef, Page, Paging, Run,
+    database::{Param, Store, Tx, hash, params, time},
+};
+use crate::domain::{
+    Refusal,
+    access::{OwnerId, Principal},
+    content::Content,
+    hash::Sha256,
+    names::new_id,
+    part::Part,
+    record::{Record, now},
+};
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[schema(as = File)]
+pub struct StoredFile {
+    pub id: String,
+    pub name: String,
+    pub media_type: String,
+    pub bytes: u64,
+    pub sha256: Sha256,
+    pub conversation_id: Option<String>,
+    /// The execution that wrote it. Null for an upload.
+    pub execution_id: Option<String>,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: jiff::Timestamp,
+    #[serde(skip)]
+    pub owner: OwnerId,
+}
+
+impl StoredFile {
+    /// Its bytes, as a part called `name`.
+    pub fn blob(&self, name: String) -> BlobRef {
+        BlobRef { owner: self.owner, part: Part { name, sha256: self.sha256, bytes: self.bytes } }
+    }
+}
+
+const COLUMNS: &str = "files (id, owner, execution, tenant, name, media_type, sha256, size, created_at)";
+
+impl Store {
+    async fn files_where(&self, condition: &str, params: &[Param<'_>]) -> Result<Vec<(i64, StoredFile)>, Refusal> {
+        type Row = (i64, String, String, String, i64, String, Option<String>, Option<String>, i64, i64);
+        let sql = format!(
+            "SELECT f.seq, f.id, f.name, f.media_type, f.size, f.sha256, o.conversation, e.id, f.created_at, f.owner \
+             FROM files f JOIN owners o ON o.id = f.owner LEFT JOIN executions e ON e.seq = f.execution \
+             WHERE f.tenant = $1 AND {condition}"
+        );
+        let file = |(seq, id, name, media_type, size, sha256, conversation_id, execution_id, created, owner): Row| {
+            let (bytes, sha256, created_at, owner) = (size as u64, hash(&sha256)?, time(created), OwnerId(owner));
+            Ok((
+                seq,
+                StoredFile { id, name, media_type, bytes, sha256, conversation_id, execution_id, created_at, owner },
+            ))
+        };
+        self.all(&sql, params).await?.into_iter().map(file).collect()
+    }
+
+    pub async fn file(&self, caller: &Principal, id: &str) -> Result<StoredFile, Refusal> {
+        let found = self.files_where("f.id = $2", params![&caller.tenant, id]).await?.pop().map(|(_, file)| file);
+        found.filter(|file| caller.sees(file.owner)).ok_or_else(|| Refusal::not_found("file", id))
+    }
+
+    /// Newest first.
+    pub async fn files(
+        &self,
+        caller: &Principal,
+        conversation: Option<&str>,
+        paging: Paging,
+    ) -> Result<Page<StoredFile>, Refusal> {
+        let conversation = caller.conversation(conversation)?;
+        let condition = if conversation.is_some() { "o.tenant = $1 AND o.conversation = $4" } else { "$4 IS NULL" };
+        let condition = format!("{condition} AND f.seq < $2 ORDER BY f.seq DESC LIMIT $3");
+        let mut files =
+            self.files_where(&condition, params![&caller.tenant, paging.before, paging.fetch(), conversation]).await?;
+        files.retain(|(_, file)| caller.sees(file.owner));
+        Ok(paging.page(files))
+    }
+
+    /// Stores an upload, which is named by its part.
+    pub async fn put_file(
+        &self,
+        caller: &Principal,
+        conversation: Option<&str>,
+        content: &Content,
+        media_type: &str,
+    ) -> Result<StoredFile, Refusal> {
+        let (id, tenant, Part { name, sha256, bytes }) = (new_id("file"), &caller.tenant, &content.part);
+        let mut tx = self.begin().await?;
+        let owner = match caller.bound_owner() {
+            Some(owner) => tx.lock(owner).await.map(|()| owner)?,
+            None => tx.owner(tenant, conversation).await?,
+        };
+        tx.put_blobs(owner, tenant, &[content]).await?;
+        tx.insert(COLUMNS, 9, params![&id, owner, None::<i64>, tenant, name, media_type, *sha256, *bytes, now()])
+            .await?;
+        tx.commit().await?;
+        self.file(caller, &id).await
+    }
+
+    /// Executions that staged the file keep their own reference to its bytes.
+    pub async fn delete_file(&self, file: &StoredFile) -> Result<(), Refusal> {
+        let mut tx = self.begin().await?;
+        tx.lock(file.owner).await?;
+        tx.execute("DELETE FROM files WHERE id = $1", params![&file.id]).await?;
+        tx.sweep(file.owner).await?;
+        tx.commit().await?;
+        self.scrub().await
+    }
+}
+
+impl Tx {
+    pub(super) async fn put_output_files(&mut self, run: &Run, record: &Record) -> Result<(), Refusal> {
+        let mut values: Vec<Param<'_>> = Vec::new();
+        for file in record.figures.iter().chain(&record.files) {
+            values.extend([
+                (&file.id).into(),
+                run.owner.into(),
+                run.seq.into(),
+                (&run.tenant).into(),
+                (&file.name).into(),
+            ]);
+            values.extend([(&file.media_type).into(), file.sha256.into(), file.bytes.into(), now().into()]);
+        }
+        self.insert(COLUMNS, 9, &values).await
+    }
+}

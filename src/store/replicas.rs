@@ -1,0 +1,68 @@
+//! What replicas tell each other through the database: that they are alive, what their jobs have printed, and which
+//! jobs to stop.
+
+use super::{
+    Execution, Run,
+    database::{Store, erased, params},
+};
+use crate::domain::{Refusal, names::new_id};
+
+impl Store {
+    /// The id that all replicas of this database label their sandboxes with.
+    pub async fn deployment_id(&self) -> Result<String, Refusal> {
+        let mut tx = self.begin().await?;
+        tx.insert("deployment (one, id)", 2, params![1i64, new_id("dep")]).await?;
+        let (id,) = tx.one("SELECT id FROM deployment", params![]).await?;
+        tx.commit().await.map(|()| id)
+    }
+
+    pub async fn beat(&self, instance: &str) -> Result<(), Refusal> {
+        let sql =
+            "INSERT INTO instances (id, beat) VALUES ($1, 0) ON CONFLICT (id) DO UPDATE SET beat = instances.beat + 1";
+        self.write(sql, params![instance]).await.map(drop)
+    }
+
+    /// Each replica's id and latest beat.
+    pub async fn instances(&self) -> Result<Vec<(String, i64)>, Refusal> {
+        self.all("SELECT id, beat FROM instances", params![]).await
+    }
+
+    /// Declares a replica gone, unless it has beaten again since `last_beat`.
+    pub async fn remove_instance(&self, instance: &str, last_beat: i64) -> Result<(), Refusal> {
+        self.write("DELETE FROM instances WHERE id = $1 AND beat <= $2", params![instance, last_beat]).await.map(drop)
+    }
+
+    /// An unfinished execution whose replica is gone.
+    pub async fn orphan(&self) -> Result<Option<Execution>, Refusal> {
+        let condition = "running_on IS NOT NULL AND running_on NOT IN (SELECT id FROM instances) LIMIT 1";
+        self.execution_where(condition, params![]).await
+    }
+
+    /// The id of each unfinished execution of a replica, and whether it has been asked to stop.
+    pub async fn unfinished(&self, instance: &str) -> Result<Vec<(String, bool)>, Refusal> {
+        let sql = "SELECT id, stop_requested FROM executions WHERE running_on = $1";
+        let rows: Vec<(String, i64)> = self.all(sql, params![instance]).await?;
+        Ok(rows.into_iter().map(|(id, stop)| (id, stop != 0)).collect())
+    }
+
+    pub async fn execution_by_id(&self, id: &str) -> Result<Option<Execution>, Refusal> {
+        self.execution_where("id = $1", params![id]).await
+    }
+
+    pub async fn request_stop(&self, run: &Run) -> Result<(), Refusal> {
+        let sql = "UPDATE executions SET stop_requested = 1 WHERE seq = $1 AND running_on IS NOT NULL";
+        self.write(sql, params![run.seq]).await.map(drop)
+    }
+
+    pub async fn publish_live(&self, id: &str, snapshot: &str) -> Result<(), Refusal> {
+        let sql = "UPDATE executions SET live = $2 WHERE id = $1 AND running_on IS NOT NULL";
+        self.write(sql, params![id, snapshot]).await.map(drop)
+    }
+
+    /// Whether the execution is still unfinished, and the latest snapshot of its output.
+    pub async fn live(&self, run: &Run) -> Result<(bool, Option<String>), Refusal> {
+        let sql = "SELECT running_on, live FROM executions WHERE seq = $1";
+        let (running_on, live): (Option<String>, _) = self.one(sql, params![run.seq]).await?.ok_or_else(erased)?;
+        Ok((running_on.is_some(), live))
+    }
+}

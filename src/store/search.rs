@@ -1,0 +1,153 @@
+//! Listing executions by filter, a page at a time. A cursor is the key of the last item, so pages never shift.
+
+use jiff::Timestamp;
+
+use super::{
+    Execution,
+    database::{Param, Store, params},
+};
+use crate::domain::{
+    Refusal,
+    access::Principal,
+    hash::Sha256,
+    json,
+    record::{Record, Status},
+};
+
+/// A page ends early once its records reach this size.
+const PAGE_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Paging {
+    pub(super) before: i64,
+    limit: usize,
+}
+
+impl Paging {
+    pub fn new(cursor: Option<&str>, limit: Option<u32>) -> Result<Self, Refusal> {
+        let before = cursor.map_or(Ok(i64::MAX), str::parse);
+        let before = before.map_err(|_| Refusal::invalid("`cursor` must be the `next_cursor` of an earlier page."))?;
+        Ok(Self { before, limit: limit.unwrap_or(50).clamp(1, 200) as usize })
+    }
+
+    /// One more than the page holds, to learn whether another follows.
+    pub(super) fn fetch(self) -> i64 {
+        self.limit as i64 + 1
+    }
+
+    pub(super) fn page<T>(self, mut rows: Vec<(i64, T)>) -> Page<T> {
+        let next_cursor = (rows.len() > self.limit).then(|| rows[self.limit - 1].0.to_string());
+        rows.truncate(self.limit);
+        Page { items: rows.into_iter().map(|(_, item)| item).collect(), next_cursor }
+    }
+}
+
+#[derive(Debug, serde::Serialize, utoipa::ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Pass it as `cursor` for the next page. Null on the last.
+    pub next_cursor: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ExecutionFilter {
+    pub conversation: Option<String>,
+    pub status: Option<Status>,
+    /// Any of the three.
+    pub hashes: Vec<Sha256>,
+    pub labels: Vec<(String, String)>,
+    pub edited_from: Option<String>,
+    pub replay_of: Option<String>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+}
+
+pub(super) fn hash_tag(hash: Sha256) -> String {
+    format!("hash\n{hash}")
+}
+
+fn tags<'a>(
+    hashes: impl IntoIterator<Item = Sha256>,
+    labels: impl IntoIterator<Item = (&'a String, &'a String)>,
+    edited_from: &Option<String>,
+    replay_of: &Option<String>,
+) -> Vec<String> {
+    let mut tags: Vec<_> = hashes.into_iter().map(hash_tag).collect();
+    tags.extend(edited_from.iter().map(|id| format!("edited_from\n{id}")));
+    tags.extend(replay_of.iter().map(|id| format!("replay_of\n{id}")));
+    tags.extend(labels.into_iter().map(|(name, value)| format!("label\n{name}\n{value}")));
+    tags
+}
+
+/// The tags that are known before a job runs.
+pub(super) fn first_tags(record: &Record) -> Vec<String> {
+    let hashes = [record.hashes.code].into_iter().chain(record.hashes.data);
+    tags(hashes, &record.labels, &record.edited_from, &record.replay_of)
+}
+
+impl Store {
+    /// Newest first.
+    pub async fn executions(
+        &self,
+        caller: &Principal,
+        filter: &ExecutionFilter,
+        mut paging: Paging,
+    ) -> Result<Page<Execution>, Refusal> {
+        let (sql, values) = query(caller, filter, paging);
+        let rows: Vec<(i64, i64, String, Option<String>)> = self.all(&sql, &values).await?;
+        let (mut found, mut bytes) = (Vec::new(), 0);
+        for (seq, owner, status, record) in rows {
+            let execution = match record {
+                Some(record) => Some(Execution::from_row((seq, owner, caller.tenant.clone(), status, record))?),
+                None => self.execution_where("seq = $1", params![seq]).await?,
+            };
+            bytes += execution.as_ref().map_or(0, |execution| execution.json.len());
+            found.extend(execution.map(|execution| (seq, execution)));
+            if bytes > PAGE_BYTES && found.len() > 1 {
+                paging.limit = found.len() - 1;
+                break;
+            }
+        }
+        Ok(paging.page(found))
+    }
+}
+
+fn query<'a>(caller: &'a Principal, filter: &'a ExecutionFilter, paging: Paging) -> (String, Vec<Param<'a>>) {
+    let labels = filter.labels.iter().map(|(name, value)| (name, value));
+    let tags = tags(filter.hashes.iter().copied(), labels, &filter.edited_from, &filter.replay_of);
+    // The first tag's index drives the search, if there is one. Large records are fetched one by one.
+    let (from, driver, order) = match tags.is_empty() {
+        true => ("executions e", "e", "e.seq"),
+        false => ("tags t CROSS JOIN executions e", "e.seq = t.execution AND t", "t.execution"),
+    };
+    let mut sql = format!(
+        "SELECT e.seq, e.owner, e.status, CASE WHEN octet_length(e.record) < 32768 THEN e.record END \
+         FROM {from} WHERE {driver}.tenant = $1 AND {order} < $2"
+    );
+    let mut values = vec![(&caller.tenant).into(), paging.before.into(), paging.fetch().into()];
+    let mut and = |condition: &str, value: Option<Param<'a>>| {
+        if let Some(value) = value {
+            values.push(value);
+            sql += &format!(" AND {}", condition.replace('?', &format!("${}", values.len())));
+        }
+    };
+    for (index, tag) in tags.into_iter().enumerate() {
+        let also = "EXISTS (SELECT 1 FROM tags x WHERE x.execution = e.seq AND x.tag = ?)";
+        and(if index == 0 { "t.tag = ?" } else { also }, Some(tag.into()));
+    }
+    and("e.owner = ?", caller.bound_owner().map(Param::from));
+    and(
+        "e.owner = (SELECT id FROM owners WHERE tenant = $1 AND conversation = ?)",
+        filter.conversation.as_ref().map(Param::from),
+    );
+    // Within a conversation its own index is the narrower one, and the concatenation keeps the planner on it.
+    let narrowed = filter.conversation.is_some() || caller.is_token();
+    let status = filter.status.map(|status| json::variant_name(&status).into());
+    and(if narrowed { "e.status || '' = ?" } else { "e.status = ?" }, status);
+    and("e.created_at >= ?", filter.since.map(Param::from));
+    and("e.created_at < ?", filter.until.map(Param::from));
+    if narrowed {
+        sql = sql.replacen("e.tenant = $1", "e.tenant || '' = $1", 1);
+    }
+    (sql + &format!(" ORDER BY {order} DESC LIMIT $3"), values)
+}
