@@ -1,3 +1,13 @@
+//! Tallybox runs a chat model's Python on the original rows that an application's queries returned, in a single-use
+//! sandbox, and keeps a record from which anyone can recompute the answer. `docs/architecture.md` is the map.
+
+pub mod app;
+pub mod cli;
+pub mod config;
 pub mod domain;
+pub mod http;
+pub mod ingest;
+pub mod metrics;
 pub mod sandbox;
+pub mod service;
 pub mod store;

@@ -7,6 +7,8 @@ use super::{Code, Refusal};
 /// The administrator's tenant, and everyone's when the service has no key.
 pub const DEFAULT_TENANT: &str = "default";
 
+/// The cookie that holds a signed-in browser's session.
+pub const SESSION_COOKIE: &str = "tallybox_session";
 pub const KEY_PREFIX: &str = "tbk_";
 pub const TOKEN_PREFIX: &str = "tbt_";
 
@@ -77,4 +79,9 @@ impl Principal {
             (_, None) => Ok(None),
         }
     }
+}
+
+/// The session in a `Cookie` header.
+pub fn session_cookie(header: &str) -> Option<&str> {
+    header.split(';').find_map(|cookie| cookie.trim().strip_prefix(SESSION_COOKIE)?.strip_prefix('='))
 }

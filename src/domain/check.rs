@@ -28,6 +28,13 @@ pub struct Check {
     pub context: Option<Raw>,
     /// What the check is for, as the model is told.
     pub description: Option<String>,
+    /// The script itself, if callers should be able to run the check by its name alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
+    /// With `code`, the source of each library.
+    #[serde(default, skip_serializing_if = "Libraries::is_empty")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub sources: Libraries,
 }
 
 /// `stats.py` and `stats` name the same module.
@@ -43,7 +50,12 @@ impl Check {
         if self.description.as_ref().is_some_and(|text| text.len() > 1000) {
             return Err(Refusal::invalid("`description` holds at most 1,000 bytes."));
         }
-        self.libraries.keys().try_for_each(|name| names::identifier("libraries", module_name(name)))
+        self.libraries.keys().try_for_each(|name| names::identifier("libraries", module_name(name)))?;
+        match &self.code {
+            Some(code) => self.verify(code, &self.sources),
+            None if self.sources.is_empty() => Ok(()),
+            None => Err(Refusal::invalid("`sources` needs `code`.")),
+        }
     }
 
     /// Refuses anything but exactly the pinned script and libraries.

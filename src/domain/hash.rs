@@ -7,13 +7,20 @@ use sha2::Digest;
 
 use super::part::Part;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Sha256([u8; 32]);
 
 impl Sha256 {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(sha2::Sha256::digest(bytes).into())
+    }
+
+    /// The hash of a value's JSON, without holding that JSON.
+    pub fn of_json(value: &impl Serialize) -> Self {
+        let mut hasher = Hasher::default();
+        serde_json::to_writer(&mut hasher, value).expect("our types serialise");
+        hasher.finish()
     }
 
     pub fn as_bytes(&self) -> &[u8; 32] {
@@ -92,6 +99,17 @@ impl Hasher {
 
     pub fn finish(self) -> Sha256 {
         Sha256(self.digest.finalize().into())
+    }
+}
+
+impl std::io::Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 }
 

@@ -15,8 +15,7 @@ pub enum Profile {
 }
 
 /// The limits of a job.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Limits {
     /// The deadline. Time in the queue does not count.
     #[serde(serialize_with = "plain_number")]
@@ -113,6 +112,10 @@ impl Limits {
         let mut fields = serde_json::to_value(self).map_err(|error| error.to_string())?;
         for change in changes.split(',').map(str::trim).filter(|change| !change.is_empty()) {
             let (name, value) = change.split_once('=').ok_or(format!("`{change}` is not `name=value`"))?;
+            if fields.get(name.trim()).is_none() {
+                let known: Vec<_> = fields.as_object().into_iter().flatten().map(|(name, _)| name.as_str()).collect();
+                return Err(format!("`{name}` is not one of {}", known.join(", ")));
+            }
             let number = parse_size(value).map(Into::into).or_else(|_| value.trim().parse::<serde_json::Number>());
             let in_range = |number: &serde_json::Number| number.as_f64().is_some_and(|n| n > 0.0 && n < 1e13);
             fields[name.trim()] =

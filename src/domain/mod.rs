@@ -19,6 +19,7 @@ pub mod record;
 pub mod refusal;
 pub mod request;
 pub mod rows;
+pub mod seal;
 pub mod text;
 pub mod translation;
 pub mod turn;

@@ -14,9 +14,10 @@ use super::{
     turn::Sources,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
+    #[default]
     Queued,
     Running,
     Succeeded,
@@ -31,7 +32,7 @@ impl Status {
 }
 
 /// One run of one piece of code.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[schema(as = Execution)]
 pub struct Record {
     pub id: String,
@@ -94,7 +95,7 @@ pub struct Record {
     pub finished_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Hashes {
     pub code: Sha256,
     /// Null when the code had no inputs.
@@ -161,7 +162,7 @@ pub struct CheckRun {
 }
 
 /// The interpreter and packages that ran the code.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct RuntimeInfo {
     pub name: String,
     /// Null for `base`, which is the image as it is.
@@ -174,7 +175,7 @@ pub struct RuntimeInfo {
     pub inventory: Inventory,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct AppliedLimits {
     #[serde(flatten)]
     pub values: Limits,

@@ -121,7 +121,8 @@ fn citations(record: &Record) -> Option<String> {
     (!record.citations.is_empty()).then(|| format!("Cited rows: {}", list(names, 1500)))
 }
 
-fn table(table: &Table) -> String {
+/// The first rows, as Markdown.
+pub fn table(table: &Table) -> String {
     let line = |cells: Vec<String>| {
         let cells: Vec<_> = cells.iter().map(|cell| clip(cell, 200).replace('|', "\\|").replace('\n', " ")).collect();
         format!("| {} |", cells.join(" | "))

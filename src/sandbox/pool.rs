@@ -113,14 +113,13 @@ impl Pool {
     }
 
     /// Destroys what is dead, has waited too long or is not of the class `wanted`, and says how many blank sandboxes
-    /// are missing: first for jobs, then in all.
-    pub fn tidy(&self, wanted: Option<&Class>) -> (usize, usize) {
+    /// are missing.
+    pub fn tidy(&self, wanted: Option<&Class>) -> usize {
         let mut shelves = self.shelves.lock();
         let usable = |sandbox: &mut Sandbox, age: Duration| sandbox.idle_since.elapsed() < age && sandbox.is_alive();
         shelves.blank.retain_mut(|(class, sandbox)| wanted == Some(class) && usable(sandbox, LEASE * 9 / 10));
         shelves.held.retain_mut(|held| usable(&mut held.sandbox, self.sizes.hold.min(LEASE * 9 / 10)));
-        let Sizes { waiting, preload_slots, .. } = self.sizes;
-        (waiting.saturating_sub(shelves.blank.len()), (waiting + preload_slots).saturating_sub(shelves.blank.len()))
+        (self.sizes.waiting + self.sizes.preload_slots).saturating_sub(shelves.blank.len())
     }
 
     /// How many are blank, have rows loaded, and are kept.

@@ -36,6 +36,10 @@ pub fn science_revision_id() -> String {
     format!("science_{}", Sha256::of(science_requirements().join("\n")).short())
 }
 
+pub fn is_science_revision(id: &str) -> bool {
+    id.starts_with("science_")
+}
+
 /// What the operator passes through to builds. It has no `Debug`, because URLs may hold passwords.
 #[derive(Clone)]
 pub struct BuildSettings {

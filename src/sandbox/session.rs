@@ -114,6 +114,10 @@ impl ToGuest {
         tokio::time::timeout(STALL, self.0.send(message.into())).await?
     }
 
+    pub async fn flush(&mut self) -> io::Result<()> {
+        tokio::time::timeout(STALL, self.0.flush()).await?
+    }
+
     pub async fn part_data(&mut self, mut bytes: Bytes) -> io::Result<()> {
         while !bytes.is_empty() {
             self.feed(HostMessage::PartData(bytes.split_to(bytes.len().min(PIECE)))).await?;

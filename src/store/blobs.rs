@@ -71,22 +71,26 @@ impl Store {
         self.read_blob(blob).try_for_each(|_| async { Ok(()) }).await
     }
 
+    pub async fn is_erased(&self, owner: OwnerId) -> Result<bool, Refusal> {
+        Ok(self.one::<(i64,)>("SELECT id FROM owners WHERE id = $1", params![owner]).await?.is_none())
+    }
+
     /// Erases an owner with all that it holds.
     pub async fn erase(&self, owner: OwnerId) -> Result<(), Refusal> {
         self.write("DELETE FROM owners WHERE id = $1", params![owner]).await?;
         self.scrub().await
     }
 
-    /// Erases up to 100 owners that were last used before `cutoff`, and returns them.
-    pub async fn erase_unused(&self, cutoff: jiff::Timestamp) -> Result<Vec<OwnerId>, Refusal> {
+    /// Erases up to 100 owners that were last used before `cutoff`, and counts them.
+    pub async fn erase_unused(&self, cutoff: jiff::Timestamp) -> Result<usize, Refusal> {
         let due: Vec<(i64,)> = self.all("SELECT id FROM owners WHERE used_at < $1 LIMIT 100", params![cutoff]).await?;
-        let mut erased = Vec::new();
+        let mut erased = 0;
         for (owner,) in due {
             let sql = "DELETE FROM owners WHERE id = $1 AND used_at < $2 \
                        AND NOT EXISTS (SELECT 1 FROM executions WHERE owner = $1 AND running_on IS NOT NULL)";
-            erased.extend(self.write(sql, params![owner, cutoff]).await?.then_some(OwnerId(owner)));
+            erased += usize::from(self.write(sql, params![owner, cutoff]).await?);
         }
-        if !erased.is_empty() {
+        if erased > 0 {
             self.scrub().await?;
         }
         Ok(erased)

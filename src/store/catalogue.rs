@@ -33,6 +33,13 @@ impl Store {
         self.all(sql, params![]).await?.into_iter().map(StoredEnvironment::from_row).collect()
     }
 
+    /// Those whose build was running on a replica that is gone.
+    pub async fn orphaned_builds(&self) -> Result<Vec<StoredEnvironment>, Refusal> {
+        let sql = "SELECT document, building_on, version FROM environments \
+                   WHERE building_on IS NOT NULL AND building_on NOT IN (SELECT id FROM instances)";
+        self.all(sql, params![]).await?.into_iter().map(StoredEnvironment::from_row).collect()
+    }
+
     /// Stores an environment, unless someone else made or changed it since it was read.
     pub async fn save_environment(&self, stored: &StoredEnvironment) -> Result<(), Refusal> {
         let (sql, clash) = match stored.version {

@@ -291,7 +291,7 @@ impl Store {
     }
 
     /// Removes deleted bytes from SQLite's log; `secure_delete` has zeroed them in the pages that replace them.
-    pub(super) async fn scrub(&self) -> Result<(), Refusal> {
+    pub async fn scrub(&self) -> Result<(), Refusal> {
         let Pools::Sqlite { writer, .. } = &self.pools else { return Ok(()) };
         let checkpoint = sqlx::query_as::<_, (i64, i64, i64)>("PRAGMA wal_checkpoint(TRUNCATE)").fetch_one(writer);
         match bounded(checkpoint).await? {

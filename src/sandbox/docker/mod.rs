@@ -111,6 +111,11 @@ impl Engine {
         Ok(Self { client, info, socket, version })
     }
 
+    /// Docker Desktop runs the engine in a virtual machine, on Linux too.
+    pub fn is_desktop(&self) -> bool {
+        self.info.operating_system.as_ref().is_some_and(|system| system.contains("Docker Desktop"))
+    }
+
     async fn remove(&self, name: &str) {
         let options = RemoveContainerOptionsBuilder::new().force(true).v(true).build();
         match call(self.client.remove_container(name, Some(options))).await {

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 START, LOAD, RUN, STOP, PART_BEGIN, PART_DATA, PART_END, READY = range(1, 9)
-STDOUT, STDERR, PROGRESS, EXIT, NET_OPEN, NET_OPENED, NET_DATA, NET_CLOSE = range(9, 17)
+STDOUT, STDERR, PROGRESS, EXIT, NET_OPEN, NET_OPENED, NET_DATA, NET_CLOSE, BEGAN = range(9, 18)
 
 # From worker to supervisor only. These values never occur in UTF-8, so stray text cannot pass for them.
 STARTED = 0xF5  # The inputs are loaded and the code is about to run.

@@ -131,6 +131,7 @@ class Job:
 
     def _begin(self, payload: bytearray) -> None:
         request = json.loads(payload.decode())
+        self._host.send(frames.encode(frames.BEGAN))
         if request["network"]:
             from .proxy import Proxy
 

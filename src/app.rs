@@ -1,0 +1,148 @@
+//! Wiring: from settings to a running service.
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    net::SocketAddr,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::Path,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, anyhow};
+use tokio::{net::TcpListener, task::JoinHandle};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    config::{BackendChoice, Config},
+    domain::{hash::Sha256, names},
+    http,
+    sandbox::{
+        Backend, Identity,
+        docker::Docker,
+        local::{Confinement, Local, process::Process},
+    },
+    service::Service,
+    store::{DatabaseUrl, Store},
+};
+
+pub const KEY_FILE: &str = "api-key";
+
+pub struct App {
+    pub address: SocketAddr,
+    pub service: Arc<Service>,
+    closing: CancellationToken,
+    server: JoinHandle<()>,
+    _lock: Option<File>,
+}
+
+impl App {
+    /// The listener is passed in, so that tests and one-off commands can serve on any free port.
+    pub async fn start(config: &Config, listener: TcpListener) -> Result<Self> {
+        let address = listener.local_addr()?;
+        config.check_exposure(address)?;
+        let (settings, database) = (config.service()?, config.database()?);
+        let http = config.http(&settings)?;
+        make_data_folder(config)?;
+        let lock = database.sqlite_file().map(lock).transpose()?;
+        let store = open_store(&database).await?;
+
+        // A copy of a SQLite file is another deployment, although it has the same id inside.
+        let file = database.sqlite_file().map(fs::canonicalize).transpose()?;
+        let deployment = Sha256::of(format!("{} {file:?}", store.deployment_id().await?)).short();
+        let (identity, tasks) = (Identity { deployment, instance: names::new_id("replica") }, TaskTracker::new());
+        let backend = choose_backend(config, identity.clone(), tasks.clone()).await?;
+        tracing::info!(%address, ?database, backend = backend.name(), deployment = identity.deployment, instance = identity.instance, "listening");
+        let service = Service::start(settings, store, backend, identity.instance, tasks).await?;
+
+        let (closing, timeout) = (CancellationToken::new(), http.timeout);
+        let router = http::router(service.clone(), http, axum::Router::new(), axum::Router::new());
+        let server = tokio::spawn(http::serve(listener, router, timeout, closing.clone()));
+        Ok(Self { address, service, closing, server, _lock: lock })
+    }
+
+    /// Interrupts any jobs that still run, sends the last replies, and removes every sandbox.
+    pub async fn stop(self) {
+        self.service.stop().await;
+        self.closing.cancel();
+        let _ = self.server.await;
+        self.service.close().await;
+    }
+}
+
+/// Others may pass through it, as a job under bubblewrap must, but can list and read nothing.
+pub fn make_data_folder(config: &Config) -> Result<()> {
+    let folder = &config.data_dir;
+    let made =
+        fs::DirBuilder::new().recursive(true).mode(0o711).create(folder).and_then(|()| tempfile::tempfile_in(folder));
+    made.map(drop).with_context(|| format!("TALLYBOX_DATA_DIR: cannot write to {}", folder.display()))
+}
+
+fn private_file(path: &Path) -> std::io::Result<File> {
+    File::options().create(true).append(true).mode(0o600).open(path)
+}
+
+pub async fn open_store(database: &DatabaseUrl) -> Result<Store> {
+    let failed = || format!("DATABASE_URL: cannot open {database:?}");
+    if let Some(file) = database.sqlite_file().filter(|file| !file.exists()) {
+        // SQLite gives its log the mode of this file.
+        private_file(file).with_context(failed)?;
+    }
+    Store::open(database).await.with_context(failed)
+}
+
+/// One service to a SQLite file: at start it closes every unfinished execution there as its own predecessor's.
+fn lock(database: &Path) -> Result<File> {
+    let path = database.with_added_extension("lock");
+    let file = private_file(&path).with_context(|| format!("DATABASE_URL: cannot create {}", path.display()))?;
+    file.try_lock()
+        .map_err(|_| anyhow!("Another service is using {}. Replicas need PostgreSQL.", database.display()))?;
+    Ok(file)
+}
+
+/// The key kept in the data folder, and whether it was made just now.
+pub fn generated_key(config: &Config) -> Result<(String, bool)> {
+    make_data_folder(config)?;
+    let path = config.data_dir.join(KEY_FILE);
+    let mut file =
+        private_file(&path).with_context(|| format!("TALLYBOX_GENERATE_KEY: cannot write {}", path.display()))?;
+    match fs::read_to_string(&path)?.trim() {
+        "" => {
+            let key = names::new_credential("tba_");
+            writeln!(file, "{key}").and_then(|()| file.sync_all())?;
+            Ok((key, true))
+        }
+        key => Ok((key.into(), false)),
+    }
+}
+
+async fn choose_backend(config: &Config, identity: Identity, tasks: TaskTracker) -> Result<Box<dyn Backend>> {
+    fn local<C: Confinement + 'static>(
+        config: &Config,
+        confinement: C,
+        tasks: TaskTracker,
+    ) -> Result<Box<dyn Backend>> {
+        let folder = config.data_dir.canonicalize()?.join("environments");
+        Ok(Box::new(Local { confinement, python: config.python.clone(), folder, build: config.build()?, tasks }))
+    }
+    if config.backend == BackendChoice::Process {
+        tracing::warn!(
+            "TALLYBOX_BACKEND=process confines nothing: jobs can read this user's files and use the network"
+        );
+        return local(config, Process::default(), tasks);
+    }
+    #[cfg(target_os = "linux")]
+    {
+        let bubblewrap = crate::sandbox::local::bubblewrap::Bubblewrap::new(crate::config::find_program("bwrap"));
+        if config.backend == BackendChoice::Bubblewrap {
+            return local(config, bubblewrap, tasks);
+        }
+        if config.backend == BackendChoice::Auto && config.socket_search()?.find().is_none() && bubblewrap.works().await
+        {
+            tracing::warn!("No Docker socket is configured or present, so jobs run under bubblewrap");
+            return local(config, bubblewrap, tasks);
+        }
+    }
+    anyhow::ensure!(config.backend != BackendChoice::Bubblewrap, "TALLYBOX_BACKEND: bubblewrap needs Linux");
+    Ok(Box::new(Docker::new(config.docker()?, identity, tasks)))
+}

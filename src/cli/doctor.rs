@@ -1,0 +1,137 @@
+//! `tallybox doctor`: check each thing that the service depends on, and prove each limit in a real sandbox.
+
+use std::{os::unix::fs::MetadataExt, process::ExitCode};
+
+use anyhow::Result;
+
+use super::scratch::{Scratch, with_service};
+use crate::{
+    app,
+    config::{BackendChoice, Config},
+    domain::{access::Principal, environment::BASE, failure::Kind, json, request::ExecRequest},
+    sandbox::docker::{DEFAULT_SOCKET, Engine},
+    service::SubmitOptions,
+};
+
+const PROBES: &str = include_str!("probes.py");
+const CGROUPS: &str = "Enable that cgroup controller for the engine; rootless Docker needs cgroup v2 with delegation.";
+const RUNTIME: &str =
+    "The engine or its runtime ignored a container setting. Check `docker info` and TALLYBOX_DOCKER_RUNTIME.";
+
+/// Each probe's name, which is also its name in `limits.skipped`; what it shows; the failure that also shows it; and
+/// the remedy.
+const LIMITS: [(&str, &str, Option<Kind>, &str); 10] = [
+    ("user", "jobs run as 65534 with no capabilities and no new privileges", None, RUNTIME),
+    ("seccomp", "system calls are filtered", None, "Run the engine with its default seccomp profile."),
+    ("network", "there is no network", None, RUNTIME),
+    ("filesystem", "the image is read-only", None, RUNTIME),
+    ("workspace_bytes", "scratch space is limited", None, RUNTIME),
+    ("open_files", "open files are limited", None, RUNTIME),
+    ("processes", "processes and threads are limited", Some(Kind::ProcessLimit), CGROUPS),
+    ("cpus", "CPU time is limited", None, CGROUPS),
+    ("memory_bytes", "memory is limited", Some(Kind::OutOfMemory), CGROUPS),
+    ("timeout_seconds", "the deadline ends a job", Some(Kind::Timeout), RUNTIME),
+];
+
+#[derive(Default)]
+struct Findings {
+    failures: usize,
+}
+
+impl Findings {
+    fn note(&mut self, subject: &str, finding: Result<String, String>) {
+        self.failures += usize::from(finding.is_err());
+        let (mark, text) = finding.map_or_else(|why| ("FAILED", why), |what| ("ok", what));
+        println!("{mark:<7} {subject:<16} {text}");
+    }
+}
+
+pub async fn doctor(mut config: Config) -> Result<ExitCode> {
+    let mut findings = Findings::default();
+    findings.note("database", database(&config).await.map_err(|error| format!("{error:#}")));
+    let wants_docker = match config.backend {
+        BackendChoice::Auto => config.socket_search()?.find().is_some(),
+        choice => choice == BackendChoice::Docker,
+    };
+    if !wants_docker || engine(&config, &mut findings).await? {
+        // The probes are the service's own code, which its tool and policy settings are not meant for.
+        (config.default_environment, config.policy_deny) = (Some(BASE.into()), Some("none".into()));
+        (config.disallowed_tools, config.tenant_rate) = (None, None);
+        if let Err(error) = with_service(config, async |scratch| sandbox(scratch, &mut findings).await).await {
+            findings.note("sandbox", Err(format!("{error:#}")));
+        }
+    }
+    println!(
+        "\n{}",
+        if findings.failures == 0 {
+            "All is well.".into()
+        } else {
+            format!("Checks that failed: {}.", findings.failures)
+        }
+    );
+    Ok(if findings.failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn database(config: &Config) -> Result<String> {
+    let url = config.database()?;
+    app::make_data_folder(config)?;
+    let store = app::open_store(&url).await?;
+    store.deployment_id().await?;
+    store.close().await;
+    Ok(format!("{url:?} is writable and up to date"))
+}
+
+/// Says whether the engine answers.
+async fn engine(config: &Config, findings: &mut Findings) -> Result<bool> {
+    let search = config.socket_search()?;
+    let engine = Engine::connect(&search).await;
+    let finding = engine.as_ref().map(|engine| format!("{} at {}", engine.version, engine.socket.display()));
+    findings.note("engine", finding.map_err(ToString::to_string));
+    let in_machine = !cfg!(target_os = "linux") || engine.as_ref().is_ok_and(Engine::is_desktop);
+    match search.find().and_then(Result::ok).and_then(|socket| Some((socket.metadata().ok()?.gid(), socket))) {
+        Some(_) if in_machine => println!(
+            "\nFor compose-python.yaml, the socket and its group are the virtual machine's:\n  PYTHON_DOCKER_SOCKET={DEFAULT_SOCKET}\n  \
+             PYTHON_DOCKER_GID=$(docker run --rm -v {DEFAULT_SOCKET}:/s {} stat -c %g /s)\n",
+            crate::sandbox::docker::DEFAULT_IMAGE
+        ),
+        Some((group, socket)) => {
+            println!(
+                "\nFor compose-python.yaml:\n  PYTHON_DOCKER_SOCKET={}\n  PYTHON_DOCKER_GID={group}\n",
+                socket.display()
+            );
+        }
+        None => {}
+    }
+    Ok(engine.is_ok())
+}
+
+async fn sandbox(Scratch { service, .. }: Scratch, findings: &mut Findings) -> Result<()> {
+    let ready = service.readiness().await?;
+    findings.note("image", Ok(format!("{}, on the {} backend", ready.image, ready.backend)));
+    let run = async |code: String, timeout_seconds| {
+        let limits = service.settings().standard.with_timeout(timeout_seconds);
+        let variables = Some(json::to_raw(&serde_json::json!({ "limits": limits })));
+        let request = ExecRequest { code, variables, timeout_seconds, ..ExecRequest::default() };
+        service.submit(&Principal::administrator(), request, SubmitOptions::default()).await?.finished().await?.record()
+    };
+    let skipped = run("pass".into(), None).await?.limits.skipped;
+    for (name, shows, ending, remedy) in LIMITS {
+        // Docker is expected to enforce everything; the other backends say what they cannot.
+        if skipped.iter().any(|limit| limit == name) && ready.backend != "docker" {
+            println!("{:<7} {name:<16} the {} backend does not enforce it here", "skipped", ready.backend);
+            continue;
+        }
+        let record =
+            run(format!("{PROBES}\nresult = {name}(limits)"), (ending == Some(Kind::Timeout)).then_some(1.0)).await?;
+        let held = match &record.error {
+            Some(error) => Some(error.kind) == ending,
+            None => record.result.is_some_and(|result| result.get() == "true"),
+        };
+        let why = record.error.map(|error| format!(" ({})", error.message)).unwrap_or_default();
+        findings.note(
+            name,
+            if held { Ok(shows.into()) } else { Err(format!("could not show that {shows}{why}. {remedy}")) },
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,88 @@
+"""What `tallybox doctor` runs in a sandbox. Each probe is bounded, and sets `result` to what it found.
+
+The doctor appends a call of one function, with the limits in force. A probe returns True when its limit held.
+"""
+
+import os
+import socket
+import threading
+import time
+from typing import Any
+
+Limits = dict[str, Any]
+
+
+def status(field: str) -> str:
+    with open("/proc/self/status") as file:
+        return next(line.split()[1] for line in file if line.startswith(field))
+
+
+def user(_: Limits) -> bool:
+    return (os.getuid(), os.getgid(), int(status("CapEff"), 16), status("NoNewPrivs")) == (65534, 65534, 0, "1")
+
+
+def seccomp(_: Limits) -> bool:
+    return status("Seccomp:") == "2"
+
+
+def network(_: Limits) -> bool:
+    # Tunnel devices appear in every namespace once their modules are loaded, so it is routes that count.
+    with open("/proc/net/route") as routes:
+        return len(routes.readlines()) <= 1 and "lo" in (name for _, name in socket.if_nameindex())
+
+
+def filesystem(_: Limits) -> bool:
+    return all(os.statvfs(path).f_flag & os.ST_RDONLY for path in ("/", os.__file__))
+
+
+def workspace_bytes(limits: Limits) -> bool:
+    found = os.statvfs(".")
+    return bool(found.f_blocks * found.f_frsize <= limits["workspace_bytes"] + 65536)
+
+
+def open_files(limits: Limits) -> bool:
+    opened: list[int] = []
+    try:
+        while len(opened) <= limits["open_files"]:
+            opened.append(os.dup(0))
+    except OSError:
+        return True
+    finally:
+        for descriptor in opened:
+            os.close(descriptor)
+    return False
+
+
+def processes(limits: Limits) -> bool:
+    done = threading.Event()
+    try:
+        for _ in range(limits["processes"] + 1):
+            threading.Thread(target=done.wait, daemon=True).start()
+        time.sleep(0.5)  # Without a cgroup, the supervisor has to notice.
+    except RuntimeError:
+        return True
+    finally:
+        done.set()
+    return False
+
+
+def cpus(limits: Limits) -> bool:
+    start, count = time.monotonic(), int(limits["cpus"]) + 1
+    for _ in range(count):
+        if os.fork() == 0:
+            while time.monotonic() < start + 1:
+                pass
+            os._exit(0)
+    used = sum(os.wait3(0)[2].ru_utime for _ in range(count))
+    return bool(used <= limits["cpus"] * (time.monotonic() - start) * 1.25)
+
+
+def memory_bytes(limits: Limits) -> bool:
+    held = [b"x" * (limits["memory_bytes"] // 16) for _ in range(18)]
+    time.sleep(0.5)
+    return not held
+
+
+def timeout_seconds(limits: Limits) -> bool:
+    time.sleep(limits["timeout_seconds"] + 3)
+    return False

@@ -1,0 +1,384 @@
+//! Settings. Each is an environment variable and a flag, and this is the only module that reads the environment.
+//! A variable that is set but empty counts as unset, because that is how Compose passes on one that is unset.
+
+use std::{
+    env,
+    net::SocketAddr,
+    num::{NonZeroU32, NonZeroUsize},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use axum::http::HeaderValue;
+use clap::{Args, ValueEnum};
+
+use crate::{
+    domain::{
+        egress::AllowList,
+        environment::{self, BASE, SCIENCE},
+        hash::Sha256,
+        limits::{Limits, MIB, parse_size},
+    },
+    http::HttpSettings,
+    sandbox::{
+        docker::{self, DockerSettings, SocketSearch},
+        pool,
+        recipes::BuildSettings,
+    },
+    service::{self, Tool},
+    store::DatabaseUrl,
+};
+
+const POLICY_CLASSES: [&str; 3] = ["process_spawn", "native_ffi", "dynamic_code_execution"];
+/// What builds are given of the service's environment, in upper or lower case.
+const BUILD_VARIABLES: [&str; 11] = [
+    "PIP_INDEX_URL",
+    "PIP_EXTRA_INDEX_URL",
+    "PIP_TRUSTED_HOST",
+    "PIP_PROXY",
+    "PIP_TIMEOUT",
+    "PIP_DEFAULT_TIMEOUT",
+    "PIP_ONLY_BINARY",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum BackendChoice {
+    Auto,
+    Docker,
+    Bubblewrap,
+    Process,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Pull {
+    Missing,
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Reuse {
+    Never,
+    Conversation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    /// Text on a terminal, JSON elsewhere
+    Auto,
+    Text,
+    Json,
+}
+
+// It has no `Debug`, because it holds keys and passwords. Those are parsed after clap, whose errors quote the value.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Settings")]
+pub struct Config {
+    /// The address to serve on. Without an API key it must be loopback
+    #[arg(long, env = "TALLYBOX_LISTEN", default_value = "127.0.0.1:8080", value_parser = address)]
+    pub listen: SocketAddr,
+    /// Holds the SQLite file, spooled uploads, and environments without Docker
+    #[arg(long, env = "TALLYBOX_DATA_DIR", default_value = "./tallybox-data")]
+    pub data_dir: PathBuf,
+    /// `sqlite:PATH` or `postgres://…` [default: SQLite in the data folder]
+    #[arg(long, env = "DATABASE_URL", hide_env_values = true)]
+    pub database_url: Option<String>,
+    /// The administrator key
+    #[arg(long, env = "TALLYBOX_API_KEY", hide_env_values = true)]
+    pub api_key: Option<String>,
+    /// With no API key, make one, keep it in the data folder and print it once
+    #[arg(long, env = "TALLYBOX_GENERATE_KEY", value_parser = clap::builder::BoolishValueParser::new())]
+    pub generate_key: bool,
+    /// Origins whose pages may call the API, comma-separated
+    #[arg(long, env = "TALLYBOX_CORS_ORIGINS")]
+    pub cors_origins: Option<String>,
+    /// 64 hex digits that encrypt stored secrets
+    #[arg(long, env = "TALLYBOX_SECRET_KEY", hide_env_values = true)]
+    pub secret_key: Option<String>,
+
+    /// What confines a job. `auto` is Docker if it has a socket, else bubblewrap if it works
+    #[arg(long, env = "TALLYBOX_BACKEND", default_value = "auto")]
+    pub backend: BackendChoice,
+    /// The engine's Unix socket [default: DOCKER_HOST, /var/run/docker.sock, the Docker CLI's context]
+    #[arg(long, env = "PYTHON_SANDBOX_DOCKER_HOST")]
+    pub docker_host: Option<String>,
+    /// Another container runtime, such as gVisor's `runsc`
+    #[arg(long, env = "TALLYBOX_DOCKER_RUNTIME")]
+    pub docker_runtime: Option<String>,
+    /// The `base` environment. When set, it is also the default one [default: python:3.12-slim]
+    #[arg(long, env = "PYTHON_SANDBOX_IMAGE")]
+    pub image: Option<String>,
+    /// Whether to pull the image when the engine lacks it
+    #[arg(long, env = "TALLYBOX_IMAGE_PULL", default_value = "missing")]
+    pub image_pull: Pull,
+    /// The host's Python, for the backends without Docker and for packing an image
+    #[arg(long, env = "TALLYBOX_PYTHON", default_value = "python3")]
+    pub python: PathBuf,
+    /// Where jobs run that name no environment [default: science, or base when the image is set]
+    #[arg(long, env = "TALLYBOX_DEFAULT_ENVIRONMENT", value_parser = |name: &str| environment::normalise_name(name))]
+    pub default_environment: Option<String>,
+    /// The Docker network of environment builds
+    #[arg(long, env = "TALLYBOX_BUILD_NETWORK")]
+    pub build_network: Option<String>,
+    /// A PEM file of further authorities for builds [default: PIP_CERT, REQUESTS_CA_BUNDLE, SSL_CERT_FILE]
+    #[arg(long, env = "TALLYBOX_BUILD_CA")]
+    pub build_ca: Option<PathBuf>,
+    /// How long an environment build may take
+    #[arg(long, env = "TALLYBOX_BUILD_TIMEOUT", default_value = "30m", value_parser = duration)]
+    pub build_timeout: Duration,
+
+    /// Waiting sandboxes for the default environment; 0 turns the pool off [default: the CPU count, 2 to 8]
+    #[arg(long, env = "TALLYBOX_POOL_SIZE")]
+    pub pool_size: Option<u16>,
+    /// Further sandboxes that load a turn's rows before its code arrives [default: 2, or 0 without a pool]
+    #[arg(long, env = "TALLYBOX_PRELOAD_SLOTS")]
+    pub preload_slots: Option<u16>,
+    /// Whether a conversation keeps its sandbox between jobs
+    #[arg(long, env = "TALLYBOX_REUSE", default_value = "never")]
+    pub reuse: Reuse,
+    /// How long a sandbox that holds a conversation's rows, or is kept for it, waits
+    #[arg(long, env = "TALLYBOX_HOLD_TIME", default_value = "60s", value_parser = duration)]
+    pub hold_time: Duration,
+    /// Jobs that run at once [default: the CPU count]
+    #[arg(long, env = "TALLYBOX_MAX_RUNNING")]
+    pub max_running: Option<NonZeroUsize>,
+    /// Jobs that may wait
+    #[arg(long, env = "TALLYBOX_MAX_QUEUED", default_value = "64")]
+    pub max_queued: u32,
+    /// Jobs of one tenant that run at once [default: no limit]
+    #[arg(long, env = "TALLYBOX_TENANT_MAX_RUNNING")]
+    pub tenant_max_running: Option<NonZeroUsize>,
+    /// Executions a minute for each tenant [default: no limit]
+    #[arg(long, env = "TALLYBOX_TENANT_RATE")]
+    pub tenant_rate: Option<NonZeroU32>,
+    /// Changes to the `standard` profile, such as `memory_bytes=1GiB,timeout_seconds=20`
+    #[arg(long, env = "TALLYBOX_STANDARD_LIMITS", value_parser = |changes: &str| Limits::standard().changed(changes))]
+    pub standard_limits: Option<Limits>,
+    /// Changes to the `heavy` profile
+    #[arg(long, env = "TALLYBOX_HEAVY_LIMITS", value_parser = |changes: &str| Limits::heavy().changed(changes))]
+    pub heavy_limits: Option<Limits>,
+
+    /// Each `host` or `host:port` that a job may ask for, comma-separated
+    #[arg(long, env = "TALLYBOX_EGRESS_ALLOW")]
+    pub egress_allow: Option<String>,
+    /// Code to refuse before it runs: process_spawn, native_ffi, dynamic_code_execution, import:NAME, or `none`
+    /// [default: the first three on the process backend, else none]
+    #[arg(long, env = "TALLYBOX_POLICY_DENY")]
+    pub policy_deny: Option<String>,
+    /// Tools to hide and refuse: `python_exec`, `a,b` or `[a, b]`
+    #[arg(long, env = "DISALLOWED_TOOLS")]
+    pub disallowed_tools: Option<String>,
+
+    /// Erase conversations, lone executions and lone files that have not been used for this long, such as `30d`
+    #[arg(long, env = "TALLYBOX_RETENTION", value_parser = duration)]
+    pub retention: Option<Duration>,
+    /// How long a replica may be silent before the others close its jobs
+    #[arg(long, env = "TALLYBOX_REPLICA_LEASE", default_value = "15s", value_parser = duration)]
+    pub replica_lease: Duration,
+    /// How long a connection may idle or stall
+    #[arg(long, env = "TALLYBOX_HTTP_TIMEOUT", default_value = "30s", value_parser = duration)]
+    pub http_timeout: Duration,
+    /// The memory for request bodies, all together [default: the largest that is allowed, and 16 MiB more]
+    #[arg(long, env = "TALLYBOX_BODY_BUDGET", value_parser = parse_size)]
+    pub body_budget: Option<u64>,
+    /// How long accepted jobs get to finish after SIGTERM
+    #[arg(long, env = "TALLYBOX_SHUTDOWN_TIMEOUT", default_value = "11m", value_parser = duration)]
+    pub shutdown_timeout: Duration,
+    /// off, error, warn, info or debug [default: info when serving, else warn]
+    #[arg(long, env = "TALLYBOX_LOG")]
+    pub log: Option<tracing::level_filters::LevelFilter>,
+    /// How log lines are written
+    #[arg(long, env = "TALLYBOX_LOG_FORMAT", default_value = "auto")]
+    pub log_format: LogFormat,
+}
+
+/// Makes every setting usable after a subcommand, named by its variable in errors, and unset when that is empty.
+pub fn refine(arg: clap::Arg) -> clap::Arg {
+    let Some(name) = arg.get_env().and_then(|name| name.to_str()).map(String::from) else { return arg };
+    let arg = if variable(&name).is_none() && env::var_os(&name).is_some() { arg.env(None) } else { arg };
+    arg.value_name(name).global(true)
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+fn address(text: &str) -> Result<SocketAddr> {
+    std::net::ToSocketAddrs::to_socket_addrs(text)?.min().context("it has no address")
+}
+
+/// Reads `30s`, `15m`, `30d`, or a plain number of seconds.
+fn duration(text: &str) -> Result<Duration> {
+    let span: jiff::Span = text
+        .parse()
+        .or_else(|_| format!("{text}s").parse())
+        .map_err(|_| anyhow!("expected a time such as 30s, 15m or 30d"))?;
+    let duration = Duration::try_from(span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())?)?;
+    ensure!(!duration.is_zero(), "it must be longer than zero");
+    Ok(duration)
+}
+
+/// The entries of `a,b`, `[a, b]` or `["a", "b"]`.
+fn list(text: &Option<String>) -> Vec<&str> {
+    let text = text.as_deref().unwrap_or_default().trim();
+    let inner = text
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+        .filter(|inner| !inner.contains([':', ']']) || inner.contains('"'));
+    inner
+        .unwrap_or(text)
+        .split(',')
+        .map(|entry| entry.trim().trim_matches(['"', '\'']))
+        .filter(|entry| !entry.is_empty())
+        .collect()
+}
+
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(name)).find(|path| path.is_file())
+}
+
+impl Config {
+    pub fn database(&self) -> Result<DatabaseUrl> {
+        match &self.database_url {
+            Some(url) => url.parse().map_err(|why| anyhow!("DATABASE_URL: {why}")),
+            None => Ok(DatabaseUrl::sqlite(self.data_dir.join("tallybox.db"))),
+        }
+    }
+
+    /// Refuses an address that would let strangers run code.
+    pub fn check_exposure(&self, address: SocketAddr) -> Result<()> {
+        if !address.ip().to_canonical().is_loopback() {
+            ensure!(
+                self.backend != BackendChoice::Process,
+                "TALLYBOX_LISTEN must be a loopback address with TALLYBOX_BACKEND=process, which confines nothing"
+            );
+            ensure!(
+                self.api_key.is_some(),
+                "TALLYBOX_LISTEN is {address}, which is not loopback: set TALLYBOX_API_KEY"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn service(&self) -> Result<service::Settings> {
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+        let (max_running, waiting) =
+            (self.max_running.map_or(cpus, usize::from), self.pool_size.map_or(cpus.clamp(2, 8), usize::from));
+        let preload_slots = self.preload_slots.map_or(if waiting == 0 { 0 } else { 2 }, usize::from);
+        let secret_key = self.secret_key.as_ref().map(|key| key.trim().parse::<Sha256>().map(|key| *key.as_bytes()));
+        let egress = list(&self.egress_allow).into_iter().map(str::parse).collect::<Result<_, _>>();
+        let disallowed_tools: Vec<_> = list(&self.disallowed_tools).into_iter().map(String::from).collect();
+        // The variable may be shared with an application that has tools of its own.
+        for name in disallowed_tools.iter().filter(|name| !Tool::ALL.iter().any(|tool| tool.name() == *name)) {
+            tracing::warn!("DISALLOWED_TOOLS names `{name}`, which is not a tool of this service");
+        }
+        ensure!(
+            self.api_key.iter().all(|key| !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic())),
+            "TALLYBOX_API_KEY must be printable ASCII with no spaces"
+        );
+        Ok(service::Settings {
+            administrator_key: self.api_key.as_ref().map(Sha256::of),
+            secret_key: secret_key.transpose().map_err(|_| anyhow!("TALLYBOX_SECRET_KEY must be 64 hex digits"))?,
+            spool_folder: self.data_dir.clone(),
+            standard: self.standard_limits.clone().unwrap_or_else(Limits::standard),
+            heavy: self.heavy_limits.clone().unwrap_or_else(Limits::heavy),
+            default_environment: self
+                .default_environment
+                .clone()
+                .unwrap_or_else(|| if self.image.is_some() { BASE } else { SCIENCE }.into()),
+            pool: pool::Sizes { waiting, preload_slots, kept: (2 * max_running).max(8), hold: self.hold_time },
+            reuse: self.reuse == Reuse::Conversation,
+            max_queued: self.max_queued as usize,
+            tenant_max_running: self.tenant_max_running.map_or(max_running, usize::from),
+            tenant_rate: self.tenant_rate,
+            egress: AllowList(egress.map_err(|why: String| anyhow!("TALLYBOX_EGRESS_ALLOW: {why}"))?),
+            policy: self.policy()?,
+            retention: self.retention,
+            replica_lease: self.replica_lease,
+            cpus,
+            max_running,
+            disallowed_tools,
+        })
+    }
+
+    fn policy(&self) -> Result<Vec<String>> {
+        let rules = match list(&self.policy_deny) {
+            rules if rules == ["none"] => Vec::new(),
+            rules if rules.is_empty() && self.backend == BackendChoice::Process => POLICY_CLASSES.into(),
+            rules => rules,
+        };
+        let is_module = |name: &str| name.split('.').all(|step| crate::domain::names::identifier("", step).is_ok());
+        match rules
+            .iter()
+            .find(|rule| !POLICY_CLASSES.contains(rule) && !rule.strip_prefix("import:").is_some_and(is_module))
+        {
+            Some(rule) => {
+                bail!("TALLYBOX_POLICY_DENY: `{rule}` is not {}, import:NAME or none", POLICY_CLASSES.join(", "))
+            }
+            None => Ok(rules.into_iter().map(String::from).collect()),
+        }
+    }
+
+    pub fn http(&self, service: &service::Settings) -> Result<HttpSettings> {
+        let origin = |text: &str| {
+            let text = text.trim_end_matches('/');
+            let is_origin =
+                text.split_once("://").is_some_and(|(_, host)| !host.is_empty() && !host.contains(['/', '*', ' ']));
+            ensure!(
+                is_origin || (text == "*" && self.api_key.is_some()),
+                "TALLYBOX_CORS_ORIGINS: `{text}` is not an origin such as https://app.example.org (`*` needs an API key)"
+            );
+            HeaderValue::try_from(text.to_ascii_lowercase()).context("TALLYBOX_CORS_ORIGINS")
+        };
+        Ok(HttpSettings {
+            cors_origins: list(&self.cors_origins).into_iter().map(origin).collect::<Result<_>>()?,
+            timeout: self.http_timeout,
+            body_budget: self.body_budget.unwrap_or(service.max_rows_bytes() + 16 * MIB).min(1 << 40),
+        })
+    }
+
+    pub fn socket_search(&self) -> Result<SocketSearch> {
+        let own = self.docker_host.clone().map(|host| ("PYTHON_SANDBOX_DOCKER_HOST", host));
+        let configured = own.or_else(|| Some(("DOCKER_HOST", variable("DOCKER_HOST")?)));
+        Ok(SocketSearch {
+            configured: configured
+                .map(|(name, host)| docker::parse_endpoint(&host).map_err(|why| anyhow!("{name}: {why}")))
+                .transpose()?,
+            default: docker::DEFAULT_SOCKET.into(),
+            cli_folder: variable("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".docker"))),
+            cli_context: variable("DOCKER_CONTEXT"),
+        })
+    }
+
+    pub fn docker(&self) -> Result<DockerSettings> {
+        Ok(DockerSettings {
+            socket: self.socket_search()?,
+            image: self.image.clone(),
+            pull: self.image_pull == Pull::Missing,
+            runtime: self.docker_runtime.clone(),
+            python: self.python.clone(),
+            build: self.build()?,
+        })
+    }
+
+    pub fn build(&self) -> Result<BuildSettings> {
+        let names = BUILD_VARIABLES.into_iter().flat_map(|name| [name.to_owned(), name.to_lowercase()]);
+        let inherited = || {
+            ["PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"]
+                .into_iter()
+                .find_map(|name| std::fs::read_to_string(variable(name)?).ok())
+        };
+        let ca_pem = match &self.build_ca {
+            Some(file) => {
+                Some(std::fs::read_to_string(file).with_context(|| format!("TALLYBOX_BUILD_CA: {}", file.display()))?)
+            }
+            None => inherited(),
+        };
+        let variables = names.filter_map(|name| Some((name.clone(), variable(&name)?))).collect();
+        Ok(BuildSettings { variables, ca_pem, network: self.build_network.clone(), timeout: self.build_timeout })
+    }
+}

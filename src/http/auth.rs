@@ -1,0 +1,77 @@
+//! Who may call: credentials, and the checks that keep other web pages from using a browser's position.
+
+use std::net::IpAddr;
+
+use axum::{
+    extract::{Request, State},
+    http::{HeaderMap, HeaderName, header, uri::Authority},
+    middleware::Next,
+    response::Response,
+};
+
+use super::{Api, Reply};
+use crate::domain::{Code, Refusal, access::session_cookie};
+
+/// They reveal nothing, and a monitor may reach them under any host name.
+pub const PROBES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
+
+fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+/// Whether a browser made this request for one of the service's own pages, or no browser made it.
+fn is_own(headers: &HeaderMap) -> bool {
+    match (text(headers, HeaderName::from_static("sec-fetch-site")), text(headers, header::ORIGIN)) {
+        // It holds behind a proxy that rewrites Host, but browsers send it only to HTTPS and loopback origins.
+        (Some(site), _) => matches!(site, "same-origin" | "none"),
+        (None, Some(origin)) => {
+            origin.split_once("://").is_some_and(|(_, host)| Some(host) == text(headers, header::HOST))
+        }
+        (None, None) => true,
+    }
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    })
+}
+
+/// With no key, being on this machine is the only credential, and any page open in its browser has that too. So a
+/// request must name a loopback host, which defeats DNS rebinding, and come from no other origin than a listed one.
+pub async fn screen(State(api): State<Api>, request: Request, next: Next) -> Reply<Response> {
+    let (headers, uri) = (request.headers(), request.uri());
+    // No id may hold one, and PostgreSQL cannot even compare it.
+    if uri.path_and_query().is_some_and(|target| target.as_str().contains("%00")) {
+        return Err(Refusal::malformed("The path and the query cannot hold a NUL character.").into());
+    }
+    if !api.service.has_administrator_key() && !PROBES.contains(&uri.path()) {
+        if !text(headers, header::HOST).is_none_or(is_loopback) {
+            return Err(Code::Forbidden
+                .refuse("With no TALLYBOX_API_KEY, the Host header must be a loopback name or address.")
+                .into());
+        }
+        if headers
+            .get(header::ORIGIN)
+            .is_some_and(|origin| !is_own(headers) && !api.settings.cors_origins.contains(origin))
+        {
+            return Err(Code::Forbidden.refuse("This origin is not in TALLYBOX_CORS_ORIGINS.").into());
+        }
+    }
+    Ok(next.run(request).await)
+}
+
+pub async fn authenticate(State(api): State<Api>, mut request: Request, next: Next) -> Reply<Response> {
+    let headers = request.headers();
+    let bearer = text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
+    let bearer =
+        bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, credential)| credential.trim());
+    let caller = match (bearer, text(headers, header::COOKIE).and_then(session_cookie)) {
+        // A browser attaches the cookie whoever asks, so it counts only for the console's own requests.
+        (None, Some(session)) if is_own(headers) => api.service.authenticate_session(session).await?,
+        _ => api.service.authenticate(bearer).await?,
+    };
+    request.extensions_mut().insert(caller);
+    Ok(next.run(request).await)
+}

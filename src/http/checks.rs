@@ -1,0 +1,156 @@
+//! Pinned checks.
+
+use std::collections::BTreeMap;
+
+use axum::{Json, extract::Path, http::StatusCode, response::Response};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{
+    Reply, State,
+    exec::Delivery,
+    extract::{Caller, Input, List, embedded},
+};
+use crate::{
+    domain::{Refusal, check::Check, json::Raw, limits::Profile, record::Record, request::ExecRequest},
+    service::Execution,
+};
+
+#[derive(Serialize)]
+pub struct NamedCheck {
+    name: String,
+    #[serde(flatten)]
+    check: Check,
+}
+
+/// Register a check
+///
+/// For the administrator. It replaces any check of that name, and every tenant can run it.
+#[utoipa::path(
+    put, path = "/v1/checks/{name}", tag = "Checks", request_body = Check,
+    responses((status = 200, description = "Registered, with its `name`", body = Object)),
+)]
+pub async fn put_check(
+    service: State,
+    caller: Caller,
+    Path(name): Path<String>,
+    Input(check): Input<Check, 12>,
+) -> Reply<Json<NamedCheck>> {
+    service.put_check(&caller, &name, &check).await?;
+    Ok(Json(NamedCheck { name, check }))
+}
+
+/// List checks
+#[utoipa::path(
+    get, path = "/v1/checks", tag = "Checks",
+    responses((status = 200, description = "Each as registered, with its `name`. Only the administrator sees `context`", body = Object)),
+)]
+pub async fn list_checks(service: State, caller: Caller) -> Reply<Json<List<NamedCheck>>> {
+    Ok(Json(List {
+        items: service.checks(&caller).await?.into_iter().map(|(name, check)| NamedCheck { name, check }).collect(),
+    }))
+}
+
+/// Read a check
+#[utoipa::path(
+    get, path = "/v1/checks/{name}", tag = "Checks",
+    responses((status = 200, description = "As registered, with its `name`", body = Object)),
+)]
+pub async fn get_check(service: State, caller: Caller, Path(name): Path<String>) -> Reply<Json<NamedCheck>> {
+    let found = service.checks(&caller).await?.into_iter().find(|(other, _)| *other == name);
+    Ok(Json(found.map(|(name, check)| NamedCheck { name, check }).ok_or_else(|| Refusal::not_found("check", &name))?))
+}
+
+/// Delete a check
+///
+/// For the administrator.
+#[utoipa::path(delete, path = "/v1/checks/{name}", tag = "Checks", responses((status = 204, description = "Deleted")))]
+pub async fn delete_check(service: State, caller: Caller, Path(name): Path<String>) -> Reply<StatusCode> {
+    service.delete_check(&caller, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// The script, and what to run it on. The fields after `libraries` are those of `/v1/exec`.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CheckRequest {
+    /// Exactly the pinned script. It can be left out, with `libraries`, if the check was registered with its `code`.
+    code: Option<String>,
+    /// The source of each pinned library, by module name.
+    #[serde(default)]
+    libraries: BTreeMap<String, String>,
+    conversation_id: Option<String>,
+    turn_id: Option<String>,
+    data_ref: Option<String>,
+    require_data: Option<bool>,
+    #[schema(value_type = Option<Vec<serde_json::Value>>)]
+    data: Option<Raw>,
+    files: Option<Vec<String>>,
+    timeout_seconds: Option<f64>,
+    profile: Option<Profile>,
+    environment: Option<String>,
+    seed: Option<u64>,
+    labels: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct CheckResult {
+    /// Null until the execution has ended.
+    passed: Option<bool>,
+    #[schema(value_type = Record)]
+    execution: Raw,
+}
+
+/// Run a check
+///
+/// Bytes that do not match the pinned hashes are refused with `hash_mismatch`. The headers of `/v1/exec` work here too.
+#[utoipa::path(
+    post, path = "/v1/checks/{name}/run", tag = "Checks", request_body = CheckRequest,
+    responses((status = 200, description = "Whether it passed, and its record", body = CheckResult)),
+)]
+pub async fn run_check(
+    service: State,
+    caller: Caller,
+    Path(name): Path<String>,
+    delivery: Delivery,
+    Input(body): Input<CheckRequest, 60>,
+) -> Reply<Response> {
+    let CheckRequest {
+        conversation_id,
+        turn_id,
+        data_ref,
+        require_data,
+        data,
+        files,
+        timeout_seconds,
+        profile,
+        environment,
+        seed,
+        labels,
+        ..
+    } = body;
+    let (code, rest) = (body.code.unwrap_or_default(), ExecRequest::default());
+    let request = ExecRequest {
+        code,
+        conversation_id,
+        turn_id,
+        data_ref,
+        require_data,
+        data,
+        files,
+        timeout_seconds,
+        profile,
+        environment,
+        seed,
+        labels,
+        ..rest
+    };
+    let submission = service.run_check(&caller, &name, request, body.libraries, delivery.options.clone()).await?;
+    let reply = |execution: Execution| -> Reply<_> {
+        Ok(Json(CheckResult {
+            passed: execution.record()?.check.and_then(|check| check.passed),
+            execution: embedded(&execution)?,
+        }))
+    };
+    delivery.deliver(submission, reply).await
+}

@@ -1,0 +1,185 @@
+//! Turns, query results and conversations.
+
+use axum::{
+    Json,
+    body::Body,
+    extract::Path,
+    http::{HeaderMap, StatusCode, header},
+};
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::{
+    Api, Reply, State,
+    extract::{Caller, Input, PageQuery, Query},
+};
+use crate::{
+    domain::{limits::MIB, request::Defaults},
+    service::{ConversationSummary, ConversationView, Format, OpenedTurn, Page, PostedResult, ResultPost},
+};
+
+fn created_if(created: bool) -> StatusCode {
+    if created { StatusCode::CREATED } else { StatusCode::OK }
+}
+
+#[derive(Default, PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum TurnKind {
+    #[default]
+    User,
+    Repair,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewTurn {
+    /// An id seen before opens nothing, so a retry is safe.
+    id: Option<String>,
+    /// `user` starts a turn; `repair` stays in the current one.
+    kind: Option<TurnKind>,
+    question: Option<String>,
+}
+
+/// Start a turn
+///
+/// From here on, the results of earlier turns are never used.
+#[utoipa::path(
+    post, path = "/v1/conversations/{id}/turns", tag = "Turns", request_body = NewTurn,
+    responses(
+        (status = 201, description = "A turn was started", body = OpenedTurn),
+        (status = 200, description = "A repair, or an id seen before", body = OpenedTurn),
+    ),
+)]
+pub async fn open_turn(
+    service: State,
+    caller: Caller,
+    Path(id): Path<String>,
+    Input(turn): Input<NewTurn>,
+) -> Reply<(StatusCode, Json<OpenedTurn>)> {
+    let repair = turn.kind == Some(TurnKind::Repair);
+    let turn = service.open_turn(&caller, &id, turn.id.as_deref(), repair, turn.question.as_deref()).await?;
+    Ok((created_if(turn.opened), Json(turn)))
+}
+
+/// What a query returned. Other fields are kept, and reach the code in `results`.
+#[derive(ToSchema)]
+#[schema(example = json!({"tool_call_id": "call_1", "tool": "query_weights", "data": [{"rid": "r1", "kg": 70.5}]}))]
+#[expect(dead_code, reason = "it documents a body that is never parsed into values, to keep it exact")]
+struct QueryResult {
+    tool_call_id: String,
+    tool: Option<String>,
+    /// `ok` (the default), `partial`, `error` or `pending`.
+    status: Option<String>,
+    /// The rows. Required when `status` is `ok` or `partial`.
+    data: Option<Vec<serde_json::Value>>,
+    /// `truncated: true` marks the rows as incomplete.
+    #[schema(value_type = Option<Object>)]
+    meta: (),
+    assumptions: Option<serde_json::Value>,
+    source: Option<serde_json::Value>,
+    /// Why the query failed.
+    error: Option<String>,
+    /// Refuse with `stale_turn` unless this is the current turn.
+    turn_id: Option<String>,
+}
+
+/// Store a query result
+///
+/// Adds it to the current turn. With a CSV, TSV, JSON Lines or xlsx content type the body is the rows.
+/// A post that is rejected as invalid or too large counts as a failed query until a corrected one replaces it.
+#[utoipa::path(
+    post, path = "/v1/conversations/{id}/results", tag = "Turns",
+    request_body(content(
+        (QueryResult = "application/json"), (String = "text/csv"), (String = "text/tab-separated-values"),
+        (String = "application/x-ndjson"), ("application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"),
+    )),
+    params(
+        ("tool_call_id" = Option<String>, Query, description = "Required when the body is a file"),
+        ("tool" = Option<String>, Query),
+        ("turn_id" = Option<String>, Query),
+        ("status" = Option<String>, Query, description = "For a file: `ok` or `partial`"),
+        ("truncated" = Option<bool>, Query, description = "For a file: the rows are incomplete"),
+    ),
+    responses(
+        (status = 201, description = "Stored", body = PostedResult),
+        (status = 200, description = "An equal result was already stored", body = PostedResult),
+    ),
+)]
+pub async fn post_result(
+    axum::extract::State(api): axum::extract::State<Api>,
+    caller: Caller,
+    Path(id): Path<String>,
+    Query(mut parameters): Query<Vec<(String, String)>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply<(StatusCode, Json<PostedResult>)> {
+    caller.require_key()?;
+    let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let format = Format::from_media_type(content_type);
+    let charset =
+        content_type.parse::<mime_guess::Mime>().ok().and_then(|mime| Some(mime.get_param("charset")?.to_string()));
+    if let Some(charset) = charset.filter(|_| format.is_some_and(|format| format != Format::Xlsx)) {
+        // First, so that an explicit parameter overrides it.
+        parameters.insert(0, ("encoding".into(), charset));
+    }
+    // In a task of its own, so that a post that breaks off halfway still counts as a failed query.
+    let posted = tokio::spawn(async move {
+        let (body, cut_short) = api.read_some(body, api.service.settings().max_rows_bytes() + MIB).await;
+        api.service.post_result(&caller, &id, ResultPost { format, parameters, body, cut_short }).await
+    });
+    let posted = posted.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
+    Ok((created_if(posted.created), Json(posted)))
+}
+
+/// List conversations
+#[utoipa::path(
+    get, path = "/v1/conversations", tag = "Turns", params(PageQuery),
+    responses((status = 200, description = "Newest first", body = Page<ConversationSummary>)),
+)]
+pub async fn list_conversations(
+    service: State,
+    caller: Caller,
+    Query(page): Query<PageQuery>,
+) -> Reply<Json<Page<ConversationSummary>>> {
+    Ok(Json(service.conversations(&caller, page.paging()?).await?))
+}
+
+/// Read a conversation
+#[utoipa::path(
+    get, path = "/v1/conversations/{id}", tag = "Turns",
+    responses((status = 200, description = "Its defaults, turns and results, without any rows", body = ConversationView)),
+)]
+pub async fn get_conversation(service: State, caller: Caller, Path(id): Path<String>) -> Reply<Json<ConversationView>> {
+    Ok(Json(service.conversation(&caller, &id).await?))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ConversationSettings {
+    defaults: Defaults,
+}
+
+/// Set a conversation's defaults
+///
+/// They replace the earlier ones, and fill in what an execution leaves out.
+#[utoipa::path(
+    put, path = "/v1/conversations/{id}", tag = "Turns", request_body = ConversationSettings,
+    responses((status = 200, description = "The conversation", body = ConversationView)),
+)]
+pub async fn set_defaults(
+    service: State,
+    caller: Caller,
+    Path(id): Path<String>,
+    Input(settings): Input<ConversationSettings>,
+) -> Reply<Json<ConversationView>> {
+    Ok(Json(service.set_defaults(&caller, &id, settings.defaults).await?))
+}
+
+/// Erase a conversation
+///
+/// Stops its jobs, and removes it with its results, executions, files and tokens.
+#[utoipa::path(delete, path = "/v1/conversations/{id}", tag = "Turns", responses((status = 204, description = "Erased")))]
+pub async fn erase_conversation(service: State, caller: Caller, Path(id): Path<String>) -> Reply<StatusCode> {
+    service.erase_conversation(&caller, &id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,97 @@
+//! Managing environments.
+
+use axum::{Json, extract::Path, http::StatusCode};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::{
+    Reply, State,
+    extract::{Caller, Input, List, Query},
+};
+use crate::service::{EnvironmentChange, EnvironmentView, NewEnvironment};
+
+/// Create an environment
+///
+/// For the administrator. It is built in the background; poll it until `status` is `ready` or `failed`.
+#[utoipa::path(
+    post, path = "/v1/environments", tag = "Environments", request_body = NewEnvironment,
+    responses((status = 201, description = "Created, and being built", body = EnvironmentView)),
+)]
+pub async fn create_environment(
+    service: State,
+    caller: Caller,
+    Input(new): Input<NewEnvironment>,
+) -> Reply<(StatusCode, Json<EnvironmentView>)> {
+    Ok((StatusCode::CREATED, Json(service.create_environment(&caller, new).await?)))
+}
+
+/// List environments
+#[utoipa::path(
+    get, path = "/v1/environments", tag = "Environments",
+    responses((status = 200, description = "Each with its installed versions", body = List<EnvironmentView>)),
+)]
+pub async fn list_environments(service: State) -> Reply<Json<List<EnvironmentView>>> {
+    Ok(Json(List { items: service.environments().await? }))
+}
+
+/// Read an environment
+#[utoipa::path(
+    get, path = "/v1/environments/{name}", tag = "Environments",
+    responses((status = 200, description = "The environment", body = EnvironmentView)),
+)]
+pub async fn get_environment(service: State, caller: Caller, Path(name): Path<String>) -> Reply<Json<EnvironmentView>> {
+    Ok(Json(service.environment(&caller, &name).await?))
+}
+
+/// Read the latest build's log
+///
+/// For the administrator.
+#[utoipa::path(
+    get, path = "/v1/environments/{name}/log", tag = "Environments",
+    responses((status = 200, description = "Its last 256 KiB", body = String, content_type = "text/plain")),
+)]
+pub async fn build_log(service: State, caller: Caller, Path(name): Path<String>) -> Reply<String> {
+    caller.require_administrator()?;
+    Ok(service.environment(&caller, &name).await?.log.unwrap_or_default())
+}
+
+/// Change an environment
+///
+/// For the administrator. The last good revision stays in use until a new one is ready.
+#[utoipa::path(
+    patch, path = "/v1/environments/{name}", tag = "Environments", request_body = EnvironmentChange,
+    responses((status = 200, description = "The environment", body = EnvironmentView)),
+)]
+pub async fn change_environment(
+    service: State,
+    caller: Caller,
+    Path(name): Path<String>,
+    Input(change): Input<EnvironmentChange>,
+) -> Reply<Json<EnvironmentView>> {
+    Ok(Json(service.change_environment(&caller, &name, change).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Confirmation {
+    /// Must be `true`.
+    confirm: Option<bool>,
+}
+
+/// Delete an environment
+///
+/// For the administrator.
+#[utoipa::path(
+    delete, path = "/v1/environments/{name}", tag = "Environments", params(Confirmation),
+    responses((status = 204, description = "Deleted")),
+)]
+pub async fn delete_environment(
+    service: State,
+    caller: Caller,
+    Path(name): Path<String>,
+    Query(query): Query<Confirmation>,
+) -> Reply<StatusCode> {
+    service.delete_environment(&caller, &name, query.confirm == Some(true)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

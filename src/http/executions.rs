@@ -1,0 +1,132 @@
+//! Finding, following, stopping and erasing executions, and their whole output.
+
+use axum::{
+    Json,
+    extract::Path,
+    http::{HeaderMap, StatusCode},
+    response::Response,
+};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::{
+    Reply, State, download,
+    exec::event_stream,
+    extract::{Caller, Query, Stored, embedded},
+};
+use crate::{
+    domain::{
+        json::Raw,
+        part,
+        record::{Record, Status},
+    },
+    service::{ExecutionFilter, Page},
+};
+
+/// List executions
+///
+/// All filters must hold.
+#[utoipa::path(
+    get, path = "/v1/executions", tag = "Executions",
+    params(
+        ("conversation_id" = Option<String>, Query),
+        ("status" = Option<Status>, Query),
+        ("hash" = Option<String>, Query, description = "Any of the three hashes"),
+        ("label" = Option<Vec<String>>, Query, description = "`name=value`; it may be repeated"),
+        ("edited_from" = Option<String>, Query),
+        ("replay_of" = Option<String>, Query),
+        ("since" = Option<String>, Query, description = "Created at or after this RFC 3339 time or UTC date"),
+        ("until" = Option<String>, Query, description = "Created before this RFC 3339 time or UTC date"),
+        super::extract::PageQuery,
+    ),
+    responses((status = 200, description = "Newest first", body = Page<Record>)),
+)]
+pub async fn list_executions(
+    service: State,
+    caller: Caller,
+    Query(parameters): Query<Vec<(String, String)>>,
+) -> Reply<Json<Page<Raw>>> {
+    let (filter, paging) = ExecutionFilter::parse(&parameters)?;
+    let Page { items, next_cursor } = service.executions(&caller, &filter, paging).await?;
+    Ok(Json(Page { items: items.iter().map(embedded).collect::<Result<_, _>>()?, next_cursor }))
+}
+
+/// Read an execution
+#[utoipa::path(
+    get, path = "/v1/executions/{id}", tag = "Executions",
+    responses((status = 200, description = "The record; while it runs, with its output so far", body = Record)),
+)]
+pub async fn get_execution(service: State, caller: Caller, Path(id): Path<String>) -> Reply<Stored> {
+    Ok(Stored(service.execution(&caller, &id).await?))
+}
+
+/// Erase an execution
+#[utoipa::path(delete, path = "/v1/executions/{id}", tag = "Executions", responses((status = 204, description = "Stopped and erased")))]
+pub async fn erase_execution(service: State, caller: Caller, Path(id): Path<String>) -> Reply<StatusCode> {
+    service.delete_execution(&caller, &id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Follow an execution
+///
+/// Server-sent events from its start: `started`, `stdout`, `stderr`, `progress`, and last `finished` or `error`.
+#[utoipa::path(
+    get, path = "/v1/executions/{id}/events", tag = "Executions",
+    responses((status = 200, description = "The events", body = String, content_type = "text/event-stream")),
+)]
+pub async fn follow(service: State, caller: Caller, Path(id): Path<String>) -> Reply<Response> {
+    Ok(event_stream(service.follow(&caller, &id).await?))
+}
+
+/// Stop an execution
+#[utoipa::path(
+    post, path = "/v1/executions/{id}/stop", tag = "Executions",
+    responses((status = 200, description = "The record; unchanged if it had already ended", body = Record)),
+)]
+pub async fn stop(service: State, caller: Caller, Path(id): Path<String>) -> Reply<Stored> {
+    Ok(Stored(service.stop_execution(&caller, &id).await?))
+}
+
+/// The whole standard output
+#[utoipa::path(get, path = "/v1/executions/{id}/stdout", tag = "Executions", responses(download::Bytes))]
+pub async fn stdout(service: State, caller: Caller, Path(id): Path<String>, headers: HeaderMap) -> Reply<Response> {
+    download::send(service.output(&caller, &id, part::STDOUT).await?, &headers).await
+}
+
+/// The whole standard error
+#[utoipa::path(get, path = "/v1/executions/{id}/stderr", tag = "Executions", responses(download::Bytes))]
+pub async fn stderr(service: State, caller: Caller, Path(id): Path<String>, headers: HeaderMap) -> Reply<Response> {
+    download::send(service.output(&caller, &id, part::STDERR).await?, &headers).await
+}
+
+/// The whole result, as JSON
+#[utoipa::path(get, path = "/v1/executions/{id}/result", tag = "Executions", responses(download::Bytes))]
+pub async fn result(service: State, caller: Caller, Path(id): Path<String>, headers: HeaderMap) -> Reply<Response> {
+    download::send(service.output(&caller, &id, part::RESULT).await?, &headers).await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct OutputName {
+    /// Its name in the result manifest, such as `tables/1.json` or `citations.json`.
+    name: String,
+}
+
+/// Any whole part of the output
+#[utoipa::path(
+    get,
+    path = "/v1/executions/{id}/outputs",
+    tag = "Executions",
+    params(OutputName),
+    responses(download::Bytes)
+)]
+pub async fn output(
+    service: State,
+    caller: Caller,
+    Path(id): Path<String>,
+    Query(part): Query<OutputName>,
+    headers: HeaderMap,
+) -> Reply<Response> {
+    download::send(service.output(&caller, &id, &part.name).await?, &headers).await
+}

@@ -1,0 +1,82 @@
+//! Extractors whose rejections name the field, and the shapes that several routes share.
+
+use axum::{
+    extract::{FromRequest, FromRequestParts, Request},
+    http::{header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Api, problem::Problem};
+use crate::{
+    domain::{Refusal, access::Principal, json, limits::MIB},
+    service::{Execution, Paging},
+};
+
+pub type Caller = axum::Extension<Principal>;
+
+/// A JSON body of at most `LIMIT` MiB, whatever its content type says, so that plain `curl -d` works. An empty body is
+/// an empty object.
+pub struct Input<T, const LIMIT: u64 = 2>(pub T);
+
+impl<T: DeserializeOwned, const LIMIT: u64> FromRequest<Api> for Input<T, LIMIT> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, api: &Api) -> Result<Self, Problem> {
+        let body = api.read(request.into_body(), LIMIT * MIB).await?;
+        Ok(Self(json::parse(if body.is_empty() { b"{}" } else { &body })?))
+    }
+}
+
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let parsed = axum::extract::Query::try_from_uri(&parts.uri).map_err(|rejection| {
+            Refusal::malformed(
+                rejection.body_text().replace("Failed to deserialize query string", "In the query string"),
+            )
+        })?;
+        Ok(Self(parsed.0))
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PageQuery {
+    /// The `next_cursor` of the page before.
+    cursor: Option<String>,
+    /// From 1 to 200; 50 by default.
+    limit: Option<u32>,
+}
+
+impl PageQuery {
+    pub fn paging(&self) -> Result<Paging, Refusal> {
+        Paging::new(self.cursor.as_deref(), self.limit)
+    }
+}
+
+/// A list that is never long enough to need pages.
+#[derive(Serialize, ToSchema)]
+pub struct List<T> {
+    pub items: Vec<T>,
+}
+
+/// A record, sent as the very bytes that are stored.
+pub struct Stored(pub Execution);
+
+impl IntoResponse for Stored {
+    fn into_response(self) -> Response {
+        ([(header::CONTENT_TYPE, "application/json")], self.0.json).into_response()
+    }
+}
+
+/// A stored record, for placing inside a larger reply.
+pub fn embedded(execution: &Execution) -> Result<json::Raw, Refusal> {
+    serde_json::from_slice(&execution.json)
+        .map_err(|_| crate::domain::Code::HashMismatch.refuse("A stored record is damaged."))
+}

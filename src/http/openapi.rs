@@ -1,0 +1,66 @@
+//! The OpenAPI document, and the page that shows it. Both are made from the binary alone, and work offline.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::Path,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use serde_json::{Value, json};
+use utoipa::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+
+use super::problem::{self, ProblemBody};
+use crate::service::FormatOptions;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Tallybox"),
+    components(schemas(ProblemBody)),
+    security(("bearer" = [])),
+    tags(
+        (name = "Run", description = "Run a model's Python on a turn's rows"),
+        (name = "Turns", description = "Store what queries returned"),
+    ),
+)]
+struct Outline;
+
+/// The document, as committed under `openapi/`.
+pub fn document() -> String {
+    let routes = OpenApiRouter::with_openapi(Outline::openapi()).merge(super::protected()).merge(super::public());
+    let mut document = json!(routes.into_openapi());
+    document["components"]["securitySchemes"]["bearer"] = json!({ "type": "http", "scheme": "bearer" });
+    let refusal = json!({
+        "description": "A refusal",
+        "content": { problem::MEDIA_TYPE: { "schema": { "$ref": "#/components/schemas/Problem" } } },
+    });
+    let paths = document["paths"].as_object_mut().into_iter().flatten();
+    for (_, operation) in paths.filter_map(|(_, path)| path.as_object_mut()).flatten() {
+        operation["responses"]["default"] = refusal.clone();
+    }
+    let option = |(name, description): &(&str, &str)| json!({ "name": name, "in": "query", "description": format!("For a file: {description}"), "schema": { "type": "string" } });
+    if let Value::Array(parameters) = &mut document["paths"]["/v1/conversations/{id}/results"]["post"]["parameters"] {
+        parameters.extend(FormatOptions::NAMES.iter().map(option));
+    }
+    format!("{document:#}\n")
+}
+
+pub fn pages() -> Router {
+    Router::new()
+        .route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], document())))
+        .route("/docs", get(async || axum::response::Redirect::to("docs/")))
+        .route("/docs/", get(async || page("")))
+        .route("/docs/{file}", get(async |Path(file): Path<String>| page(&file)))
+}
+
+fn page(file: &str) -> Response {
+    // The default validator is a web site, which would be sent the document's address.
+    let config = utoipa_swagger_ui::Config::from("../openapi.json").validator_url("none").use_base_layout();
+    match utoipa_swagger_ui::serve(file, Arc::new(config)) {
+        Ok(Some(file)) => ([(header::CONTENT_TYPE, file.content_type)], file.bytes).into_response(),
+        _ => StatusCode::NOT_FOUND.into_response(),
+    }
+}

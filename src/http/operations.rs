@@ -1,0 +1,29 @@
+//! Routes for monitors. They need no key and reveal no user data.
+
+use axum::{Json, http::header, response::IntoResponse};
+
+use super::{Reply, State};
+use crate::service::Readiness;
+
+/// Is the service up?
+#[utoipa::path(get, path = "/healthz", tag = "Operations", security(()), responses((status = 200, description = "It is", body = Object)))]
+pub async fn health() -> Json<serde_json::Value> {
+    Json(serde_json::json!({ "status": "ok", "version": env!("CARGO_PKG_VERSION") }))
+}
+
+/// Can a job run?
+///
+/// Until one can, in the default environment, it answers 503 with the progress or the remedy.
+#[utoipa::path(get, path = "/readyz", tag = "Operations", security(()), responses((status = 200, description = "It can", body = Readiness)))]
+pub async fn ready(service: State) -> Reply<Json<Readiness>> {
+    Ok(Json(service.readiness().await?))
+}
+
+/// Prometheus metrics
+#[utoipa::path(
+    get, path = "/metrics", tag = "Operations", security(()),
+    responses((status = 200, description = "In the text format", body = String, content_type = "text/plain")),
+)]
+pub async fn metrics(service: State) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], service.scrape().await)
+}

@@ -1,0 +1,129 @@
+//! Replay, lineage, replication packages and translations.
+
+use axum::{
+    Json,
+    body::Body,
+    extract::Path,
+    http::header,
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{
+    Reply, State,
+    download::attachment,
+    extract::{Caller, Input, List, embedded},
+};
+use crate::{
+    domain::{
+        Refusal,
+        json::Raw,
+        record::Record,
+        translation::{Language, Translation},
+    },
+    service::{Comparison, Lineage},
+};
+
+#[derive(Serialize, ToSchema)]
+pub struct Replay {
+    #[serde(flatten)]
+    comparison: Comparison,
+    /// The replay's own record.
+    #[schema(value_type = Record)]
+    execution: Raw,
+}
+
+/// Replay an execution
+///
+/// Reruns the stored code, inputs, seed and environment revision, and compares the outputs part by part.
+#[utoipa::path(
+    post, path = "/v1/executions/{id}/replay", tag = "Replication",
+    responses((status = 200, description = "The verdict", body = Replay)),
+)]
+pub async fn replay(service: State, caller: Caller, Path(id): Path<String>) -> Reply<Json<Replay>> {
+    let replay = service.replay(&caller, &id).await?;
+    Ok(Json(Replay { execution: embedded(&replay.execution)?, comparison: replay.comparison }))
+}
+
+/// Read an execution's lineage
+#[utoipa::path(
+    get, path = "/v1/executions/{id}/lineage", tag = "Replication",
+    responses((status = 200, description = "Its edits in both directions, and its replays", body = Lineage)),
+)]
+pub async fn lineage(service: State, caller: Caller, Path(id): Path<String>) -> Reply<Json<Lineage>> {
+    Ok(Json(service.lineage(&caller, &id).await?))
+}
+
+fn zip(id: &str, body: Body) -> Response {
+    let name = format!("tallybox-{}.zip", id.replace('/', "_"));
+    ([(header::CONTENT_TYPE, "application/zip")], attachment(&name), body).into_response()
+}
+
+/// Export an execution
+#[utoipa::path(
+    get, path = "/v1/executions/{id}/package", tag = "Replication",
+    responses((status = 200, description = "A zip with `SHA256SUMS` and `run.py` at its root", content_type = "application/zip")),
+)]
+pub async fn execution_package(service: State, caller: Caller, Path(id): Path<String>) -> Reply<Response> {
+    Ok(zip(&id, Body::from_stream(service.execution_package(&caller, &id).await?)))
+}
+
+/// Export a conversation
+#[utoipa::path(
+    get, path = "/v1/conversations/{id}/package", tag = "Replication",
+    responses((status = 200, description = "A zip of all its finished executions", content_type = "application/zip")),
+)]
+pub async fn conversation_package(service: State, caller: Caller, Path(id): Path<String>) -> Reply<Response> {
+    Ok(zip(&id, Body::from_stream(service.conversation_package(&caller, &id).await?)))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TranslationSource {
+    code: String,
+}
+
+/// Attach a translation
+///
+/// It is stored and exported under a heading that says it was not run.
+#[utoipa::path(
+    put, path = "/v1/executions/{id}/translations/{language}", tag = "Replication", request_body = TranslationSource,
+    responses((status = 200, description = "As stored", body = Translation)),
+)]
+pub async fn put_translation(
+    service: State,
+    caller: Caller,
+    Path((id, language)): Path<(String, Language)>,
+    Input(source): Input<TranslationSource>,
+) -> Reply<Json<Translation>> {
+    Ok(Json(service.put_translation(&caller, &id, language, &source.code).await?))
+}
+
+/// Read a translation
+#[utoipa::path(
+    get, path = "/v1/executions/{id}/translations/{language}", tag = "Replication",
+    responses((status = 200, description = "The translation", body = Translation)),
+)]
+pub async fn get_translation(
+    service: State,
+    caller: Caller,
+    Path((id, language)): Path<(String, Language)>,
+) -> Reply<Json<Translation>> {
+    let found =
+        service.translations(&caller, &id).await?.into_iter().find(|translation| translation.language == language);
+    Ok(Json(found.ok_or_else(|| Refusal::not_found("translation into", language.title()))?))
+}
+
+/// List an execution's translations
+#[utoipa::path(
+    get, path = "/v1/executions/{id}/translations", tag = "Replication",
+    responses((status = 200, description = "The translations", body = List<Translation>)),
+)]
+pub async fn list_translations(
+    service: State,
+    caller: Caller,
+    Path(id): Path<String>,
+) -> Reply<Json<List<Translation>>> {
+    Ok(Json(List { items: service.translations(&caller, &id).await? }))
+}

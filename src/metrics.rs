@@ -1,0 +1,97 @@
+//! Prometheus metrics. Every label comes from a fixed set: never a tenant, an id or anything else that a caller chose.
+
+use std::time::Duration;
+
+use prometheus::{
+    HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
+};
+
+const SECONDS: [f64; 17] =
+    [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 30.0, 120.0, 600.0];
+
+#[derive(Clone)]
+pub struct Metrics {
+    registry: Registry,
+    pub executions: IntCounterVec,
+    pub refusals: IntCounterVec,
+    pub sandbox_starts: IntCounterVec,
+    pub engine_errors: IntCounterVec,
+    pub http_requests: IntCounterVec,
+    pub http_seconds: HistogramVec,
+    pub store_seconds: HistogramVec,
+    phase_seconds: HistogramVec,
+    pub jobs: IntGaugeVec,
+    pub pool: IntGaugeVec,
+    pub ready: IntGaugeVec,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let registry = Registry::new();
+        fn add<C: Collector + Clone + 'static>(registry: &Registry, collector: prometheus::Result<C>) -> C {
+            let collector = collector.expect("metric names are valid");
+            registry.register(Box::new(collector.clone())).expect("metric names are distinct");
+            collector
+        }
+        let options = |name: &str, help: &str| Opts::new(name, help).namespace("tallybox");
+        let counter = |name, help, labels| add(&registry, IntCounterVec::new(options(name, help), labels));
+        let gauge = |name, help, labels| add(&registry, IntGaugeVec::new(options(name, help), labels));
+        let histogram = |name, help, labels| {
+            add(&registry, HistogramVec::new(HistogramOpts::from(options(name, help)).buckets(SECONDS.into()), labels))
+        };
+        #[cfg(target_os = "linux")]
+        registry
+            .register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))
+            .expect("it is the only one");
+        let metrics = Self {
+            executions: counter("executions_total", "Finished executions.", &["status", "kind"]),
+            refusals: counter("refusals_total", "Requests that were turned down.", &["code"]),
+            sandbox_starts: counter(
+                "sandbox_starts_total",
+                "Jobs by where their sandbox came from; cold is a pool miss.",
+                &["start"],
+            ),
+            engine_errors: counter("engine_errors_total", "Failed calls to the sandbox backend.", &["operation"]),
+            http_requests: counter("http_requests_total", "HTTP requests.", &["method", "route", "status"]),
+            http_seconds: histogram("http_request_seconds", "Time until the response's headers.", &["route"]),
+            store_seconds: histogram(
+                "store_seconds",
+                "Time of database reads and of committed writes.",
+                &["operation"],
+            ),
+            phase_seconds: histogram("phase_seconds", "Time that executions spend in each phase.", &["phase"]),
+            jobs: gauge("jobs", "Jobs that are running or queued.", &["state"]),
+            pool: gauge("pool_sandboxes", "Sandboxes that wait for a job.", &["state"]),
+            ready: gauge("ready", "1 while a part of the service works.", &["part"]),
+            registry,
+        };
+        // A counter that first appears at 1 has no increase for an alert to see.
+        for operation in ["prepare", "launch", "stream", "reap"] {
+            metrics.engine_errors.with_label_values(&[operation]);
+        }
+        for labels in [["succeeded", "none"], ["failed", "interrupted"], ["failed", "sandbox_lost"]] {
+            metrics.executions.with_label_values(&labels);
+        }
+        for code in ["overloaded", "executor_unavailable", "store_unavailable", "hash_mismatch"] {
+            metrics.refusals.with_label_values(&[code]);
+        }
+        for start in ["cold", "warm", "loaded", "reused"] {
+            metrics.sandbox_starts.with_label_values(&[start]);
+        }
+        metrics
+    }
+}
+
+impl Metrics {
+    pub fn phase(&self, phase: &'static str, took: Duration) {
+        self.phase_seconds.with_label_values(&[phase]).observe(took.as_secs_f64());
+    }
+
+    pub fn engine_error(&self, operation: &'static str) {
+        self.engine_errors.with_label_values(&[operation]).inc();
+    }
+
+    pub fn render(&self) -> String {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
+}

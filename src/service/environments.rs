@@ -1,0 +1,301 @@
+//! Managing environments, and building their revisions in the background.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+use utoipa::ToSchema;
+
+use super::{Service, runtimes::Ground};
+use crate::{
+    domain::{
+        Code, Refusal,
+        access::Principal,
+        environment::{BASE, BuildStatus, Environment, HintRule, SCIENCE, normalise_name, requirement_names},
+        names::new_id,
+    },
+    sandbox::recipes,
+    store::StoredEnvironment,
+};
+
+const MAX_PACKAGES: usize = 500;
+const LOG_BYTES: usize = 256 << 10;
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"name": "Survey tools", "packages": ["polars>=1,<2"]}))]
+pub struct NewEnvironment {
+    /// It is stored in lower case, with each run of spaces and separators as one hyphen.
+    pub name: String,
+    /// Requirement specifiers, installed on top of `base`.
+    #[serde(default)]
+    pub packages: Vec<String>,
+    pub description: Option<String>,
+    #[serde(default)]
+    pub hints: Vec<HintRule>,
+}
+
+/// A change of packages starts a build. An empty change tries a failed build again.
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EnvironmentChange {
+    #[serde(default)]
+    pub add_packages: Vec<String>,
+    #[serde(default)]
+    pub remove_packages: Vec<String>,
+    pub description: Option<String>,
+    /// Replaces all hints.
+    pub hints: Option<Vec<HintRule>>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct EnvironmentView {
+    #[serde(flatten)]
+    pub environment: Environment,
+    /// Jobs that name no environment run in this one.
+    pub default: bool,
+    /// The end of the latest build's log. Only for the administrator, and not in lists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log: Option<String>,
+}
+
+fn validate(environment: &Environment) -> Result<(), Refusal> {
+    let packages = environment.attempted.as_ref().unwrap_or(&environment.packages);
+    let long = |rule: &HintRule| rule.hint.len() > 1000 || (rule.class.is_none() && rule.contains.is_none());
+    requirement_names("packages", packages)?;
+    match () {
+        () if packages.len() > MAX_PACKAGES => {
+            Err(Refusal::invalid(format!("`packages` holds at most {MAX_PACKAGES} entries.")))
+        }
+        () if environment.description.len() > 2000 => Err(Refusal::invalid("`description` holds at most 2,000 bytes.")),
+        () if environment.hints.len() > 50 || environment.hints.iter().any(long) => Err(Refusal::invalid(
+            "`hints` holds at most 50 rules, each with `type` or `contains` and a `hint` of at most 1,000 bytes.",
+        )),
+        () => Ok(()),
+    }
+}
+
+fn science() -> Environment {
+    Environment::new(SCIENCE, "The built-in scientific stack".into(), recipes::science_requirements())
+}
+
+impl Service {
+    pub(super) async fn stored_environment(&self, name: &str) -> Result<StoredEnvironment, Refusal> {
+        if let Some(stored) = self.store.environment(name).await? {
+            return Ok(stored);
+        }
+        if name == self.settings.default_environment {
+            // It is made as soon as there is an executor.
+            self.default_name()?;
+        }
+        let others = self.store.environments().await?.into_iter().take(30).map(|stored| stored.environment.name);
+        let known: Vec<_> = [BASE.into()].into_iter().chain(others).collect();
+        Err(Code::NotFound.refuse(format!("There is no environment `{name}`. There are: {}.", known.join(", "))))
+    }
+
+    fn base_environment(&self) -> Environment {
+        let mut base = Environment::new(BASE, "The base image, as it is".into(), Vec::new());
+        base.attempted = None;
+        match self.ground() {
+            Ok(ground) => (base.status, base.installed) = (BuildStatus::Ready, ground.built.inventory.packages.clone()),
+            Err(refusal) => base.fail_build(refusal.detail),
+        }
+        base
+    }
+
+    fn view(&self, environment: Environment, log: Option<String>) -> EnvironmentView {
+        let default = self.default_name().unwrap_or_else(|_| self.settings.default_environment.clone());
+        EnvironmentView { default: default == environment.name, environment, log }
+    }
+
+    /// Any caller may see what there is to run in; only the administrator may change it.
+    pub async fn environments(&self) -> Result<Vec<EnvironmentView>, Refusal> {
+        let stored = self.store.environments().await?.into_iter().map(|stored| stored.environment);
+        Ok([self.base_environment()]
+            .into_iter()
+            .chain(stored)
+            .map(|environment| self.view(environment, None))
+            .collect())
+    }
+
+    pub async fn environment(&self, caller: &Principal, name: &str) -> Result<EnvironmentView, Refusal> {
+        let name = normalise_name(name)?;
+        if name == BASE {
+            return Ok(self.view(self.base_environment(), None));
+        }
+        let environment = self.stored_environment(&name).await?.environment;
+        let log = if caller.require_administrator().is_ok() { Some(self.store.build_log(&name).await?) } else { None };
+        Ok(self.view(environment, log))
+    }
+
+    pub async fn create_environment(
+        self: &Arc<Self>,
+        caller: &Principal,
+        new: NewEnvironment,
+    ) -> Result<EnvironmentView, Refusal> {
+        caller.require_administrator()?;
+        let packages = new.packages.iter().map(|package| package.trim().to_owned()).collect();
+        let mut environment = match normalise_name(&new.name)?.as_str() {
+            BASE => return Err(Code::Conflict.refuse("The environment `base` already exists.")),
+            SCIENCE if new.packages.is_empty() => science(),
+            name => Environment::new(name, new.description.unwrap_or_default(), packages),
+        };
+        environment.hints = new.hints;
+        self.start_build(StoredEnvironment::new(environment)).await
+    }
+
+    pub async fn change_environment(
+        self: &Arc<Self>,
+        caller: &Principal,
+        name: &str,
+        change: EnvironmentChange,
+    ) -> Result<EnvironmentView, Refusal> {
+        caller.require_administrator()?;
+        let name = normalise_name(name)?;
+        if name == BASE {
+            return Err(Code::Conflict.refuse("`base` is the image as it is. Create an environment to add packages."));
+        }
+        let mut stored = self.stored_environment(&name).await?;
+        let environment = &mut stored.environment;
+        let repackaged = !change.add_packages.is_empty() || !change.remove_packages.is_empty();
+        let retried =
+            environment.status == BuildStatus::Failed && change.description.is_none() && change.hints.is_none();
+        let packages = match environment.attempted.clone() {
+            Some(attempted) if !repackaged => attempted,
+            _ => environment.packages_after(&change.add_packages, &change.remove_packages)?,
+        };
+        environment.description = change.description.unwrap_or_else(|| environment.description.clone());
+        environment.hints = change.hints.unwrap_or_else(|| environment.hints.clone());
+        if !repackaged && !retried {
+            validate(environment)?;
+            self.store.save_environment(&stored).await?;
+            return Ok(self.view(stored.environment, None));
+        }
+        if environment.status == BuildStatus::Building {
+            return Err(
+                Code::Conflict.refuse(format!("`{name}` is being built. Change its packages when that has ended."))
+            );
+        }
+        environment.begin_build(packages);
+        self.start_build(stored).await
+    }
+
+    /// Executions that ran in it stay replayable, since each record holds its exact versions.
+    pub async fn delete_environment(&self, caller: &Principal, name: &str, confirmed: bool) -> Result<(), Refusal> {
+        caller.require_administrator()?;
+        let name = normalise_name(name)?;
+        if name == BASE || name == self.settings.default_environment {
+            return Err(Code::Conflict
+                .refuse(format!("`{name}` is the base or the default environment, and cannot be deleted.")));
+        }
+        let environment = self.stored_environment(&name).await?.environment;
+        if !confirmed {
+            return Err(Refusal::invalid(format!(
+                "Deleting `{name}` removes all its revisions. Add `?confirm=true` to go ahead."
+            )));
+        }
+        self.runtimes.building.lock().remove(&name).inspect(|build| build.cancel());
+        self.store.delete_environment(&name).await?;
+        for revision in environment.revisions {
+            self.runtimes.forget(&revision.id);
+            // Other deployments on the engine may be using the built-in stack's image.
+            if let (Ok(ground), false) = (self.ground(), recipes::is_science_revision(&revision.id)) {
+                self.backend.discard(&ground.built.image, &revision.id).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Builds `science` if it never was, or if it is unchanged and this version pins other packages. Says whether it
+    /// started a build.
+    pub(super) async fn build_science_if_due(self: &Arc<Self>) -> Result<bool, Refusal> {
+        let stored = match self.store.environment(SCIENCE).await? {
+            None => StoredEnvironment::new(science()),
+            Some(mut stored) => {
+                let outdated = |id: &str| recipes::is_science_revision(id) && id != recipes::science_revision_id();
+                let due = stored.environment.revisions.last().is_none_or(|revision| outdated(&revision.id));
+                if !due || stored.building_on.is_some() {
+                    return Ok(false);
+                }
+                stored.environment.begin_build(recipes::science_requirements());
+                stored
+            }
+        };
+        self.start_build(stored).await.map(|_| true)
+    }
+
+    async fn start_build(self: &Arc<Self>, mut stored: StoredEnvironment) -> Result<EnvironmentView, Refusal> {
+        validate(&stored.environment)?;
+        let (ground, service, view) = (self.ground()?, self.clone(), self.view(stored.environment.clone(), None));
+        stored.building_on = Some(self.instance.clone());
+        // Saved in the build's own task, so that a caller who leaves cannot part the two.
+        let (saved, was_saved) = tokio::sync::oneshot::channel();
+        self.spawn(async move {
+            let outcome = service.store.save_environment(&stored).await;
+            let go_ahead = outcome.is_ok();
+            let _ = saved.send(outcome);
+            if go_ahead {
+                let cancel = CancellationToken::new();
+                service.runtimes.building.lock().insert(stored.environment.name.clone(), cancel.clone());
+                cancel.run_until_cancelled(service.build(&ground, stored.environment)).await;
+            }
+        });
+        was_saved.await.unwrap_or_else(|_| self.require_accepting()).map(|()| view)
+    }
+
+    async fn build(&self, ground: &Ground, Environment { name, attempted, .. }: Environment) {
+        let requirements = attempted.unwrap_or_default();
+        let id = if requirements == recipes::science_requirements() {
+            recipes::science_revision_id()
+        } else {
+            new_id("rev")
+        };
+        let log = Mutex::new(String::new());
+        let append = |line: &str| {
+            let mut log = log.lock();
+            log.extend([line, "\n"]);
+            let excess = log.ceil_char_boundary(log.len().saturating_sub(LOG_BYTES));
+            log.drain(..excess);
+        };
+        let save_log = || async {
+            let text = log.lock().clone();
+            let _ = self.store.set_build_log(&name, &text).await;
+        };
+        let keep_saving = async {
+            loop {
+                save_log().await;
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        };
+        tracing::info!(environment = name, "building");
+        let built = tokio::select! {
+            built = self.produce(ground, &id, &requirements, &append) => built,
+            never = keep_saving => never,
+        };
+        save_log().await;
+        if let Ok(built) = &built {
+            self.runtimes.note(&id, Ok(built.clone()));
+        }
+        tracing::info!(environment = name, succeeded = built.is_ok(), "the build ended");
+        // Until it is stored, or the environment is no longer this build's to finish.
+        loop {
+            match self.store.environment(&name).await {
+                Ok(Some(mut stored)) if stored.building_on.as_ref() == Some(&self.instance) => {
+                    stored.building_on = None;
+                    match &built {
+                        Ok(built) => stored.environment.finish_build(id.clone(), built.inventory.clone()),
+                        Err(error) => stored.environment.fail_build(error.to_string()),
+                    }
+                    if self.store.save_environment(&stored).await.is_ok() {
+                        break;
+                    }
+                }
+                Ok(_) => break,
+                Err(_) => {}
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        self.recheck_executor();
+    }
+}

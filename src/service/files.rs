@@ -1,0 +1,116 @@
+//! Uploads and downloads. Both stream, so no file is ever whole in memory.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+
+use super::{Page, Paging, Service, StoredFile, spool::Spool};
+use crate::{
+    domain::{Code, Refusal, access::Principal, hash::Sha256, limits, names},
+    store::{BlobRef, Store},
+};
+
+pub(super) fn media_type(name: &str) -> String {
+    mime_guess::from_path(name).first_or_octet_stream().to_string()
+}
+
+/// A file on its way in. Nothing is stored until `Service::finish_upload`.
+pub struct Upload {
+    name: String,
+    spool: Spool,
+    max_bytes: u64,
+}
+
+impl Upload {
+    pub fn write(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
+        self.expect(self.spool.open_bytes() + bytes.len() as u64)?;
+        self.spool
+            .write(bytes)
+            .map_err(|error| Code::StoreUnavailable.refuse(format!("The upload could not be kept: {error}.")))
+    }
+
+    /// Refuses a file that will be too large.
+    pub fn expect(&self, bytes: u64) -> Result<(), Refusal> {
+        if bytes > self.max_bytes {
+            let limit = limits::size(self.max_bytes);
+            return Err(Code::TooLarge.refuse(format!("The file is over the limit of {limit} (`staged_bytes`).")));
+        }
+        Ok(())
+    }
+}
+
+/// Stored bytes that the caller may read.
+pub struct Download {
+    pub name: String,
+    pub media_type: String,
+    pub(super) blob: BlobRef,
+    pub(super) store: Store,
+}
+
+impl Download {
+    pub fn bytes(&self) -> u64 {
+        self.blob.part.bytes
+    }
+
+    pub fn sha256(&self) -> Sha256 {
+        self.blob.part.sha256
+    }
+
+    /// The whole is checked against its hash as it passes; a smaller range cannot be.
+    pub fn read(&self, range: Range<u64>) -> BoxStream<'static, Result<Bytes, Refusal>> {
+        let range = range.start.min(self.bytes())..range.end.min(self.bytes());
+        if range == (0..self.bytes()) {
+            self.store.read_blob(&self.blob)
+        } else {
+            self.store.read_range(&self.blob, range)
+        }
+    }
+}
+
+impl Service {
+    pub fn begin_upload(&self, name: &str) -> Result<Upload, Refusal> {
+        names::file_name(name)?;
+        Ok(Upload {
+            name: name.into(),
+            spool: Spool::new(&self.settings.spool_folder),
+            max_bytes: self.settings.max_file_bytes(),
+        })
+    }
+
+    pub async fn finish_upload(
+        &self,
+        caller: &Principal,
+        conversation: Option<&str>,
+        upload: Upload,
+    ) -> Result<StoredFile, Refusal> {
+        let Upload { name, mut spool, .. } = upload;
+        let media_type = media_type(&name);
+        spool.end_part(Some(name));
+        self.store.put_file(caller, caller.conversation(conversation)?, &spool.finish()[0], &media_type).await
+    }
+
+    pub async fn files(
+        &self,
+        caller: &Principal,
+        conversation: Option<&str>,
+        paging: Paging,
+    ) -> Result<Page<StoredFile>, Refusal> {
+        self.store.files(caller, conversation, paging).await
+    }
+
+    pub async fn download(&self, caller: &Principal, id: &str) -> Result<Download, Refusal> {
+        let file = self.store.file(caller, id).await?;
+        Ok(Download {
+            blob: file.blob(file.name.clone()),
+            name: file.name,
+            media_type: file.media_type,
+            store: self.store.clone(),
+        })
+    }
+
+    pub async fn delete_file(&self, caller: &Principal, id: &str) -> Result<(), Refusal> {
+        caller.require_key()?;
+        self.store.delete_file(&self.store.file(caller, id).await?).await
+    }
+}
