@@ -1,0 +1,69 @@
+"""A throw-away PostgreSQL on loopback. As a program, it runs a command with TALLYBOX_TEST_POSTGRES set to its URL."""
+
+import glob
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import uuid
+from pathlib import Path
+
+
+def find_binaries():
+    initdb = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
+    return Path(initdb).resolve().parent if initdb else None
+
+
+class Postgres:
+    def __init__(self):
+        self.binaries = find_binaries()
+        self.folder = Path(tempfile.mkdtemp(prefix="tallybox-postgres-"))
+        # The server refuses to run as root.
+        self.user = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+        if self.user:
+            os.chown(self.folder, 65534, 65534)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self.url = f"postgres://tallybox@127.0.0.1:{self.port}/postgres"
+
+    def __enter__(self):
+        self.run("initdb", "-D", "data", "-U", "tallybox", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        if (self.folder / "data/postmaster.pid").exists():
+            self.stop()
+        shutil.rmtree(self.folder)
+
+    def run(self, program, *arguments):
+        command = [self.binaries / program, *arguments]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=120, **self.user)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def start(self):
+        options = f"-p {self.port} -h 127.0.0.1 -k '' -c max_connections=200"
+        self.run("pg_ctl", "-D", "data", "-l", "log", "-o", options, "-w", "start")
+
+    def stop(self):
+        self.run("pg_ctl", "-D", "data", "-m", "immediate", "-w", "stop")
+
+    def sql(self, statement, url=None):
+        return self.run("psql", "-XAtc", statement, url or self.url).strip()
+
+    def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        self.sql(f"CREATE DATABASE {name}")
+        return f"{self.url.rpartition('/')[0]}/{name}"
+
+
+if __name__ == "__main__":
+    if not find_binaries():
+        print("PostgreSQL is not installed, so its tests are skipped, or fail in CI.", file=sys.stderr)
+        sys.exit(subprocess.call(sys.argv[1:]))
+    with Postgres() as server:
+        status = subprocess.call(sys.argv[1:], env=os.environ | {"TALLYBOX_TEST_POSTGRES": server.url})
+    sys.exit(status)

@@ -1,0 +1,12 @@
+"""Waiting for a condition instead of for a time."""
+
+import time
+
+
+def until(condition, what="the condition", seconds=60):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return value
