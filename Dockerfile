@@ -1,0 +1,29 @@
+# Nothing here depends on the architecture or on BuildKit. The runtime image's C library must be at least as new as
+# the builder's.
+ARG BUILDER_IMAGE=rust:1.95-slim-bookworm
+ARG RUNTIME_IMAGE=debian:bookworm-slim
+
+FROM ${BUILDER_IMAGE} AS builder
+ARG PROFILE=release
+WORKDIR /build
+
+# The dependencies get a layer of their own, which a change to the source leaves valid.
+COPY Cargo.toml Cargo.lock ./
+RUN mkdir src && echo 'fn main() {}' > src/main.rs && cargo build --locked --profile "$PROFILE" && rm -r src
+
+COPY . .
+# Cargo goes by modification times, and the copied main.rs is older than the stand-in was.
+RUN touch src/main.rs && cargo install --locked --offline --profile "$PROFILE" --path . --root /out --no-track
+
+FROM ${RUNTIME_IMAGE}
+RUN useradd --uid 10001 --user-group --home-dir /data --no-create-home --shell /usr/sbin/nologin tallybox \
+    && install -d -o tallybox -g tallybox -m 700 /data
+COPY --from=builder /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=builder /out/bin/tallybox /usr/local/bin/
+ENV TALLYBOX_LISTEN=0.0.0.0:8080 TALLYBOX_DATA_DIR=/data TALLYBOX_GENERATE_KEY=true
+USER 10001:10001
+VOLUME /data
+EXPOSE 8080
+# Liveness, not readiness: without an engine the service still stores results, and a restart would not help.
+HEALTHCHECK --interval=10s --timeout=6s --start-period=30s CMD ["tallybox", "health"]
+ENTRYPOINT ["tallybox"]

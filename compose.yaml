@@ -1,0 +1,62 @@
+# Tallybox with SQLite and no access to Docker: it stores query results, and answers 503 to jobs.
+# To run jobs, add `-f compose-python.yaml`. See docs/deployment.md.
+services:
+  tallybox:
+    build: .
+    image: ${TALLYBOX_IMAGE:-tallybox:local}
+    restart: unless-stopped
+    ports:
+      - "127.0.0.1:${TALLYBOX_PORT:-8080}:8080"
+    volumes:
+      - data:/data
+    environment:
+      # Each comes from the shell or from .env. With no key, the first start makes one and prints it.
+      TALLYBOX_API_KEY: ${TALLYBOX_API_KEY:-}
+      TALLYBOX_SECRET_KEY: ${TALLYBOX_SECRET_KEY:-}
+      DATABASE_URL: ${DATABASE_URL:-}
+      DISALLOWED_TOOLS: ${DISALLOWED_TOOLS:-}
+      PYTHON_SANDBOX_IMAGE: ${PYTHON_SANDBOX_IMAGE:-}
+      TALLYBOX_BODY_BUDGET: ${TALLYBOX_BODY_BUDGET:-}
+      TALLYBOX_BUILD_NETWORK: ${TALLYBOX_BUILD_NETWORK:-}
+      TALLYBOX_BUILD_TIMEOUT: ${TALLYBOX_BUILD_TIMEOUT:-}
+      TALLYBOX_CORS_ORIGINS: ${TALLYBOX_CORS_ORIGINS:-}
+      TALLYBOX_DEFAULT_ENVIRONMENT: ${TALLYBOX_DEFAULT_ENVIRONMENT:-}
+      TALLYBOX_DOCKER_RUNTIME: ${TALLYBOX_DOCKER_RUNTIME:-}
+      TALLYBOX_EGRESS_ALLOW: ${TALLYBOX_EGRESS_ALLOW:-}
+      TALLYBOX_HEAVY_LIMITS: ${TALLYBOX_HEAVY_LIMITS:-}
+      TALLYBOX_HOLD_TIME: ${TALLYBOX_HOLD_TIME:-}
+      TALLYBOX_HTTP_TIMEOUT: ${TALLYBOX_HTTP_TIMEOUT:-}
+      TALLYBOX_IMAGE_PULL: ${TALLYBOX_IMAGE_PULL:-}
+      TALLYBOX_LOG: ${TALLYBOX_LOG:-}
+      TALLYBOX_LOG_FORMAT: ${TALLYBOX_LOG_FORMAT:-}
+      TALLYBOX_MAX_QUEUED: ${TALLYBOX_MAX_QUEUED:-}
+      TALLYBOX_MAX_RUNNING: ${TALLYBOX_MAX_RUNNING:-}
+      TALLYBOX_POLICY_DENY: ${TALLYBOX_POLICY_DENY:-}
+      TALLYBOX_POOL_SIZE: ${TALLYBOX_POOL_SIZE:-}
+      TALLYBOX_PRELOAD_SLOTS: ${TALLYBOX_PRELOAD_SLOTS:-}
+      TALLYBOX_REPLICA_LEASE: ${TALLYBOX_REPLICA_LEASE:-}
+      TALLYBOX_RETENTION: ${TALLYBOX_RETENTION:-}
+      TALLYBOX_REUSE: ${TALLYBOX_REUSE:-}
+      TALLYBOX_STANDARD_LIMITS: ${TALLYBOX_STANDARD_LIMITS:-}
+      TALLYBOX_TENANT_MAX_RUNNING: ${TALLYBOX_TENANT_MAX_RUNNING:-}
+      TALLYBOX_TENANT_RATE: ${TALLYBOX_TENANT_RATE:-}
+      # For building environments.
+      PIP_INDEX_URL: ${PIP_INDEX_URL:-}
+      PIP_EXTRA_INDEX_URL: ${PIP_EXTRA_INDEX_URL:-}
+    read_only: true
+    tmpfs:
+      - /tmp:size=64m
+    cap_drop:
+      - ALL
+    security_opt:
+      - no-new-privileges:true
+    # The service gives accepted jobs 11 minutes, and exits as soon as they have finished.
+    stop_grace_period: 12m
+    logging:
+      driver: json-file
+      options:
+        max-size: 10m
+        max-file: "5"
+
+volumes:
+  data:
