@@ -89,7 +89,7 @@ class Gallery:
 
     def figure_of(self, value: Any) -> Any:
         """The figure that an artist, a seaborn grid or a plotnine plot belongs to, else None."""
-        if isinstance(value, sys.modules["matplotlib.artist"].Artist):
+        if _is_artist(value):
             figure = value.figure
             while figure is not None and figure.figure is not figure:  # A subfigure.
                 figure = figure.figure
@@ -121,6 +121,10 @@ class Gallery:
         return True
 
 
+def _is_artist(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("matplotlib.artist"), "Artist", ()))
+
+
 def _package(value: Any) -> str:
     return str(type(value).__module__).partition(".")[0]
 
@@ -150,11 +154,7 @@ def _holds_only_drawing(value: Any, drawn: list[Any], nesting: int) -> bool:
     if isinstance(value, (list, tuple, dict, numpy.ndarray)):
         items = value.values() if isinstance(value, dict) else value.flat if hasattr(value, "flat") else value
         return nesting > 0 and all(item is None or _holds_only_drawing(item, drawn, nesting - 1) for item in items)
-    is_drawing = (
-        isinstance(value, sys.modules["matplotlib.artist"].Artist)
-        or _is_plotnine_plot(value)
-        or _owner(value) is not None
-    )
+    is_drawing = _is_artist(value) or _is_plotnine_plot(value) or _owner(value) is not None
     if is_drawing:
         drawn.append(value)
     return is_drawing

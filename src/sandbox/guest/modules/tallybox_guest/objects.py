@@ -10,7 +10,7 @@ import sys
 from collections.abc import Collection, Iterator, Mapping, MappingView, Sequence, Set
 from itertools import islice
 
-from . import values
+from . import outputs, values
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def convert(converter: Converter, value: Any, depth: int) -> Any:
         if converter.name is None:  # In a table's cell.
             return converter.convert(frame.to_dict(), depth)
         return {"table": converter.outputs.tables().add(frame, converter.name, in_result=True)}
-    if converter.name is not None and "matplotlib.figure" in sys.modules:
+    if converter.name is not None and outputs.may_have_plots():
         gallery = converter.outputs.gallery()
         if (figure := gallery.figure_of(value)) is not None:
             return {"figure": gallery.show(figure, strict=False)}

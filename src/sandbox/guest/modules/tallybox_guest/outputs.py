@@ -24,6 +24,11 @@ _MAX_WARNINGS = 20
 current: Outputs | None = None
 
 
+def may_have_plots() -> bool:
+    """plotnine makes its plots without matplotlib, which it imports only to draw one."""
+    return "matplotlib.figure" in sys.modules or "plotnine" in sys.modules
+
+
 class Outputs:
     def __init__(self, limits: dict[str, int], inputs: Inputs, channel: Channel) -> None:
         self.limits = limits
@@ -91,7 +96,7 @@ class Outputs:
 
     def capture_if_drawing(self, value: Any, *, strict: bool = False) -> bool:
         """If `value` is nothing but what a plotting call returns, capture its figures."""
-        return "matplotlib.figure" in sys.modules and self.gallery().show_if_drawing(value, strict=strict)
+        return may_have_plots() and self.gallery().show_if_drawing(value, strict=strict)
 
     def send_result(self, value: Any, name: str) -> None:
         from . import values

@@ -127,13 +127,13 @@ class Job:
         finally:
             if sys.getrecursionlimit() < recursion_limit:  # Reporting needs the depth back.
                 sys.setrecursionlimit(recursion_limit)
-        if "plotnine" in sys.modules:
+        if "plotnine" in sys.modules and source.FINAL_VALUE in self.namespace:
             self._draw_final_plot()
 
     def _draw_final_plot(self) -> None:
         """A plotnine plot checks its columns only when drawn, and a mistake there is the last statement's failure."""
         step = compile("\n" * (self._last_line - 1) + "draw(plot)", paths.CODE_FILE, "exec")
-        exec(step, {"draw": self.outputs.gallery().figure_of, "plot": self.namespace.get(source.FINAL_VALUE)})
+        exec(step, {"draw": self.outputs.gallery().figure_of, "plot": self.namespace[source.FINAL_VALUE]})
 
     def _compile(self) -> CodeType | dict[str, Any]:
         """The code object, or the ending of a job that preflight refuses."""
