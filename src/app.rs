@@ -31,6 +31,8 @@ pub const KEY_FILE: &str = "api-key";
 pub struct App {
     pub address: SocketAddr,
     pub service: Arc<Service>,
+    /// What this process labels its sandboxes with.
+    pub instance: String,
     closing: CancellationToken,
     server: JoinHandle<()>,
     _lock: Option<File>,
@@ -53,12 +55,12 @@ impl App {
         let (identity, tasks) = (Identity { deployment, instance: names::new_id("replica") }, TaskTracker::new());
         let backend = choose_backend(config, identity.clone(), tasks.clone()).await?;
         tracing::info!(%address, ?database, backend = backend.name(), deployment = identity.deployment, instance = identity.instance, "listening");
-        let service = Service::start(settings, store, backend, identity.instance, tasks).await?;
+        let service = Service::start(settings, store, backend, identity.instance.clone(), tasks).await?;
 
         let (closing, timeout) = (CancellationToken::new(), http.timeout);
         let router = http::router(service.clone(), http, axum::Router::new(), axum::Router::new());
         let server = tokio::spawn(http::serve(listener, router, timeout, closing.clone()));
-        Ok(Self { address, service, closing, server, _lock: lock })
+        Ok(Self { address, service, instance: identity.instance, closing, server, _lock: lock })
     }
 
     /// Interrupts any jobs that still run, sends the last replies, and removes every sandbox.

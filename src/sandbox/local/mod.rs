@@ -8,6 +8,7 @@ pub mod process;
 mod seccomp;
 
 use std::{
+    fs::{File, TryLockError},
     io,
     path::{Path, PathBuf},
     process::Stdio,
@@ -63,6 +64,20 @@ pub struct Local<C> {
 }
 
 impl<C> Local<C> {
+    /// Waits for the sole right to make the folder `id`, since a command may share the data folder with a service.
+    async fn lock(&self, id: &str) -> Result<File, Error> {
+        let open = std::fs::create_dir_all(&self.folder).and_then(|()| File::create(self.folder.join(format!("{id}.lock"))));
+        let file = open.map_err(|error| self.failed(error))?;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                // Whoever holds it is bound by a timeout.
+                Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(50)).await,
+                Err(TryLockError::Error(error)) => return Err(self.failed(error)),
+            }
+        }
+    }
+
     fn failed(&self, error: io::Error) -> Error {
         Error::Unavailable(format!("A sandbox could not be set up from {}: {error}.", self.folder.display()))
     }
@@ -77,7 +92,7 @@ impl<C: Confinement> Backend for Local<C> {
     async fn prepare(&self, report: Report<'_>) -> Result<Base, Error> {
         let python = HostPython::find(&self.python).await?;
         let id = format!("{}-{}", C::NAME, python.tag());
-        let root = self.folder.join(&id);
+        let (root, _lock) = (self.folder.join(&id), self.lock(&id).await?);
         std::fs::create_dir_all(&root).map_err(|error| self.failed(error))?;
         let skipped = self.confinement.prepare(&python, &root, report).await?;
         std::fs::write(root.join(COMPLETE), "").map_err(|error| self.failed(error))?;
@@ -103,8 +118,12 @@ impl<C: Confinement> Backend for Local<C> {
         requirements: &[String],
         log: Report<'_>,
     ) -> Result<Image, Error> {
-        self.discard(base, revision).await;
         let id = self.reference(base, revision);
+        let _lock = self.lock(&id).await?;
+        if let Some(built_meanwhile) = self.find(&id).await? {
+            return Ok(built_meanwhile);
+        }
+        self.discard(base, revision).await;
         let folder = self.folder.join(&id);
         let start = || {
             std::fs::create_dir_all(&folder)?;
