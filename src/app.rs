@@ -16,7 +16,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     config::{BackendChoice, Config},
     domain::{hash::Sha256, names},
-    http,
+    http, mcp,
     sandbox::{
         Backend, Identity,
         docker::Docker,
@@ -58,7 +58,7 @@ impl App {
         let service = Service::start(settings, store, backend, identity.instance.clone(), tasks).await?;
 
         let (closing, timeout) = (CancellationToken::new(), http.timeout);
-        let router = http::router(service.clone(), http, axum::Router::new(), axum::Router::new());
+        let router = http::router(service.clone(), http, mcp::router(service.clone()), axum::Router::new());
         let server = tokio::spawn(http::serve(listener, router, timeout, closing.clone()));
         Ok(Self { address, service, instance: identity.instance, closing, server, _lock: lock })
     }

@@ -19,6 +19,7 @@ mod operations;
 mod problem;
 mod replication;
 mod server;
+mod tools;
 
 use std::{sync::Arc, time::Duration};
 
@@ -74,6 +75,7 @@ fn protected() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
         .routes(routes!(exec::exec))
         .route("/exec", axum::routing::post(exec::exec))
+        .routes(routes!(tools::list_tools))
         .routes(routes!(conversations::open_turn))
         .routes(routes!(conversations::post_result))
         .routes(routes!(conversations::list_conversations))

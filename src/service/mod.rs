@@ -24,6 +24,7 @@ mod secrets;
 mod settings;
 mod spool;
 mod summarise;
+mod tools;
 mod verify;
 mod warming;
 
@@ -41,6 +42,7 @@ pub use records::Lineage;
 pub use replay::{Comparison, Difference, Replay, Verdict};
 pub use settings::{Settings, Tool};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+pub use tools::{Carrier, OutputPage, OutputPart, PageRequest, ToolDefinition};
 pub use verify::Package;
 
 use crate::{

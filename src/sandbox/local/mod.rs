@@ -66,7 +66,8 @@ pub struct Local<C> {
 impl<C> Local<C> {
     /// Waits for the sole right to make the folder `id`, since a command may share the data folder with a service.
     async fn lock(&self, id: &str) -> Result<File, Error> {
-        let open = std::fs::create_dir_all(&self.folder).and_then(|()| File::create(self.folder.join(format!("{id}.lock"))));
+        let open =
+            std::fs::create_dir_all(&self.folder).and_then(|()| File::create(self.folder.join(format!("{id}.lock"))));
         let file = open.map_err(|error| self.failed(error))?;
         loop {
             match file.try_lock() {

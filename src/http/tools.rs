@@ -1,0 +1,80 @@
+//! Tool definitions, in the forms that model APIs take.
+
+use axum::Json;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    Reply, State,
+    extract::{Caller, Query},
+};
+use crate::service::{Carrier, ToolDefinition};
+
+#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum ToolFormat {
+    #[default]
+    Openai,
+    Anthropic,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ToolQuery {
+    /// `openai` by default.
+    #[param(inline)]
+    format: Option<ToolFormat>,
+    /// Describe this conversation's defaults and its turn's results. A token implies its own.
+    conversation_id: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum ModelTool {
+    Openai {
+        /// Always `function`.
+        r#type: &'static str,
+        function: ToolFunction,
+    },
+    Anthropic {
+        name: &'static str,
+        description: String,
+        #[schema(value_type = Object)]
+        input_schema: Map<String, Value>,
+    },
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ToolFunction {
+    name: &'static str,
+    description: String,
+    #[schema(value_type = Object)]
+    parameters: Map<String, Value>,
+}
+
+impl ToolFormat {
+    fn shape(self, ToolDefinition { tool, description, parameters }: ToolDefinition) -> ModelTool {
+        let name = tool.name();
+        match self {
+            Self::Openai => {
+                ModelTool::Openai { r#type: "function", function: ToolFunction { name, description, parameters } }
+            }
+            Self::Anthropic => ModelTool::Anthropic { name, description, input_schema: parameters },
+        }
+    }
+}
+
+/// List tool definitions
+///
+/// `python_exec`, and `run_check` when there are checks, to pass to a model's API as they are. The descriptions state
+/// this deployment's limits and packages. With a conversation, they list its turn's results, without any value.
+#[utoipa::path(
+    get, path = "/v1/tools", tag = "Run", params(ToolQuery),
+    responses((status = 200, description = "The tools that are not turned off", body = Vec<ModelTool>)),
+)]
+pub async fn list_tools(service: State, caller: Caller, Query(query): Query<ToolQuery>) -> Reply<Json<Vec<ModelTool>>> {
+    let tools = service.tools(&caller, query.conversation_id.as_deref(), Carrier::Application).await?;
+    Ok(Json(tools.into_iter().map(|tool| query.format.unwrap_or_default().shape(tool)).collect()))
+}

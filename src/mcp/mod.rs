@@ -1,0 +1,116 @@
+//! The Model Context Protocol at `/mcp`, over streamable HTTP.
+//!
+//! It is stateless: each request is authenticated and answered by itself, so any replica will do and nothing outlives
+//! a key. The conversation and turn come from the token or from headers, never from a tool's arguments.
+
+mod calls;
+mod cancellation;
+mod server;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Extension, Router,
+    body::Body,
+    extract::{Request, State},
+    http::{HeaderMap, HeaderValue, StatusCode},
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use rmcp::transport::streamable_http_server::{
+    StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
+};
+use tokio_util::sync::CancellationToken;
+
+use self::{
+    cancellation::{Envelope, InFlight, SESSION},
+    server::Server,
+};
+use crate::{
+    domain::{Code, Refusal, access::Principal, limits, names},
+    service::Service,
+};
+
+/// Room for the longest code that can be run. Rows never come this way.
+const MAX_BODY_BYTES: u64 = 2 * limits::MIB;
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+struct Front {
+    transport: StreamableHttpService<Server, NeverSessionManager>,
+    in_flight: InFlight,
+}
+
+/// On whose behalf a request is made.
+#[derive(Clone)]
+struct Binding {
+    caller: Principal,
+    conversation: Option<String>,
+    turn: Option<String>,
+    /// The client has sent a notification that cancels the request.
+    cancelled: CancellationToken,
+}
+
+/// Its route expects the caller as a `Principal` extension.
+pub fn router(service: Arc<Service>) -> Router {
+    let config = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        // Clients cap the size of an event well below that of a reply with figures.
+        .with_json_response(true)
+        // The HTTP front checks Host and Origin when there is no key. With a key, any name may lead here.
+        .disable_allowed_hosts();
+    let server = Server { service };
+    let transport = StreamableHttpService::new(move || Ok(server.clone()), Arc::default(), config);
+    let front = Front { transport, in_flight: InFlight::default() };
+    Router::new().route("/mcp", post(serve)).with_state(Arc::new(front))
+}
+
+async fn serve(State(front): State<Arc<Front>>, Extension(caller): Extension<Principal>, request: Request) -> Response {
+    // The HTTP front writes the problem body for a refusal that travels as an extension.
+    answer(&front, caller, request).await.unwrap_or_else(|refusal| {
+        (StatusCode::from_u16(refusal.status).unwrap_or(StatusCode::BAD_REQUEST), Extension(refusal)).into_response()
+    })
+}
+
+async fn answer(front: &Front, caller: Principal, request: Request) -> Result<Response, Refusal> {
+    let (mut parts, body) = request.into_parts();
+    let body = read(body).await?;
+    let conversation = header(&parts.headers, "Tallybox-Conversation")?;
+    let conversation = caller.conversation(conversation.as_deref())?.map(String::from);
+    let turn = header(&parts.headers, "Tallybox-Turn")?;
+    if turn.is_some() && conversation.is_none() {
+        return Err(Refusal::invalid("`Tallybox-Turn` needs `Tallybox-Conversation` or a conversation token."));
+    }
+
+    let envelope = Envelope::of(&body);
+    let call = parts.headers.remove(SESSION).and_then(|session| front.in_flight.note(&caller, session, &envelope));
+    let cancelled = call.as_ref().map(|call| call.cancelled.clone()).unwrap_or_default();
+    parts.extensions.insert(Binding { caller, conversation, turn, cancelled });
+    let mut response = front.transport.handle(Request::from_parts(parts, Body::from(body))).await.into_response();
+    if envelope.opens_session() {
+        response.headers_mut().extend(HeaderValue::try_from(names::new_id("mcp")).ok().map(|id| (SESSION, id)));
+    }
+    Ok(response)
+}
+
+async fn read(body: Body) -> Result<bytes::Bytes, Refusal> {
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES as usize).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            Err(Code::TooLarge
+                .refuse(format!("The body is over this route's limit of {}.", limits::size(MAX_BODY_BYTES))))
+        }
+        Ok(Err(_)) => Err(Refusal::malformed("The body ended before it was complete.")),
+        Err(_) => Err(Refusal { status: 408, ..Refusal::invalid("The body arrived too slowly.") }),
+    }
+}
+
+/// An id in a header. One that cannot be read is refused: ignoring it would run code on other rows, or on none.
+fn header(headers: &HeaderMap, name: &str) -> Result<Option<String>, Refusal> {
+    let values: Vec<_> = headers.get_all(name).iter().map(|value| str::from_utf8(value.as_bytes())).collect();
+    match values[..] {
+        [] => Ok(None),
+        [Ok(id)] => names::caller_id(name, id).map(|()| Some(id.into())),
+        _ => Err(Refusal::invalid(format!("`{name}` must be sent once, in UTF-8."))),
+    }
+}

@@ -1,0 +1,171 @@
+//! The tools that a model is offered, and the arguments that it may give them.
+//!
+//! No argument names a conversation or carries rows: the application binds those. Definitions need no executor.
+
+mod description;
+mod paging;
+
+pub use paging::{OutputPage, OutputPart, PageRequest};
+use serde_json::{Map, Value, json};
+
+use self::description::{Circumstances, Installed, bounded, quoted};
+use super::{Service, Tool};
+use crate::domain::{
+    Code, Refusal,
+    access::Principal,
+    check::Check,
+    environment::{BASE, normalise_name},
+    limits::Limits,
+    request::Defaults,
+};
+
+/// Who carries a model's call to the service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Carrier {
+    /// It can add a conversation, or a check's script, to each call.
+    Application,
+    /// The call arrives as the model made it.
+    Mcp,
+}
+
+#[derive(Debug)]
+pub struct ToolDefinition {
+    pub tool: Tool,
+    pub description: String,
+    /// A JSON Schema of the arguments.
+    pub parameters: Map<String, Value>,
+}
+
+impl Service {
+    /// The tools that are not turned off, described as they would work now in this conversation.
+    pub async fn tools(
+        &self,
+        caller: &Principal,
+        conversation: Option<&str>,
+        carrier: Carrier,
+    ) -> Result<Vec<ToolDefinition>, Refusal> {
+        let name = caller.conversation(conversation)?;
+        let found = match name {
+            Some(name) => self.store.conversation(&caller.tenant, name).await?.filter(|found| caller.sees(found.owner)),
+            None => None,
+        };
+        let (defaults, turn) = found.map(|found| (found.defaults, found.turn)).unwrap_or_default();
+        let results =
+            name.map(|_| turn.into_iter().flat_map(|turn| turn.results).map(|result| result.summary).collect());
+        let circumstances = Circumstances {
+            has_rows: name.is_some() || carrier == Carrier::Application,
+            limits: self.settings.limits(defaults.profile.unwrap_or_default()).with_timeout(defaults.timeout_seconds),
+            installed: self.installed(&defaults).await?,
+            files: self.default_file_names(caller, &defaults).await?,
+            policy: &self.settings.policy,
+            defaults: &defaults,
+            results,
+        };
+        let mut checks = self.checks(caller).await?;
+        checks.retain(|(_, check)| carrier == Carrier::Application || check.code.is_some());
+
+        let mut tools = vec![python_exec(circumstances.describe(), &circumstances.limits)];
+        tools.extend((!checks.is_empty()).then(|| run_check(&checks)));
+        if carrier == Carrier::Mcp {
+            tools.extend([read_output(), list_environments()]);
+        }
+        tools.retain(|definition| self.settings.require_tool(definition.tool).is_ok());
+        Ok(tools)
+    }
+
+    /// `None` until the environment has been looked inside.
+    async fn installed(&self, defaults: &Defaults) -> Result<Option<Installed>, Refusal> {
+        let name = match &defaults.environment {
+            Some(name) => normalise_name(name).unwrap_or_default(),
+            None => self.default_name().unwrap_or_else(|_| self.settings.default_environment.clone()),
+        };
+        if name == BASE {
+            let inventory = self.ground().ok().map(|ground| ground.built.inventory.clone());
+            return Ok(inventory.map(|inventory| Installed { name, inventory, requested: Vec::new() }));
+        }
+        Ok(self.store.environment(&name).await?.and_then(|stored| {
+            let inventory = stored.environment.revisions.last()?.inventory.clone();
+            Some(Installed { name, inventory, requested: stored.environment.packages })
+        }))
+    }
+
+    async fn default_file_names(&self, caller: &Principal, defaults: &Defaults) -> Result<Vec<String>, Refusal> {
+        // The defaults may grant a token any of the tenant's files.
+        let tenant = Principal { tenant: caller.tenant.clone(), ..Principal::administrator() };
+        let mut names = Vec::new();
+        for id in defaults.files.iter().flatten() {
+            match self.store.file(&tenant, id).await {
+                Ok(file) => names.push(file.name),
+                Err(refusal) if refusal.code == Code::NotFound => {}
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        Ok(names)
+    }
+}
+
+fn define(tool: Tool, description: impl Into<String>, required: &[&str], properties: Value) -> ToolDefinition {
+    let schema = [
+        ("type", "object".into()),
+        ("properties", properties),
+        ("required", required.into()),
+        ("additionalProperties", false.into()),
+    ];
+    let parameters = schema.into_iter().map(|(name, value)| (name.into(), value)).collect();
+    ToolDefinition { tool, description: description.into(), parameters }
+}
+
+fn data_ref() -> Value {
+    json!({
+        "type": "string",
+        "description": "The tool_call_id of a query in this turn, whose rows become `data`. Omit it for the latest query.",
+    })
+}
+
+fn python_exec(description: String, limits: &Limits) -> ToolDefinition {
+    let Limits { timeout_seconds: usual, min_timeout_seconds: least, max_timeout_seconds: most, .. } = limits;
+    let properties = json!({
+        "code": {"type": "string", "description": "A whole Python script, with its imports."},
+        "timeout_seconds": {"type": "number", "description": format!("From {least} to {most}. Omit it for {usual}.")},
+        "data_ref": data_ref(),
+    });
+    define(Tool::PythonExec, description, &["code"], properties)
+}
+
+fn run_check(checks: &[(String, Check)]) -> ToolDefinition {
+    let lines = checks.iter().map(|(name, check)| match &check.description {
+        Some(purpose) => format!("- {name}: {}", quoted(purpose, 1000)),
+        None => format!("- {name}"),
+    });
+    let description = format!(
+        "Run a vetted script, which you cannot alter, on the rows of this turn's latest query. You get back whether \
+         the check passed, and its output. Prefer a check to your own code when one fits. The checks:\n{}",
+        bounded(lines, "\n", 4000)
+    );
+    let names: Vec<_> = checks.iter().map(|(name, _)| name).collect();
+    let properties = json!({
+        "name": {"type": "string", "enum": names, "description": "The check to run."},
+        "data_ref": data_ref(),
+    });
+    define(Tool::RunCheck, description, &["name"], properties)
+}
+
+fn read_output() -> ToolDefinition {
+    let (usual, least, most) = (paging::USUAL_BYTES, paging::MIN_BYTES, paging::MAX_BYTES);
+    let properties = json!({
+        "execution_id": {"type": "string", "description": "The id from the execution's reply, starting with ex_."},
+        "part": {"type": "string", "enum": ["stdout", "stderr", "result", "table"], "description": "Omit it for stdout."},
+        "table": {"type": "string", "description": "With the part `table`: its name. Omit it if there is only one."},
+        "offset": {"type": "integer", "description": "In bytes: 0, or the next_offset of the page before."},
+        "limit": {"type": "integer", "description": format!("In bytes, from {least} to {most}. Omit it for {usual}.")},
+    });
+    let description = "Read one page of a finished execution's whole output, when its reply was cut. The result and \
+        tables are JSON text. To find something in long output, it is usually quicker to run code that prints less.";
+    define(Tool::ReadOutput, description, &["execution_id"], properties)
+}
+
+fn list_environments() -> ToolDefinition {
+    let description = "List the Python environments with the version of every installed package, and show which one \
+        your code runs in. Only the application can choose another.";
+    define(Tool::ListEnvironments, description, &[], json!({}))
+}
