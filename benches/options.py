@@ -1,0 +1,16 @@
+"""What the command line chose."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Options:
+    runs: int
+    alone: bool
+    works: list[str]
+    seconds: float
+    stored: int
+    megabytes: int
+    jobs: int
+    clients: int
+    database: list[str]

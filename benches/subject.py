@@ -1,0 +1,133 @@
+"""The service under measurement, and a client lean enough to add little to its figures."""
+
+import functools
+import http.client
+import json
+import os
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from harness.service import Service  # type: ignore[import-not-found, unused-ignore]
+
+from .machine import QUIET
+from .works import Answer, Work, encoded_rows, expect
+
+# Not the system's temporary folder, which may be in memory and would make commits look free.
+SCRATCH = Path(__file__).resolve().parents[1] / "target"
+
+
+class Client:
+    """One keep-alive connection, for one thread."""
+
+    def __init__(self, url: str, key: str) -> None:
+        self.connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=900, blocksize=1 << 18)
+        self.headers = {"Authorization": f"Bearer {key}"}
+
+    def send(
+        self, method: str, path: str, body: bytes | BinaryIO | None = None, **headers: str
+    ) -> http.client.HTTPResponse:
+        self.connection.request(method, path, body, self.headers | headers)
+        reply = self.connection.getresponse()
+        if reply.status >= 300:
+            raise RuntimeError(f"{method} {path}: {reply.status} {reply.read().decode()}")
+        return reply
+
+    def call(self, method: str, path: str, body: bytes | BinaryIO | None = None) -> Any:
+        return json.loads(self.send(method, path, body).read())
+
+    def exec(self, code: str, **fields: object) -> Any:
+        return self.call("POST", "/v1/exec", json.dumps({"code": code, **fields}).encode())
+
+    def reconnect(self) -> None:
+        """The service closes a connection that has been idle for long."""
+        self.connection.close()
+        self.send("GET", "/healthz").read()
+
+
+@functools.cache
+def _query_result(count: int) -> bytes:
+    return b'{"tool_call_id":"query","data":' + encoded_rows(count) + b"}"
+
+
+class Turn:
+    """A new conversation, for one work."""
+
+    def __init__(self, client: Client, work: Work) -> None:
+        self.client, self.work, self.id = client, work, uuid.uuid4().hex
+        self.rows = _query_result(work.count)
+        self.request = json.dumps({"code": work.code, "conversation_id": self.id}).encode()
+        self.record: Any = None
+
+    def post_rows(self) -> None:
+        self.client.call("POST", f"/v1/conversations/{self.id}/results", self.rows)
+
+    def run(self) -> Answer:
+        record = self.record = self.client.call("POST", "/v1/exec", self.request)
+        expect(record["status"] == "succeeded", record["text"])
+        if not self.work.draws:
+            return Answer(record["result"])
+        picture = (record["figures"] + record["files"])[0]
+        return Answer(record["result"], self.client.send("GET", f"/v1/files/{picture['id']}").read())
+
+    @property
+    def start(self) -> str:
+        """Where the last job's sandbox came from."""
+        return str(self.record["metrics"]["start"])
+
+
+class Subject:
+    def __init__(self, service: Any) -> None:
+        self.service = service
+        ready = service.call("GET", "/readyz")
+        expect(ready["environment"] == "science", f"the science environment is missing: {ready['note']}")
+        self.pool_size = 0 if service.env.get("TALLYBOX_POOL_SIZE") == "0" else self._learn_pool_size()
+
+    def client(self) -> Client:
+        return Client(self.service.url, self.service.key)
+
+    def waiting(self) -> int:
+        return int(self.service.metric('tallybox_pool_sandboxes{state="waiting"}'))
+
+    def _learn_pool_size(self) -> int:
+        """The pool is full once it has stood still for a second with no container warming up."""
+        last, deadline = 0, time.monotonic() + 300
+        while (size := self.waiting()) == 0 or size != last or size != len(self.service.containers()):
+            expect(time.monotonic() < deadline, "the pool did not fill")
+            last = size
+            time.sleep(1)
+        return size
+
+    def settle(self) -> None:
+        """Waits for a full pool on a quiet machine."""
+        deadline = time.monotonic() + 300
+        while True:
+            while self.waiting() < self.pool_size:
+                expect(time.monotonic() < deadline, "the pool did not fill")
+                time.sleep(0.05)
+            QUIET.wait()
+            # Loading rows ahead may have taken a sandbox meanwhile.
+            if self.waiting() >= self.pool_size:
+                return
+
+    def mebibytes(self, peak: bool = False) -> float:
+        return float(self.service.memory("VmHWM" if peak else "VmRSS")) / 2**20
+
+    def descriptors(self) -> int:
+        return len(os.listdir(f"/proc/{self.service.process.pid}/fd"))
+
+
+@contextmanager
+def serving(**settings: object) -> Iterator[Subject]:
+    """The binary on a new SQLite file, with default settings but for these."""
+    SCRATCH.mkdir(exist_ok=True)
+    defaults = {"TALLYBOX_POOL_SIZE": None, "TALLYBOX_DEFAULT_ENVIRONMENT": None}
+    with (
+        tempfile.TemporaryDirectory(prefix="bench-", dir=SCRATCH) as folder,
+        Service(folder, **defaults | settings) as service,
+    ):
+        yield Subject(service)
