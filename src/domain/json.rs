@@ -1,5 +1,7 @@
 //! JSON in and out, with errors that name the field. Values that belong to users stay raw text throughout.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
@@ -56,6 +58,24 @@ pub fn too_deep(json: &[u8]) -> bool {
     false
 }
 
+/// Whether two documents differ only in white space, escapes and the order of keys. Numbers must be written alike, since
+/// Python tells 1 from 1.0 and keeps every digit.
+pub fn equal(a: &[u8], b: &[u8]) -> bool {
+    fn both<'a, T: Deserialize<'a>>(a: &'a [u8], b: &'a [u8]) -> Option<(T, T)> {
+        serde_json::from_slice(a).ok().zip(serde_json::from_slice(b).ok())
+    }
+    let alike = |(a, b): (&&RawValue, &&RawValue)| equal(a.get().as_bytes(), b.get().as_bytes());
+    match a.first() {
+        _ if a == b => true,
+        Some(b'[') => {
+            both::<Vec<&RawValue>>(a, b).is_some_and(|(a, b)| a.len() == b.len() && a.iter().zip(&b).all(alike))
+        }
+        Some(b'{') => both::<BTreeMap<String, &RawValue>>(a, b)
+            .is_some_and(|(a, b)| a.keys().eq(b.keys()) && a.values().zip(b.values()).all(alike)),
+        _ => both::<String>(a, b).is_some_and(|(a, b)| a == b),
+    }
+}
+
 /// Serialises one of our own types, all of whose map keys are strings.
 pub fn to_string<T: Serialize + ?Sized>(value: &T) -> String {
     serde_json::to_string(value).expect("our types serialise")
@@ -84,6 +104,21 @@ mod tests {
         let text = format!(r#"{{"a":"\\\"{}"}}"#, "[".repeat(500));
         assert!(!too_deep(text.as_bytes()));
         assert!(too_deep(format!(r#"{{"a\\":{}"#, "[".repeat(MAX_DEPTH)).as_bytes()));
+    }
+
+    #[test]
+    fn layout_does_not_make_documents_differ_but_any_digit_does() {
+        assert!(equal(r#"[{"a":"é","b":[1]}]"#.as_bytes(), br#"[ {"b": [ 1 ], "a": "\u00e9"} ]"#));
+        for (a, b) in [
+            ("[1]", "[1.0]"),
+            ("[1]", "[1,1]"),
+            ("[1,2]", "[2,1]"),
+            ("[18446744073709551617]", "[18446744073709551616]"),
+            (r#"{"a":1}"#, r#"{"b":1}"#),
+            (r#"["a b"]"#, r#"["ab"]"#),
+        ] {
+            assert!(!equal(a.as_bytes(), b.as_bytes()), "{a} {b}");
+        }
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Turns, query results, defaults and erasure. None of it needs an executor.
 
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -8,14 +9,16 @@ use super::{ConversationSummary, ConversationView, Format, FormatOptions, Opened
 use crate::{
     domain::{
         Code, Refusal,
-        access::Principal,
+        access::{OwnerId, Principal},
         environment::normalise_name,
-        limits, names,
+        json, limits, names,
+        part::Part,
         query_result::{Address, QueryResult, ResultSummary},
         request::Defaults,
         rows::Column,
     },
     ingest,
+    store::{BlobRef, Conversation},
 };
 
 /// A post to a conversation's results, whether or not it arrived whole.
@@ -151,7 +154,7 @@ impl Service {
         .await;
         let (address, why) = match parsed {
             Err(why) => (address, why),
-            Ok((result, warnings)) => match self.store.add_result(tenant, conversation, &result).await {
+            Ok((mut result, warnings)) => match self.add_result(tenant, conversation, &mut result).await {
                 Ok((owner, turn_id, created)) => {
                     if created {
                         self.rows_changed(tenant, conversation, owner, result.rows.is_some());
@@ -169,6 +172,37 @@ impl Service {
             Err(_) => {}
         }
         Err(why)
+    }
+
+    /// A repeat that was only serialised differently becomes the result that is already stored.
+    async fn add_result(
+        &self,
+        tenant: &str,
+        conversation: &str,
+        result: &mut QueryResult,
+    ) -> Result<(OwnerId, String, bool), Refusal> {
+        let conflict = match self.store.add_result(tenant, conversation, result).await {
+            Err(refusal) if refusal.code == Code::Conflict => refusal,
+            added => return added,
+        };
+        let Some(Conversation { owner, turn: Some(turn), .. }) = self.store.conversation(tenant, conversation).await?
+        else {
+            return Err(conflict);
+        };
+        let first = turn.results.into_iter().find(|first| first.summary.tool_call_id == result.summary.tool_call_id);
+        let first = first.filter(|first| json::equal(first.envelope.as_bytes(), result.envelope.as_bytes()));
+        let Some(first) = first else { return Err(conflict) };
+        if let Some((rows, sha256)) = result.rows.take().zip(first.summary.sha256) {
+            let part = Part { sha256, bytes: first.summary.bytes, ..rows.part.clone() };
+            let stored: Vec<u8> = self.store.read_blob(&BlobRef { owner, part }).map_ok(Vec::from).try_concat().await?;
+            let same = move || rows.whole().is_ok_and(|rows| json::equal(&stored, &rows));
+            if !super::offload(first.summary.bytes as usize, same).await {
+                return Err(conflict);
+            }
+        }
+        // Naming the turn keeps this from being added, without its rows, to one that has begun meanwhile.
+        (result.summary, result.envelope, result.turn_id) = (first.summary, first.envelope, Some(turn.id));
+        self.store.add_result(tenant, conversation, result).await
     }
 
     pub async fn set_defaults(
