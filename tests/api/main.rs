@@ -1,0 +1,17 @@
+//! The service, tested over HTTP on real databases and real sandboxes.
+
+#[macro_use]
+mod test_app;
+
+mod access;
+mod checks;
+mod confinement;
+mod files;
+mod jobs;
+mod pool;
+mod records;
+mod requests;
+mod settings;
+mod storage;
+mod streaming;
+mod turns;

@@ -1,0 +1,116 @@
+//! What stays stored, and what is really gone.
+
+use serde_json::json;
+
+use crate::test_app::{TestApp, path_of, text, until};
+
+suite!(sqlite postgres: [
+    erasing_a_conversation_stops_its_jobs_and_removes_its_bytes,
+    erasing_an_execution_keeps_the_bytes_that_others_share,
+    damaged_rows_are_reported_and_never_used,
+    retention_erases_what_has_not_been_used("--retention=2s"),
+]);
+
+async fn count(app: &TestApp) -> String {
+    app.sql("SELECT CAST((SELECT count(*) FROM chunks) + (SELECT count(*) FROM owners) AS TEXT)").await.concat()
+}
+
+fn on_disk(app: &TestApp, word: &str) -> bool {
+    let holds = |bytes: Vec<u8>| bytes.windows(word.len()).any(|window| window == word.as_bytes());
+    app.folder.path().read_dir().unwrap().any(|file| holds(std::fs::read(file.unwrap().path()).unwrap()))
+}
+
+async fn erasing_a_conversation_stops_its_jobs_and_removes_its_bytes(app: &TestApp) {
+    app.post("/v1/conversations/c/turns", json!({ "question": "diagnosis?" })).await.expect(201);
+    app.rows("q", json!(vec![json!({ "note": "diagnosis" }); 20_000])).await;
+    let file = app.upload("name=diagnosis.txt&conversation_id=c", "diagnosis").await;
+    let code = "open('out', 'w').write('diagnosis')\nprint(data[0])";
+    let done = app.exec(json!({ "code": code, "conversation_id": "c", "labels": { "why": "diagnosis" } })).await;
+    let running = app.occupy(json!({ "conversation_id": "c" })).await;
+    assert_eq!(on_disk(app, "diagnosis"), app.variant == "sqlite");
+
+    app.delete("/v1/conversations/c").await.expect(204);
+    for path in [
+        "/v1/conversations/c".into(),
+        path_of(&done),
+        running,
+        format!("/v1/files/{file}"),
+        format!("/v1/files/{}", text(&done["files"][0]["id"])),
+    ] {
+        app.get(&path).await.refused(404, "not_found");
+    }
+    assert!(!on_disk(app, "diagnosis"));
+    until("the job to stop", async || (app.metric(r#"tallybox_jobs{state="running"}"#).await == 0.0).then_some(()))
+        .await;
+    assert_eq!(count(app).await, "0");
+    app.post("/v1/exec", json!({ "code": "data", "conversation_id": "c" })).await.refused(409, "no_source");
+}
+
+async fn erasing_an_execution_keeps_the_bytes_that_others_share(app: &TestApp) {
+    app.rows("q", json!(["shared"])).await;
+    let kept = app.exec(json!({ "code": "print(data[0])", "conversation_id": "c" })).await;
+    let before = count(app).await;
+    let twin = app.exec(json!({ "code": "print(data[0])\n'private'", "conversation_id": "c" })).await;
+    let lone = app.exec(json!({ "code": "data", "data": ["private"] })).await;
+    for record in [twin, lone] {
+        app.delete(&path_of(&record)).await.expect(204);
+    }
+    assert!(count(app).await == before && !on_disk(app, "private"));
+    assert_eq!(app.post_raw(&format!("{}/replay", path_of(&kept)), "").await.expect(200)["verdict"], "identical");
+}
+
+async fn damaged_rows_are_reported_and_never_used(app: &TestApp) {
+    app.rows("q", json!([1])).await;
+    let good = app.exec(json!({ "code": "print(data)", "conversation_id": "c" })).await;
+    app.sql(match app.variant {
+        "sqlite" => "UPDATE chunks SET bytes = CAST('[7]' AS BLOB) WHERE bytes = CAST('[1]' AS BLOB)",
+        _ => "UPDATE chunks SET bytes = '[7]' WHERE bytes = '[1]'",
+    })
+    .await;
+    let record = app.exec(json!({ "code": "print(data)", "conversation_id": "c" })).await;
+    assert_eq!((&record["error"]["category"], &record["stdout"]), (&json!("internal_error"), &json!("")));
+    assert!(
+        app.post_raw(&format!("{}/replay", path_of(&good)), "")
+            .await
+            .refused(409, "hash_mismatch")
+            .contains("rows.json")
+    );
+    app.get(&format!("{}/package", path_of(&good))).await.refused(409, "hash_mismatch");
+}
+
+async fn retention_erases_what_has_not_been_used(app: &TestApp) {
+    let running = app.occupy(json!({})).await;
+    app.rows("q", json!([1])).await;
+    app.upload("name=a", "a").await;
+    until("the conversation to go", async || (app.get("/v1/conversations/c").await.status == 404).then_some(())).await;
+    assert_eq!(app.stop(&running).await["status"], "stopped", "a running job is never erased");
+    until("everything to go", async || (count(app).await == "0").then_some(())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn both_databases_have_the_same_tables_and_keep_records_across_a_restart() {
+    let mut seen = Vec::new();
+    for (variant, columns) in [
+        (
+            "sqlite",
+            "SELECT t.name || '.' || c.name FROM sqlite_schema t, pragma_table_info(t.name) c WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite%'",
+        ),
+        (
+            "postgres",
+            "SELECT table_name || '.' || column_name FROM information_schema.columns WHERE table_schema = 'public'",
+        ),
+    ] {
+        let Some(app) = TestApp::start(variant, &[]).await else { return };
+        app.rows("q", json!([1, 2])).await;
+        let job =
+            json!({ "code": "import random\nrandom.sample(range(99), 5), data", "conversation_id": "c", "seed": 3 });
+        let record = app.exec(job.clone()).await;
+        let app = app.restart().await;
+        assert_eq!(app.get(&path_of(&record)).await.expect(200), record);
+        let mut columns = app.sql(columns).await;
+        columns.sort();
+        seen.push((columns, app.exec(job).await["hashes"].clone()));
+        app.finish().await;
+    }
+    assert_eq!(seen[0], seen[1]);
+}
