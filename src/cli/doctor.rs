@@ -2,7 +2,7 @@
 
 use std::{os::unix::fs::MetadataExt, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::scratch::{Scratch, with_service};
 use crate::{
@@ -36,6 +36,7 @@ const LIMITS: [(&str, &str, Option<Kind>, &str); 10] = [
 #[derive(Default)]
 struct Findings {
     failures: usize,
+    unenforced: usize,
 }
 
 impl Findings {
@@ -43,6 +44,20 @@ impl Findings {
         self.failures += usize::from(finding.is_err());
         let (mark, text) = finding.map_or_else(|why| ("FAILED", why), |what| ("ok", what));
         println!("{mark:<7} {subject:<16} {text}");
+    }
+
+    fn skip(&mut self, limit: &str, backend: &str) {
+        self.unenforced += 1;
+        println!("{:<7} {limit:<16} the {backend} backend does not enforce it here", "skipped");
+    }
+
+    fn conclude(self) -> ExitCode {
+        match (self.failures, self.unenforced) {
+            (0, 0) => println!("\nAll is well."),
+            (0, count) => println!("\nNo check failed. Limits that only the docker backend would enforce: {count}."),
+            (count, _) => println!("\nChecks that failed: {count}."),
+        }
+        if self.failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
 }
 
@@ -61,22 +76,19 @@ pub async fn doctor(mut config: Config) -> Result<ExitCode> {
             findings.note("sandbox", Err(format!("{error:#}")));
         }
     }
-    println!(
-        "\n{}",
-        if findings.failures == 0 {
-            "All is well.".into()
-        } else {
-            format!("Checks that failed: {}.", findings.failures)
-        }
-    );
-    Ok(if findings.failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(findings.conclude())
 }
 
 async fn database(config: &Config) -> Result<String> {
     let url = config.database()?;
     app::make_data_folder(config)?;
-    let store = app::open_store(&url).await?;
-    store.deployment_id().await?;
+    let remedy = match url.sqlite_file() {
+        Some(_) => "Check that this user can write to the file and its folder, and that it is a Tallybox database.",
+        None => "Check that the server is up, that the URL is right, and that its user may create tables.",
+    };
+    let explain = |error: anyhow::Error| anyhow!("{}. {remedy}", format!("{error:#}").trim_end_matches('.'));
+    let store = app::open_store(&url).await.map_err(explain)?;
+    store.deployment_id().await.map_err(|refusal| explain(refusal.into()))?;
     store.close().await;
     Ok(format!("{url:?} is writable and up to date"))
 }
@@ -118,7 +130,7 @@ async fn sandbox(Scratch { service, .. }: Scratch, findings: &mut Findings) -> R
     for (name, shows, ending, remedy) in LIMITS {
         // Docker is expected to enforce everything; the other backends say what they cannot.
         if skipped.iter().any(|limit| limit == name) && ready.backend != "docker" {
-            println!("{:<7} {name:<16} the {} backend does not enforce it here", "skipped", ready.backend);
+            findings.skip(name, ready.backend);
             continue;
         }
         let record =

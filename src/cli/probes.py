@@ -3,6 +3,7 @@
 The doctor appends a call of one function, with the limits in force. A probe returns True when its limit held.
 """
 
+import errno
 import os
 import socket
 import threading
@@ -45,8 +46,8 @@ def open_files(limits: Limits) -> bool:
     try:
         while len(opened) <= limits["open_files"]:
             opened.append(os.dup(0))
-    except OSError:
-        return True
+    except OSError as error:
+        return error.errno == errno.EMFILE
     finally:
         for descriptor in opened:
             os.close(descriptor)
@@ -67,6 +68,11 @@ def processes(limits: Limits) -> bool:
 
 
 def cpus(limits: Limits) -> bool:
+    # A busy machine holds a job back as a quota would, so the measurement below proves nothing alone.
+    for name in filter(os.path.exists, ("/sys/fs/cgroup/cpu.max", "/sys/fs/cgroup/cpu/cpu.cfs_quota_us")):
+        with open(name) as quota:
+            if quota.read().split()[0] in ("max", "-1"):
+                return False
     start, count = time.monotonic(), int(limits["cpus"]) + 1
     for _ in range(count):
         if os.fork() == 0:
