@@ -5,9 +5,21 @@ use std::time::Duration;
 use prometheus::{
     HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
 };
+use utoipa::{
+    PartialSchema,
+    openapi::{RefOr, Schema},
+};
+
+use crate::domain::{Code, failure::Kind, record::Start};
 
 const SECONDS: [f64; 17] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 30.0, 120.0, 600.0];
+
+/// The names by which the API spells an enum's variants.
+fn variants<T: PartialSchema>() -> Vec<String> {
+    let RefOr::T(Schema::Object(schema)) = T::schema() else { return Vec::new() };
+    schema.enum_values.into_iter().flatten().filter_map(|name| name.as_str().map(String::from)).collect()
+}
 
 #[derive(Clone)]
 pub struct Metrics {
@@ -69,15 +81,19 @@ impl Default for Metrics {
         for operation in ["prepare", "launch", "stream", "reap"] {
             metrics.engine_errors.with_label_values(&[operation]);
         }
-        for labels in [["succeeded", "none"], ["failed", "interrupted"], ["failed", "sandbox_lost"]] {
+        metrics.executions.with_label_values(&["succeeded", "none"]);
+        for kind in variants::<Kind>() {
+            let labels = if kind == "stopped" { ["stopped", "none"] } else { ["failed", &kind] };
             metrics.executions.with_label_values(&labels);
         }
-        for code in ["overloaded", "executor_unavailable", "store_unavailable", "hash_mismatch"] {
+        for code in variants::<Code>() {
             metrics.refusals.with_label_values(&[code]);
         }
-        for start in ["cold", "warm", "loaded", "reused"] {
+        for start in variants::<Start>() {
             metrics.sandbox_starts.with_label_values(&[start]);
         }
+        let info = add(&metrics.registry, IntGaugeVec::new(options("build_info", "Always 1."), &["version"]));
+        info.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
         metrics
     }
 }

@@ -1,0 +1,126 @@
+# Code that fails or meets a limit is a model's everyday work, so nothing here fires for that.
+groups:
+  - name: tallybox
+    rules:
+      - alert: TallyboxDown
+        expr: up{job="tallybox"} == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.instance }} does not answer. Read its log; a bad setting or an unreachable database stops it at
+            start.
+
+      - alert: TallyboxMissing
+        expr: absent(up{job="tallybox"})
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            Prometheus knows of no replica. Check the scrape configuration.
+
+      - alert: TallyboxCannotRunJobs
+        expr: tallybox_ready{part="executor"} == 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.instance }} cannot run jobs. Its /readyz gives the remedy, or the progress of a build.
+
+      - alert: TallyboxDatabaseDown
+        expr: tallybox_ready{part="store"} == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.instance }} cannot read its database. Run `tallybox doctor`.
+
+      - alert: TallyboxDatabaseRefusesWrites
+        expr: |
+          sum by (instance) (increase(tallybox_refusals_total{code="store_unavailable"}[5m])) > 0
+          and on (instance) min_over_time(tallybox_ready{part="store"}[6m]) == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.instance }} can read its database, but requests fail there. Check for a full disk.
+
+      - alert: TallyboxJobsLost
+        expr: sum by (instance) (increase(tallybox_executions_total{kind=~"interrupted|sandbox_lost"}[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.instance }} closed jobs that failed through no fault of their code. Look for a restart of a
+            replica or an engine.
+
+      - alert: TallyboxHashMismatch
+        expr: sum by (instance) (increase(tallybox_refusals_total{code="hash_mismatch"}[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.instance }} refused bytes that did not match their hash. On a route under /v1/checks, a caller
+            sent code that the check does not pin. On any other, stored data is damaged: restore a backup.
+
+      - alert: TallyboxInternalErrors
+        expr: sum by (instance) (increase(tallybox_refusals_total{code="internal_error"}[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.instance }} answered with status 500. Its log has the request ids.
+
+      - alert: TallyboxEngineErrors
+        expr: sum by (instance) (increase(tallybox_engine_errors_total{operation!="prepare"}[10m])) > 5
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            The engine of {{ $labels.instance }} keeps failing. Check its log and its disk.
+
+      - alert: TallyboxOverloaded
+        expr: sum by (instance) (increase(tallybox_refusals_total{code="overloaded"}[2m])) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.instance }} keeps answering 429. Add capacity, or look at the tenants' limits.
+
+      - alert: TallyboxQueueSlow
+        expr: |
+          histogram_quantile(0.95,
+            sum by (instance, le) (rate(tallybox_phase_seconds_bucket{phase="queue"}[5m]))) > 5
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            One job in twenty waits over 5 s on {{ $labels.instance }}. Add cores, memory or replicas.
+
+      - alert: TallyboxDatabaseSlow
+        expr: |
+          histogram_quantile(0.95,
+            sum by (instance, le) (rate(tallybox_store_seconds_bucket{operation="write"}[5m]))) > 0.5
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            One write in twenty takes over 0.5 s on {{ $labels.instance }}, and every reply waits for writes. Check
+            the database's disk.
+
+      - alert: TallyboxFewDescriptors
+        expr: process_open_fds{job="tallybox"} / process_max_fds{job="tallybox"} > 0.8
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.instance }} has used four fifths of its file descriptors. Raise its limit.
