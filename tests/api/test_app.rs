@@ -41,7 +41,7 @@ fn require<T>(found: Option<T>, what: &str) -> Option<T> {
     if found.is_none() {
         assert!(std::env::var_os("CI").is_none(), "this test needs {what}");
         let test = std::thread::current().name().unwrap_or_default().to_owned();
-        writeln!(std::io::stderr(), "SKIPPED {test}: it needs {what}").unwrap();
+        let _ = writeln!(std::io::stderr(), "SKIPPED {test}: it needs {what}");
     }
     found
 }
