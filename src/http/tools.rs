@@ -28,6 +28,11 @@ pub struct ToolQuery {
     format: Option<ToolFormat>,
     /// Describe this conversation's defaults and its turn's results. A token implies its own.
     conversation_id: Option<String>,
+    /// `false` leaves the turn's results out, for definitions that are kept from turn to turn.
+    results: Option<bool>,
+    /// The checks whose scripts the caller can send, comma-separated. Others are then offered only if they were
+    /// registered with their `code`. By default every check is offered.
+    held_checks: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -75,6 +80,8 @@ impl ToolFormat {
     responses((status = 200, description = "The tools that are not turned off", body = Vec<ModelTool>)),
 )]
 pub async fn list_tools(service: State, caller: Caller, Query(query): Query<ToolQuery>) -> Reply<Json<Vec<ModelTool>>> {
-    let tools = service.tools(&caller, query.conversation_id.as_deref(), Carrier::Application).await?;
+    let held: Option<Vec<_>> = query.held_checks.as_deref().map(|names| names.split(',').map(str::trim).collect());
+    let carrier = Carrier::Application { held_checks: held.as_deref(), lists_results: query.results != Some(false) };
+    let tools = service.tools(&caller, query.conversation_id.as_deref(), carrier).await?;
     Ok(Json(tools.into_iter().map(|tool| query.format.unwrap_or_default().shape(tool)).collect()))
 }

@@ -11,9 +11,7 @@ use serde_json::{Value, json};
 use super::Binding;
 use crate::{
     domain::{
-        Code, Refusal,
-        environment::normalise_name,
-        json,
+        Refusal, json,
         limits::MIB,
         names,
         record::{OutputFile, Status},
@@ -163,7 +161,8 @@ impl Call<'_> {
 
     async fn list_environments(&self) -> Result<CallToolResult, Refusal> {
         let NoArguments {} = self.arguments()?;
-        let chosen = self.chosen_environment().await?;
+        let Binding { caller, conversation, .. } = self.binding;
+        let chosen = self.service.chosen_environment(caller, conversation.as_deref()).await?;
         let environments = self.service.environments().await?.into_iter().map(|view| {
             let environment = view.environment;
             json!({
@@ -176,15 +175,5 @@ impl Call<'_> {
         });
         let listing = json!({"environments": environments.collect::<Vec<_>>()});
         Ok(reply(true, vec![ContentBlock::text(listing.to_string())], listing))
-    }
-
-    /// The one that the conversation's defaults name.
-    async fn chosen_environment(&self) -> Result<Option<String>, Refusal> {
-        let Some(conversation) = &self.binding.conversation else { return Ok(None) };
-        match self.service.conversation(&self.binding.caller, conversation).await {
-            Ok(view) => view.defaults.environment.as_deref().map(normalise_name).transpose(),
-            Err(refusal) if refusal.code == Code::NotFound => Ok(None),
-            Err(refusal) => Err(refusal),
-        }
     }
 }

@@ -44,7 +44,7 @@ impl Envelope {
 /// The tenant, a token's conversation, the session and the request.
 type Key = (String, Option<OwnerId>, HeaderValue, RequestId);
 
-/// The calls that this replica is answering: at most one for each open connection.
+/// The calls that this replica is answering: at most a batch for each open connection.
 #[derive(Default)]
 pub struct InFlight(Mutex<HashMap<Key, CancellationToken>>);
 

@@ -10,17 +10,19 @@ mod server;
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Extension, Router,
+    Extension, Json, Router,
     body::Body,
     extract::{Request, State},
-    http::{HeaderMap, HeaderValue, StatusCode},
+    http::{HeaderMap, HeaderValue, StatusCode, request::Parts},
     response::{IntoResponse, Response},
     routing::post,
 };
+use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use rmcp::transport::streamable_http_server::{
     StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
 };
+use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 
 use self::{
@@ -34,6 +36,8 @@ use crate::{
 
 /// Room for the longest code that can be run. Rows never come this way.
 const MAX_BODY_BYTES: u64 = 2 * limits::MIB;
+/// Each reply may hold megabytes of figures, and all are kept until the last is ready.
+const MAX_BATCH: usize = 8;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Front {
@@ -73,7 +77,7 @@ async fn serve(State(front): State<Arc<Front>>, Extension(caller): Extension<Pri
 }
 
 async fn answer(front: &Front, caller: Principal, request: Request) -> Result<Response, Refusal> {
-    let (mut parts, body) = request.into_parts();
+    let (parts, body) = request.into_parts();
     let body = read(body).await?;
     let conversation = header(&parts.headers, "Tallybox-Conversation")?;
     let conversation = caller.conversation(conversation.as_deref())?.map(String::from);
@@ -82,18 +86,51 @@ async fn answer(front: &Front, caller: Principal, request: Request) -> Result<Re
         return Err(Refusal::invalid("`Tallybox-Turn` needs `Tallybox-Conversation` or a conversation token."));
     }
 
-    let envelope = Envelope::of(&body);
-    let call = parts.headers.remove(SESSION).and_then(|session| front.in_flight.note(&caller, session, &envelope));
-    let cancelled = call.as_ref().map(|call| call.cancelled.clone()).unwrap_or_default();
-    parts.extensions.insert(Binding { caller, conversation, turn, cancelled });
-    let mut response = front.transport.handle(Request::from_parts(parts, Body::from(body))).await.into_response();
-    if envelope.opens_session() {
-        response.headers_mut().extend(HeaderValue::try_from(names::new_id("mcp")).ok().map(|id| (SESSION, id)));
+    let binding = Binding { caller, conversation, turn, cancelled: CancellationToken::new() };
+    // Only one version has batches, and its clients need not name it.
+    let may_batch = parts.headers.get("mcp-protocol-version").is_none_or(|version| version == "2025-03-26");
+    match serde_json::from_slice::<Vec<&RawValue>>(&body) {
+        Ok(messages) if may_batch && !messages.is_empty() => front.batch(parts, binding, &messages).await,
+        _ => Ok(front.message(parts, binding, body.clone()).await),
     }
-    Ok(response)
 }
 
-async fn read(body: Body) -> Result<bytes::Bytes, Refusal> {
+impl Front {
+    async fn message(&self, mut parts: Parts, binding: Binding, body: Bytes) -> Response {
+        let (envelope, session) = (Envelope::of(&body), parts.headers.remove(SESSION));
+        let call = session.and_then(|session| self.in_flight.note(&binding.caller, session, &envelope));
+        let cancelled = call.as_ref().map(|call| call.cancelled.clone()).unwrap_or_default();
+        parts.extensions.insert(Binding { cancelled, ..binding });
+        let mut response = self.transport.handle(Request::from_parts(parts, Body::from(body))).await.into_response();
+        if envelope.opens_session() {
+            response.headers_mut().extend(HeaderValue::try_from(names::new_id("mcp")).ok().map(|id| (SESSION, id)));
+        }
+        response
+    }
+
+    /// The transport takes one message at a time.
+    async fn batch(&self, parts: Parts, binding: Binding, messages: &[&RawValue]) -> Result<Response, Refusal> {
+        if messages.len() > MAX_BATCH {
+            return Err(Code::TooLarge.refuse(format!("A batch holds at most {MAX_BATCH} messages.")));
+        }
+        let answer =
+            |message: &&RawValue| self.message(parts.clone(), binding.clone(), message.get().to_owned().into());
+        let mut replies: Vec<Box<RawValue>> = Vec::new();
+        for response in futures_util::future::join_all(messages.iter().map(answer)).await {
+            let (head, body) = response.into_parts();
+            let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+            match serde_json::from_slice(&body) {
+                Ok(reply) => replies.push(reply),
+                Err(_) if head.status == StatusCode::ACCEPTED => {}
+                // The headers were refused, which holds for every message.
+                Err(_) => return Ok(Response::from_parts(head, body.into())),
+            }
+        }
+        Ok(if replies.is_empty() { StatusCode::ACCEPTED.into_response() } else { Json(replies).into_response() })
+    }
+}
+
+async fn read(body: Body) -> Result<Bytes, Refusal> {
     match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES as usize).collect()).await {
         Ok(Ok(body)) => Ok(body.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => {

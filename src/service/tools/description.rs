@@ -34,6 +34,8 @@ pub struct Circumstances<'a> {
     pub defaults: &'a Defaults,
     pub installed: Option<Installed>,
     pub files: Vec<String>,
+    /// What the backend does not enforce.
+    pub skipped: Vec<String>,
     pub policy: &'a [String],
     /// The turn's, if a conversation is known.
     pub results: Option<Vec<ResultSummary>>,
@@ -81,6 +83,7 @@ impl Circumstances<'_> {
     fn confinement(&self) -> String {
         let Limits { timeout_seconds, max_timeout_seconds, memory_bytes, .. } = self.limits;
         let network = match self.defaults.network.as_deref().unwrap_or_default() {
+            [] if self.skipped.iter().any(|limit| limit == "network") => "Do not use the network".into(),
             [] => "No network".into(),
             hosts => format!("Network only to {}", names(hosts, 400)),
         };

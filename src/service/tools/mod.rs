@@ -10,22 +10,36 @@ use serde_json::{Map, Value, json};
 
 use self::description::{Circumstances, Installed, bounded, quoted};
 use super::{Service, Tool};
-use crate::domain::{
-    Code, Refusal,
-    access::Principal,
-    check::Check,
-    environment::{BASE, normalise_name},
-    limits::Limits,
-    request::Defaults,
+use crate::{
+    domain::{
+        Code, Refusal,
+        access::Principal,
+        check::Check,
+        environment::{BASE, normalise_name},
+        limits::Limits,
+        request::Defaults,
+    },
+    store::Conversation,
 };
 
 /// Who carries a model's call to the service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Carrier {
+pub enum Carrier<'a> {
     /// It can add a conversation, or a check's script, to each call.
-    Application,
+    Application {
+        /// `None` if it may hold any check's script.
+        held_checks: Option<&'a [&'a str]>,
+        /// False if it keeps the definitions for later turns, when a list of results would mislead.
+        lists_results: bool,
+    },
     /// The call arrives as the model made it.
     Mcp,
+}
+
+impl Carrier<'_> {
+    fn holds_script(self, check: &str) -> bool {
+        matches!(self, Self::Application { held_checks, .. } if held_checks.is_none_or(|held| held.contains(&check)))
+    }
 }
 
 #[derive(Debug)]
@@ -42,27 +56,26 @@ impl Service {
         &self,
         caller: &Principal,
         conversation: Option<&str>,
-        carrier: Carrier,
+        carrier: Carrier<'_>,
     ) -> Result<Vec<ToolDefinition>, Refusal> {
         let name = caller.conversation(conversation)?;
-        let found = match name {
-            Some(name) => self.store.conversation(&caller.tenant, name).await?.filter(|found| caller.sees(found.owner)),
-            None => None,
-        };
+        let found = self.visible_conversation(caller, name).await?;
         let (defaults, turn) = found.map(|found| (found.defaults, found.turn)).unwrap_or_default();
-        let results =
-            name.map(|_| turn.into_iter().flat_map(|turn| turn.results).map(|result| result.summary).collect());
+        let results = name
+            .filter(|_| !matches!(carrier, Carrier::Application { lists_results: false, .. }))
+            .map(|_| turn.into_iter().flat_map(|turn| turn.results).map(|result| result.summary).collect());
         let circumstances = Circumstances {
-            has_rows: name.is_some() || carrier == Carrier::Application,
+            has_rows: name.is_some() || carrier != Carrier::Mcp,
             limits: self.settings.limits(defaults.profile.unwrap_or_default()).with_timeout(defaults.timeout_seconds),
             installed: self.installed(&defaults).await?,
             files: self.default_file_names(caller, &defaults).await?,
+            skipped: self.ground().map(|ground| ground.skipped.clone()).unwrap_or_default(),
             policy: &self.settings.policy,
             defaults: &defaults,
             results,
         };
         let mut checks = self.checks(caller).await?;
-        checks.retain(|(_, check)| carrier == Carrier::Application || check.code.is_some());
+        checks.retain(|(name, check)| check.code.is_some() || carrier.holds_script(name));
 
         let mut tools = vec![python_exec(circumstances.describe(), &circumstances.limits)];
         tools.extend((!checks.is_empty()).then(|| run_check(&checks)));
@@ -71,6 +84,25 @@ impl Service {
         }
         tools.retain(|definition| self.settings.require_tool(definition.tool).is_ok());
         Ok(tools)
+    }
+
+    /// The environment that a conversation's defaults name. A token may learn this much of them.
+    pub async fn chosen_environment(
+        &self,
+        caller: &Principal,
+        conversation: Option<&str>,
+    ) -> Result<Option<String>, Refusal> {
+        let found = self.visible_conversation(caller, caller.conversation(conversation)?).await?;
+        Ok(found.and_then(|found| found.defaults.environment))
+    }
+
+    async fn visible_conversation(
+        &self,
+        caller: &Principal,
+        name: Option<&str>,
+    ) -> Result<Option<Conversation>, Refusal> {
+        let Some(name) = name else { return Ok(None) };
+        Ok(self.store.conversation(&caller.tenant, name).await?.filter(|found| caller.sees(found.owner)))
     }
 
     /// `None` until the environment has been looked inside.
