@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-import importlib
+import importlib.util
 import inspect
 import os
 import subprocess
@@ -13,6 +13,8 @@ from pathlib import Path
 
 import fault_proxy
 import pytest
+from harness import prerequisites
+from harness.service import BINARY, Service
 
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "clients/python/src"
@@ -21,6 +23,15 @@ sys.path.insert(0, str(SOURCE))
 from tallybox_client import AsyncClient, AsyncConversation, Client, Retry  # noqa: E402
 
 QUICK = Retry(attempts=3, backoff=0.001)
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory):
+    """Nothing here depends on what confines a job, and a process starts much sooner than a container."""
+    prerequisites.require(BINARY.exists(), "the binary (cargo build)")
+    limits = dict.fromkeys(("TALLYBOX_STANDARD_LIMITS", "TALLYBOX_HEAVY_LIMITS"), "rows_bytes=1MiB")
+    with Service(tmp_path_factory.mktemp("clients"), TALLYBOX_BACKEND="process", **limits) as running:
+        yield running
 
 
 class Awaited:
@@ -112,7 +123,8 @@ def observer(direct, conversation_id):
 @pytest.fixture
 def require():
     def require(module):
-        return importlib.import_module(module) if os.environ.get("CI") else pytest.importorskip(module)
+        prerequisites.require(importlib.util.find_spec(module), f"the package {module}")
+        return importlib.import_module(module)
 
     return require
 

@@ -12,7 +12,7 @@ import pytest
 from tallybox_client import Output
 from tallybox_client._encoding import encode, rows_of
 from tallybox_client._wire import EventParser
-from tallybox_client.errors import EncodingError, TransportError
+from tallybox_client.errors import EncodingError, StoreUnavailable, TransportError
 
 
 def encoded(result):
@@ -81,6 +81,10 @@ def test_index_labels_are_kept_and_row_numbers_are_not(require):
         encoded(frame[["n", "n"]])
 
 
+def test_an_arrow_table_becomes_rows(require):
+    assert encoded(require("pyarrow").table({"dose": [Decimal("2.5"), None]})) == [{"dose": 2.5}, {"dose": None}]
+
+
 def test_numpy_times_do_not_become_integers(require):
     np = require("numpy")
     values = [np.datetime64("2024-01-02T03:04:05", "ns"), np.datetime64("NaT", "ns"), np.timedelta64(10**9, "ns")]
@@ -93,3 +97,12 @@ def test_events_survive_any_chunking_and_an_early_end_is_an_error():
     assert [event for byte in stream for event in parser.feed(bytes([byte]))] == [Output("stdout", "春\u2028")]
     with pytest.raises(TransportError):
         parser.end()
+
+
+def test_a_refusal_within_a_stream_is_typed():
+    with pytest.raises(StoreUnavailable, match="away"):
+        list(
+            EventParser().feed(
+                b'event: error\ndata: {"status": 503, "code": "store_unavailable", "detail": "away"}\n\n'
+            )
+        )

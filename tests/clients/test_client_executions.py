@@ -1,11 +1,11 @@
 import hashlib
-import time
 
-import httpx
 import pytest
+from harness.waiting import until
 from tallybox_client import Check, Finished, Output, Progress, Started, errors
 
 WAIT = "import time\nprint('waiting', flush=True)\ntime.sleep(25)"
+CHECK = "import sys\nsys.exit(0 if data[0]['n'] > 0 else 1)"
 
 
 def test_failed_code_is_a_record_with_a_hint_and_not_an_exception(client):
@@ -71,10 +71,8 @@ def test_closing_a_stream_stops_the_job(connect, direct):
     events = connect().stream(WAIT, timeout_seconds=30)
     started = next(events)
     events.close()
-    deadline = time.monotonic() + 60
-    while (status := direct.execution(started.id).status) in ("queued", "running") and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert status == "stopped"
+    until(lambda: direct.execution(started.id).status not in ("queued", "running"))
+    assert direct.execution(started.id).status == "stopped"
 
 
 def test_the_tool_definition_names_the_turns_columns_but_no_values(chat):
@@ -82,6 +80,36 @@ def test_the_tool_definition_names_the_turns_columns_but_no_values(chat):
     (tool,) = chat.tools("openai")
     assert tool["function"]["name"] == "python_exec"
     assert "diagnosis" in str(tool) and "a-private-value" not in str(tool)
+
+
+def test_definitions_without_results_still_follow_the_conversations_defaults(chat):
+    chat.add_result([{"diagnosis": 1}])
+    chat.set_defaults(profile="heavy", files=[chat.upload(b"x", name="labs.csv").id])
+    described = str(chat.tools(with_results=False))
+    assert "labs.csv" in described and "2 GiB" in described and "diagnosis" not in described
+
+
+def test_a_token_computes_on_its_conversation_but_cannot_supply_rows(connect, service, observer):
+    observer.add_result([{"n": 1}])
+    token = service.call("POST", "/v1/tokens", json={"conversation_id": observer.id})["token"]
+    chat = connect(key=token).conversation(observer.id)
+    assert chat.call_tool("python_exec", {"code": "len(data)"}).execution.result == 1
+    with pytest.raises(errors.NotRecorded, match="token"):
+        chat.add_result([{"n": 2}])
+    with pytest.raises(errors.Unauthorized):
+        connect(key="wrong").conversation(observer.id).call_tool("python_exec", {"code": "1"})
+
+
+@pytest.mark.parametrize("id", ["..", "a/b?c#d %2F", "春"])
+def test_any_conversation_id_that_the_service_allows_works(direct, id):
+    chat = direct.conversation(id)
+    chat.add_result([{"n": 1}], tool_call_id=id)
+    assert (chat.read()["id"], chat.exec("data", data_ref=id).result) == (id, [{"n": 1}])
+
+
+def test_every_problem_code_of_the_service_has_its_own_error(service):
+    codes = service.call("GET", "/openapi.json")["components"]["schemas"]["Code"]["enum"]
+    assert set(codes) == set(errors.ServiceError.by_code)
 
 
 def test_a_model_can_use_every_argument_that_the_definition_offers(chat):
@@ -99,7 +127,8 @@ def test_a_model_can_use_every_argument_that_the_definition_offers(chat):
         ("python_exec", "[]", "`code`"),
         ("python_exec", {"code": "1", "data": [{"n": 9}]}, "only"),
         ("python_exec", {"code": "1", "conversation_id": "another"}, "only"),
-        ("run_check", {"name": "unknown"}, "no check"),
+        ("run_check", {"name": ""}, "`name`"),
+        ("run_check", {"name": "c", "code": "pass"}, "only"),
         ("shell", {}, "no tool"),
     ],
 )
@@ -116,16 +145,35 @@ def test_a_refusal_reaches_the_model_as_the_services_text(chat):
     assert chat.call_tool("python_exec", {"code": "data"}).text == raised.value.text
 
 
-def test_a_pinned_check_runs_by_name_and_only_unchanged(client, service, conversation_id):
-    name, code = conversation_id, "import sys\nsys.exit(0 if data[0]['n'] > 0 else 1)"
-    pin = {"sha256": hashlib.sha256(code.encode()).hexdigest(), "expected_exit_code": 0}
-    headers = {"Authorization": f"Bearer {service.key}"} if service.key else {}
-    httpx.put(f"{service.url}/v1/checks/{name}", json=pin, headers=headers).raise_for_status()
-    chat = client.conversation(conversation_id, checks={name: Check(code)})
+@pytest.fixture
+def checks(service):
+    """`held` is pinned by its hash alone, and `stored` with its script."""
+    pin = {"sha256": hashlib.sha256(CHECK.encode()).hexdigest(), "expected_exit_code": 0}
+    service.call("PUT", "/v1/checks/held", json=pin)
+    service.call("PUT", "/v1/checks/stored", json=pin | {"code": CHECK})
+    yield
+    for name in ("held", "stored"):
+        service.call("DELETE", f"/v1/checks/{name}")
+
+
+def offered(chat):
+    return chat.tools("anthropic")[1]["input_schema"]["properties"]["name"]["enum"]
+
+
+def test_a_pinned_check_runs_by_name_and_only_unchanged(client, checks, conversation_id):
+    chat = client.conversation(conversation_id, checks={"held": Check(CHECK)})
     chat.add_result([{"n": 1}], tool_call_id="good")
     chat.add_result([{"n": -1}])
-    assert "run_check" in [tool["name"] for tool in chat.tools("anthropic")]
-    assert chat.call_tool("run_check", {"name": name, "data_ref": "good"}).ok
-    assert not chat.run_check(name).passed
+    assert offered(chat) == ["held", "stored"]
+    assert chat.call_tool("run_check", {"name": "held", "data_ref": "good"}).ok
+    assert not chat.run_check("held").passed
     with pytest.raises(errors.HashMismatch):
-        client.conversation(conversation_id, checks={name: Check("pass")}).run_check(name)
+        client.conversation(conversation_id, checks={"held": Check("pass")}).run_check("held")
+
+
+def test_without_scripts_only_the_checks_that_the_service_holds_are_offered(chat, checks):
+    chat.add_result([{"n": 1}])
+    assert offered(chat) == ["stored"]
+    stored, held, unknown = (chat.call_tool("run_check", {"name": name}) for name in ("stored", "held", "unknown"))
+    assert stored.ok and stored.text.startswith("Check `stored` passed")
+    assert (held.ok, held.execution, unknown.ok) == (False, None, False) and "unknown" in unknown.text

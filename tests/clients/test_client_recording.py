@@ -40,6 +40,44 @@ def test_decimals_dates_and_nan_arrive_as_numbers_iso_text_and_null(chat):
     assert chat.exec("repr(data)").result == "[{'dose': 2.5, 'day': '2024-01-02', 'kg': None}]"
 
 
+def test_a_dataframe_arrives_as_rows_and_its_caller_gets_it_back(chat, require):
+    pd = require("pandas")
+    frame = pd.DataFrame({"id": [2**60 + 1, 2], "kg": [70.5, None], "at": pd.to_datetime(["2024-01-02", None])})
+    assert chat.query(lambda: frame)() is frame
+    assert chat.exec("data").result == [
+        {"id": 2**60 + 1, "kg": 70.5, "at": "2024-01-02T00:00:00"},
+        {"id": 2, "kg": None, "at": None},
+    ]
+
+
+def test_a_query_with_no_rows_does_not_revive_older_ones(chat):
+    chat.query(lambda: [])()
+    with pytest.raises(errors.SourceEmpty):
+        chat.exec("data")
+
+
+def test_overlapping_queries_keep_the_order_in_which_they_began(direct, conversation_id):
+    chat = direct.conversation(conversation_id)
+
+    @chat.query
+    def begun_first():
+        chat.query(lambda: NEW)()
+        return OLD
+
+    begun_first()
+    assert chat.exec("[data, results[0]['data']]").result == [NEW, OLD]
+
+
+def test_rows_that_the_service_finds_too_large_count_as_a_failed_query(direct, conversation_id):
+    chat = direct.conversation(conversation_id)
+    chat.add_result(OLD)
+    with pytest.raises(errors.NotRecorded) as raised:
+        chat.query(lambda: [{"text": "x" * (8 << 20)}])()
+    assert isinstance(raised.value.__cause__, errors.TooLarge)
+    with pytest.raises(errors.SourceFailed, match="limit"):
+        chat.exec("data")
+
+
 def test_a_partial_result_is_flagged(chat):
     chat.query(lambda: QueryResult(NEW, partial=True, meta={"limit": 1}))()
     execution = chat.exec("results[-1]['meta']['limit']")

@@ -1,4 +1,3 @@
-import httpx
 import pytest
 from fault_proxy import LOSE_REPLY, LOSE_REQUEST, Refusal
 from tallybox_client import Retry, errors
@@ -10,9 +9,8 @@ def test_a_lost_reply_does_not_run_the_code_twice(chat, proxy, service):
     execution = chat.exec("len(data)")
     first, second = proxy.requests("exec")
     assert first.key is not None and first.key == second.key
-    headers = {"Authorization": f"Bearer {service.key}"} if service.key else {}
-    listed = httpx.get(f"{service.url}/v1/executions", params={"conversation_id": chat.id}, headers=headers)
-    assert [item["id"] for item in listed.raise_for_status().json()["items"]] == [execution.id]
+    listed = service.call("GET", "/v1/executions", params={"conversation_id": chat.id})
+    assert [item["id"] for item in listed["items"]] == [execution.id]
 
 
 def test_lost_replies_duplicate_neither_a_turn_nor_a_result(client, proxy, conversation_id):

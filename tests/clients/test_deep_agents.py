@@ -14,6 +14,7 @@ CALLS = [
     ("python_exec", {"code": "sum(row['kg'] for row in data)"}),
 ]
 QUESTION = {"messages": [{"role": "user", "content": "What do they weigh together?"}]}
+IN_ORDER = {"max_concurrency": 1}
 
 
 @pytest.fixture
@@ -29,7 +30,8 @@ def build_agent(require, monkeypatch):
             return self
 
     calls = [{"name": name, "args": args, "id": f"call{index}"} for index, (name, args) in enumerate(CALLS)]
-    script = [*(AIMessage("", tool_calls=[call]) for call in calls), AIMessage("Done.")]
+    # The query and the code that needs it come in one message.
+    script = [*(AIMessage("", tool_calls=some) for some in (calls[:1], calls[1:3], calls[3:])), AIMessage("Done.")]
     return lambda tools: deepagents.create_deep_agent(model=Scripted(messages=iter(script)), tools=tools)
 
 
@@ -53,7 +55,7 @@ def test_a_deep_agent_queries_fails_reads_the_hint_and_succeeds(build_agent, obs
 
     agent = build_agent([weights, *load_tools(observer)])
     observer.start_turn()
-    assert_the_agent_recovered(agent.invoke(QUESTION))
+    assert_the_agent_recovered(agent.invoke(QUESTION, IN_ORDER))
 
 
 def test_an_async_deep_agent_does_the_same(build_agent, service, conversation_id):
@@ -72,6 +74,6 @@ def test_an_async_deep_agent_does_the_same(build_agent, service, conversation_id
 
             agent = build_agent([weights, *await aload_tools(chat)])
             await chat.start_turn()
-            return await agent.ainvoke(QUESTION)
+            return await agent.ainvoke(QUESTION, IN_ORDER)
 
     assert_the_agent_recovered(asyncio.run(scenario()))

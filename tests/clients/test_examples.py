@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from fault_proxy import QuietHandler, serving
@@ -53,7 +54,12 @@ def cited(process, direct):
 def test_the_quickstart_prints_the_mean(run_example):
     process = run_example("quickstart.py")
     assert process.returncode == 0, process.stderr
-    assert "6.25" in process.stdout
+    assert process.stdout.endswith("Result:\n6.25\n")
+
+
+def test_the_quickstart_is_ten_lines():
+    source = (Path(__file__).parents[2] / "examples/quickstart.py").read_text()
+    assert sum(bool(line.strip()) for line in source.splitlines()) <= 10
 
 
 def test_the_agent_corrects_itself_from_the_hint_and_cites_the_execution(run_agent, direct):

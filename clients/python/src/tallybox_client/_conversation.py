@@ -109,21 +109,17 @@ class ConversationPlans:
         return stream_request((yield from self._source({"code": code, **fields})))
 
     def _run_check(self, /, name: str, *, data_ref: str | None = None, **fields: Any) -> Plan[CheckRun]:
-        """Runs one of the pinned checks that this conversation was given."""
-        if name not in self._checks:
-            raise InvalidRequest(f"there is no check {name!r}; the checks are {sorted(self._checks)}")
-        check = self._checks[name]
-        body = yield from self._source(
-            {**fields, "code": check.code, "libraries": check.libraries, "data_ref": data_ref}
-        )
+        """Runs a pinned check whose script this conversation was given, or that was registered with its script."""
+        check = self._checks.get(name)
+        script = {"code": check.code, "libraries": check.libraries} if check else {}
+        body = yield from self._source({**fields, **script, "data_ref": data_ref})
         reply = yield from fetch(job_request(route("checks", name, "run"), body))
         return CheckRun(reply["passed"], Execution.from_record(reply["execution"]))
 
     def _tools(self, format: ToolFormat = "openai", *, with_results: bool = True) -> Plan[list[Json]]:
         """The tools that `call_tool` can answer. With `with_results`, they describe the turn's results as of now."""
-        params = {"format": format, "conversation_id": self.id if with_results else None}
-        tools = yield from fetch(Request("GET", route("tools"), params=params))
-        return [tool for tool in tools if self._checks or tool.get("function", tool)["name"] != "run_check"]
+        params = {"format": format, "conversation_id": self.id, "held_checks": ",".join(self._checks)}
+        return fetch(Request("GET", route("tools"), params={**params, "results": None if with_results else "false"}))
 
     def _call_tool(self, name: str, arguments: Mapping[str, Any] | str) -> Plan[ToolReply]:
         """Answers a model's tool call. A refusal becomes text for the model; a bad key or no reply still raises."""
@@ -131,8 +127,7 @@ class ConversationPlans:
             checked = _check_arguments(name, arguments)
             if name == "run_check":
                 run = yield from self._run_check(**checked)
-                verdict = "passed" if run.passed else "did not pass"
-                return ToolReply(f"The check {verdict}.\n{run.execution.text}", run.passed, run.execution)
+                return ToolReply(run.execution.text, run.passed, run.execution)
             execution = yield from self._exec(**checked)
         except (Unauthorized, Forbidden):
             raise
@@ -149,8 +144,8 @@ def _check_arguments(tool: str, arguments: Mapping[str, Any] | str) -> Json:
         parsed = json.loads(arguments) if isinstance(arguments, str) else arguments
     except ValueError as error:
         raise InvalidRequest(f"the arguments are not valid JSON: {error}") from None
-    if not isinstance(parsed, Mapping) or not isinstance(parsed.get(allowed[0]), str):
-        raise InvalidRequest(f"{tool} needs `{allowed[0]}` as a string")
+    if not isinstance(parsed, Mapping) or not isinstance(parsed.get(allowed[0]), str) or not parsed[allowed[0]]:
+        raise InvalidRequest(f"{tool} needs `{allowed[0]}` as a string that is not empty")
     if unknown := [name for name in parsed if name not in allowed]:
         raise InvalidRequest(f"{tool} takes only {', '.join(allowed)}, not {unknown}")
     return dict(parsed)

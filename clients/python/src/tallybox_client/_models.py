@@ -111,7 +111,7 @@ class Execution:
 
 @dataclass(frozen=True)
 class Check:
-    """The script of a pinned check and its libraries by name. The service holds only their hashes."""
+    """The script of a pinned check and its libraries by name. The service need hold only their hashes."""
 
     code: str
     libraries: Mapping[str, str] | None = None

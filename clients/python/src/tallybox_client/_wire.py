@@ -118,14 +118,14 @@ def refusal(response: httpx.Response) -> ServiceError:
         problem = response.json()
     if not isinstance(problem, dict):
         problem = {}
+    return _typed(problem, response.status_code, _retry_after(response.headers.get("Retry-After", "")))
+
+
+def _typed(problem: Json, status: int, retry_after: float | None = None) -> ServiceError:
     code = str(problem.get("code", ""))
-    return ServiceError.by_code.get(code, ServiceError)(
-        problem.get("detail") or f"HTTP {response.status_code} {response.reason_phrase}",
-        problem.get("text"),
-        status=response.status_code,
-        code=code,
-        retry_after=_retry_after(response.headers.get("Retry-After", "")),
-    )
+    detail = problem.get("detail") or f"HTTP {status} {httpx.codes.get_reason_phrase(status)}"
+    error = ServiceError.by_code.get(code, ServiceError)
+    return error(detail, problem.get("text"), status=status, code=code, retry_after=retry_after)
 
 
 def _retry_after(header: str) -> float | None:
@@ -174,3 +174,6 @@ class EventParser:
         elif name == b"finished":
             self._finished = True
             yield Finished(Execution.from_record(json.loads(data)))
+        elif name == b"error":
+            problem = json.loads(data)
+            raise _typed(problem, problem["status"])

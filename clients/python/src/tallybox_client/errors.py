@@ -111,3 +111,7 @@ class ExecutorUnavailable(ServiceError, code="executor_unavailable"):
 
 class StoreUnavailable(ServiceError, code="store_unavailable"):
     """The service cannot reach its database."""
+
+
+class InternalError(ServiceError, code="internal_error"):
+    """The service failed; its log says why."""

@@ -1,6 +1,7 @@
 """Tallybox as LangChain tools, for LangGraph and Deep Agents. Needs the `langchain` extra.
 
-Names, descriptions and schemas come from the service. They omit the turn's results, since a tool outlives a turn.
+Names, descriptions and schemas come from the service. They describe the conversation's defaults when they are loaded,
+and omit the turn's results, since a tool outlives a turn.
 """
 
 from typing import Any
@@ -15,7 +16,7 @@ __all__ = ["aload_tools", "load_tools"]
 
 
 def load_tools(conversation: Conversation) -> list[BaseTool]:
-    """`python_exec`, and `run_check` if the conversation was given checks."""
+    """`python_exec`, and `run_check` if there is a check that the conversation can run."""
 
     def bind(definition: Json) -> BaseTool:
         def run(**arguments: Any) -> tuple[str, Json]:
