@@ -1,8 +1,8 @@
 //! `tallybox keys`: tenants' keys, straight in the database, whether or not the service is running.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use crate::{app, config::Config};
+use crate::{app, config::Config, domain::names};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -15,8 +15,22 @@ pub enum Command {
 }
 
 pub async fn keys(config: &Config, command: Command) -> Result<()> {
-    app::make_data_folder(config)?;
-    let store = app::open_store(&config.database()?).await?;
+    let database = config.database()?;
+    // The default is relative, so the usual cause is another working directory than the service's.
+    if let Some(file) = database.sqlite_file().filter(|file| !file.exists()) {
+        let Command::Create { tenant } = &command else {
+            bail!(
+                "there is no database at {}; set TALLYBOX_DATA_DIR or DATABASE_URL as the service does",
+                file.display()
+            );
+        };
+        names::slug("tenant", tenant)?;
+        if config.database_url.is_none() {
+            app::make_data_folder(config)?;
+        }
+        eprintln!("Starting a new database at {}.", file.display());
+    }
+    let store = app::open_store(&database).await?;
     match command {
         Command::Create { tenant } => {
             let made = store.create_key(&tenant).await?;

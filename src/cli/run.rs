@@ -1,30 +1,37 @@
 //! `tallybox run`: one script from the terminal, through the HTTP API of a given service or of a private one.
 
+mod folder;
+mod terminal;
+
 use std::{
-    io::Write,
+    io::ErrorKind,
     path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
-use futures_util::TryStreamExt;
-use reqwest::{Method, RequestBuilder, Response};
-use serde::Deserialize;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
+use anyhow::{Context, Result, bail, ensure};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
+use serde::{Deserialize, de::IgnoredAny};
 
-use super::scratch::with_service;
+use self::terminal::Terminal;
+use super::scratch::{Interrupted, Signals, with_service};
 use crate::{
     config::Config,
     domain::{
+        environment::{BASE, SCIENCE, normalise_name},
         json,
         limits::Profile,
-        names,
-        record::{Progress, Record},
+        names, part,
+        record::{Record, Status},
         request::ExecRequest,
+        text,
     },
     service::Format,
 };
+
+/// What a shell reports for a program that SIGPIPE ended.
+const PIPE_CLOSED: u8 = 141;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -59,26 +66,80 @@ pub struct Arguments {
     seed: Option<u64>,
 }
 
-pub async fn run(mut config: Config, arguments: Arguments) -> Result<ExitCode> {
+pub async fn run(config: Config, arguments: Arguments) -> Result<ExitCode> {
+    attempt(config, &arguments).await.or_else(|error| {
+        if let Some(interrupted) = error.downcast_ref::<Interrupted>() {
+            return Ok(interrupted.exit_code());
+        }
+        match error.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
+            Some(ErrorKind::BrokenPipe) => Ok(PIPE_CLOSED.into()),
+            _ => Err(error),
+        }
+    })
+}
+
+async fn attempt(mut config: Config, arguments: &Arguments) -> Result<ExitCode> {
     let code = match arguments.script.to_str() {
-        Some("-") => std::io::read_to_string(std::io::stdin())?,
-        _ => std::fs::read_to_string(&arguments.script)
-            .with_context(|| format!("cannot read {}", arguments.script.display()))?,
+        Some("-") => std::io::read_to_string(std::io::stdin()),
+        _ => std::fs::read_to_string(&arguments.script),
     };
-    for file in arguments.data.iter().chain(&arguments.file) {
-        std::fs::metadata(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let code = code.with_context(|| format!("cannot read {}", arguments.script.display()))?;
+    // All that can be refused here is, before a service is started for it.
+    let rows = arguments.data.as_deref().map(Rows::read).transpose()?;
+    for file in &arguments.file {
+        let found = std::fs::metadata(file).with_context(|| format!("cannot read {}", file.display()))?;
+        ensure!(!found.is_dir(), "--file: {} is a folder", file.display());
     }
+    ensure!(!arguments.out.is_file(), "--out: {} is a file, not a folder", arguments.out.display());
+    ensure!(arguments.timeout.is_none_or(f64::is_finite), "--timeout must be a number of seconds");
+
     let http =
         reqwest::Client::builder().connect_timeout(Duration::from_secs(10)).read_timeout(Duration::from_secs(120));
     if let Some(url) = arguments.url.as_ref().filter(|url| !url.is_empty()) {
+        let is_http = Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+        ensure!(is_http, "--url or TALLYBOX_URL must be an address such as http://127.0.0.1:8080");
         let client = Client { http: http.build()?, url: url.trim_end_matches('/').into(), key: config.api_key };
-        return client.run(code, &arguments).await;
+        return Signals::listen()?.interrupt(client.run(code, rows, arguments)).await;
     }
-    config.default_environment = arguments.environment.clone().or(config.default_environment);
+    if let Some(name) = arguments.environment.as_deref().map(normalise_name).transpose()? {
+        ensure!(
+            name == BASE || name == SCIENCE,
+            "without --url there are only the environments `{BASE}` and `{SCIENCE}`; a service holds the others"
+        );
+        config.default_environment = Some(name);
+    }
     with_service(config, async |scratch| {
-        Client { http: http.no_proxy().build()?, url: scratch.url, key: Some(scratch.key) }.run(code, &arguments).await
+        let http = http.no_proxy().tls_built_in_root_certs(false).build()?;
+        Client { http, url: scratch.url, key: Some(scratch.key) }.run(code, rows, arguments).await
     })
     .await
+}
+
+/// A file of rows, as a body for the results route.
+struct Rows<'a> {
+    file: &'a Path,
+    content_type: &'static str,
+    body: Vec<u8>,
+}
+
+impl<'a> Rows<'a> {
+    fn read(file: &'a Path) -> Result<Self> {
+        let name = file.display();
+        let bytes = std::fs::read(file).with_context(|| format!("cannot read {name}"))?;
+        let text = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes);
+        let (content_type, body) = match Format::from_file_name(&file.to_string_lossy()) {
+            Some(Format::Csv) => ("text/csv", bytes),
+            Some(Format::Tsv) => ("text/tab-separated-values", bytes),
+            Some(Format::JsonLines) => ("application/x-ndjson", bytes),
+            Some(Format::Xlsx) => ("application/vnd.openxmlformats-officedocument.spreadsheetml.sheet", bytes),
+            None if text.trim_ascii_start().starts_with(b"[") => {
+                serde_json::from_slice::<IgnoredAny>(text).with_context(|| format!("{name} is not valid JSON"))?;
+                ("application/json", [b"{\"data\":", text, b"}"].concat())
+            }
+            None => bail!("{name}: expected a JSON list of rows, or a name that ends in .csv, .tsv, .jsonl or .xlsx"),
+        };
+        Ok(Self { file, content_type, body })
+    }
 }
 
 struct Client {
@@ -98,10 +159,15 @@ struct Reply {
 }
 
 async fn send(request: RequestBuilder) -> Result<Response> {
-    let response = request.send().await.context("the service cannot be reached")?;
-    match response.status() {
-        status if status.is_success() => Ok(response),
-        status => bail!("{status}: {}", response.json::<Reply>().await.unwrap_or_default().detail),
+    let response = request.send().await.context("no reply from the service")?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    match response.json::<Reply>().await.unwrap_or_default().detail {
+        detail if detail.is_empty() => bail!("the reply was {status}; is that a Tallybox URL?"),
+        _ if status == StatusCode::UNAUTHORIZED => bail!("the service needs a valid key in TALLYBOX_API_KEY"),
+        detail => bail!("{detail}"),
     }
 }
 
@@ -110,24 +176,21 @@ impl Client {
         self.key.iter().fold(self.http.request(method, format!("{}{path}", self.url)), RequestBuilder::bearer_auth)
     }
 
-    async fn run(&self, code: String, arguments: &Arguments) -> Result<ExitCode> {
-        let conversation = (arguments.data.is_some() || !arguments.file.is_empty()).then(|| names::new_id("run"));
-        if let (Some(file), Some(conversation)) = (&arguments.data, &conversation) {
-            self.post_rows(conversation, file, &arguments.read).await.with_context(|| file.display().to_string())?;
+    async fn run(&self, code: String, rows: Option<Rows<'_>>, arguments: &Arguments) -> Result<ExitCode> {
+        let (mut terminal, conversation) = (Terminal::new(), names::new_id("run"));
+        let has_rows = rows.is_some();
+        if let Some(rows) = rows {
+            let name = rows.file.display().to_string();
+            terminal.warn(self.post_rows(&conversation, rows, &arguments.read).await.context(name)?).await?;
         }
         let mut files = Vec::new();
         for file in &arguments.file {
-            let query = [
-                ("name", file.file_name().and_then(|name| name.to_str())),
-                ("conversation_id", conversation.as_deref()),
-            ];
-            let upload = self.request(Method::POST, "/v1/files").query(&query).body(tokio::fs::File::open(file).await?);
-            files.push(send(upload).await?.json::<Reply>().await?.id);
+            files.push(self.upload(&conversation, file).await.with_context(|| file.display().to_string())?);
         }
         let request = ExecRequest {
             code: code.trim_start_matches('\u{feff}').into(),
-            conversation_id: conversation,
-            require_data: Some(arguments.data.is_some()),
+            conversation_id: (has_rows || !files.is_empty()).then_some(conversation),
+            require_data: Some(has_rows),
             files: Some(files),
             timeout_seconds: arguments.timeout,
             profile: arguments.heavy.then_some(Profile::Heavy),
@@ -135,104 +198,62 @@ impl Client {
             seed: arguments.seed,
             ..ExecRequest::default()
         };
-        let record = stream(
-            send(self.request(Method::POST, "/v1/exec").header("accept", "text/event-stream").json(&request)).await?,
-        )
-        .await?;
-        self.report(&record, &arguments.out).await?;
-        Ok(ExitCode::from(record.exit_code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1)))
+        let exec = self.request(Method::POST, "/v1/exec").header("accept", "text/event-stream").json(&request);
+        let record = terminal.follow(send(exec).await?).await?;
+        self.report(&record, &arguments.out, &mut terminal).await?;
+        let code = record.exit_code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1);
+        Ok(code.max(u8::from(record.status != Status::Succeeded)).into())
     }
 
-    async fn post_rows(&self, conversation: &str, file: &Path, options: &[String]) -> Result<()> {
-        let bytes = std::fs::read(file)?;
-        let text = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes).trim_ascii_start();
-        let (content_type, body) = match Format::from_file_name(&file.to_string_lossy()) {
-            Some(Format::Csv) => ("text/csv", bytes),
-            Some(Format::Tsv) => ("text/tab-separated-values", bytes),
-            Some(Format::JsonLines) => ("application/x-ndjson", bytes),
-            Some(Format::Xlsx) => ("application/vnd.openxmlformats-officedocument.spreadsheetml.sheet", bytes),
-            None if text.starts_with(b"[") => ("application/json", [b"{\"data\":", text, b"}"].concat()),
-            None => bail!("expected a JSON list of rows, or a name that ends in .csv, .tsv, .jsonl or .xlsx"),
-        };
+    /// Returns the reader's warnings.
+    async fn post_rows(&self, conversation: &str, rows: Rows<'_>, options: &[String]) -> Result<Vec<String>> {
         let mut query: Vec<_> = options.iter().map(|option| option.split_once('=').unwrap_or((option, ""))).collect();
         query.push(("tool_call_id", "data"));
         let post = self.request(Method::POST, &format!("/v1/conversations/{conversation}/results")).query(&query);
-        let posted: Reply = send(post.header("content-type", content_type).body(body)).await?.json().await?;
-        posted.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-        Ok(())
+        Ok(send(post.header("content-type", rows.content_type).body(rows.body)).await?.json::<Reply>().await?.warnings)
     }
 
-    /// Answers go to standard output, and everything about them to standard error.
-    async fn report(&self, record: &Record, out: &Path) -> Result<()> {
+    async fn upload(&self, conversation: &str, file: &Path) -> Result<String> {
+        let name = file.file_name().and_then(|name| name.to_str()).context("its name is not UTF-8")?;
+        let post = self.request(Method::POST, "/v1/files").query(&[("name", name), ("conversation_id", conversation)]);
+        Ok(send(post.body(tokio::fs::File::open(file).await?)).await?.json::<Reply>().await?.id)
+    }
+
+    async fn output(&self, record: &Record, part: &str) -> Result<Response> {
+        send(self.request(Method::GET, &format!("/v1/executions/{}/{part}", record.id))).await
+    }
+
+    async fn report(&self, record: &Record, out: &Path, terminal: &mut Terminal) -> Result<()> {
+        for (part, stream) in [(part::STDOUT, &mut terminal.out), (part::STDERR, &mut terminal.err)] {
+            if record.truncation.iter().any(|cut| cut.part == part) {
+                stream.complete(&self.output(record, part).await?.bytes().await?).await?;
+            }
+        }
         if record.result.is_some() {
-            println!(
-                "{}",
-                send(self.request(Method::GET, &format!("/v1/executions/{}/result", record.id))).await?.text().await?
-            );
+            terminal.out.line(self.output(record, "result").await?.text().await?).await?;
         }
-        record.tables.iter().for_each(|table| println!("\n{}", crate::domain::text::table(table)));
-        for file in record.figures.iter().chain(&record.files) {
-            names::file_name(&file.name)?;
-            let path = out.join(&file.name);
-            std::fs::create_dir_all(path.parent().unwrap_or(out))?;
-            let mut download = send(self.request(Method::GET, &format!("/v1/files/{}", file.id))).await?;
-            let mut saved =
-                tokio::fs::File::create(&path).await.with_context(|| format!("cannot write {}", path.display()))?;
-            while let Some(piece) = download.chunk().await? {
-                saved.write_all(&piece).await?;
-            }
-            saved.flush().await?;
-            eprintln!("saved {}", path.display());
+        for table in &record.tables {
+            terminal.out.line(format!("\n{}", text::table(table))).await?;
         }
-        record.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-        for cut in record.truncation.iter().filter(|cut| cut.part.starts_with("fi")) {
-            eprintln!("warning: {} was cut to {} of {} {}", cut.part, cut.kept, cut.total, cut.unit);
-        }
+        // Most cuts are only of the record's previews, which were not what was shown.
+        let shown = [terminal.out.shown as u64, terminal.err.shown as u64];
+        let lost = record.truncation.iter().filter(|cut| match cut.part.as_str() {
+            part::STDOUT => cut.total > shown[0],
+            part::STDERR => cut.total > shown[1],
+            part::RESULT | "tables" | "figures" | "files" => true,
+            other => other.starts_with(part::FILES),
+        });
+        let lost = lost.map(|cut| format!("{} was cut to {} of {} {}", cut.part, cut.kept, cut.total, cut.unit));
+        terminal.warn(record.warnings.iter().cloned().chain(lost)).await?;
         if let Some(error) = &record.error {
-            eprintln!("{}\nhint: {}", error.traceback.as_ref().unwrap_or(&error.message).trim_end(), error.hint);
+            let cause = error.traceback.as_ref().unwrap_or(&error.message).trim_end();
+            terminal.err.line(format!("{cause}\nhint: {}", error.hint)).await?;
         }
-        eprintln!(
-            "{} {} in {} ms, seed {}",
-            record.id,
-            json::variant_name(&record.status),
-            record.metrics.wall_ms,
-            record.seed
-        );
-        Ok(())
-    }
-}
-
-/// Passes a job's output on as it comes, and returns its record.
-async fn stream(response: Response) -> Result<Record> {
-    let mut lines = tokio_util::io::StreamReader::new(response.bytes_stream().map_err(std::io::Error::other)).lines();
-    let (mut event, mut printed) = (String::new(), 0);
-    while let Some(line) = lines.next_line().await? {
-        let Some(data) = line.strip_prefix("data: ") else {
-            event = line.strip_prefix("event: ").map_or(event, String::from);
-            continue;
-        };
-        match event.as_str() {
-            "stdout" => {
-                let text = serde_json::from_str::<Reply>(data)?.text;
-                printed += text.len() as u64;
-                std::io::stdout().write_all(text.as_bytes()).and_then(|()| std::io::stdout().flush())?;
-            }
-            "stderr" => eprint!("{}", serde_json::from_str::<Reply>(data)?.text),
-            "progress" => {
-                let Progress { message, fraction } = serde_json::from_str(data)?;
-                let percent = fraction.map(|fraction| format!("{:.0}% ", fraction * 100.0));
-                eprintln!("[{}{}]", percent.unwrap_or_default(), message.unwrap_or_default());
-            }
-            "finished" => {
-                let record: Record = serde_json::from_str(data)?;
-                if let Some(cut) = record.truncation.iter().find(|cut| cut.part == "stdout" && cut.total > printed) {
-                    eprintln!("\nwarning: only the first {printed} of {} bytes of output were shown", cut.total);
-                }
-                return Ok(record);
-            }
-            "error" => bail!("{}", serde_json::from_str::<Reply>(data)?.detail),
-            _ => {}
+        for (name, file) in folder::named(record) {
+            let download = send(self.request(Method::GET, &format!("/v1/files/{}", file.id))).await?;
+            terminal.err.line(format!("saved {}", folder::save(out, &name, download).await?.display())).await?;
         }
+        let (Record { id, seed, metrics, .. }, status) = (record, json::variant_name(&record.status));
+        terminal.err.line(format!("{id} {status} in {} ms, seed {seed}", metrics.wall_ms)).await
     }
-    bail!("the service closed the stream before the job finished")
 }

@@ -1,15 +1,18 @@
 //! A private service for one command: its own throw-away database, key and port, and no pool.
 
-use std::{io::IsTerminal, sync::Arc, time::Duration};
+use std::{io::IsTerminal, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{Signal, SignalKind, signal},
+};
 
 use crate::{
     app::App,
-    config::Config,
+    config::{BackendChoice, Config},
     domain::{Refusal, names},
     service::{Readiness, Service},
 };
@@ -20,18 +23,57 @@ pub struct Scratch {
     pub key: String,
 }
 
+/// A signal ended the command.
+#[derive(Debug, thiserror::Error)]
+#[error("interrupted")]
+pub struct Interrupted(SignalKind);
+
+impl Interrupted {
+    /// What a shell reports for that signal.
+    pub fn exit_code(&self) -> ExitCode {
+        ExitCode::from(128 + self.0.as_raw_value() as u8)
+    }
+}
+
+/// Once this exists, Ctrl-C and SIGTERM no longer end the process before it has tidied up.
+pub struct Signals(Signal, Signal);
+
+impl Signals {
+    pub fn listen() -> Result<Self> {
+        Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?))
+    }
+
+    /// Drops `work` at the first signal, even one that came earlier.
+    pub async fn interrupt<T>(mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            _ = self.0.recv() => Err(Interrupted(SignalKind::interrupt()).into()),
+            _ = self.1.recv() => Err(Interrupted(SignalKind::terminate()).into()),
+            outcome = work => outcome,
+        }
+    }
+}
+
 /// Runs `work` against a service that is ready, and removes all trace of it afterwards, also after Ctrl-C.
 pub async fn with_service<T>(mut config: Config, work: impl AsyncFnOnce(Scratch) -> Result<T>) -> Result<T> {
+    let signals = Signals::listen()?;
     let (folder, key) = (tempfile::tempdir()?, names::new_credential(""));
     config.database_url = Some(format!("sqlite:{}", folder.path().join("scratch.db").display()));
     (config.api_key, config.pool_size, config.preload_slots) = (Some(key.clone()), Some(0), Some(0));
+    // The engine keeps Docker's environments, so the working directory need not even be writable.
+    if config.backend == BackendChoice::Docker
+        || (config.backend == BackendChoice::Auto && config.socket_search()?.find().is_some())
+    {
+        config.data_dir = folder.path().into();
+    }
     let had_data_folder = config.data_dir.exists();
     let app = App::start(&config, TcpListener::bind("127.0.0.1:0").await?).await?;
     let scratch = Scratch { service: app.service.clone(), url: super::serve::url(app.address), key };
-    let outcome = tokio::select! {
-        outcome = async { until_ready(&app.service, false).await?; work(scratch).await } => outcome,
-        _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
+    let when_ready = async {
+        until_ready(&app.service, false).await?;
+        work(scratch).await
     };
+    let outcome = signals.interrupt(when_ready).await;
     app.stop().await;
     if !had_data_folder {
         // It stays only if it holds environments, which take long to build.
@@ -40,7 +82,7 @@ pub async fn with_service<T>(mut config: Config, work: impl AsyncFnOnce(Scratch)
     outcome
 }
 
-/// Waits for the executor, with a spinner on a terminal and otherwise a log line every few seconds.
+/// Waits for the executor, with a spinner on a terminal and otherwise a line every few seconds.
 pub async fn until_ready(service: &Service, patient: bool) -> Result<Readiness, Refusal> {
     let spinner = ProgressBar::new_spinner()
         .with_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}").expect("a valid template"));
@@ -50,7 +92,12 @@ pub async fn until_ready(service: &Service, patient: bool) -> Result<Readiness, 
         spinner.set_message(step.to_owned());
         let mut logged = logged.lock();
         if !std::io::stderr().is_terminal() && logged.0.elapsed().as_secs() >= 3 && logged.1 != step {
-            tracing::info!("{step}");
+            // A command logs only warnings, and must not look hung while an image is built.
+            if patient {
+                tracing::info!("{step}")
+            } else {
+                eprintln!("{step}")
+            }
             *logged = (std::time::Instant::now(), step.into());
         }
     };
