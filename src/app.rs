@@ -15,6 +15,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     config::{BackendChoice, Config},
+    console,
     domain::{hash::Sha256, names},
     http, mcp,
     sandbox::{
@@ -58,7 +59,8 @@ impl App {
         let service = Service::start(settings, store, backend, identity.instance.clone(), tasks).await?;
 
         let (closing, timeout) = (CancellationToken::new(), http.timeout);
-        let router = http::router(service.clone(), http, mcp::router(service.clone()), axum::Router::new());
+        let router =
+            http::router(service.clone(), http, mcp::router(service.clone()), console::router(service.clone()));
         let server = tokio::spawn(http::serve(listener, router, timeout, closing.clone()));
         Ok(Self { address, service, instance: identity.instance, closing, server, _lock: lock })
     }

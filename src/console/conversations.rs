@@ -1,0 +1,246 @@
+//! Conversations: their list, one conversation's turns with their queries and runs, and a query result's rows.
+
+use axum::{
+    extract::{Path, Query},
+    response::Response,
+};
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::{
+    executions,
+    layout::{Page, Section},
+    links,
+    session::Visit,
+    values,
+    widgets::{self, Icon},
+    words,
+};
+use crate::{
+    domain::{
+        Code, Refusal, limits, preview,
+        query_result::{QueryStatus, ResultSummary},
+        record::Record,
+    },
+    service::{Execution, ExecutionFilter, Paging, Tool, TurnView},
+};
+
+const CONVERSATIONS_SHOWN: u32 = 25;
+const RUNS_SHOWN: u32 = 200;
+const ROWS_SHOWN: u64 = 100;
+const COLUMNS_SHOWN: usize = 24;
+
+#[derive(Deserialize)]
+pub struct Cursor {
+    cursor: Option<String>,
+}
+
+pub async fn list(visit: Visit, Query(Cursor { cursor }): Query<Cursor>) -> Response {
+    visit.show(Section::Conversations, list_page(&visit, cursor.as_deref()).await).await
+}
+
+async fn list_page(Visit { service, caller, .. }: &Visit, cursor: Option<&str>) -> Result<Page, Refusal> {
+    let page = service.conversations(caller, Paging::new(cursor, Some(CONVERSATIONS_SHOWN))?).await?;
+    let mut entries = Vec::new();
+    for summary in &page.items {
+        let turns = match service.conversation(caller, &summary.id).await {
+            Err(refusal) if refusal.code == Code::NotFound => continue,
+            found => found?.turns,
+        };
+        let question = turns.iter().rev().find_map(|turn| turn.question.as_deref());
+        entries.push(html! {
+            li.entry.conversation {
+                div.gist {
+                    a.whole href=(links::conversation(&summary.id)) { (words::visible(&summary.id)) }
+                    p.muted { (words::visible(&preview::clip(question.unwrap_or("No question was recorded."), 200))) }
+                }
+                div.when { (words::ago(summary.used_at)) }
+            }
+        });
+    }
+    let older = page.next_cursor.map(|next| links::with_query("/conversations", &[("cursor", next)]));
+    let content = html! {
+        header.heading { div { h1 { "Conversations" } p.muted { "Each with its latest question, newest first." } } }
+        div #conversations data-region {
+            @if entries.is_empty() {
+                div.card.blank {
+                    h2 { "No conversations yet" }
+                    p { "One begins when an application starts a turn or stores a query's rows, or when you drop a file into the playground." }
+                    a.button href="/playground" { "Open the playground" }
+                }
+            } @else {
+                ol.card.entries { @for entry in entries { (entry) } }
+            }
+            (widgets::pager(cursor.map(|_| "/conversations".into()), older))
+        }
+    };
+    Ok(Page::new("Conversations", content))
+}
+
+pub async fn show(visit: Visit, Path(id): Path<String>) -> Response {
+    visit.show(Section::Conversations, page(&visit, &id).await).await
+}
+
+async fn page(Visit { service, caller, .. }: &Visit, id: &str) -> Result<Page, Refusal> {
+    let view = service.conversation(caller, id).await?;
+    let filter = ExecutionFilter { conversation: Some(id.into()), ..ExecutionFilter::default() };
+    let page = service.executions(caller, &filter, Paging::new(None, Some(RUNS_SHOWN))?).await?;
+    let runs = page.items.iter().rev().map(Execution::record).collect::<Result<Vec<_>, _>>()?;
+    let is_in = |run: &Record, turn: &TurnView| run.turn_id.as_ref() == Some(&turn.id);
+    let has_more = page.next_cursor.is_some() || runs.iter().any(|run| !view.turns.iter().any(|turn| is_in(run, turn)));
+    let can_run = service.settings().require_tool(Tool::PythonExec).is_ok();
+    let content = html! {
+        header.heading {
+            div {
+                nav.trail aria-label="Breadcrumb" { a href="/conversations" { "Conversations" } }
+                h1 { (words::visible(id)) }
+                @if let Some(labels) = &view.defaults.labels { p.context { (widgets::labels(labels)) } }
+            }
+            div.actions {
+                @if can_run && view.turns.last().is_some_and(|turn| !turn.results.is_empty()) {
+                    a.button href=(links::with_query("/playground", &[("conversation", id)])) { (Icon::Play) "Run code on this turn" }
+                }
+                @if runs.iter().any(|run| run.status.is_final()) {
+                    a.button href={ "/v1" (links::conversation(id)) "/package" } { (Icon::Download) "Download package" }
+                }
+            }
+        }
+        div #turns .stack data-region data-watch {
+            @if has_more {
+                (widgets::warning(html! {
+                    "Only the latest turns and runs are shown. "
+                    a href=(links::search("conversation_id", id)) { "See all its executions" }
+                }))
+            }
+            @if view.turns.is_empty() { div.card.blank { h2 { "No turn has started" } } }
+            ol.turns {
+                @for each in &view.turns {
+                    @let runs: Vec<_> = runs.iter().filter(|run| is_in(run, each)).collect();
+                    (turn(id, each, &runs, view.current_turn.as_ref() == Some(&each.id)))
+                }
+            }
+        }
+    };
+    Ok(Page::new("Conversation", content))
+}
+
+fn turn(conversation: &str, turn: &TurnView, runs: &[&Record], is_current: bool) -> Markup {
+    // Results carry no time. Each run names the calls that came before it, which is enough to put both in order.
+    let (mut steps, mut placed) = (Vec::new(), 0);
+    let queries =
+        |results: &[ResultSummary]| html! { @for result in results { (query(conversation, &turn.id, result)) } };
+    for run in runs {
+        let knew = |id: &String| run.sources.tool_call_ids.contains(id) || run.sources.missing.contains(id);
+        let is_earlier = |result: &ResultSummary| result.tool_call_id.as_ref().is_some_and(knew);
+        let before = turn.results.iter().rposition(is_earlier).map_or(0, |index| index + 1).max(placed);
+        steps.extend([queries(&turn.results[placed..before]), executions::entry(run, false)]);
+        placed = before;
+    }
+    steps.push(queries(&turn.results[placed..]));
+    html! {
+        li.turn.current[is_current] {
+            @match &turn.question {
+                Some(question) => h2 { (words::visible(question)) },
+                None => h2.muted { "No question was recorded" },
+            }
+            p.byline {
+                code { (words::visible(&turn.id)) }
+                @if turn.repairs > 0 { span { (words::count(turn.repairs.into(), "repair")) } }
+                @if is_current { span.tag { "Current turn" } }
+            }
+            @if runs.is_empty() && turn.results.is_empty() { p.card.footnote { "No queries or runs to show." } }
+            @else { ol.card.entries { @for step in steps { (step) } } }
+        }
+    }
+}
+
+fn query(conversation: &str, turn: &str, result: &ResultSummary) -> Markup {
+    let (tone, status) = match result.status {
+        QueryStatus::Ok => ("quiet", "Query"),
+        QueryStatus::Partial => ("warn", "Partial query"),
+        QueryStatus::Pending => ("warn", "Query pending"),
+        QueryStatus::Error => ("bad", "Query failed"),
+        QueryStatus::Rejected => ("bad", "Rejected"),
+    };
+    let call = result.tool_call_id.as_deref().unwrap_or("No readable id");
+    let name =
+        html! { code { @if let Some(tool) = &result.tool { (words::visible(tool)) " · " } (words::visible(call)) } };
+    html! {
+        li.entry.query {
+            div { span.badge.(tone) { (Icon::Rows) (status) } }
+            div.gist {
+                @if result.row_count > 0 { a.whole href=(links::rows(conversation, turn, call, 0)) { (name) } } @else { (name) }
+                @if let Some(error) = &result.error { p.muted { (words::visible(error)) } }
+                (columns(result))
+            }
+            div.when {
+                @if result.status.has_rows() { span { (words::count(result.row_count, "row")) } }
+                @if result.truncated { span.tag.warn { "Truncated" } }
+            }
+        }
+    }
+}
+
+pub fn columns(result: &ResultSummary) -> Markup {
+    html! {
+        p.context {
+            @for column in result.columns.iter().take(COLUMNS_SHOWN) {
+                span.chip { (words::visible(&column.name)) " " span.muted { (column.kind) } }
+            }
+            @if result.columns.len() > COLUMNS_SHOWN { span.muted { "and more" } }
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Place {
+    turn: String,
+    call: String,
+    start: u32,
+}
+
+pub async fn rows(visit: Visit, Path(id): Path<String>, Query(place): Query<Place>) -> Response {
+    visit.show(Section::Conversations, rows_page(&visit, &id, &place).await).await
+}
+
+async fn rows_page(Visit { service, caller, .. }: &Visit, id: &str, place: &Place) -> Result<Page, Refusal> {
+    let (view, Place { turn, call, .. }) = (service.conversation(caller, id).await?, place);
+    let mut results = view.turns.iter().filter(|each| each.id == *turn).flat_map(|turn| &turn.results);
+    let result = results.find(|result| result.tool_call_id.as_ref() == Some(call) && result.status.has_rows());
+    let result = result.ok_or_else(|| Refusal::not_found("query result", call))?;
+    let start = u64::from(place.start).min(result.row_count.saturating_sub(1));
+    let end = (start + ROWS_SHOWN).min(result.row_count);
+    let rows = service.query_rows(caller, id, result, start..end).await?;
+    let content = html! {
+        header.heading {
+            div {
+                nav.trail aria-label="Breadcrumb" {
+                    a href="/conversations" { "Conversations" }
+                    a href=(links::conversation(id)) { (words::visible(id)) }
+                }
+                h1 { (words::visible(result.tool.as_deref().unwrap_or("Query result"))) }
+                p.byline {
+                    code { (words::visible(call)) }
+                    span { (limits::size(result.bytes)) }
+                    @if result.truncated || result.status == QueryStatus::Partial { span.tag.warn { "Incomplete" } }
+                }
+            }
+        }
+        section.card.tall {
+            header {
+                h2 { "Rows" }
+                span.muted {
+                    @if rows.len() as u64 != result.row_count { (words::grouped(start + 1)) " to " (words::grouped(end)) " of " }
+                    (words::count(result.row_count, "row"))
+                }
+            }
+            (values::rows("Rows", &rows))
+        }
+        nav.pager aria-label="Pages" {
+            @if start > 0 { a.button href=(links::rows(id, turn, call, start.saturating_sub(ROWS_SHOWN))) rel="prev" { "Previous" } }
+            @if end < result.row_count { a.button href=(links::rows(id, turn, call, end)) rel="next" { "Next" } }
+        }
+    };
+    Ok(Page::new("Query result", content))
+}

@@ -1,0 +1,135 @@
+//! What a person checking an answer looks at beyond the record: the cited rows, and the rows of a query result.
+//!
+//! Rows are read whole, so that they are checked against their hash before any of them is shown.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    ops::Range,
+};
+
+use futures_util::TryStreamExt;
+use indexmap::IndexMap;
+use serde::{Deserializer, de};
+use serde_json::value::RawValue;
+use tokio::sync::Semaphore;
+
+use super::{Execution, Service, Tool, replay::can_rerun};
+use crate::{
+    domain::{
+        Code, Refusal,
+        access::Principal,
+        json::Raw,
+        part::{self, Part},
+        preview,
+        query_result::ResultSummary,
+        record::Record,
+    },
+    store::BlobRef,
+};
+
+const ROW_BYTES: usize = 16 << 10;
+
+/// Bounds the sets of rows that are in memory at once.
+static READERS: Semaphore = Semaphore::const_new(2);
+
+/// One row of a query result, as it was sent.
+pub struct Row {
+    /// Its place in the result, from 0.
+    pub position: u64,
+    pub json: Raw,
+    /// It was too long to give whole.
+    pub shortened: bool,
+}
+
+/// The rows that an execution cited from one of its sources.
+pub struct CitedRows {
+    /// `None` for inline rows.
+    pub tool_call_id: Option<String>,
+    pub rows: Vec<Row>,
+}
+
+impl Service {
+    /// The rows behind the first `limit` citations, from the execution's own inputs. A job writes its citations, so one
+    /// that points at no row is left out.
+    pub async fn cited_rows(&self, execution: &Execution, limit: usize) -> Result<Vec<CitedRows>, Refusal> {
+        let Record { citations, sources, .. } = execution.record()?;
+        let mut wanted = IndexMap::<_, BTreeSet<u64>>::new();
+        for citation in citations.into_iter().take(limit) {
+            wanted.entry(citation.tool_call_id).or_default().insert(citation.position);
+        }
+        let (inputs, mut found) = (self.store.parts(&execution.run).await?.inputs, Vec::new());
+        for (tool_call_id, positions) in wanted {
+            let name = match &tool_call_id {
+                None => Some(part::INLINE_ROWS.into()),
+                Some(id) => (sources.tool_call_ids.iter().position(|source| source == id))
+                    .map(|index| format!("results/{}/rows.json", index + 1)),
+            };
+            if let Some(part) = inputs.iter().find(|part| Some(&part.name) == name.as_ref()) {
+                found.push(CitedRows { tool_call_id, rows: self.rows_at(&execution.blob(part), positions).await? });
+            }
+        }
+        Ok(found)
+    }
+
+    /// Some rows of one of a conversation's query results.
+    pub async fn query_rows(
+        &self,
+        caller: &Principal,
+        conversation: &str,
+        result: &ResultSummary,
+        positions: Range<u64>,
+    ) -> Result<Vec<Row>, Refusal> {
+        caller.require_key()?;
+        let found = self.store.conversation(&caller.tenant, conversation).await?;
+        let owner = found.ok_or_else(|| Refusal::not_found("conversation", conversation))?.owner;
+        let Some(sha256) = result.sha256 else { return Ok(Vec::new()) };
+        let part = Part { name: "rows".into(), sha256, bytes: result.bytes };
+        self.rows_at(&BlobRef { owner, part }, positions.collect()).await
+    }
+
+    /// Refuses an execution that `replay` would refuse without trying.
+    pub fn require_replayable(&self, record: &Record) -> Result<(), Refusal> {
+        self.settings.require_tool(if record.check.is_some() { Tool::RunCheck } else { Tool::PythonExec })?;
+        match can_rerun(record) {
+            true => Ok(()),
+            false => Err(Code::Conflict.refuse("It did not end by itself, so it has no answer to compare with.")),
+        }
+    }
+
+    async fn rows_at(&self, blob: &BlobRef, positions: BTreeSet<u64>) -> Result<Vec<Row>, Refusal> {
+        let permit = READERS.acquire().await;
+        let json: Vec<u8> = self.store.read_blob(blob).map_ok(Vec::from).try_concat().await?;
+        super::offload(json.len(), move || {
+            let _permit = permit;
+            let picked = serde_json::Deserializer::from_slice(&json).deserialize_seq(Pick(positions));
+            let picked = picked.map_err(|_| Code::HashMismatch.refuse("The stored rows are not a JSON list."))?;
+            let row = |(position, whole)| {
+                let (json, cuts) = preview::shrink(whole, ROW_BYTES);
+                Row { position, json, shortened: !cuts.is_empty() }
+            };
+            Ok(picked.into_iter().map(row).collect())
+        })
+        .await
+    }
+}
+
+/// Keeps the items of a JSON array that stand at these positions.
+struct Pick(BTreeSet<u64>);
+
+impl<'de> de::Visitor<'de> for Pick {
+    type Value = BTreeMap<u64, &'de RawValue>;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a list of rows")
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, mut rows: A) -> Result<Self::Value, A::Error> {
+        let (mut picked, mut position) = (BTreeMap::new(), 0);
+        while let Some(row) = rows.next_element()? {
+            picked.extend(self.0.contains(&position).then_some((position, row)));
+            position += 1;
+        }
+        Ok(picked)
+    }
+}
