@@ -22,7 +22,6 @@ use crate::domain::limits::Limits;
 
 /// The supervisor exits after this long without a job. The pool replaces a sandbox well before.
 pub(super) const LEASE: Duration = Duration::from_secs(900);
-/// How long a sandbox may leave what it is sent unread.
 const STALL: Duration = Duration::from_secs(30);
 const PIECE: usize = 256 * 1024;
 
@@ -34,7 +33,11 @@ pub struct Sandbox {
     _cleanup: Cleanup,
 }
 
-pub struct ToGuest(FramedWrite<Pin<Box<dyn AsyncWrite + Send>>, Codec>);
+pub struct ToGuest {
+    frames: FramedWrite<Pin<Box<dyn AsyncWrite + Send>>, Codec>,
+    /// How long the sandbox may leave what it is sent unread.
+    pub patience: Duration,
+}
 
 pub struct FromGuest {
     frames: FramedRead<Pin<Box<dyn AsyncRead + Send>>, Codec>,
@@ -67,9 +70,9 @@ impl Sandbox {
             }),
             remove_on_exit: launched.scratch,
         };
-        let mut to_guest = ToGuest(FramedWrite::new(launched.input, Codec));
-        to_guest.0.set_backpressure_boundary(PIECE);
-        to_guest.0.write_buffer_mut().extend_from_slice(&guest::BUNDLE);
+        let mut to_guest = ToGuest { frames: FramedWrite::new(launched.input, Codec), patience: STALL };
+        to_guest.frames.set_backpressure_boundary(PIECE);
+        to_guest.frames.write_buffer_mut().extend_from_slice(&guest::BUNDLE);
         let from_guest = FromGuest { frames: FramedRead::new(launched.output, Codec), preloaded: None };
         let mut sandbox = Self { to_guest, from_guest, idle_since: Instant::now(), _cleanup: launched.cleanup };
         sandbox.to_guest.send(HostMessage::Start(start)).await.map_err(did_not_start)?;
@@ -104,18 +107,27 @@ fn did_not_start(error: io::Error) -> Error {
     ))
 }
 
+/// The clock is looked at first: a write that got halfway would count as done when polled again, and win a second wait.
+async fn within(patience: Duration, write: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+    tokio::select! {
+        biased;
+        () = tokio::time::sleep(patience) => Err(io::ErrorKind::TimedOut.into()),
+        written = write => written,
+    }
+}
+
 impl ToGuest {
     /// Buffers a message; `send` flushes.
     pub async fn feed(&mut self, message: HostMessage) -> io::Result<()> {
-        tokio::time::timeout(STALL, self.0.feed(message.into())).await?
+        within(self.patience, self.frames.feed(message.into())).await
     }
 
     pub async fn send(&mut self, message: HostMessage) -> io::Result<()> {
-        tokio::time::timeout(STALL, self.0.send(message.into())).await?
+        within(self.patience, self.frames.send(message.into())).await
     }
 
     pub async fn flush(&mut self) -> io::Result<()> {
-        tokio::time::timeout(STALL, self.0.flush()).await?
+        within(self.patience, self.frames.flush()).await
     }
 
     pub async fn part_data(&mut self, mut bytes: Bytes) -> io::Result<()> {

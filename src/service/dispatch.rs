@@ -29,6 +29,11 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(8);
 const STOP_GRACE: Duration = Duration::from_secs(3);
 
+/// The longest that a job with this timeout waits for an engine or a sandbox that has fallen silent.
+pub(super) fn patience(timeout_seconds: f64) -> Duration {
+    Duration::from_secs_f64(timeout_seconds) + GRACE
+}
+
 pub(super) struct Dispatch<'a> {
     pub service: &'a Service,
     pub capture: Capture,
@@ -54,6 +59,7 @@ impl Dispatch<'_> {
     pub async fn run(&mut self, sandbox: &mut Sandbox, inputs: &[Input], loaded: bool, run: &Run) -> Outcome {
         let (service, stop, Sandbox { to_guest, from_guest, .. }) = (self.service, self.stop, sandbox);
         let shutdown = || Outcome::by_host(Kind::Interrupted, "The service shut down before the job finished.");
+        to_guest.patience = patience(run.timeout_seconds);
         let send = async {
             if !loaded {
                 service.send_rows(to_guest, inputs).await?;

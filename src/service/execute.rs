@@ -17,7 +17,7 @@ use super::{
     Event, Execution, Service, Tool,
     admission::Ticket,
     capture::{Capture, Captured},
-    dispatch::Dispatch,
+    dispatch::{Dispatch, patience},
     egress::Egress,
     follow::Job,
     plan::Plan,
@@ -273,10 +273,12 @@ impl Service {
         };
         let run = protocol::Run { env: plan.secrets.clone(), ..protocol::Run::of(&plan.record) };
         let mut outcome = dispatch.run(&mut lease.sandbox, &plan.inputs, lease.start == Start::Loaded, &run).await;
-        // A waiting sandbox may have died unnoticed. It never took the job, so a new one can take its place.
+        // A waiting sandbox may have died unnoticed. It never took the job, so a new one can take its place,
+        // unless it was waited for in vain: then the engine hangs, and the job's time is up.
         if outcome.kind == Some(Kind::SandboxLost)
             && !dispatch.began
             && lease.start != Start::Cold
+            && started.elapsed() < patience(run.timeout_seconds)
             && let Ok(fresh) = self.cold_lease(plan).await
         {
             *lease = fresh;

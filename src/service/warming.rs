@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 
 use super::{
     Service,
+    dispatch::patience,
     plan::{Plan, row_inputs, rows_hash},
 };
 use crate::{
@@ -67,7 +68,9 @@ impl Service {
         let keep = self.settings.reuse && plan.owner.is_some() && plan.preload.is_none();
         let preload = plan.preload.clone().unwrap_or_else(|| if keep { everything() } else { Vec::new() });
         let (image, profile) = (&plan.runtime.image, plan.record.profile);
-        let sandbox = self.start_sandbox(image, profile, preload, keep).await.map_err(super::readiness::unavailable)?;
+        let patience = patience(plan.record.limits.values.timeout_seconds);
+        let sandbox =
+            self.start_sandbox(image, profile, preload, keep, patience).await.map_err(super::readiness::unavailable)?;
         Ok(Lease { sandbox, start: Start::Cold, class: class_of(image, profile) })
     }
 
@@ -84,18 +87,21 @@ impl Service {
         self.warming.refill.notify_one();
     }
 
-    /// With anything to preload, it waits for that, so that no deadline pays for it.
+    /// With anything to preload, it waits for that, so that no deadline pays for it. `patience` is for the engine.
     async fn start_sandbox(
         &self,
         image: &Image,
         profile: Profile,
         preload: Vec<String>,
         reuse: bool,
+        patience: Duration,
     ) -> Result<Sandbox, sandbox::Error> {
         let start = async {
             let warm = !preload.is_empty();
-            let mut sandbox =
-                Sandbox::start(&*self.backend, image, self.settings.limits(profile), preload, reuse).await?;
+            let starting = Sandbox::start(&*self.backend, image, self.settings.limits(profile), preload, reuse);
+            let mut sandbox = tokio::time::timeout(patience, starting).await.map_err(|_| {
+                sandbox::Error::Unavailable("No sandbox started in time. Check the engine, or restart it.".into())
+            })??;
             if warm {
                 sandbox.ready().await?;
             }
@@ -131,7 +137,8 @@ impl Service {
             for image in image.iter().cycle().take(room) {
                 let (service, image) = (&self, image.clone());
                 warming.push(async move {
-                    match service.start_sandbox(&image, Profile::Standard, everything(), service.settings.reuse).await {
+                    let (reuse, patience) = (service.settings.reuse, Duration::from_secs(60));
+                    match service.start_sandbox(&image, Profile::Standard, everything(), reuse, patience).await {
                         Ok(sandbox) => service.pool.add_blank(class_of(&image, Profile::Standard), sandbox),
                         Err(_) => tokio::time::sleep(Duration::from_secs(5)).await,
                     }
