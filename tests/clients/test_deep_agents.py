@@ -10,11 +10,11 @@ ROWS = [{"kg": 70}, {"kg": 81}]
 CALLS = [
     ("python_exec", {"code": "len(data)"}),
     ("weights", {}),
+    ("python_exec", {"code": "len(data)"}),
     ("python_exec", {"code": "sum(row['weight'] for row in data)"}),
     ("python_exec", {"code": "sum(row['kg'] for row in data)"}),
 ]
 QUESTION = {"messages": [{"role": "user", "content": "What do they weigh together?"}]}
-IN_ORDER = {"max_concurrency": 1}
 
 
 @pytest.fixture
@@ -30,14 +30,18 @@ def build_agent(require, monkeypatch):
             return self
 
     calls = [{"name": name, "args": args, "id": f"call{index}"} for index, (name, args) in enumerate(CALLS)]
-    # The query and the code that needs it come in one message.
-    script = [*(AIMessage("", tool_calls=some) for some in (calls[:1], calls[1:3], calls[3:])), AIMessage("Done.")]
+    # The query comes in one message with code that needs it.
+    script = [
+        *(AIMessage("", tool_calls=some) for some in (calls[:1], calls[1:3], calls[3:4], calls[4:])),
+        AIMessage("Done."),
+    ]
     return lambda tools: deepagents.create_deep_agent(model=Scripted(messages=iter(script)), tools=tools)
 
 
 def assert_the_agent_recovered(state):
-    refused, queried, failed, succeeded = (message for message in state["messages"] if message.type == "tool")
+    refused, queried, raced, failed, succeeded = (message for message in state["messages"] if message.type == "tool")
     assert [m.status for m in (refused, queried, failed, succeeded)] == ["error", "success", "error", "success"]
+    assert raced.status == "error" and "together with weights" in raced.content
     assert "KeyError" in failed.content and "kg" in failed.content
     assert "151" in succeeded.content
     assert (succeeded.artifact["result"], succeeded.artifact["sources"]["tool_call_ids"]) == (151, ["call1"])
@@ -55,7 +59,7 @@ def test_a_deep_agent_queries_fails_reads_the_hint_and_succeeds(build_agent, obs
 
     agent = build_agent([weights, *load_tools(observer)])
     observer.start_turn()
-    assert_the_agent_recovered(agent.invoke(QUESTION, IN_ORDER))
+    assert_the_agent_recovered(agent.invoke(QUESTION))
 
 
 def test_an_async_deep_agent_does_the_same(build_agent, service, conversation_id):
@@ -74,6 +78,35 @@ def test_an_async_deep_agent_does_the_same(build_agent, service, conversation_id
 
             agent = build_agent([weights, *await aload_tools(chat)])
             await chat.start_turn()
-            return await agent.ainvoke(QUESTION, IN_ORDER)
+            return await agent.ainvoke(QUESTION)
 
     assert_the_agent_recovered(asyncio.run(scenario()))
+
+
+def test_in_a_graph_code_beside_a_query_never_gets_the_previous_querys_rows(require, observer):
+    require("langgraph")
+    from langchain_core.messages import AIMessage
+    from langchain_core.tools import tool
+    from langgraph.graph import START, MessagesState, StateGraph
+    from langgraph.prebuilt import ToolNode
+    from tallybox_client.langchain import load_tools
+
+    @tool
+    def slow_to_start():
+        """A query that the service has not heard of yet."""
+
+    def answers(*calls):
+        message = AIMessage("", tool_calls=[{"name": n, "args": a, "id": f"c{i}"} for i, (n, a) in enumerate(calls)])
+        return graph.invoke({"messages": [message]})["messages"][1:]
+
+    observer.add_result(ROWS, tool_call_id="previous")
+    python_exec = load_tools(observer)[0]
+    graph = (
+        StateGraph(MessagesState).add_node(ToolNode([slow_to_start, python_exec])).add_edge(START, "tools").compile()
+    )
+    latest, named = (("python_exec", {"code": "len(data)", **more}) for more in ({}, {"data_ref": "previous"}))
+    _, raced, chosen = answers(("slow_to_start", {}), latest, named)
+    assert (raced.status, raced.artifact, chosen.artifact["result"]) == ("error", None, 2)
+    assert [answer.artifact["result"] for answer in answers(latest, latest)] == [2, 2]
+    assert python_exec.invoke({"code": "len(data)"}).endswith("Result:\n2")
+    assert list(python_exec.args) == ["code", "timeout_seconds", "data_ref"]

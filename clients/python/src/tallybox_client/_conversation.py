@@ -14,7 +14,7 @@ from ._wire import Plan, Request, fetch, given, json_body, new_id, read_json, ro
 from .errors import Forbidden, InvalidRequest, NotRecorded, ServiceError, Unauthorized
 
 # All that a model may set. The first argument of each tool is required.
-_TOOL_ARGUMENTS = {"python_exec": ("code", "timeout_seconds", "data_ref"), "run_check": ("name", "data_ref")}
+TOOL_ARGUMENTS = {"python_exec": ("code", "timeout_seconds", "data_ref"), "run_check": ("name", "data_ref")}
 
 
 class ConversationPlans:
@@ -137,9 +137,9 @@ class ConversationPlans:
 
 
 def _check_arguments(tool: str, arguments: Mapping[str, Any] | str) -> Json:
-    if tool not in _TOOL_ARGUMENTS:
+    if tool not in TOOL_ARGUMENTS:
         raise InvalidRequest(f"there is no tool called {tool!r}")
-    allowed = _TOOL_ARGUMENTS[tool]
+    allowed = TOOL_ARGUMENTS[tool]
     try:
         parsed = json.loads(arguments) if isinstance(arguments, str) else arguments
     except ValueError as error:

@@ -4,12 +4,14 @@ Names, descriptions and schemas come from the service. They describe the convers
 and omit the turn's results, since a tool outlives a turn.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
 from ._asynchronous import AsyncConversation
 from ._blocking import Conversation
+from ._conversation import TOOL_ARGUMENTS
 from ._models import Json, ToolReply
 
 __all__ = ["aload_tools", "load_tools"]
@@ -19,7 +21,8 @@ def load_tools(conversation: Conversation) -> list[BaseTool]:
     """`python_exec`, and `run_check` if there is a check that the conversation can run."""
 
     def bind(definition: Json) -> BaseTool:
-        def run(**arguments: Any) -> tuple[str, Json]:
+        def run(runtime: Any = None, **arguments: Any) -> tuple[str, Json]:
+            _refuse_race(runtime, arguments)
             return _message(conversation.call_tool(definition["name"], arguments))
 
         return _tool(definition, func=run)
@@ -31,7 +34,8 @@ async def aload_tools(conversation: AsyncConversation) -> list[BaseTool]:
     """The same tools, for `ainvoke`."""
 
     def bind(definition: Json) -> BaseTool:
-        async def run(**arguments: Any) -> tuple[str, Json]:
+        async def run(runtime: Any = None, **arguments: Any) -> tuple[str, Json]:
+            _refuse_race(runtime, arguments)
             return _message(await conversation.call_tool(definition["name"], arguments))
 
         return _tool(definition, coroutine=run)
@@ -48,6 +52,22 @@ def _tool(definition: Json, **implementation: Any) -> BaseTool:
         handle_tool_error=True,
         **implementation,
     )
+
+
+def _refuse_race(runtime: Any, arguments: Json) -> None:
+    """LangGraph starts a message's calls together, so beside one that may be a query, "the latest" is left to chance.
+
+    It passes its state to a tool's parameter named `runtime`.
+    """
+    state = getattr(runtime, "state", None)
+    messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
+    calls: list[Json] = next((m.tool_calls for m in reversed(messages or []) if getattr(m, "tool_calls", None)), [])
+    others = sorted({call["name"] for call in calls} - set(TOOL_ARGUMENTS))
+    if others and not arguments.get("data_ref"):
+        raise ToolException(
+            f"The code was not run, because it was sent together with {', '.join(others)}, which may change `data`. "
+            "Send the same call again now, in a message of its own."
+        )
 
 
 def _message(reply: ToolReply) -> tuple[str, Json]:
