@@ -87,19 +87,19 @@ pub(super) fn build(image: &Image, network: Option<String>) -> ContainerCreateBo
     body
 }
 
-/// What this engine would drop with only a warning.
-pub(super) fn unsupported(engine: &SystemInfo) -> Vec<String> {
+/// What the engine says that it cannot enforce, or has left out of `kept`, a job's configuration as it stored it.
+pub(super) fn unenforced(engine: &SystemInfo, kept: &HostConfig) -> Vec<String> {
     let seccomp = engine
         .security_options
         .iter()
         .flatten()
         .any(|option| option.contains("seccomp") && !option.contains("unconfined"));
     let support = [
-        ("memory_bytes", engine.memory_limit),
-        ("swap", engine.swap_limit),
-        ("cpus", engine.cpu_cfs_quota),
-        ("processes", engine.pids_limit),
-        ("seccomp", Some(seccomp)),
+        ("memory_bytes", engine.memory_limit, kept.memory > Some(0)),
+        ("swap", engine.swap_limit, kept.memory_swap > Some(0)),
+        ("cpus", engine.cpu_cfs_quota, kept.nano_cpus > Some(0)),
+        ("processes", engine.pids_limit, kept.pids_limit > Some(0)),
+        ("seccomp", None, seccomp),
     ];
-    support.into_iter().filter(|(_, supported)| *supported == Some(false)).map(|(name, _)| name.into()).collect()
+    support.into_iter().filter(|(_, able, kept)| *able == Some(false) || !kept).map(|(name, ..)| name.into()).collect()
 }

@@ -1,6 +1,11 @@
 //! Getting images onto the engine: the base image, and environments built on top of it.
 
-use std::{collections::HashMap, io, path::Path, time::Duration};
+use std::{
+    collections::HashMap,
+    io,
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use bollard::{
     errors::Error as EngineError,
@@ -11,7 +16,10 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use tokio::io::AsyncWriteExt;
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use super::{DEFAULT_IMAGE, DEPLOYMENT_LABEL, Docker, Engine, INSTANCE_LABEL, confinement, failed};
+use super::{
+    DEFAULT_IMAGE, DEPLOYMENT_LABEL, Docker, Engine, INSTANCE_LABEL, confinement,
+    engine::{CALL_TIMEOUT, call, failed},
+};
 use crate::{
     domain::limits::size,
     sandbox::{
@@ -22,6 +30,15 @@ use crate::{
 
 const PACKED: &str = "tallybox-host-python";
 const FONT_CACHE: &str = "/opt/env/fonts";
+const FIRST_PULL_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PULL_PAUSE: Duration = Duration::from_secs(300);
+
+#[derive(Clone)]
+pub(super) struct FailedPull {
+    why: String,
+    at: Instant,
+    pause: Duration,
+}
 
 impl Docker {
     /// The local image; else a pulled one; else the host's Python. Also says which it is.
@@ -32,7 +49,7 @@ impl Docker {
         }
         let why = match self.settings.pull {
             false => "TALLYBOX_IMAGE_PULL is `never`".into(),
-            true => match pull(engine, name, report).await {
+            true => match self.pull_if_due(engine, name, report).await {
                 Ok(()) => return Ok((self.made(name).await?, name.into())),
                 Err(error) => format!("pulling it failed ({error})"),
             },
@@ -59,6 +76,18 @@ impl Docker {
         Ok((self.made(&packed).await?, format!("{packed} (the host's Python)")))
     }
 
+    /// The image is looked for every few seconds, but registries ration pulls, so each failure doubles the pause.
+    async fn pull_if_due(&self, engine: &Engine, name: &str, report: Report<'_>) -> Result<(), String> {
+        let pause = match self.failed_pull.lock().clone() {
+            Some(last) if last.at.elapsed() < last.pause => return Err(last.why),
+            Some(last) => (last.pause * 2).min(LONGEST_PULL_PAUSE),
+            None => FIRST_PULL_PAUSE,
+        };
+        let pulled = pull(engine, name, report).await.map_err(|error| error.to_string());
+        *self.failed_pull.lock() = pulled.clone().err().map(|why| FailedPull { why, at: Instant::now(), pause });
+        pulled
+    }
+
     async fn made(&self, reference: &str) -> Result<Image, Error> {
         self.find(reference).await?.ok_or(Error::ImageMissing)
     }
@@ -79,9 +108,9 @@ impl Docker {
                 StreamReader::new(attached.output.map_ok(|piece| piece.into_bytes()).map_err(io::Error::other));
             // A write can only fail if the script has ended, and then its log says why.
             let send = async { attached.input.write_all(request.as_bytes()).await.and(attached.input.flush().await) };
-            let (_, why) = tokio::join!(tokio::time::timeout(super::CALL_TIMEOUT, send), settings.follow(output, log));
+            let (_, why) = tokio::join!(tokio::time::timeout(CALL_TIMEOUT, send), settings.follow(output, log));
             let why = why?;
-            match super::call(engine.client.wait_container(&name, None).try_next()).await {
+            match call(engine.client.wait_container(&name, None).try_next()).await {
                 Ok(_) => return commit(&engine, &name, reference).await.and(self.made(reference).await),
                 Err(EngineError::DockerContainerWaitError { code: INDEX_UNREACHABLE, .. })
                     if settings.network.is_none() =>
@@ -125,7 +154,7 @@ async fn pull(engine: &Engine, name: &str, report: Report<'_>) -> Result<(), Eng
         {
             layers.insert(layer, (detail.current.unwrap_or(0) as u64, detail.total.unwrap_or(0) as u64));
             let (done, total) = layers.values().fold((0, 0), |sum, layer| (sum.0 + layer.0, sum.1 + layer.1));
-            if done >= reported + total / 20 {
+            if done > reported + total / 20 {
                 reported = done;
                 report(&format!("Pulling {name}: {} of {}", size(done), size(total)));
             }

@@ -1,6 +1,7 @@
 //! The Docker backend: each sandbox is a sibling container on the engine behind a Unix socket.
 
 mod confinement;
+mod engine;
 mod images;
 mod socket;
 
@@ -9,22 +10,23 @@ use std::{
     io,
     path::PathBuf,
     sync::Arc,
-    time::Duration,
 };
 
 use async_trait::async_trait;
 use bollard::{
     container::{AttachContainerResults, LogOutput},
     errors::Error as EngineError,
-    models::{ContainerCreateBody, SystemInfo},
+    models::ContainerCreateBody,
     query_parameters::{
-        AttachContainerOptionsBuilder, CreateContainerOptionsBuilder, ListContainersOptionsBuilder,
-        RemoveContainerOptionsBuilder, RemoveImageOptions,
+        AttachContainerOptionsBuilder, CreateContainerOptionsBuilder, ListContainersOptionsBuilder, RemoveImageOptions,
     },
 };
+pub use engine::Engine;
+use engine::{call, failed, is_not_found, look};
 use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 pub use socket::{DEFAULT_SOCKET, SocketSearch, parse_endpoint};
+use tokio::sync::oneshot;
 use tokio_util::{io::StreamReader, task::TaskTracker};
 
 use super::{
@@ -37,8 +39,6 @@ use crate::domain::{hash::Sha256, limits::Limits, names::new_id};
 pub const DEFAULT_IMAGE: &str = "python:3.12-slim";
 const DEPLOYMENT_LABEL: &str = "tallybox.deployment";
 const INSTANCE_LABEL: &str = "tallybox.instance";
-/// For any call that moves no image data.
-const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct DockerSettings {
@@ -58,112 +58,87 @@ pub struct Docker {
     engine: Mutex<Option<Arc<Engine>>>,
     /// The names of the containers in use, from before each is created until it has been removed.
     in_use: Arc<Mutex<HashSet<String>>>,
-}
-
-pub struct Engine {
-    client: bollard::Docker,
-    info: SystemInfo,
-    pub socket: PathBuf,
-    /// Such as `Engine 27.1.1, API 1.46`.
-    pub version: String,
-}
-
-fn failed(error: EngineError) -> Error {
-    Error::Unavailable(format!("The Docker engine failed: {error}. Check that it is running and has disk space."))
-}
-
-fn is_not_found(error: &EngineError) -> bool {
-    matches!(error, EngineError::DockerResponseServerError { status_code: 404, .. })
-}
-
-/// bollard's own timeout covers only the response's headers.
-async fn call<T>(request: impl Future<Output = Result<T, EngineError>>) -> Result<T, EngineError> {
-    tokio::time::timeout(CALL_TIMEOUT, request).await.unwrap_or(Err(EngineError::RequestTimeoutError))
-}
-
-impl Engine {
-    pub async fn connect(search: &SocketSearch) -> Result<Self, Error> {
-        let socket = search.find().unwrap_or_else(|| Err(socket::missing(&search.default)))?;
-        // bollard would hide the cause, which decides the remedy.
-        tokio::net::UnixStream::connect(&socket).await.map_err(|error| socket::remedy(&socket, &error))?;
-        let client = bollard::Docker::connect_with_unix(&socket.to_string_lossy(), 600, bollard::API_DEFAULT_VERSION);
-        let client = call(client.map_err(failed)?.negotiate_version()).await.map_err(failed)?;
-        let api = client.client_version();
-        if (api.major_version, api.minor_version) < (1, 41) {
-            return Err(Error::Unavailable(format!(
-                "The engine speaks API {api}. Upgrade to Docker Engine 20.10 or later."
-            )));
-        }
-        // bollard negotiates a version, but then leaves it out of its paths.
-        let client = client.with_request_modifier(move |mut request| {
-            let mut uri = request.uri().clone().into_parts();
-            let path = uri.path_and_query.take().map(|path| path.to_string()).unwrap_or_default();
-            if !path.starts_with(&format!("/v{api}/")) {
-                uri.path_and_query = format!("/v{api}{path}").parse().ok();
-                if let Ok(versioned) = uri.try_into() {
-                    *request.uri_mut() = versioned;
-                }
-            }
-            request
-        });
-        let info = call(client.info()).await.map_err(failed)?;
-        let version = format!("Engine {}, API {api}", info.server_version.as_deref().unwrap_or("of unknown version"));
-        Ok(Self { client, info, socket, version })
-    }
-
-    /// Docker Desktop runs the engine in a virtual machine, on Linux too.
-    pub fn is_desktop(&self) -> bool {
-        self.info.operating_system.as_ref().is_some_and(|system| system.contains("Docker Desktop"))
-    }
-
-    async fn remove(&self, name: &str) {
-        let options = RemoveContainerOptionsBuilder::new().force(true).v(true).build();
-        match call(self.client.remove_container(name, Some(options))).await {
-            // It has ended by itself, and the engine has removed it or is doing so.
-            Ok(()) | Err(EngineError::DockerResponseServerError { status_code: 404 | 409, .. }) => {}
-            Err(error) => tracing::warn!(container = name, %error, "a container is left to the reaper"),
-        }
-    }
+    failed_pull: Mutex<Option<images::FailedPull>>,
 }
 
 impl Docker {
     pub fn new(settings: DockerSettings, identity: Identity, tasks: TaskTracker) -> Self {
-        Self { settings, identity, tasks, engine: Mutex::default(), in_use: Arc::default() }
+        Self {
+            settings,
+            identity,
+            tasks,
+            engine: Mutex::default(),
+            in_use: Arc::default(),
+            failed_pull: Mutex::default(),
+        }
     }
 
     fn engine(&self) -> Result<Arc<Engine>, Error> {
         self.engine.lock().clone().ok_or_else(|| socket::missing(&self.settings.socket.default))
     }
 
-    /// Creates, attaches to and starts a container, in that order so that no output is missed.
-    async fn run(
+    /// Returns the container's name, the engine's warnings, and what removes the container.
+    async fn create(
         &self,
+        engine: &Arc<Engine>,
         kind: &str,
         mut body: ContainerCreateBody,
-    ) -> Result<(String, AttachContainerResults, Cleanup), Error> {
-        let (engine, name) = (self.engine()?, new_id(&format!("tallybox-{kind}")));
+    ) -> Result<(String, Vec<String>, Cleanup), Error> {
+        let name = new_id(&format!("tallybox-{kind}"));
         self.in_use.lock().insert(name.clone());
-        let cleanup = Cleanup::new(&self.tasks, {
-            let (engine, name, in_use) = (engine.clone(), name.clone(), self.in_use.clone());
-            async move {
-                engine.remove(&name).await;
-                in_use.lock().remove(&name);
-            }
-        });
         body.labels = Some(HashMap::from([
             (DEPLOYMENT_LABEL.into(), self.identity.deployment.clone()),
             (INSTANCE_LABEL.into(), self.identity.instance.clone()),
         ]));
-        let options = CreateContainerOptionsBuilder::new().name(&name).build();
-        match call(engine.client.create_container(Some(options), body)).await {
-            Ok(created) => created.warnings.iter().for_each(|warning| tracing::warn!(warning, "the engine warned")),
-            Err(error) if is_not_found(&error) && kind == "job" => return Err(Error::ImageMissing),
-            Err(error) => return Err(failed(error)),
+        // The engine goes on creating when its caller gives up. A removal that overtook it would find nothing, and leave
+        // the container behind, so the call has a task of its own that the removal waits for.
+        let (client, options) = (engine.client.clone(), CreateContainerOptionsBuilder::new().name(&name).build());
+        let (answer, answered) = oneshot::channel();
+        let creating =
+            self.tasks.spawn(async move { _ = answer.send(call(client.create_container(Some(options), body)).await) });
+        let cleanup = Cleanup::new(&self.tasks, {
+            let (engine, name, in_use) = (engine.clone(), name.clone(), self.in_use.clone());
+            async move {
+                let _ = creating.await;
+                engine.remove(&name).await;
+                in_use.lock().remove(&name);
+            }
+        });
+        match answered.await.map_err(|_| Error::Unavailable("The service is shutting down.".into()))? {
+            Ok(created) => Ok((name, created.warnings, cleanup)),
+            Err(error) if is_not_found(&error) => Err(Error::ImageMissing),
+            Err(error) => Err(failed(error)),
         }
+    }
+
+    /// The limits that this engine does not enforce. It may drop one with only a warning, so a container is created,
+    /// never started, and read back.
+    async fn skipped_limits(&self, engine: &Arc<Engine>, image: &Image) -> Result<Vec<String>, Error> {
+        let body = confinement::job(image, &Limits::standard(), &engine.info, self.settings.runtime.clone());
+        let (name, warnings, _cleanup) = self.create(engine, "probe", body).await?;
+        warnings.iter().for_each(|warning| tracing::warn!(warning, "the engine warned"));
+        let kept = call(engine.client.inspect_container(&name, None)).await.map_err(failed)?.host_config;
+        engine.remove(&name).await;
+        Ok(confinement::unenforced(&engine.info, &kept.unwrap_or_default()))
+    }
+
+    /// Creates, attaches to and starts a container, in that order so that no output is missed.
+    async fn run(
+        &self,
+        kind: &str,
+        body: ContainerCreateBody,
+    ) -> Result<(String, AttachContainerResults, Cleanup), Error> {
+        let engine = self.engine()?;
+        let (name, _, cleanup) = self.create(&engine, kind, body).await?;
         let options = AttachContainerOptionsBuilder::new().stdin(true).stdout(true).stderr(true).stream(true).build();
         let attached = call(engine.client.attach_container(&name, Some(options))).await.map_err(failed)?;
-        call(engine.client.start_container(&name, None)).await.map_err(|error| {
-            Error::Unavailable(format!("A container did not start: {error}. The image needs `python3` on its PATH."))
+        call(engine.client.start_container(&name, None)).await.map_err(|error| match error {
+            EngineError::DockerResponseServerError { message, .. } if message.contains("python3") => {
+                Error::Unavailable(format!(
+                    "A container did not start: {message}. The image needs `python3` on its PATH."
+                ))
+            }
+            error => failed(error),
         })?;
         Ok((name, attached, cleanup))
     }
@@ -186,7 +161,8 @@ impl Backend for Docker {
         *self.engine.lock() = Some(engine.clone());
         let (image, description) = self.base_image(&engine, report).await?;
         let memory_bytes = engine.info.mem_total.map(|bytes| bytes as u64);
-        Ok(Base { image, description, memory_bytes, skipped: confinement::unsupported(&engine.info) })
+        let skipped = self.skipped_limits(&engine, &image).await?;
+        Ok(Base { image, description, memory_bytes, skipped })
     }
 
     fn reference(&self, base: &Image, revision: &str) -> String {
@@ -194,7 +170,7 @@ impl Backend for Docker {
     }
 
     async fn find(&self, reference: &str) -> Result<Option<Image>, Error> {
-        match call(self.engine()?.client.inspect_image(reference)).await {
+        match look(self.engine()?.client.inspect_image(reference)).await {
             Ok(found) => Ok(found
                 .id
                 .map(|id| Image { id, volumes: found.config.and_then(|config| config.volumes).unwrap_or_default() })),
