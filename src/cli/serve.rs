@@ -1,9 +1,9 @@
 //! `tallybox serve`: start, say how to begin, and shut down gracefully.
 
-use std::net::SocketAddr;
+use std::{io::Write, net::SocketAddr};
 
 use anyhow::{Context, Result};
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::process::{Resource, Signal, getrlimit, setrlimit};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -27,6 +27,8 @@ pub fn url(address: SocketAddr) -> String {
 pub async fn serve(mut config: Config) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    // With this signal caught, a write past a file size limit fails like one to a full disk, instead of killing us.
+    let _ = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
     // The usual soft limit is below the cap on connections.
     let mut files = getrlimit(Resource::Nofile);
     files.current = files.current.max(Some(files.maximum.unwrap_or(u64::MAX).min(8192)));
@@ -56,7 +58,9 @@ pub async fn serve(mut config: Config) -> Result<()> {
         let url = url(app.address);
         let key = if config.api_key.is_some() { r#" -H "Authorization: Bearer $TALLYBOX_API_KEY""# } else { "" };
         let job = r#"{"code": "sum(row[\"kg\"] for row in data) / len(data)", "data": [{"kg": 70}, {"kg": 73}]}"#;
-        println!(
+        // `println!` would panic if nobody reads the output any more.
+        let _ = writeln!(
+            std::io::stdout(),
             "Tallybox is ready. Its console is at {url}/ and its API page at {url}/docs. Try:\n\n  curl {url}/v1/exec{key} -d '{job}'\n"
         );
         std::future::pending().await

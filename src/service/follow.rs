@@ -98,12 +98,12 @@ impl Job {
         state.end.clone().expect("it was waited for")
     }
 
-    /// The snapshot for other replicas, if it has grown past `published`, which is moved on.
-    pub fn unpublished(&self, published: &mut usize) -> Option<String> {
+    /// The snapshot's size and its text for other replicas, if it has grown past `published`.
+    pub fn grown_past(&self, published: usize) -> Option<(usize, String)> {
         let Snapshot { started, streams, progress } = &self.state.borrow().output;
         let size = usize::from(*started) + streams[0].len() + streams[1].len() + progress.len();
-        (std::mem::replace(published, size) < size)
-            .then(|| json::to_string(&(streams.each_ref().map(|bytes| STANDARD.encode(bytes)), progress)))
+        (published < size)
+            .then(|| (size, json::to_string(&(streams.each_ref().map(|bytes| STANDARD.encode(bytes)), progress))))
     }
 }
 
@@ -244,7 +244,7 @@ impl Service {
     }
 
     /// `None` once the execution is final.
-    async fn remote_output(&self, run: &Run) -> Result<Option<Snapshot>, Refusal> {
+    pub(super) async fn remote_output(&self, run: &Run) -> Result<Option<Snapshot>, Refusal> {
         let (unfinished, live) = self.store.live(run).await?;
         Ok(unfinished.then(|| live.as_deref().and_then(Snapshot::decode).unwrap_or_default()))
     }

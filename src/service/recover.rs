@@ -10,14 +10,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Execution, Service, capture::Capture, follow::POLL, summarise::summarise};
+use super::{Service, capture::Capture, follow::POLL, summarise::summarise};
 use crate::domain::{
-    Refusal,
+    Code, Refusal,
     failure::{Kind, Outcome},
     mask::Masker,
 };
 
 const REAP_EVERY: Duration = Duration::from_secs(10);
+/// How many bytes a second a job's live output may cost the database, which is given the whole snapshot each time.
+const PUBLISH_RATE: f64 = (1 << 20) as f64;
 
 impl Service {
     pub(super) async fn join_replicas(&self) -> Result<(), Refusal> {
@@ -42,9 +44,14 @@ impl Service {
         let (mut seen, mut last_look) = (HashMap::<String, (i64, Instant)>::new(), Instant::now());
         while self.store.is_shared() {
             tokio::time::sleep(lease / 6).await;
-            let instances = async { self.store.beat(&self.instance).await.and(self.store.instances().await) }.await;
+            let beat = async {
+                self.store.beat(&self.instance).await?;
+                self.store.instances().await
+            };
+            // A connection that has gone silent must not cost the lease: the next beat takes another.
+            let instances = tokio::time::timeout(lease / 2, beat).await.ok().and_then(Result::ok);
             // After an outage every beat looks stale, so the watch starts over.
-            if instances.is_err() || std::mem::replace(&mut last_look, Instant::now()).elapsed() > lease / 2 {
+            if instances.is_none() || std::mem::replace(&mut last_look, Instant::now()).elapsed() > lease / 2 {
                 seen.clear();
             }
             let instances = instances.unwrap_or_default();
@@ -59,24 +66,20 @@ impl Service {
     }
 
     pub(super) async fn keep_recovering(self: Arc<Self>) {
-        let mut reaped = None::<Instant>;
+        self.spawn(self.clone().keep_reaping());
         loop {
             // The store logs its own failures, and the next round tries again.
             let _ = self.close_orphans().await;
             let _ = self.close_abandoned().await;
             let _ = self.forget_erased().await;
-            if self.ground().is_ok() && reaped.is_none_or(|at| at.elapsed() > REAP_EVERY) {
-                reaped = Some(Instant::now());
-                self.reap().await;
-            }
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 
     /// Closes the executions and builds of replicas that are gone.
     async fn close_orphans(&self) -> Result<(), Refusal> {
-        while let Some(orphan) = self.store.orphan().await? {
-            self.interrupt(orphan, "The service stopped while the job was running.").await?;
+        for id in self.store.orphans().await? {
+            self.interrupt(&id, "The service stopped while the job was running.").await?;
         }
         for mut stored in self.store.orphaned_builds().await? {
             stored.building_on = None;
@@ -90,20 +93,29 @@ impl Service {
     /// is safe, since a final record is never overwritten.
     async fn close_abandoned(&self) -> Result<(), Refusal> {
         for (id, _) in self.store.unfinished(&self.instance).await? {
-            if self.local_job(&id).is_none()
-                && let Some(execution) = self.store.execution_by_id(&id).await?.filter(|found| !found.status.is_final())
-            {
-                self.interrupt(execution, "The database did not take the job's output.").await?;
+            if self.local_job(&id).is_none() {
+                self.interrupt(&id, "The database did not take the job's output.").await?;
             }
         }
         Ok(())
     }
 
-    async fn interrupt(&self, execution: Execution, why: &str) -> Result<(), Refusal> {
-        let mut record = execution.record()?;
-        let capture = Capture::new(&self.settings.spool_folder, &record.limits.values, Masker::default(), None);
-        let outputs = summarise(&mut record, capture.finish(Outcome::by_host(Kind::Interrupted, why)), &[]);
-        self.record_last(&execution.run, None, &record, &outputs).await.map(drop)
+    /// Closes an execution with whatever output was published for it. It fails only when the database does, so that one
+    /// erased or damaged record holds up no other.
+    async fn interrupt(&self, id: &str, why: &str) -> Result<(), Refusal> {
+        let close = async {
+            let Some(execution) = self.store.execution_by_id(id).await? else { return Ok(()) };
+            let Some(output) = self.remote_output(&execution.run).await? else { return Ok(()) };
+            let mut record = execution.record()?;
+            let mut capture = Capture::new(&self.settings.spool_folder, &record.limits.values, Masker::default(), None);
+            for (stream, bytes) in output.streams.iter().enumerate() {
+                let _ = capture.print(stream, bytes, false);
+            }
+            output.progress.into_iter().for_each(|progress| capture.progress(progress));
+            let outputs = summarise(&mut record, capture.finish(Outcome::by_host(Kind::Interrupted, why)), &[]);
+            self.record_last(&execution.run, None, &record, &outputs).await.map(drop)
+        };
+        close.await.or_else(|refusal| if refusal.code == Code::StoreUnavailable { Err(refusal) } else { Ok(()) })
     }
 
     /// Destroys sandboxes held for conversations that any replica has erased.
@@ -114,6 +126,21 @@ impl Service {
             }
         }
         Ok(())
+    }
+
+    /// A task of its own, so that an engine that hangs does not keep records open.
+    async fn keep_reaping(self: Arc<Self>) {
+        let (every, mut reaped) = (REAP_EVERY.min(self.settings.replica_lease), None::<Instant>);
+        loop {
+            if self.ground().is_err() {
+                // An outage is what leaves containers behind, so they are looked for as soon as it ends.
+                reaped = None;
+            } else if reaped.is_none_or(|at| at.elapsed() > every) {
+                self.reap().await;
+                reaped = Some(Instant::now());
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
     }
 
     async fn reap(&self) {
@@ -132,7 +159,7 @@ impl Service {
 
     /// Stops jobs that another replica stopped, erased or closed, and publishes the output of the rest.
     pub(super) async fn keep_relaying(self: Arc<Self>) {
-        let mut published = HashMap::<String, usize>::new();
+        let mut published = HashMap::<String, (usize, Instant)>::new();
         while self.store.is_shared() {
             let mut jobs = self.jobs.lock().clone();
             jobs.retain(|_, job| job.owner.get().is_some());
@@ -145,10 +172,14 @@ impl Service {
             }
             let Ok(unfinished) = self.store.unfinished(&self.instance).await else { continue };
             for (id, job) in jobs {
+                let (size, due) = published.entry(id.clone()).or_insert((0, Instant::now()));
                 if !unfinished.iter().any(|(other, stop_requested)| *other == id && !stop_requested) {
                     job.stop.cancel();
-                } else if let Some(snapshot) = job.unpublished(published.entry(id.clone()).or_default()) {
-                    let _ = self.store.publish_live(&id, &snapshot).await;
+                } else if Instant::now() >= *due
+                    && let Some((grown, snapshot)) = job.grown_past(*size)
+                    && self.store.publish_live(&id, &snapshot).await.is_ok()
+                {
+                    (*size, *due) = (grown, Instant::now() + Duration::from_secs_f64(grown as f64 / PUBLISH_RATE));
                 }
             }
         }

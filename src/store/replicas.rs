@@ -32,10 +32,11 @@ impl Store {
         self.write("DELETE FROM instances WHERE id = $1 AND beat <= $2", params![instance, last_beat]).await.map(drop)
     }
 
-    /// An unfinished execution whose replica is gone.
-    pub async fn orphan(&self) -> Result<Option<Execution>, Refusal> {
-        let condition = "running_on IS NOT NULL AND running_on NOT IN (SELECT id FROM instances) LIMIT 1";
-        self.execution_where(condition, params![]).await
+    /// The ids of the unfinished executions whose replica is gone.
+    pub async fn orphans(&self) -> Result<Vec<String>, Refusal> {
+        let sql =
+            "SELECT id FROM executions WHERE running_on IS NOT NULL AND running_on NOT IN (SELECT id FROM instances)";
+        Ok(self.all(sql, params![]).await?.into_iter().map(|(id,)| id).collect())
     }
 
     /// The id of each unfinished execution of a replica, and whether it has been asked to stop.
