@@ -106,7 +106,14 @@ pub struct CheckResult {
 /// Bytes that do not match the pinned hashes are refused with `hash_mismatch`. The headers of `/v1/exec` work here too.
 #[utoipa::path(
     post, path = "/v1/checks/{name}/run", tag = "Checks", request_body = CheckRequest,
-    responses((status = 200, description = "Whether it passed, and its record", body = CheckResult)),
+    params(
+        ("Idempotency-Key" = Option<String>, Header, description = "A retry with the same key and body joins the first execution"),
+        ("Prefer" = Option<String>, Header, description = "`respond-async` answers 202 at once"),
+    ),
+    responses(
+        (status = 200, description = "Whether it passed, and its record", content((CheckResult = "application/json"), (String = "text/event-stream"))),
+        (status = 202, description = "The record so far", body = CheckResult),
+    ),
 )]
 pub async fn run_check(
     service: State,

@@ -1,6 +1,6 @@
 //! The OpenAPI document, and the page that shows it. Both are made from the binary alone, and work offline.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::{
     Router,
@@ -33,6 +33,7 @@ pub fn document() -> String {
     let routes = OpenApiRouter::with_openapi(Outline::openapi()).merge(super::protected()).merge(super::public());
     let mut document = json!(routes.into_openapi());
     document["components"]["securitySchemes"]["bearer"] = json!({ "type": "http", "scheme": "bearer" });
+    document["components"]["schemas"]["Event"] = event();
     let refusal = json!({
         "description": "A refusal",
         "content": { problem::MEDIA_TYPE: { "schema": { "$ref": "#/components/schemas/Problem" } } },
@@ -40,6 +41,12 @@ pub fn document() -> String {
     let paths = document["paths"].as_object_mut().into_iter().flatten();
     for (_, operation) in paths.filter_map(|(_, path)| path.as_object_mut()).flatten() {
         operation["responses"]["default"] = refusal.clone();
+        if operation["responses"].get("206").is_some() {
+            describe_download(operation);
+        }
+        if let Some(stream) = operation.pointer_mut("/responses/200/content/text~1event-stream") {
+            stream["schema"] = json!({ "$ref": "#/components/schemas/Event" });
+        }
     }
     let option = |(name, description): &(&str, &str)| json!({ "name": name, "in": "query", "description": format!("For a file: {description}"), "schema": { "type": "string" } });
     if let Value::Array(parameters) = &mut document["paths"]["/v1/conversations/{id}/results"]["post"]["parameters"] {
@@ -48,9 +55,41 @@ pub fn document() -> String {
     format!("{document:#}\n")
 }
 
+/// Each kind of server-sent event, with the JSON that its `data` holds.
+fn event() -> Value {
+    let named = |name: &str| json!({ "$ref": format!("#/components/schemas/{name}") });
+    let text =
+        |field: &str| json!({ "type": "object", "required": [field], "properties": { field: { "type": "string" } } });
+    let kinds = [
+        ("started", text("id")),
+        ("stdout", text("text")),
+        ("stderr", text("text")),
+        ("progress", named("Progress")),
+        ("finished", named("Execution")),
+        ("error", named("Problem")),
+    ];
+    let kinds = kinds.map(|(name, content)| {
+        let data = json!({ "type": "string", "contentMediaType": "application/json", "contentSchema": content });
+        json!({ "type": "object", "required": ["event", "data"], "properties": { "event": { "const": name }, "data": data } })
+    });
+    json!({ "description": "One event of a stream. The last is `finished` or `error`.", "oneOf": kinds })
+}
+
+/// A download has the media type of whatever was stored, and can be asked for in ranges.
+fn describe_download(operation: &mut Value) {
+    for status in ["200", "206"] {
+        operation["responses"][status]["content"] = json!({ "*/*": {} });
+    }
+    let range = json!({ "name": "Range", "in": "header", "schema": { "type": "string" }, "example": "bytes=0-1023" });
+    if let Value::Array(parameters) = &mut operation["parameters"] {
+        parameters.push(range);
+    }
+}
+
 pub fn pages() -> Router {
+    static DOCUMENT: LazyLock<String> = LazyLock::new(document);
     Router::new()
-        .route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], document())))
+        .route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], DOCUMENT.as_str())))
         .route("/docs", get(async || axum::response::Redirect::to("docs/")))
         .route("/docs/", get(async || page("")))
         .route("/docs/{file}", get(async |Path(file): Path<String>| page(&file)))
