@@ -4,6 +4,7 @@ import contextlib
 import itertools
 
 import pytest
+from harness.engine_proxy import EngineProxy
 from harness.postgres import Postgres, find_binaries
 from harness.prerequisites import has_docker, require
 from harness.service import BINARY, Service
@@ -16,7 +17,25 @@ def checked_service(folder, **settings):
 
 
 @pytest.fixture
-def start_service(tmp_path):
+def new_engine():
+    """Makes a proxy in front of the engine, which can fake its faults."""
+    with contextlib.ExitStack() as running:
+
+        def make(**options):
+            require(has_docker(), "a Docker engine")
+            return running.enter_context(EngineProxy(**options))
+
+        yield make
+
+
+@pytest.fixture
+def engine(new_engine):
+    return new_engine()
+
+
+# It asks for `new_engine` so that services stop before the proxies that they use.
+@pytest.fixture
+def start_service(tmp_path, new_engine):
     """Starts a service with these settings, in `base` and with no pool unless they say otherwise."""
     numbers = itertools.count()
     with contextlib.ExitStack() as running:

@@ -37,14 +37,17 @@ def docker(*arguments):
 
 
 class Service:
-    """Leaving its `with` block stops it, and fails if that leaves a container behind."""
+    """Leaving its `with` block stops it, and fails if that leaves a container behind.
 
-    def __init__(self, folder, ready=True, binary=BINARY, **settings):
+    `launcher` is a command that sets something up and then executes the binary in its own place.
+    """
+
+    def __init__(self, folder, ready=True, binary=BINARY, launcher=(), **settings):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.env = environment(self.folder, **settings)
         self.key = self.env.get("TALLYBOX_API_KEY")
-        self.binary, self.wait_ready = binary, ready
+        self.command, self.wait_ready = [*launcher, binary], ready
 
     def __enter__(self):
         try:
@@ -61,13 +64,25 @@ class Service:
 
     def start(self):
         with open(self.folder / "log", "w") as log:
-            self.process = subprocess.Popen([self.binary], env=self.env, cwd=self.folder, stdout=log, stderr=log)
+            self.process = subprocess.Popen(self.command, env=self.env, cwd=self.folder, stdout=log, stderr=log)
         listening = until(self._listening, "the service to listen")
         self.url, self.backend = f"http://{listening['address']}", listening["backend"]
         self.deployment, self.instance = listening["deployment"], listening["instance"]
         self.http = self.client(self.key)
         if self.wait_ready:
-            until(lambda: self.http.get("/readyz").status_code == 200, "the service to be ready", seconds=900)
+            self.until_ready(seconds=900)
+
+    def until_ready(self, seconds=60):
+        until(lambda: self.http.get("/readyz").status_code == 200, "the service to be ready", seconds)
+
+    def until_unready(self, cause):
+        """Waits for /readyz to be refused with `cause` in its detail, and returns the detail."""
+
+        def detail():
+            reply = self.http.get("/readyz")
+            return reply.status_code == 503 and cause in reply.json()["detail"] and reply.json()["detail"]
+
+        return until(detail, f"/readyz to say {cause!r}")
 
     def _listening(self):
         assert self.process.poll() is None, self.log()

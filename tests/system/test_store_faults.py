@@ -1,0 +1,120 @@
+"""The database goes away, or the disk under it fills up."""
+
+import contextlib
+import os
+import resource
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from harness.jobs import assert_nothing_lost, ending, final, read, release_jobs, start_waiting_job
+from harness.postgres import Postgres, find_binaries
+from harness.prerequisites import require, require_program
+from harness.waiting import until
+
+MIB = 1 << 20
+
+
+def post_rows(service, call, rows):
+    return service.http.post("/v1/conversations/c/results", json={"tool_call_id": call, "data": rows})
+
+
+def assert_store_unavailable(reply):
+    assert (reply.status_code, reply.json()["code"]) == (503, "store_unavailable"), reply.text
+    assert reply.headers["Retry-After"]
+
+
+def test_jobs_outlive_a_postgres_crash_that_is_longer_than_the_lease(start_service):
+    require(find_binaries(), "PostgreSQL's server binaries")
+    with Postgres() as postgres:
+        settings = {"DATABASE_URL": postgres.url, "TALLYBOX_REPLICA_LEASE": "4s"}
+        one, other = start_service(**settings), start_service(**settings)
+        assert post_rows(one, "q", [{"kg": 70}]).status_code == 201
+        before = one.exec("data[0]['kg']", conversation_id="c")
+        ends_during = start_waiting_job(one, then="result = 'during'")
+        ends_after = start_waiting_job(other, then="result = 'after'")
+
+        postgres.stop()
+        release_jobs(one)
+        # These refusals come after 5 s of trying to connect, by when the lease has run out.
+        with ThreadPoolExecutor() as callers:
+            job = callers.submit(other.http.post, "/v1/exec", json={"code": "1"})
+            assert_store_unavailable(one.http.get("/readyz"))
+            assert_store_unavailable(job.result())
+        assert one.call("GET", "/healthz")["status"] == "ok"
+        until(lambda: not one.containers(running_only=True), "the job to end")
+        postgres.start()
+
+        assert final(other, ends_during)["result"] == "during"
+        beats = "SELECT min(beat) FROM instances"
+        a_lease_later = int(postgres.sql(beats)) + 7
+        until(lambda: int(postgres.sql(beats)) >= a_lease_later)
+        release_jobs(other)
+        assert final(one, ends_after)["result"] == "after"
+        assert other.exec("data[0]['kg']", conversation_id="c")["result"] == 70
+        assert "fallen silent" not in one.log() + other.log()
+        assert_nothing_lost(one, before)
+        one.stop()
+        other.stop()
+
+
+@pytest.fixture
+def small_disk(start_service):
+    """A service whose data folder is a tmpfs that only it sees, and a way to take all but some bytes of that."""
+    unshare = [require_program("unshare"), "--map-root-user", "--mount", "sh", "-c"]
+    require(subprocess.run([*unshare, "mount -t tmpfs none /tmp"]).returncode == 0, "mount namespaces")
+    mount = 'mkdir "$TALLYBOX_DATA_DIR" && mount -t tmpfs -o size=24m none "$TALLYBOX_DATA_DIR" && exec "$0"'
+    service = start_service(launcher=[*unshare, mount])
+    filler = Path(f"/proc/{service.process.pid}/root{service.env['TALLYBOX_DATA_DIR']}/filler")
+
+    @contextlib.contextmanager
+    def leaving(free):
+        disk = os.statvfs(filler.parent)
+        filler.write_bytes(bytes(disk.f_bavail * disk.f_frsize - free))
+        yield
+        filler.unlink()
+
+    return service, leaving
+
+
+def test_a_full_disk_refuses_writes_loses_nothing_and_needs_no_restart(small_disk):
+    service, leaving = small_disk
+    post_rows(service, "older", [{"kg": 70}])
+    before = service.exec("data[0]['kg']", conversation_id="c")
+    id = start_waiting_job(service, then="print('x' * 300_000)")
+
+    with leaving(0):
+        assert_store_unavailable(service.http.post("/v1/exec", json={"code": "1"}))
+        assert_store_unavailable(service.http.post("/v1/conversations/d/turns", json={}))
+        assert not service.http.post("/v1/files?name=large", content=bytes(2 * MIB)).is_success
+        release_jobs(service)
+        assert '"code":"store_unavailable"' in service.http.get(f"/v1/executions/{id}/events").text
+        assert read(service, before["id"]) == before
+    closed = final(service, id)
+    assert ending(closed) == ("failed", "interrupted")
+    assert service.call("GET", "/v1/files")["items"] == []
+
+    with leaving(MIB):
+        assert_store_unavailable(post_rows(service, "newer", [os.urandom(2 * MIB).hex()]))
+    stale = service.http.post("/v1/exec", json={"code": "data", "conversation_id": "c"})
+    assert stale.json()["code"] == "source_failed"
+
+    assert post_rows(service, "newer", [{"kg": 73}]).status_code == 201
+    after = service.exec("data[0]['kg']", conversation_id="c")
+    assert after["result"] == 73
+    assert_nothing_lost(service, before, closed, after)
+
+
+def test_a_file_size_limit_is_survived_like_a_full_disk(start_service):
+    service = start_service()
+    before = service.exec("6 * 7")
+    resource.prlimit(service.process.pid, resource.RLIMIT_FSIZE, (2 * MIB, resource.RLIM_INFINITY))
+    assert_store_unavailable(service.http.post("/v1/files?name=large", content=bytes(4 * MIB)))
+    assert_store_unavailable(post_rows(service, "q", [os.urandom(2 * MIB).hex()]))
+    unkept = service.exec("open('large', 'wb').write(bytes(4 << 20))")
+    assert ending(unkept) == ("failed", "interrupted") and unkept["files"] == []
+
+    service.kill()
+    service.start()
+    assert_nothing_lost(service, before, unkept)
