@@ -1,7 +1,9 @@
 # Nothing here depends on the architecture or on BuildKit. The runtime image's C library must be at least as new as
 # the builder's.
 ARG BUILDER_IMAGE=rust:1.95-slim-bookworm
-ARG RUNTIME_IMAGE=debian:bookworm-slim
+# The service needs no Python, but an engine with no registry gets its sandbox image by packing this one. With a registry
+# this is the sandbox image, so its layers are on the engine anyway.
+ARG RUNTIME_IMAGE=python:3.12-slim
 
 FROM ${BUILDER_IMAGE} AS builder
 ARG PROFILE=release
@@ -18,9 +20,9 @@ RUN touch src/main.rs && cargo install --locked --offline --profile "$PROFILE" -
 FROM ${RUNTIME_IMAGE}
 RUN useradd --uid 10001 --user-group --home-dir /data --no-create-home --shell /usr/sbin/nologin tallybox \
     && install -d -o tallybox -g tallybox -m 700 /data
-COPY --from=builder /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=builder /out/bin/tallybox /usr/local/bin/
-ENV TALLYBOX_LISTEN=0.0.0.0:8080 TALLYBOX_DATA_DIR=/data TALLYBOX_GENERATE_KEY=true
+# With TMPDIR there too, nothing outside /data has to be writable.
+ENV TALLYBOX_LISTEN=0.0.0.0:8080 TALLYBOX_DATA_DIR=/data TALLYBOX_GENERATE_KEY=true TMPDIR=/data
 USER 10001:10001
 VOLUME /data
 EXPOSE 8080

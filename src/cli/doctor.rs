@@ -8,7 +8,7 @@ use super::scratch::{Scratch, with_service};
 use crate::{
     app,
     config::{BackendChoice, Config},
-    domain::{access::Principal, environment::BASE, failure::Kind, json, request::ExecRequest},
+    domain::{access::Principal, environment::BASE, failure::Kind, json, record::Record, request::ExecRequest},
     sandbox::docker::{DEFAULT_SOCKET, Engine},
     service::SubmitOptions,
 };
@@ -17,6 +17,9 @@ const PROBES: &str = include_str!("probes.py");
 const CGROUPS: &str = "Enable that cgroup controller for the engine; rootless Docker needs cgroup v2 with delegation.";
 const RUNTIME: &str =
     "The engine or its runtime ignored a container setting. Check `docker info` and TALLYBOX_DOCKER_RUNTIME.";
+const GVISOR: &str = "gVisor runs its own kernel, and may not apply this limit to what runs inside. Try a newer runsc.";
+/// The host sees only gVisor's own system calls, threads and CPU time, and a job sees none of those.
+const HIDDEN_BY_GVISOR: [&str; 3] = ["seccomp", "processes", "cpus"];
 
 /// Each probe's name, which is also its name in `limits.skipped`; what it shows; the failure that also shows it; and
 /// the remedy.
@@ -36,7 +39,7 @@ const LIMITS: [(&str, &str, Option<Kind>, &str); 10] = [
 #[derive(Default)]
 struct Findings {
     failures: usize,
-    unenforced: usize,
+    unproved: usize,
 }
 
 impl Findings {
@@ -46,15 +49,15 @@ impl Findings {
         println!("{mark:<7} {subject:<16} {text}");
     }
 
-    fn skip(&mut self, limit: &str, backend: &str) {
-        self.unenforced += 1;
-        println!("{:<7} {limit:<16} the {backend} backend does not enforce it here", "skipped");
+    fn skip(&mut self, limit: &str, why: &str) {
+        self.unproved += 1;
+        println!("{:<7} {limit:<16} {why}", "skipped");
     }
 
     fn conclude(self) -> ExitCode {
-        match (self.failures, self.unenforced) {
+        match (self.failures, self.unproved) {
             (0, 0) => println!("\nAll is well."),
-            (0, count) => println!("\nNo check failed. Limits that only the docker backend would enforce: {count}."),
+            (0, count) => println!("\nNo check failed. Limits that were not proved: {count}."),
             (count, _) => println!("\nChecks that failed: {count}."),
         }
         if self.failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
@@ -126,20 +129,30 @@ async fn sandbox(Scratch { service, .. }: Scratch, findings: &mut Findings) -> R
         let request = ExecRequest { code, variables, timeout_seconds, ..ExecRequest::default() };
         service.submit(&Principal::administrator(), request, SubmitOptions::default()).await?.finished().await?.record()
     };
-    let skipped = run("pass".into(), None).await?.limits.skipped;
+    let is_true = |record: &Record| record.result.as_ref().is_some_and(|result| result.get() == "true");
+    let first = run(format!("{PROBES}\nresult = in_gvisor()"), None).await?;
+    let in_gvisor = is_true(&first);
     for (name, shows, ending, remedy) in LIMITS {
         // Docker is expected to enforce everything; the other backends say what they cannot.
-        if skipped.iter().any(|limit| limit == name) && ready.backend != "docker" {
-            findings.skip(name, ready.backend);
+        if first.limits.skipped.iter().any(|limit| limit == name) && ready.backend != "docker" {
+            findings.skip(name, &format!("the {} backend does not enforce it here", ready.backend));
+            continue;
+        }
+        if in_gvisor && HIDDEN_BY_GVISOR.contains(&name) {
+            findings.skip(name, "it applies to gVisor as a whole, which a job cannot observe");
             continue;
         }
         let record =
             run(format!("{PROBES}\nresult = {name}(limits)"), (ending == Some(Kind::Timeout)).then_some(1.0)).await?;
-        let held = match &record.error {
-            Some(error) => Some(error.kind) == ending,
-            None => record.result.is_some_and(|result| result.get() == "true"),
+        let held = match record.error.as_ref().map(|error| error.kind) {
+            // To the host, gVisor is one process, so running out of memory ends the supervisor too.
+            Some(Kind::SandboxLost) => in_gvisor && ending == Some(Kind::OutOfMemory),
+            Some(kind) => Some(kind) == ending,
+            None => is_true(&record),
         };
-        let why = record.error.map(|error| format!(" ({})", error.message)).unwrap_or_default();
+        let why = record.error.map(|error| error.class.unwrap_or_default() + " " + &error.message);
+        let why = why.map(|why| format!(" ({})", why.trim())).unwrap_or_default();
+        let remedy = if in_gvisor { GVISOR } else { remedy };
         findings.note(
             name,
             if held { Ok(shows.into()) } else { Err(format!("could not show that {shows}{why}. {remedy}")) },

@@ -3,6 +3,7 @@
 The doctor appends a call of one function, with the limits in force. A probe returns True when its limit held.
 """
 
+import ctypes
 import errno
 import os
 import socket
@@ -11,6 +12,7 @@ import time
 from typing import Any
 
 Limits = dict[str, Any]
+PR_GET_NO_NEW_PRIVS = 39
 
 
 def status(field: str) -> str:
@@ -18,8 +20,14 @@ def status(field: str) -> str:
         return next(line.split()[1] for line in file if line.startswith(field))
 
 
+def in_gvisor() -> bool:
+    """Its kernel always claims this build date."""
+    return os.uname().version == "#1 SMP Sun Jan 10 15:06:54 PST 2016"
+
+
 def user(_: Limits) -> bool:
-    return (os.getuid(), os.getgid(), int(status("CapEff"), 16), status("NoNewPrivs")) == (65534, 65534, 0, "1")
+    no_new_privileges = ctypes.CDLL(None).prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
+    return bool((os.getuid(), os.getgid(), int(status("CapEff"), 16), no_new_privileges) == (65534, 65534, 0, 1))
 
 
 def seccomp(_: Limits) -> bool:
@@ -33,7 +41,10 @@ def network(_: Limits) -> bool:
 
 
 def filesystem(_: Limits) -> bool:
-    return all(os.statvfs(path).f_flag & os.ST_RDONLY for path in ("/", os.__file__))
+    # Not statvfs, whose flags gVisor leaves out. A failed write would only show that the job is not root.
+    with open("/proc/mounts") as mounts:
+        options = {fields[1]: fields[3].split(",") for fields in map(str.split, mounts)}
+    return all("ro" in options[point] for point in options if os.path.commonpath([point, os.__file__]) == point)
 
 
 def workspace_bytes(limits: Limits) -> bool:
