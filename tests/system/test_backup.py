@@ -1,9 +1,12 @@
-"""Backup and restore as docs/deployment.md describes them, taken while a job is running."""
+"""Backup, restore and going back a version, as docs/deployment.md describes them."""
 
+import contextlib
+import sqlite3
 import subprocess
 
 import pytest
 from harness.prerequisites import require_program
+from harness.service import BINARY, environment
 from harness.waiting import until
 
 SETTINGS = {"TALLYBOX_SECRET_KEY": "ab" * 32, "TALLYBOX_REPLICA_LEASE": "1s"}
@@ -61,3 +64,16 @@ def test_a_live_backup_restores_records_rows_files_keys_and_secrets(database, st
     assert copy.deployment != original.deployment
     assert original.call("GET", f"/v1/executions/{running}")["status"] == "running"
     original.call("POST", f"/v1/executions/{running}/stop")
+
+
+def test_a_database_that_a_newer_version_has_migrated_is_refused_at_start(tmp_path):
+    def tallybox(*arguments):
+        env = environment(tmp_path)
+        return subprocess.run([BINARY, *arguments], env=env, capture_output=True, text=True, timeout=60)
+
+    assert tallybox("keys", "list").returncode == 0
+    with contextlib.closing(sqlite3.connect(tmp_path / "data/tallybox.db")) as database, database:
+        columns = "version, description, success, checksum, execution_time"
+        database.execute(f"INSERT INTO _sqlx_migrations ({columns}) VALUES (9999, 'newer', 1, x'00', 0)")
+    refused = tallybox("serve")
+    assert refused.returncode == 2 and "migration 9999" in refused.stderr
