@@ -14,7 +14,10 @@ _COUNTERS = {
 
 
 class Counters:
-    """Counts from the moment it is made. Outside a container the cgroup is shared, so there it counts nothing."""
+    """Counts from the moment it is made, for a sandbox's whole life: the first limit that is hit retires it.
+
+    Outside a container the cgroup is shared, so there it counts nothing.
+    """
 
     def __init__(self, in_container: bool) -> None:
         self._sources = {

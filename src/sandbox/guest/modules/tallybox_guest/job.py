@@ -12,7 +12,6 @@ from select import POLLIN, POLLOUT
 from time import monotonic
 
 from . import frames, outcome
-from .cgroup import Counters
 from .host import NEVER
 from .relay import Relay
 from .streams import Capture
@@ -22,6 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from .cgroup import Counters
     from .host import Host, Watches
     from .processes import Family
     from .proxy import Proxy
@@ -34,14 +34,14 @@ _RETIRING_KINDS = ("timeout", "stopped", "crash", "out_of_memory", "process_limi
 
 
 class Job:
-    def __init__(self, start: dict[str, Any], host: Host, family: Family, worker: Worker) -> None:
+    def __init__(self, start: dict[str, Any], host: Host, family: Family, counters: Counters, worker: Worker) -> None:
         self._start, self._host, self._family, self._worker = start, host, family, worker
         self._relay = Relay(worker.reports, host)
         self._captures = (
             Capture("stdout", frames.STDOUT, worker.stdout, host),
             Capture("stderr", frames.STDERR, worker.stderr, host),
         )
-        self._counters = Counters(in_container=family.is_init and not start["rlimits"])
+        self._counters = counters
         self._feed = bytearray()
         self._request: dict[str, Any] = {}
         self._proxy: Proxy | None = None

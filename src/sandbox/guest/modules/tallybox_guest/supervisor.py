@@ -17,6 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
+    from .cgroup import Counters
     from .host import Host
     from .processes import Family
 
@@ -70,15 +71,19 @@ def main() -> NoReturn:
     _make_scratch(start)
     worker = None if start["reuse"] else Worker(start, None, stream)
 
+    from .cgroup import Counters
     from .host import Dismissed, Host
     from .processes import Family
 
     host, family, status = Host(stream[0], stream[1], start["lease_seconds"]), Family(), 1
     try:
+        counters = Counters(in_container=family.is_init and not start["rlimits"])
         if worker:
-            _serve_once(start, host, family, worker)
+            from .job import Job
+
+            Job(start, host, family, counters, worker).serve()
         else:
-            _serve_many(start, host, family, stream)
+            _serve_many(start, host, family, counters, stream)
         host.linger(_PARTING_SECONDS)
     except Dismissed:
         status = 0
@@ -110,13 +115,7 @@ def _make_scratch(start: dict[str, Any]) -> None:
     os.chdir(start["workspace"])
 
 
-def _serve_once(start: dict[str, Any], host: Host, family: Family, worker: Worker) -> None:
-    from .job import Job
-
-    Job(start, host, family, worker).serve()
-
-
-def _serve_many(start: dict[str, Any], host: Host, family: Family, stream: list[int]) -> None:
+def _serve_many(start: dict[str, Any], host: Host, family: Family, counters: Counters, stream: list[int]) -> None:
     from .huge_pages import collapse_heap
     from .job import Job
     from .wipe import CleanSlate
@@ -127,13 +126,13 @@ def _serve_many(start: dict[str, Any], host: Host, family: Family, stream: list[
     collapse_heap()
     while True:
         worker = Worker(start, preloaded, stream + family.fds)
-        if not Job(start, host, family, worker).serve():
+        if not Job(start, host, family, counters, worker).serve():
             return
         worker.close()
         if not family.end():
             raise RuntimeError("a process of the last job would not end")
         slate.restore()
-        _make_scratch(start)
+        os.mkdir(os.environ["HOME"])
         gc.collect()  # The next worker must not find this job among the garbage.
 
 

@@ -51,16 +51,16 @@ def remove(folder: str) -> None:
     if os.path.isdir(folder):
         os.chdir("/")
         os.chmod(folder, 0o700)
-        _empty(folder)
+        _empty(os.open(folder, _FOLDER))
         os.rmdir(folder)
 
 
-def _describe(root: str) -> tuple[int, int, dict[str, bytes]]:
-    status = os.lstat(root)
+def _describe(root: str | int) -> tuple[int, int, dict[str, bytes]]:
+    status = os.stat(root)
     return status.st_ino, status.st_mode, _attributes(root)
 
 
-def _attributes(root: str) -> dict[str, bytes]:
+def _attributes(root: str | int) -> dict[str, bytes]:
     if sys.platform != "linux":
         return {}
     try:
@@ -74,25 +74,29 @@ def _attributes(root: str) -> dict[str, bytes]:
 
 
 def _restore_root(root: str, before: tuple[int, int, dict[str, bytes]]) -> None:
+    """It works through a descriptor, because on some storage drivers each path costs a round trip to a daemon."""
     inode, mode, attributes = before
     status = os.lstat(root)
     if status.st_ino != inode or not stat.S_ISDIR(status.st_mode):
         raise RuntimeError(f"the last job replaced {root}")
     if status.st_mode != mode:
         os.chmod(root, stat.S_IMODE(mode))
-    if sys.platform == "linux":
-        for name in _attributes(root).keys() - attributes.keys():
-            os.removexattr(root, name)
-    _empty(root)
-    if os.access(root, os.W_OK):
-        os.utime(root)
-    if os.listdir(root) or _describe(root) != before:
-        raise RuntimeError(f"{root} could not be wiped")
-
-
-def _empty(root: str) -> None:
-    """Delete everything below `root` with one descriptor and no recursion, since a tree can be of any depth."""
     fd = os.open(root, _FOLDER)
+    try:
+        if sys.platform == "linux":
+            for name in _attributes(fd).keys() - attributes.keys():
+                os.removexattr(fd, name)
+        _empty(os.dup(fd))
+        if os.access(".", os.W_OK, dir_fd=fd):
+            os.utime(fd)
+        if os.listdir(fd) or _describe(fd) != before:
+            raise RuntimeError(f"{root} could not be wiped")
+    finally:
+        os.close(fd)
+
+
+def _empty(fd: int) -> None:
+    """Delete everything below a folder with no recursion, since a tree can be of any depth, and close `fd`."""
     try:
         pending = [_unlink_files(fd)]  # For each level down to the open folder: its subfolders that still exist.
         while pending[-1] or len(pending) > 1:
