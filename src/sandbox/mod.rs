@@ -9,9 +9,11 @@ pub mod frame;
 pub mod guest;
 pub mod local;
 pub mod pool;
+mod preload;
 pub mod protocol;
 pub mod recipes;
 mod session;
 
 pub use backend::{Backend, Base, Error, Identity, Image, Leftover, Report};
+pub use preload::Preload;
 pub use session::{FromGuest, Sandbox, ToGuest};

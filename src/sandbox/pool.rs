@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Sandbox, session::LEASE};
+use super::{Preload, Sandbox, session::LEASE};
 use crate::domain::{access::OwnerId, hash::Sha256, limits::Profile, record::Start};
 
 /// Sandboxes of one class are interchangeable.
@@ -31,6 +31,8 @@ pub struct Sizes {
     /// How long a held sandbox waits for its conversation.
     pub hold: Duration,
 }
+
+type Suits<'a> = &'a dyn Fn(&Sandbox) -> bool;
 
 struct Held {
     owner: OwnerId,
@@ -58,20 +60,27 @@ impl Pool {
         Self { sizes, shelves: Mutex::default() }
     }
 
-    /// The best sandbox that is waiting for a job of `owner` whose rows have the hash `rows`.
-    pub fn take(&self, class: &Class, owner: Option<OwnerId>, rows: Option<Sha256>) -> Option<(Sandbox, Start)> {
+    /// The best sandbox that is waiting for a job of `owner` whose rows have the hash `rows`, among those that `suit` it.
+    pub fn take(
+        &self,
+        class: &Class,
+        owner: Option<OwnerId>,
+        rows: Option<Sha256>,
+        suits: Suits<'_>,
+    ) -> Option<(Sandbox, Start)> {
         let mut shelves = self.shelves.lock();
-        let loaded = rows.and_then(|_| shelves.take_held(class, owner?, rows)).map(|sandbox| (sandbox, Start::Loaded));
-        loaded
-            .or_else(|| shelves.take_held(class, owner?, None).map(|sandbox| (sandbox, Start::Reused)))
-            .or_else(|| shelves.take_blank(class).map(|sandbox| (sandbox, Start::Warm)))
+        let loaded = rows.and_then(|_| shelves.take_held(class, owner?, rows, suits));
+        (loaded.map(|sandbox| (sandbox, Start::Loaded)))
+            .or_else(|| shelves.take_held(class, owner?, None, suits).map(|sandbox| (sandbox, Start::Reused)))
+            .or_else(|| shelves.take_blank(class, suits).map(|sandbox| (sandbox, Start::Warm)))
     }
 
     /// A sandbox to load a conversation's rows into, if one can be had without taking it from a job.
     pub fn take_spare(&self, class: &Class, owner: OwnerId) -> Option<Sandbox> {
         let mut shelves = self.shelves.lock();
         let spare = shelves.blank.len() > self.sizes.waiting;
-        shelves.take_held(class, owner, None).or_else(|| spare.then(|| shelves.take_blank(class))?)
+        let suits = &|sandbox: &Sandbox| sandbox.preload == Preload::Everything;
+        shelves.take_held(class, owner, None, suits).or_else(|| spare.then(|| shelves.take_blank(class, suits))?)
     }
 
     pub fn add_blank(&self, class: Class, sandbox: Sandbox) {
@@ -136,14 +145,21 @@ impl Pool {
 }
 
 impl Shelves {
-    fn take_blank(&mut self, class: &Class) -> Option<Sandbox> {
-        let next = || self.blank.iter().position(|(of, _)| of == class).and_then(|index| self.blank.remove(index));
+    fn take_blank(&mut self, class: &Class, suits: Suits<'_>) -> Option<Sandbox> {
+        let fits = |(of, sandbox): &(Class, Sandbox)| of == class && suits(sandbox);
+        let next = || self.blank.iter().position(fits).and_then(|index| self.blank.remove(index));
         std::iter::from_fn(next).find_map(|(_, mut sandbox)| sandbox.is_alive().then_some(sandbox))
     }
 
-    fn take_held(&mut self, class: &Class, owner: OwnerId, rows: Option<Sha256>) -> Option<Sandbox> {
-        let fits = |held: &Held| held.owner == owner && held.class == *class && held.rows == rows;
-        let next = || self.held.iter().position(fits).map(|index| self.held.remove(index));
+    /// The lightest, since it forks fastest.
+    fn take_held(&mut self, class: &Class, owner: OwnerId, rows: Option<Sha256>, suits: Suits<'_>) -> Option<Sandbox> {
+        let fits =
+            |held: &Held| held.owner == owner && held.class == *class && held.rows == rows && suits(&held.sandbox);
+        let next = || {
+            let fitting = self.held.iter().enumerate().filter(|(_, held)| fits(held));
+            let (index, _) = fitting.min_by_key(|(_, held)| held.sandbox.weight())?;
+            Some(self.held.remove(index))
+        };
         std::iter::from_fn(next).find_map(|mut held| held.sandbox.is_alive().then_some(held.sandbox))
     }
 }

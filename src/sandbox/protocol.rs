@@ -12,9 +12,6 @@ use crate::domain::{
     record::{Progress, Record},
 };
 
-/// All that a warm sandbox imports, as far as its image has them.
-pub const PRELOAD: [&str; 4] = ["stdlib", "numpy", "pandas", "matplotlib"];
-
 #[derive(Serialize)]
 pub struct Start {
     pub lease_seconds: u64,

@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{FramedRead, FramedWrite};
 
 use super::{
+    Preload,
     backend::{Backend, Cleanup, Error, Image},
     frame::Codec,
     guest,
@@ -29,7 +30,11 @@ pub struct Sandbox {
     pub to_guest: ToGuest,
     pub from_guest: FromGuest,
     /// When it last had a job, or was started.
-    pub(super) idle_since: Instant,
+    pub idle_since: Instant,
+    /// What it was asked to import, whether or not its image has it.
+    pub preload: Preload,
+    /// How many of its jobs in a row have come without a pause.
+    pub streak: u32,
     _cleanup: Cleanup,
 }
 
@@ -42,7 +47,7 @@ pub struct ToGuest {
 pub struct FromGuest {
     frames: FramedRead<Pin<Box<dyn AsyncRead + Send>>, Codec>,
     /// What the latest `Ready` listed.
-    pub preloaded: Option<Vec<String>>,
+    pub preloaded: Vec<String>,
 }
 
 impl Sandbox {
@@ -51,14 +56,14 @@ impl Sandbox {
         backend: &dyn Backend,
         image: &Image,
         limits: &Limits,
-        preload: Vec<String>,
+        preload: Preload,
         reuse: bool,
     ) -> Result<Self, Error> {
         let launched = backend.launch(image, limits).await?;
         let root = launched.scratch.clone().unwrap_or_else(|| PathBuf::from("/"));
         let start = Start {
             lease_seconds: LEASE.as_secs(),
-            preload,
+            preload: preload.libraries(),
             reuse,
             workspace: root.join("workspace"),
             tmp: root.join("tmp"),
@@ -73,8 +78,9 @@ impl Sandbox {
         let mut to_guest = ToGuest { frames: FramedWrite::new(launched.input, Codec), patience: STALL };
         to_guest.frames.set_backpressure_boundary(PIECE);
         to_guest.frames.write_buffer_mut().extend_from_slice(&guest::BUNDLE);
-        let from_guest = FromGuest { frames: FramedRead::new(launched.output, Codec), preloaded: None };
-        let mut sandbox = Self { to_guest, from_guest, idle_since: Instant::now(), _cleanup: launched.cleanup };
+        let from_guest = FromGuest { frames: FramedRead::new(launched.output, Codec), preloaded: Vec::new() };
+        let mut sandbox =
+            Self { to_guest, from_guest, idle_since: Instant::now(), preload, streak: 0, _cleanup: launched.cleanup };
         sandbox.to_guest.send(HostMessage::Start(start)).await.map_err(did_not_start)?;
         Ok(sandbox)
     }
@@ -86,6 +92,11 @@ impl Sandbox {
             Ok(Err(error)) => Err(did_not_start(error)),
             _ => Err(did_not_start(io::ErrorKind::TimedOut.into())),
         }
+    }
+
+    /// What it has imported.
+    pub fn weight(&self) -> Preload {
+        Preload::covering(&self.from_guest.preloaded)
     }
 
     /// Whether an idle sandbox is still there, as far as is known without waiting.
@@ -144,8 +155,7 @@ impl FromGuest {
         let frame = self.frames.next().await.ok_or_else(|| io::Error::other("its stream closed"))??;
         let message = GuestMessage::try_from(frame)?;
         if let GuestMessage::Ready(ready) = &message {
-            let known = |name: &&String| super::protocol::PRELOAD.contains(&name.as_str());
-            self.preloaded = Some(ready.preloaded.iter().filter(known).take(4).cloned().collect());
+            self.preloaded = Preload::known(&ready.preloaded);
         }
         Ok(message)
     }

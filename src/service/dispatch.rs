@@ -19,7 +19,7 @@ use crate::{
         mask::Masker,
     },
     sandbox::{
-        self, FromGuest, Image, Sandbox, ToGuest,
+        self, FromGuest, Image, Preload, Sandbox, ToGuest,
         protocol::{GuestMessage, HostMessage, Run},
     },
     store::{BlobRef, Input, Origin},
@@ -186,7 +186,7 @@ impl Service {
         inputs: &[Input],
         run: &Run,
     ) -> Result<Captured, sandbox::Error> {
-        let mut sandbox = Sandbox::start(&*self.backend, image, limits, preload, false).await?;
+        let mut sandbox = Sandbox::start(&*self.backend, image, limits, Preload::covering(&preload), false).await?;
         sandbox.ready().await?;
         let mut dispatch = Dispatch {
             service: self,

@@ -177,7 +177,7 @@ impl Service {
     }
 
     async fn execute(
-        &self,
+        self: &Arc<Self>,
         job: &Arc<Job>,
         mut plan: Plan,
         mut ticket: Ticket,
@@ -235,7 +235,7 @@ impl Service {
     }
 
     async fn wait_in_queue(
-        &self,
+        self: &Arc<Self>,
         job: &Job,
         run: &Run,
         plan: &mut Plan,
@@ -288,7 +288,7 @@ impl Service {
             outcome.wall_ms = started.elapsed().as_secs_f64() * 1000.0;
         }
         plan.inputs.clear();
-        plan.record.preloaded = lease.sandbox.from_guest.preloaded.clone().unwrap_or_default();
+        plan.record.preloaded = lease.sandbox.from_guest.preloaded.clone();
         plan.record.metrics.start = Some(lease.start);
         dispatch.egress.report(&mut plan.record, |text| dispatch.capture.mask(text, 300));
         self.metrics.phase("queue", Duration::from_millis(plan.record.metrics.queue_ms));

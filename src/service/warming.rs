@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     domain::{Refusal, access::OwnerId, limits::Profile, record::Start, turn},
-    sandbox::{self, Image, Sandbox, pool::Class, protocol::PRELOAD},
+    sandbox::{self, Image, Preload, Sandbox, pool::Class},
 };
 
 /// Fewer rows than this parse in less time than a job would notice.
@@ -22,6 +22,12 @@ const WORTH_LOADING: u64 = 32 << 10;
 const QUIET: Duration = Duration::from_millis(40);
 /// Jobs that have all run this long no longer hold up a refill on a free core.
 const LONG_JOB: Duration = Duration::from_secs(2);
+/// No model writes its next job this soon after the last.
+const BACK_TO_BACK: Duration = Duration::from_millis(250);
+/// This many jobs back to back are worth another container.
+const STREAK: u32 = 16;
+/// How long the engine may take over a sandbox that no job is waiting for.
+const UNHURRIED: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Warming {
@@ -44,21 +50,27 @@ fn class_of(image: &Image, profile: Profile) -> Class {
     Class { image: image.id.clone(), profile }
 }
 
-fn everything() -> Vec<String> {
-    PRELOAD.map(String::from).into()
-}
-
 impl Service {
-    pub(super) async fn lease(&self, plan: &Plan) -> Result<Lease, Refusal> {
+    pub(super) async fn lease(self: &Arc<Self>, plan: &Plan) -> Result<Lease, Refusal> {
         let (started, class) = (std::time::Instant::now(), class_of(&plan.runtime.image, plan.record.profile));
         self.unqueue_load(&plan.tenant, plan.record.conversation_id.as_deref());
-        // The replay of a job that started cold has to start cold.
-        let warm_will_do = plan.preload.as_ref().is_none_or(|preload| !preload.is_empty());
-        let waiting = warm_will_do.then(|| self.pool.take(&class, plan.owner, rows_hash(&plan.inputs))).flatten();
-        let lease = match waiting {
+        let needs = match &plan.preload {
+            Some(libraries) => Preload::covering(libraries),
+            None if self.settings.reuse => Preload::for_code(&plan.record.code),
+            None => Preload::Nothing,
+        };
+        // A replay has to find the same imports as its original did.
+        let suits = |sandbox: &Sandbox| {
+            if plan.preload.is_some() { sandbox.weight() == needs } else { sandbox.preload >= needs }
+        };
+        let waiting = self.pool.take(&class, plan.owner, rows_hash(&plan.inputs), &suits);
+        let mut lease = match waiting {
             Some((sandbox, start)) => Lease { sandbox, start, class },
             None => self.cold_lease(plan).await?,
         };
+        if let (Start::Reused, Some(owner)) = (lease.start, plan.owner) {
+            self.lighten(&mut lease, plan, owner, needs);
+        }
         self.metrics.phase("sandbox", started.elapsed());
         Ok(lease)
     }
@@ -66,12 +78,34 @@ impl Service {
     pub(super) async fn cold_lease(&self, plan: &Plan) -> Result<Lease, Refusal> {
         // Importing ahead only pays in a sandbox that will be kept.
         let keep = self.settings.reuse && plan.owner.is_some() && plan.preload.is_none();
-        let preload = plan.preload.clone().unwrap_or_else(|| if keep { everything() } else { Vec::new() });
+        let preload =
+            if keep { Preload::Everything } else { Preload::covering(plan.preload.as_deref().unwrap_or_default()) };
         let (image, profile) = (&plan.runtime.image, plan.record.profile);
         let patience = patience(plan.record.limits.values.timeout_seconds);
-        let sandbox =
-            self.start_sandbox(image, profile, preload, keep, patience).await.map_err(super::readiness::unavailable)?;
+        let started = self.start_sandbox(image, profile, preload, keep, patience).await;
+        let sandbox = started.map_err(super::readiness::unavailable)?;
         Ok(Lease { sandbox, start: Start::Cold, class: class_of(image, profile) })
+    }
+
+    /// Jobs that come back to back wait for each fork, which takes longer the more is imported. So a conversation that
+    /// sends such jobs is given a further sandbox, with only what they need.
+    fn lighten(
+        self: &Arc<Self>,
+        Lease { sandbox, class, .. }: &mut Lease,
+        plan: &Plan,
+        owner: OwnerId,
+        needs: Preload,
+    ) {
+        let is_wasteful = sandbox.weight() > needs && sandbox.idle_since.elapsed() < BACK_TO_BACK;
+        sandbox.streak = if is_wasteful { sandbox.streak + 1 } else { 0 };
+        if sandbox.streak == STREAK {
+            let (service, image, class) = (self.clone(), plan.runtime.image.clone(), class.clone());
+            self.spawn(async move {
+                if let Ok(light) = service.start_sandbox(&image, class.profile, needs, true, UNHURRIED).await {
+                    service.pool.hold(class, owner, None, light);
+                }
+            });
+        }
     }
 
     /// Destroys a job's sandbox, unless it can be kept for the conversation `keep_for`.
@@ -92,17 +126,16 @@ impl Service {
         &self,
         image: &Image,
         profile: Profile,
-        preload: Vec<String>,
+        preload: Preload,
         reuse: bool,
         patience: Duration,
     ) -> Result<Sandbox, sandbox::Error> {
         let start = async {
-            let warm = !preload.is_empty();
             let starting = Sandbox::start(&*self.backend, image, self.settings.limits(profile), preload, reuse);
             let mut sandbox = tokio::time::timeout(patience, starting).await.map_err(|_| {
                 sandbox::Error::Unavailable("No sandbox started in time. Check the engine, or restart it.".into())
             })??;
-            if warm {
+            if preload != Preload::Nothing {
                 sandbox.ready().await?;
             }
             Ok(sandbox)
@@ -137,8 +170,9 @@ impl Service {
             for image in image.iter().cycle().take(room) {
                 let (service, image) = (&self, image.clone());
                 warming.push(async move {
-                    let (reuse, patience) = (service.settings.reuse, Duration::from_secs(60));
-                    match service.start_sandbox(&image, Profile::Standard, everything(), reuse, patience).await {
+                    let reuse = service.settings.reuse;
+                    match service.start_sandbox(&image, Profile::Standard, Preload::Everything, reuse, UNHURRIED).await
+                    {
                         Ok(sandbox) => service.pool.add_blank(class_of(&image, Profile::Standard), sandbox),
                         Err(_) => tokio::time::sleep(Duration::from_secs(5)).await,
                     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::test_app::{TestApp, until};
+use crate::test_app::{TestApp, path_of, until};
 
 suite!(docker bubblewrap: [
     a_warm_sandbox_serves_one_job_and_is_replaced("--pool-size=1", "--preload-slots=0"),
@@ -11,6 +11,12 @@ suite!(docker bubblewrap: [
     nothing_carries_over_in_a_kept_sandbox("--reuse=conversation"),
     a_timeout_a_stop_or_a_secret_retires_a_kept_sandbox("--reuse=conversation", "--secret-key=00000000000000000000000000000000000000000000000000000000000000aa"),
 ]);
+
+mod science {
+    use super::*;
+
+    suite!(docker: [jobs_back_to_back_move_to_a_lighter_sandbox_and_still_replay_alike("--reuse=conversation", "--default-environment=science")]);
+}
 
 async fn pool_has(app: &TestApp, state: &str, count: u8) {
     let series = format!(r#"tallybox_pool_sandboxes{{state="{state}"}}"#);
@@ -99,4 +105,20 @@ async fn a_timeout_a_stop_or_a_secret_retires_a_kept_sandbox(app: &TestApp) {
     assert_eq!(kept().await, 0.0);
     app.stop(&app.occupy(json!({ "conversation_id": "c" })).await).await;
     assert_eq!(kept().await, 0.0);
+}
+
+async fn jobs_back_to_back_move_to_a_lighter_sandbox_and_still_replay_alike(app: &TestApp) {
+    let job = |code: &str| json!({ "code": code, "conversation_id": "c", "require_data": false });
+    let plain = job("import sys\n'pandas' in sys.modules");
+    let heavy = app.exec(plain.clone()).await;
+    let light =
+        until("a lighter sandbox", async || Some(app.exec(plain.clone()).await).filter(|r| r["result"] == false)).await;
+    assert_eq!(
+        (&heavy["result"], &light["preloaded"], &light["metrics"]["start"]),
+        (&json!(true), &json!(["stdlib"]), &json!("reused"))
+    );
+    assert_eq!(app.exec(job("import seaborn")).await["preloaded"], heavy["preloaded"]);
+    for record in [heavy, light] {
+        assert_eq!(app.post_raw(&format!("{}/replay", path_of(&record)), "").await.expect(200)["verdict"], "identical");
+    }
 }
