@@ -30,6 +30,16 @@ groups:
           summary: >-
             {{ $labels.instance }} cannot run jobs. Its /readyz gives the remedy, or the progress of a build.
 
+      - alert: TallyboxDefaultEnvironmentMissing
+        expr: >-
+          tallybox_ready{part="default_environment"} == 0 and on (instance) tallybox_ready{part="executor"} == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.instance }} runs jobs in `base`, without the default environment's packages. Its /readyz says why.
+
       - alert: TallyboxDatabaseDown
         expr: tallybox_ready{part="store"} == 0
         for: 1m

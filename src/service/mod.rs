@@ -160,6 +160,11 @@ impl Service {
             (pool, "loaded", loaded),
             (pool, "kept", kept),
             (ready, "executor", self.default_runtime().is_ok().into()),
+            (
+                ready,
+                "default_environment",
+                self.default_name().is_ok_and(|name| name == self.settings.default_environment).into(),
+            ),
             (ready, "store", store.into()),
         ] {
             gauge.with_label_values(&[label]).set(value as i64);

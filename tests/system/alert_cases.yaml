@@ -78,6 +78,17 @@ tests:
       - {expr: *firing, eval_time: 11m, exp_samples: [{labels: '{alertname="TallyboxCannotRunJobs"}', value: 1}]}
       - {expr: *firing, eval_time: 13m, exp_samples: []}
 
+  - name: base stands in for an environment that was not built
+    interval: 1m
+    input_series:
+      - *up
+      - series: tallybox_ready{job="tallybox", instance="a", part="executor"}
+        values: 1x12
+      - series: tallybox_ready{job="tallybox", instance="a", part="default_environment"}
+        values: 0x12
+    promql_expr_test:
+      - {expr: *firing, eval_time: 11m, exp_samples: [{labels: '{alertname="TallyboxDefaultEnvironmentMissing"}', value: 1}]}
+
   - name: a database outage is not also taken for a full disk
     interval: 1m
     input_series:
