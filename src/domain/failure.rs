@@ -142,11 +142,8 @@ impl Outcome {
         let own =
             rules.iter().filter(|rule| rule.matches(self.class.as_deref(), &message)).map(|rule| rule.hint.clone());
         let general = self.general_hint(kind, record);
-        // The guest knows the code and the host knows the limits, so a limit gets both their hints.
+        // The guest knows the code, and the host knows the limits and the environment.
         let mut hints = match (&self.hint, kind.category()) {
-            (Some(hint), Category::ResourceLimit) if !self.loading && !hint.contains("limit") => {
-                vec![general, hint.clone()]
-            }
             (Some(hint), category) if category != Category::ResourceLimit && kind != Kind::MissingModule => {
                 vec![hint.clone()]
             }

@@ -17,7 +17,7 @@ pub struct Masker {
 
 impl Masker {
     pub fn new<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
-        // Besides the value itself, the forms that `print`, `repr`, `json.dumps` and a URL give it.
+        // Besides the value itself, the forms that `print`, `repr`, `json.dumps`, CSV and a URL give it.
         let forms = |value: &str| {
             let quoted = super::json::to_string(value);
             let escaped = quoted[1..quoted.len() - 1].to_owned();
@@ -27,13 +27,17 @@ impl Masker {
             });
             const URL: &percent_encoding::AsciiSet =
                 &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+            let in_url = percent_encoding::utf8_percent_encode(value, URL).to_string();
             [
                 value.to_owned(),
                 value.trim().to_owned(),
                 escaped.replace("\\\"", "\""),
                 escaped.replace("\\\"", "\"").replace('\'', "\\'"),
                 ascii.collect(),
-                percent_encoding::utf8_percent_encode(value, URL).to_string(),
+                value.replace('"', "\"\""),
+                in_url.replace("%2F", "/"),
+                in_url.replace("%20", "+"),
+                in_url,
                 escaped,
             ]
         };
@@ -100,6 +104,12 @@ mod tests {
     fn a_value_is_masked_as_python_and_json_spell_it() {
         let masker = Masker::new(["pä\"ss\nword"]);
         assert_eq!(masker.text("a pä\"ss\nword b 'pä\"ss\\nword' \"p\\u00e4\\\"ss\\nword\""), "a *** b '***' \"***\"");
+    }
+
+    #[test]
+    fn a_value_is_masked_as_csv_and_urls_spell_it() {
+        let masker = Masker::new(["a \"b/c"]);
+        assert_eq!(masker.text("a \"\"b/c a%20%22b/c a%20%22b%2Fc a+%22b%2Fc"), "*** *** *** ***");
     }
 
     proptest! {

@@ -3,7 +3,7 @@
 //! A name is resolved once, and the address that was checked is the address connected to.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -29,6 +29,7 @@ use crate::{
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Requests past the limit on connections that are still answered. A guest that goes on is ignored.
 const REFUSALS_ANSWERED: u64 = 256;
+const REFUSALS_WARNED: usize = 5;
 
 /// Dropping it closes every connection.
 pub(super) struct Egress {
@@ -50,7 +51,8 @@ struct Shared {
 #[derive(Default)]
 struct Log {
     contacted: BTreeSet<String>,
-    blocked: BTreeSet<String>,
+    /// Each with the reason.
+    blocked: BTreeMap<String, String>,
     bytes: u64,
     over_budget: bool,
 }
@@ -86,7 +88,7 @@ impl Egress {
         let verdict = match destination.filter(|wanted| self.granted.iter().any(|granted| granted.covers(wanted))) {
             None => Err("it is not among the hosts in this execution's `network`".into()),
             Some(_) if self.requests > self.max_connections => {
-                Err(format!("a job may make {} connections", self.max_connections))
+                Err(format!("a job may make {} connections (`network_connections`)", self.max_connections))
             }
             Some(destination) => Ok(destination),
         };
@@ -102,8 +104,8 @@ impl Egress {
                 Err(Failure::Blocked(why)) => (Some(why.clone()), true),
                 Err(Failure::Unreachable(why)) => (Some(why.clone()), false),
             };
-            if blocked {
-                shared.log.lock().blocked.insert(name);
+            if let Err(Failure::Blocked(why)) = &connected {
+                shared.log.lock().blocked.insert(name, why.clone());
             } else if connected.is_ok() {
                 shared.log.lock().contacted.insert(name);
             }
@@ -131,7 +133,12 @@ impl Egress {
     pub fn report(&self, record: &mut Record, mask: impl Fn(&str) -> String) {
         let log = self.shared.log.lock();
         record.network.contacted = log.contacted.iter().cloned().collect();
-        record.network.blocked = log.blocked.iter().map(|name| mask(name)).collect();
+        record.network.blocked = log.blocked.keys().map(|name| mask(name)).collect();
+        // The code may have caught the refusal and carried on with less than it wanted.
+        let refusals = log.blocked.iter().take(REFUSALS_WARNED);
+        record
+            .warnings
+            .extend(refusals.map(|(name, why)| format!("A connection to {} was blocked: {why}.", mask(name))));
         record.network.bytes = log.bytes;
         if log.over_budget {
             let limit = size(self.shared.max_bytes);

@@ -1,6 +1,9 @@
 //! Managing environments, and building their revisions in the background.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -12,7 +15,7 @@ use crate::{
     domain::{
         Code, Refusal,
         access::Principal,
-        environment::{BASE, BuildStatus, Environment, HintRule, SCIENCE, normalise_name, requirement_names},
+        environment::{BASE, BuildStatus, Environment, HintRule, Revision, SCIENCE, normalise_name, requirement_names},
         names::new_id,
     },
     sandbox::recipes,
@@ -182,7 +185,12 @@ impl Service {
     }
 
     /// Executions that ran in it stay replayable, since each record holds its exact versions.
-    pub async fn delete_environment(&self, caller: &Principal, name: &str, confirmed: bool) -> Result<(), Refusal> {
+    pub async fn delete_environment(
+        self: &Arc<Self>,
+        caller: &Principal,
+        name: &str,
+        confirmed: bool,
+    ) -> Result<(), Refusal> {
         caller.require_administrator()?;
         let name = normalise_name(name)?;
         if name == BASE || name == self.settings.default_environment {
@@ -195,16 +203,29 @@ impl Service {
                 "Deleting `{name}` removes all its revisions. Add `?confirm=true` to go ahead."
             )));
         }
-        self.runtimes.building.lock().remove(&name).inspect(|build| build.cancel());
         self.store.delete_environment(&name).await?;
-        for revision in environment.revisions {
-            self.runtimes.forget(&revision.id);
-            // Other deployments on the engine may be using the built-in stack's image.
-            if let (Ok(ground), false) = (self.ground(), recipes::is_science_revision(&revision.id)) {
-                self.backend.discard(&ground.built.image, &revision.id).await;
-            }
+        self.runtimes.building.lock().remove(&name).inspect(|build| build.cancel());
+        for Revision { id, .. } in environment.revisions {
+            let service = self.clone();
+            self.spawn(async move { service.discard_revision(&id).await });
         }
         Ok(())
+    }
+
+    /// An engine keeps an image while any container uses it, so this tries for as long as a job can run.
+    async fn discard_revision(&self, id: &str) {
+        // Other deployments on the engine may be using the built-in stack's image.
+        let (Ok(ground), false) = (self.ground(), recipes::is_science_revision(id)) else { return };
+        let (base, started) = (&ground.built.image, Instant::now());
+        loop {
+            self.backend.discard(base, id).await;
+            self.runtimes.forget(id);
+            let gone = matches!(self.backend.find(&self.backend.reference(base, id)).await, Ok(None));
+            if gone || started.elapsed().as_secs_f64() > self.settings.heavy.max_timeout_seconds + 30.0 {
+                return;
+            }
+            tokio::time::sleep(started.elapsed().max(Duration::from_millis(500))).await;
+        }
     }
 
     /// Builds `science` if it never was, or if it is unchanged and this version pins other packages. Says whether it
@@ -232,25 +253,26 @@ impl Service {
         // Saved in the build's own task, so that a caller who leaves cannot part the two.
         let (saved, was_saved) = tokio::sync::oneshot::channel();
         self.spawn(async move {
-            let outcome = service.store.save_environment(&stored).await;
-            let go_ahead = outcome.is_ok();
-            let _ = saved.send(outcome);
-            if go_ahead {
-                let cancel = CancellationToken::new();
-                service.runtimes.building.lock().insert(stored.environment.name.clone(), cancel.clone());
-                cancel.run_until_cancelled(service.build(&ground, stored.environment)).await;
+            if let Err(refusal) = service.store.save_environment(&stored).await {
+                return drop(saved.send(Err(refusal)));
+            }
+            let (Environment { name, attempted, .. }, cancel) = (stored.environment, CancellationToken::new());
+            service.runtimes.building.lock().insert(name.clone(), cancel.clone());
+            let _ = saved.send(Ok(()));
+            let requirements = attempted.unwrap_or_default();
+            let is_science = requirements == recipes::science_requirements();
+            let id = if is_science { recipes::science_revision_id() } else { new_id("rev") };
+            if cancel.run_until_cancelled(service.build(&ground, &name, &id, &requirements)).await != Some(true) {
+                // A cancelled build needs a moment to stop writing.
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                service.discard_revision(&id).await;
             }
         });
         was_saved.await.unwrap_or_else(|_| self.require_accepting()).map(|()| view)
     }
 
-    async fn build(&self, ground: &Ground, Environment { name, attempted, .. }: Environment) {
-        let requirements = attempted.unwrap_or_default();
-        let id = if requirements == recipes::science_requirements() {
-            recipes::science_revision_id()
-        } else {
-            new_id("rev")
-        };
+    /// Says whether `id` became a revision of the environment.
+    async fn build(&self, ground: &Ground, name: &str, id: &str, requirements: &[String]) -> bool {
         let log = Mutex::new(String::new());
         let append = |line: &str| {
             let mut log = log.lock();
@@ -260,7 +282,7 @@ impl Service {
         };
         let save_log = || async {
             let text = log.lock().clone();
-            let _ = self.store.set_build_log(&name, &text).await;
+            let _ = self.store.set_build_log(name, &text).await;
         };
         let keep_saving = async {
             loop {
@@ -270,32 +292,36 @@ impl Service {
         };
         tracing::info!(environment = name, "building");
         let built = tokio::select! {
-            built = self.produce(ground, &id, &requirements, &append) => built,
+            built = self.produce(ground, id, requirements, &append) => built,
             never = keep_saving => never,
         };
         save_log().await;
         if let Ok(built) = &built {
-            self.runtimes.note(&id, Ok(built.clone()));
+            self.runtimes.note(id, Ok(built.clone()));
         }
         tracing::info!(environment = name, succeeded = built.is_ok(), "the build ended");
         // Until it is stored, or the environment is no longer this build's to finish.
-        loop {
-            match self.store.environment(&name).await {
+        let kept = loop {
+            match self.store.environment(name).await {
                 Ok(Some(mut stored)) if stored.building_on.as_ref() == Some(&self.instance) => {
                     stored.building_on = None;
                     match &built {
-                        Ok(built) => stored.environment.finish_build(id.clone(), built.inventory.clone()),
+                        Ok(built) => stored.environment.finish_build(id.into(), built.inventory.clone()),
                         Err(error) => stored.environment.fail_build(error.to_string()),
                     }
                     if self.store.save_environment(&stored).await.is_ok() {
-                        break;
+                        break built.is_ok();
                     }
                 }
-                Ok(_) => break,
+                // A write that seemed to fail may have been made.
+                Ok(found) => {
+                    break found.is_some_and(|found| found.environment.revisions.iter().any(|made| made.id == id));
+                }
                 Err(_) => {}
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
-        }
+        };
         self.recheck_executor();
+        kept
     }
 }

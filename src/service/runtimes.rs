@@ -74,9 +74,11 @@ impl Unbuilt {
     }
 }
 
+/// By revision id, with when each entry was made.
+type Images = HashMap<String, (Result<Built, Unbuilt>, Instant)>;
+
 pub(super) struct Runtimes {
-    /// By revision id, with when each entry was made.
-    images: Mutex<HashMap<String, (Result<Built, Unbuilt>, Instant)>>,
+    images: Mutex<Images>,
     /// Cancels the running build of each environment, by name.
     pub building: Mutex<HashMap<String, CancellationToken>>,
     builders: Semaphore,
@@ -160,7 +162,7 @@ impl Service {
         revision: &str,
         stored: &Inventory,
     ) -> Result<Built, Unbuilt> {
-        let known = |images: &HashMap<String, (Result<Built, Unbuilt>, Instant)>| match images.get(revision) {
+        let known = |images: &Images| match images.get(revision) {
             Some((Err(Unbuilt::Failed(_)), at)) if at.elapsed() > BUILD_RETRY => None,
             entry => entry.map(|(state, _)| state.clone()),
         };

@@ -98,6 +98,13 @@ def test_a_missing_module_leaves_the_hint_to_the_host(run):
     assert (ending["kind"], ending["hint"]) == ("missing_module", None)
 
 
+@needs("pandas")
+def test_a_folder_that_pandas_misses_on_another_computer_is_explained(run):
+    outcome = run(FRAMES + "pd.DataFrame().to_csv('/Users/someone/out.csv')")
+    assert outcome.exit["kind"] == "file_not_found"
+    assert_hint(outcome, "cannot see anyone's own computer")
+
+
 def test_a_missing_file_lists_the_staged_ones(run):
     outcome = run("open('C:/reports/Sales.csv')", files={"sales.csv": "", "notes.txt": ""})
     assert outcome.exit["kind"] == "file_not_found"

@@ -95,10 +95,20 @@ def test_cjk_labels_have_glyphs_whatever_font_or_theme_is_set(run):
 import seaborn
 for title in ('销量 ひらがな 한글', '温度 カタカナ 서울'):
     seaborn.set_theme(); plt.rcParams['font.sans-serif'] = ['SimHei']
-    plt.title(title, weight='bold'); plt.savefig('a.pdf'); plt.show()
+    plt.title(title, weight='bold'); plt.xlabel('面積 ($m^2$)'); plt.savefig('a.pdf'); plt.show()
 """
     first, second = figures(quiet(run(PLOTS + code)))
     assert first != second
+
+
+def test_names_that_libraries_only_renamed_mean_what_their_successors_do(run):
+    code = """
+import numpy as np
+plt.style.use('seaborn-whitegrid')
+plt.boxplot([[1, 2]], labels=['old'])
+[plt.gca().get_xticklabels()[0].get_text(), plt.rcParams['axes.grid'], plt.cm.get_cmap('gray', 3).N, np.trapz([1, 2])]
+"""
+    assert result(quiet(run(PLOTS + code))) == ["old", True, 3, 1.5]
 
 
 @needs("seaborn")

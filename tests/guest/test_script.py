@@ -158,7 +158,13 @@ def test_progress_takes_a_message_a_fraction_or_a_count(run):
 
 
 def test_the_notebook_import_of_display_needs_no_ipython(run):
-    assert succeeded(run("from IPython.display import display\ndisplay(1)")).parts["stdout"] == b"1\n"
+    code = "from IPython.display import display\nfrom IPython.display import HTML, Markdown as M\ndisplay(1, M('# a'))"
+    assert succeeded(run(code)).parts["stdout"] == b"1\n# a\n"
+
+
+def test_a_lone_surrogate_in_a_row_can_be_printed(run):
+    outcome = run("print(data[0]['note'], b'\\xfe'.decode(errors='surrogateescape'))", data=b'[{"note": "a\\ud83d"}]')
+    assert succeeded(outcome).parts["stdout"] == "a\ufffd ".encode() + b"\xfe\n"
 
 
 def test_a_lowered_recursion_limit_does_not_spoil_the_result(run):

@@ -155,7 +155,9 @@ def _denial(error: BaseException, chain: list[BaseException], job: Job) -> Verdi
         )
     if not isinstance(error, OSError):
         return None
-    if isinstance(error, getattr(sys.modules.get("_socket"), "gaierror", ())) or error.errno in _NO_ROUTE:
+    # Only a confined job has the real /workspace. It also has its own loopback, with none of the host's ports.
+    cut_off = error.errno == errno.ECONNREFUSED and job.inputs.workspace == paths.WORKSPACE
+    if isinstance(error, getattr(sys.modules.get("_socket"), "gaierror", ())) or error.errno in _NO_ROUTE or cut_off:
         host = _host(chain, job)
         subject = f"Network access to {host} was blocked" if host else "Network access was blocked"
         if job.request["network"]:
@@ -182,7 +184,7 @@ def _refused_host(chain: list[BaseException], job: Job) -> Verdict | None:
         return None
     return "blocked", (
         f"Network access to {', '.join(named or hosts)} was blocked. A job can reach only the hosts that its request "
-        "lists in `network` and the operator allows."
+        "lists in `network` and the operator allows, within its limit on connections."
     )
 
 

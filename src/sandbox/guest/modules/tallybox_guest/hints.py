@@ -87,6 +87,10 @@ _BY_MESSAGE = (
     (r"^RecursionError", "The recursion has no end or goes too deep. Check its base case, or use a loop."),
     (r"running event loop|loop is already running", "With top-level await a loop is already running: just `await`."),
     (r"[Cc]an't (pickle|get) (local|<function <lambda)", "A process pool can only run functions defined at top level."),
+    (
+        r"^ImportError: cannot import name|unexpected keyword argument",
+        "The name is misspelt, or not in the installed version. `help(function)` or `dir(module)` prints what is.",
+    ),
     (r"^ValueError: cannot cite", "Cite only rows of `data` or `results`, or their own `rid` values."),
     (rf"\[Errno {errno.EMFILE}\]", "Too many files are open. Close each one, with a `with` block."),
 )
@@ -145,7 +149,10 @@ def _misused_rows(text: str, suspects: Suspects) -> str | None:
             return f"{_MAKE_A_FRAME} Columns: {listing(suspects.data_columns())}."
     if re.search(r"the JSON object must be str.* not list|Invalid file path or buffer object type.*list", text):
         return f"The rows are already parsed. {_MAKE_A_FRAME}"
-    if "string indices must be" in text and "data.json" in suspects.job.text:
+    if (
+        re.search(r"string indices must be|All arrays must be of the same length", text)
+        and "data.json" in suspects.job.text
+    ):
         return "data.json holds an object; the rows are under its key 'data'. They are also in the variable `data`."
     return None
 
@@ -189,12 +196,15 @@ def for_missing_file(error: OSError, job: Job) -> str:
     if was_starting_a_process(error):
         return f"The program {error.filename!r} is not installed in the sandbox. Use a Python library instead."
     wanted = os.fsdecode(error.filename) if isinstance(error.filename, (str, bytes, os.PathLike)) else ""
+    # pandas and numpy name the path only in their message.
+    if not wanted and (named := re.search(r"non-existent directory: '(.+)'$|^(.+) not found\.$", str(error))):
+        wanted = f"{named[1]}/" if named[1] else named[2]
     names = list(_workspace_files(job))
     parts = [nearest(re.split(r"[/\\]", wanted)[-1], names) + _files(job)]
     folder = os.path.dirname(paths.virtual(wanted))
     if re.match(r"~|[A-Za-z]:[/\\]|/(?!(workspace|tmp)(/|$))", folder or wanted):
         parts.append(f"The sandbox cannot see anyone's own computer; read and write files in {paths.WORKSPACE}.")
-    elif not wanted or (folder and not os.path.isdir(os.path.dirname(wanted))):
+    elif folder and not os.path.isdir(os.path.dirname(wanted)):
         parts.append(f"To write into a new folder below {paths.WORKSPACE}, create it first with os.makedirs.")
     parts.append("A file from an earlier run or an upload must be staged with `files`.")
     if job.inputs.has_data:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import sys
 import warnings
@@ -30,27 +31,55 @@ def install() -> None:
     os.environ["MPLBACKEND"] = "agg"
     if hasattr(sys, "set_int_max_str_digits"):
         sys.set_int_max_str_digits(0)  # The deadline already bounds what this limit guards against.
+    _print_any_text()
     _shorten_warning_paths()
     determinism.install()
     after_import("multiprocessing.context", _always_fork)
     after_import("traceback", _shorten_traceback_paths)
     after_import("threading", _report_thread_failures)
     after_import("pandas", _print_frames_whole)
-    before_import("matplotlib", _plotting("lend_font_cache"))
-    after_import("matplotlib", _plotting("fix_embedded_ids"))
-    after_import("matplotlib.font_manager", _plotting("add_fallback_fonts"))
-    after_import("matplotlib.figure", _plotting("adapt_figure"))
-    after_import("matplotlib.pyplot", _plotting("adapt_pyplot"))
-    after_import("plotnine", _plotting("adapt_plotnine"))
+    after_import("requests.adapters", _raise_on_refusal)
+    after_import("numpy", _hook("renames", "numpy"))
+    after_import("matplotlib.pyplot", _hook("renames", "pyplot"))
+    before_import("matplotlib", _hook("plotting", "lend_font_cache"))
+    after_import("matplotlib", _hook("plotting", "fix_embedded_ids"))
+    after_import("matplotlib.font_manager", _hook("plotting", "add_fallback_fonts"))
+    after_import("matplotlib.figure", _hook("plotting", "adapt_figure"))
+    after_import("matplotlib.pyplot", _hook("plotting", "adapt_pyplot"))
+    after_import("plotnine", _hook("plotting", "adapt_plotnine"))
 
 
-def _plotting(name: str) -> Callable[..., None]:
-    def hook(*module: Any) -> None:
-        from . import plotting
-
-        getattr(plotting, name)(*module)
+def _hook(own_module: str, name: str) -> Callable[..., None]:
+    def hook(*library: Any) -> None:
+        getattr(__import__(f"{__package__}.{own_module}", fromlist=[name]), name)(*library)
 
     return hook
+
+
+def _print_any_text() -> None:
+    """Text that was cut inside an emoji holds a lone surrogate. Printing a row must not fail on it."""
+
+    def replace(error: Any) -> tuple[bytes, int]:
+        point = ord(error.object[error.start])
+        # This range stands for bytes that could not be decoded, as in a file's name.
+        return bytes([point & 0xFF]) if 0xDC80 <= point <= 0xDCFF else "\ufffd".encode(), error.start + 1
+
+    codecs.register_error("tallybox", replace)
+    stdout: Any = sys.stdout
+    stdout.reconfigure(errors="tallybox")
+
+
+def _raise_on_refusal(adapters: Any) -> None:
+    """Over plain HTTP, requests would hand the proxy's refusal to the code as if it were the server's answer."""
+    original = adapters.HTTPAdapter.send
+
+    def send(self: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+        response = original(self, request, *args, **kwargs)
+        if response.status_code == 403 and str(response.reason).startswith("Blocked host "):
+            raise adapters.ProxyError(f"403 {response.reason}", request=request, response=response)
+        return response
+
+    adapters.HTTPAdapter.send = send
 
 
 def _shorten_warning_paths() -> None:

@@ -16,6 +16,7 @@ import shutil
 import tempfile
 
 from . import outputs
+from .import_hooks import after_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ _CJK_FAMILY = re.compile(
     r"CJK|Source Han|WenQuanYi|Noto Sans (SC|TC|JP|KR)|Droid Sans Fallback|IPA(ex|P)?Gothic|Nanum|Arial Unicode"
 )
 _MAX_FALLBACKS = 3
+_FIRST_CJK = 0x2E80
 _FONT_PACKAGE = "noto_cjk_sans_jp_regular"
 _WINDOWED = re.compile(r"tk|qt|gtk|wx|macosx|nbagg|notebook|webagg|inline|module://(matplotlib_inline|ipympl)", re.I)
 
@@ -75,6 +77,23 @@ def add_fallback_fonts(font_manager: Any) -> None:
         return [*found, *(path for path in fallbacks if path not in found)]
 
     font_manager.FontManager._find_fonts_by_props = find_fonts
+    after_import("matplotlib._mathtext", functools.partial(_add_fallbacks_to_formulas, fallbacks))
+
+
+def _add_fallbacks_to_formulas(fallbacks: list[str], mathtext: Any) -> None:
+    """A label with any `$…$` in it is set by another engine, which has a choice of fonts of its own."""
+
+    def falling_back(original: Any) -> Any:
+        def get_glyph(self: Any, name: str, font_class: str, symbol: str, *rest: Any) -> Any:
+            if len(symbol) == 1 and ord(symbol) >= _FIRST_CJK:
+                for font in map(mathtext.get_font, fallbacks):
+                    if font.get_char_index(ord(symbol)):
+                        return font, ord(symbol), False
+            return original(self, name, font_class, symbol, *rest)
+
+        return get_glyph
+
+    mathtext.UnicodeFonts._get_glyph = falling_back(mathtext.UnicodeFonts._get_glyph)
 
 
 def _packaged_fonts() -> list[str]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 FINAL_VALUE = "__final_value__"
+_MARKUP = ("HTML", "Latex", "Markdown")
 
 _remembered: dict[str, tuple[int, None, list[str], str]] = {}
 
@@ -35,16 +36,17 @@ def build(tree: _ast.Module) -> CodeType:
 
 
 def drop_display_import(tree: _ast.Module) -> None:
-    """`from IPython.display import display` is a habit from notebooks; the job has a `display` of its own."""
-    tree.body = [
-        statement
-        for statement in tree.body
-        if not (
-            isinstance(statement, _ast.ImportFrom)
-            and statement.module == "IPython.display"
-            and [(alias.name, alias.asname) for alias in statement.names] == [("display", None)]
-        )
-    ]
+    """Importing from `IPython.display` is a habit from notebooks. The job has its own `display`, and markup is text."""
+    for index, statement in enumerate(tree.body):
+        if isinstance(statement, _ast.ImportFrom) and statement.module == "IPython.display":
+            names = [alias for alias in statement.names if (alias.name, alias.asname) != ("display", None)]
+            if all(alias.name in _MARKUP for alias in names):
+                for alias in names:
+                    alias.name, alias.asname = "str", alias.asname or alias.name
+                statement.module, statement.names = "builtins", names
+                if not names:
+                    place: Any = {name: getattr(statement, name) for name in statement._attributes}
+                    tree.body[index] = _ast.Pass(**place)
 
 
 def split_lines(text: str) -> list[str]:
