@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 START, LOAD, RUN, STOP, PART_BEGIN, PART_DATA, PART_END, READY = range(1, 9)
-STDOUT, STDERR, PROGRESS, EXIT, NET_OPEN, NET_OPENED, NET_DATA, NET_CLOSE = range(9, 17)
+STDOUT, STDERR, PROGRESS, EXIT, NET_OPEN, NET_OPENED, NET_DATA, NET_CLOSE, BEGAN = range(9, 18)
 
 PIECE_BYTES = 256 << 10
 # How long the guest may stay silent beyond a job's deadline. Importing the libraries takes most of it.

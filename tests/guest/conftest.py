@@ -50,20 +50,47 @@ def job():
     return build
 
 
+def input_parts(data, variables, files, parts):
+    inputs = dict(parts or {})
+    for name, value in (("data.json", data), ("variables.json", variables)):
+        if value is not None:
+            inputs[name] = value if isinstance(value, bytes) else json.dumps(value).encode()
+    for name, content in (files or {}).items():
+        inputs[f"files/{name}"] = content.encode() if isinstance(content, str) else content
+    return inputs
+
+
 @pytest.fixture(scope="session")
 def run(job):
     """Runs one job. `data` and `variables` are values or raw JSON bytes; `parts` adds inputs by manifest name."""
 
     def run_job(code, data=None, variables=None, files=None, preload=(), parts=None, **overrides):
-        inputs = dict(parts or {})
-        for name, value in (("data.json", data), ("variables.json", variables)):
-            if value is not None:
-                inputs[name] = value if isinstance(value, bytes) else json.dumps(value).encode()
-        for name, content in (files or {}).items():
-            inputs[f"files/{name}"] = content.encode() if isinstance(content, str) else content
+        inputs = input_parts(data, variables, files, parts)
         return driver.run_job(GUEST, inputs, job(code, **overrides), list(preload), PYTHON)
 
     return run_job
+
+
+@pytest.fixture(scope="session")
+def warm(job):
+    """Like `run`, but forks from a guest that has rehearsed, which spares each test the import of the libraries."""
+    kept = []
+
+    def run_job(code, data=None, variables=None, files=None, parts=None, **overrides):
+        preload = ["stdlib", "numpy", "pandas", "matplotlib"]
+        guest = kept.pop() if kept else driver.Guest(GUEST, PYTHON, preload=preload, reuse=True, lease_seconds=3600)
+        with contextlib.ExitStack() as closing:
+            closing.enter_context(guest)
+            guest.submit(input_parts(data, variables, files, parts), job(code, **overrides))
+            outcome = guest.outcome()
+            if outcome.exit["reusable"]:
+                kept.append(guest)
+                closing.pop_all()
+        return outcome
+
+    yield run_job
+    for guest in kept:
+        guest.close()
 
 
 @pytest.fixture

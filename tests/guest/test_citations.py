@@ -26,8 +26,8 @@ def cited(outcome):
         pytest.param(FRAMES + "df = pd.DataFrame(data); cite(df.iloc[1]); cite(df.rid[2:])", marks=needs("pandas")),
     ],
 )
-def test_rows_and_rids_are_cited_once_each(run, code):
-    assert cited(run(CITE + code, parts=conversation(WITH_RIDS))) == [("q1", "b", 1), ("q1", 7, 2)]
+def test_rows_and_rids_are_cited_once_each(warm, code):
+    assert cited(warm(CITE + code, parts=conversation(WITH_RIDS))) == [("q1", "b", 1), ("q1", 7, 2)]
 
 
 @pytest.mark.parametrize(
@@ -42,8 +42,8 @@ def test_rows_and_rids_are_cited_once_each(run, code):
         ),
     ],
 )
-def test_a_row_without_a_rid_is_cited_by_its_original_position(run, code):
-    assert cited(run(CITE + code, data=WITHOUT_RIDS)) == [(None, None, 2)]
+def test_a_row_without_a_rid_is_cited_by_its_original_position(warm, code):
+    assert cited(warm(CITE + code, data=WITHOUT_RIDS)) == [(None, None, 2)]
 
 
 def test_a_rid_that_two_results_share_is_told_apart_by_its_row(run):
@@ -58,7 +58,7 @@ def test_a_rid_that_two_results_share_is_told_apart_by_its_row(run):
     ("rows", "argument"),
     [(WITH_RIDS, "['a', 'z']"), (WITH_RIDS, "'7'"), (WITHOUT_RIDS, "{'v': 5}"), (WITHOUT_RIDS, "{'v': 1}")],
 )
-def test_citing_what_is_not_one_of_the_sources_fails_and_records_nothing(run, rows, argument):
-    outcome = run(CITE + f"cite({argument})", data=rows)
+def test_citing_what_is_not_one_of_the_sources_fails_and_records_nothing(warm, rows, argument):
+    outcome = warm(CITE + f"cite({argument})", data=rows)
     assert (outcome.exit["type"], outcome.exit["line"]) == ("ValueError", 2)
     assert "citations.json" not in outcome.parts

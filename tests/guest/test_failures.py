@@ -99,8 +99,8 @@ def test_a_missing_module_leaves_the_hint_to_the_host(run):
 
 
 @needs("pandas")
-def test_a_folder_that_pandas_misses_on_another_computer_is_explained(run):
-    outcome = run(FRAMES + "pd.DataFrame().to_csv('/Users/someone/out.csv')")
+def test_a_folder_that_pandas_misses_on_another_computer_is_explained(warm):
+    outcome = warm(FRAMES + "pd.DataFrame().to_csv('/Users/someone/out.csv')")
     assert outcome.exit["kind"] == "file_not_found"
     assert_hint(outcome, "cannot see anyone's own computer")
 
@@ -136,8 +136,8 @@ def test_a_missing_file_lists_the_staged_ones(run):
         ("return 1", ["`result`"]),
     ],
 )
-def test_a_hint_says_what_to_do_and_holds_no_row_value(run, code, phrases):
-    assert_hint(run(code, data=ROWS), *phrases)
+def test_a_hint_says_what_to_do_and_holds_no_row_value(warm, code, phrases):
+    assert_hint(warm(code, data=ROWS), *phrases)
 
 
 def test_hints_know_the_other_inputs(run):
@@ -163,8 +163,8 @@ def test_hints_know_the_other_inputs(run):
         ("df.pivot(index='ward', columns='patient', values='weight_kg')['x']", "2 named after values"),
     ],
 )
-def test_a_wrong_column_lists_the_real_ones(run, code, phrase):
-    assert_hint(run(DF + code, data=ROWS), phrase)
+def test_a_wrong_column_lists_the_real_ones(warm, code, phrase):
+    assert_hint(warm(DF + code, data=ROWS), phrase)
 
 
 @needs("statsmodels", "seaborn", "plotnine")
@@ -177,5 +177,5 @@ def test_a_wrong_column_lists_the_real_ones(run, code, phrase):
         "from plotnine import *\nggplot(df, aes('weight')) + geom_bar()",
     ],
 )
-def test_a_wrong_column_in_a_formula_or_a_plot_lists_the_real_ones(run, code):
-    assert_hint(run(DF + code, data=ROWS), "Did you mean 'weight_kg'")
+def test_a_wrong_column_in_a_formula_or_a_plot_lists_the_real_ones(warm, code):
+    assert_hint(warm(DF + code, data=ROWS), "Did you mean 'weight_kg'")

@@ -44,95 +44,95 @@ def test_a_figure_has_the_pixels_that_savefig_gives(run):
         ("_, axes = plt.subplots(2); axes[0].plot([1]); axes", 1),
     ],
 )
-def test_each_figure_is_captured_once_and_leaves_no_result(run, code, count):
-    outcome = quiet(run(PLOTS + code))
+def test_each_figure_is_captured_once_and_leaves_no_result(warm, code, count):
+    outcome = quiet(warm(PLOTS + code))
     assert len(figures(outcome)) == count
     assert "result.json" not in outcome.parts
 
 
-def test_plotting_after_show_starts_a_new_figure(run):
-    first, second, third = figures(run(PLOTS + "for y in (1, 5, 1): plt.plot([0, y]); plt.show()"))
+def test_plotting_after_show_starts_a_new_figure(warm):
+    first, second, third = figures(warm(PLOTS + "for y in (1, 5, 1): plt.plot([0, y]); plt.show()"))
     assert first == third != second
 
 
-def test_saving_after_show_saves_what_was_shown(run):
+def test_saving_after_show_saves_what_was_shown(warm):
     code = "plt.plot([1, 3]); plt.savefig('a.png'); plt.show(); plt.tight_layout(); plt.gcf().savefig('b.png')"
-    outcome = quiet(run(PLOTS + code))
+    outcome = quiet(warm(PLOTS + code))
     assert outcome.parts["files/a.png"] == outcome.parts["files/b.png"]
     assert len(figures(outcome)) == 1
 
 
-def test_a_figure_in_the_result_is_named_there(run):
-    outcome = quiet(run(PLOTS + "fig, ax = plt.subplots(); ax.plot([1]); {'n': 1, 'plot': fig}"))
+def test_a_figure_in_the_result_is_named_there(warm):
+    outcome = quiet(warm(PLOTS + "fig, ax = plt.subplots(); ax.plot([1]); {'n': 1, 'plot': fig}"))
     assert (result(outcome), len(figures(outcome))) == ({"n": 1, "plot": {"figure": "figure-1.png"}}, 1)
 
 
-def test_labels_that_stick_out_are_not_cut_off(run):
+def test_labels_that_stick_out_are_not_cut_off(warm):
     code = """
 plt.plot([1], label='a'); plt.legend(); plt.show()
 plt.plot([1], label='a'); plt.legend(loc='upper left', bbox_to_anchor=(1.3, 1)); plt.show()
 plt.bar(['a long label ' * 3], [1]); plt.xticks(rotation=90); plt.show()
 """
-    plain, wide, tall = map(size, figures(run(PLOTS + code)))
+    plain, wide, tall = map(size, figures(warm(PLOTS + code)))
     assert plain == (640, 480) and wide[0] > 640 and tall[1] > 480
 
 
-def test_figures_survive_a_failure_and_the_limit_is_reported(run):
-    outcome = run(PLOTS + "for n in range(3): plt.figure(); plt.plot([n])\n1 / 0", limits={"figures": 2})
+def test_figures_survive_a_failure_and_the_limit_is_reported(warm):
+    outcome = warm(PLOTS + "for n in range(3): plt.figure(); plt.plot([n])\n1 / 0", limits={"figures": 2})
     assert (outcome.exit["type"], len(figures(outcome))) == ("ZeroDivisionError", 2)
     assert outcome.exit["left_out"] == [{"part": "figures", "kept": 2, "total": 3, "unit": "items"}]
 
 
-def test_a_figure_that_cannot_be_drawn_does_not_cost_the_result(run):
-    outcome = run(PLOTS + r"plt.title(r'$\nonsense$'); result = 1")
+def test_a_figure_that_cannot_be_drawn_does_not_cost_the_result(warm):
+    outcome = warm(PLOTS + r"plt.title(r'$\nonsense$'); result = 1")
     assert (result(outcome), figures(outcome)) == (1, [])
     assert "could not be drawn" in outcome.exit["warnings"][0]
 
 
 @needs("noto_cjk_sans_jp_regular", "seaborn")
-def test_cjk_labels_have_glyphs_whatever_font_or_theme_is_set(run):
+def test_cjk_labels_have_glyphs_whatever_font_or_theme_is_set(warm):
     code = """
 import seaborn
 for title in ('销量 ひらがな 한글', '温度 カタカナ 서울'):
     seaborn.set_theme(); plt.rcParams['font.sans-serif'] = ['SimHei']
     plt.title(title, weight='bold'); plt.xlabel('面積 ($m^2$)'); plt.savefig('a.pdf'); plt.show()
 """
-    first, second = figures(quiet(run(PLOTS + code)))
+    first, second = figures(quiet(warm(PLOTS + code)))
     assert first != second
 
 
-def test_names_that_libraries_only_renamed_mean_what_their_successors_do(run):
+def test_names_that_libraries_only_renamed_mean_what_their_successors_do(warm):
     code = """
 import numpy as np
 plt.style.use('seaborn-whitegrid')
 plt.boxplot([[1, 2]], labels=['old'])
 [plt.gca().get_xticklabels()[0].get_text(), plt.rcParams['axes.grid'], plt.cm.get_cmap('gray', 3).N, np.trapz([1, 2])]
 """
-    assert result(quiet(run(PLOTS + code))) == ["old", True, 3, 1.5]
+    assert result(quiet(warm(PLOTS + code))) == ["old", True, 3, 1.5]
 
 
 @needs("seaborn")
-def test_a_seaborn_grid_is_a_figure(run):
-    outcome = run(FRAMES + "import seaborn\nseaborn.relplot(pd.DataFrame({'a': [1, 2]}), x='a', y='a')")
+def test_a_seaborn_grid_is_a_figure(warm):
+    outcome = warm(FRAMES + "import seaborn\nseaborn.relplot(pd.DataFrame({'a': [1, 2]}), x='a', y='a')")
     assert len(figures(succeeded(outcome))) == 1
     assert "result.json" not in outcome.parts
 
 
 @needs("plotnine")
 @pytest.mark.parametrize("ending", ["p", "p.show(); p", "print(p)", "display(p)", "p.draw()", "p.draw(show=True)"])
-def test_a_plotnine_plot_is_one_figure(run, ending):
+def test_a_plotnine_plot_is_one_figure(warm, ending):
     plot = "from plotnine import *\np = ggplot(pd.DataFrame({'a': [1, 2]}), aes('a', 'a')) + geom_point()\n"
-    outcome = quiet(run(FRAMES + plot + ending))
+    outcome = quiet(warm(FRAMES + plot + ending))
     assert len(figures(outcome)) == 1
     assert "result.json" not in outcome.parts
 
 
 @pytest.mark.parametrize("change", ["pass", "plt.title('Later')", "plt.xticks(rotation=20)", "plt.ylim(0, 9)"])
-def test_saving_a_figure_does_not_change_how_it_is_captured(run, change):
+def test_saving_a_figure_does_not_change_how_it_is_captured(warm, change):
     code = (
         f"for save in (True, False):\n    plt.plot([1, 3])\n    if save: plt.savefig('a.png')\n    {change}; plt.show()"
     )
-    saved, unsaved = figures(run(PLOTS + code))
+    saved, unsaved = figures(warm(PLOTS + code))
     assert saved == unsaved
 
 

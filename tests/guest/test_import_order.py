@@ -3,7 +3,6 @@
 import pytest
 from jobs import figures, needs, result, succeeded
 
-WARM = ["stdlib", "numpy", "pandas", "matplotlib"]
 PLOT = """
 import pandas as pd
 from plotnine import aes, geom_point, ggplot
@@ -52,8 +51,6 @@ def test_plotnine_can_be_imported_without_drawing(run):
 
 
 @needs("plotnine")
-@pytest.mark.parametrize(
-    ("ending", "preload"), [("plot", []), ("display(plot)", []), ("result = {'p': plot}", []), ("display(plot)", WARM)]
-)
-def test_a_plotnine_plot_is_a_figure_whether_or_not_matplotlib_was_loaded(run, ending, preload):
-    assert len(figures(succeeded(run(PLOT + ending, preload=preload, timeout_seconds=60)))) == 1
+@pytest.mark.parametrize("ending", ["plot", "display(plot)", "result = {'p': plot}"])
+def test_a_plotnine_plot_is_a_figure_although_matplotlib_was_not_loaded(run, ending):
+    assert len(figures(succeeded(run(PLOT + ending, timeout_seconds=60)))) == 1

@@ -23,8 +23,8 @@ RULES = ["process_spawn", "native_ffi", "dynamic_code_execution", "import:xml.do
         ("from xml import dom", "import:xml.dom"),
     ],
 )
-def test_denied_code_is_blocked_before_any_of_it_runs(run, code, rule):
-    outcome = run(f"print('ran')\n{code}", deny=RULES)
+def test_denied_code_is_blocked_before_any_of_it_runs(warm, code, rule):
+    outcome = warm(f"print('ran')\n{code}", deny=RULES)
     assert [outcome.exit[key] for key in ("kind", "type", "line")] == ["blocked", rule, 2]
     assert code in outcome.exit["message"] and outcome.exit["hint"]
     assert outcome.parts["stdout"] == b""

@@ -21,7 +21,7 @@ class Host:
 
     def expect(self, wanted):
         kind, payload = self.guest.receive()
-        while kind == driver.READY:
+        while kind in (driver.READY, driver.BEGAN):
             kind, payload = self.guest.receive()
         assert kind == wanted, payload
         return payload

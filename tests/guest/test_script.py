@@ -80,8 +80,8 @@ def test_top_level_await_works_in_statements_and_in_the_final_expression(run):
         "%matplotlib inline\nresult = (17\n% 10)",
     ],
 )
-def test_code_is_recovered_from_its_wrapping(run, code):
-    assert result(run(code)) == 7
+def test_code_is_recovered_from_its_wrapping(warm, code):
+    assert result(warm(code)) == 7
 
 
 def test_line_numbers_count_the_lines_of_the_wrapping(run):

@@ -10,14 +10,14 @@ def shapes(outcome):
 
 
 @needs("pandas")
-def test_frames_in_the_result_are_replaced_by_unique_names(run):
-    outcome = run(SALES + "result = {'n': 3, 'sales': df, 'parts': [df.head(1), df['sold']]}")
+def test_frames_in_the_result_are_replaced_by_unique_names(warm):
+    outcome = warm(SALES + "result = {'n': 3, 'sales': df, 'parts': [df.head(1), df['sold']]}")
     assert result(outcome) == {"n": 3, "sales": {"table": "sales"}, "parts": [{"table": "parts"}, {"table": "parts-2"}]}
     assert [(t["name"], t["total_rows"]) for t in tables(outcome)] == [("sales", 3), ("parts", 1), ("parts-2", 3)]
 
 
 @needs("pandas")
-def test_index_labels_are_kept_unless_they_only_count_the_rows(run):
+def test_index_labels_are_kept_unless_they_only_count_the_rows(warm):
     code = """display(
     df.head(1),
     df.groupby(['shop', 'year']).sum().head(1),
@@ -27,7 +27,7 @@ def test_index_labels_are_kept_unless_they_only_count_the_rows(run):
     df.pivot(index='shop', columns='year', values='sold').tail(1),
     df.head(0),
 )"""
-    assert shapes(run(SALES + code)) == [
+    assert shapes(warm(SALES + code)) == [
         (["shop", "year", "sold"], [["x", 1, 1]]),
         (["shop", "year", "sold"], [["x", 1, 1]]),
         (["shop", "sold / min", "sold / max"], [["x", 1, 2]]),
@@ -39,7 +39,7 @@ def test_index_labels_are_kept_unless_they_only_count_the_rows(run):
 
 
 @needs("pandas")
-def test_each_column_keeps_its_own_type_and_name(run):
+def test_each_column_keeps_its_own_type_and_name(warm):
     code = """
 result = pd.DataFrame({
     'id': [2**62 + 1], 'f': np.float32([0.1]), 'g': pd.array([0.1], 'Float32'), 'n': pd.array([None], 'Int64'),
@@ -47,16 +47,16 @@ result = pd.DataFrame({
     'span': pd.to_timedelta(['1h']), 'bin': pd.cut([1], [0, 2]), 'tags': [{'b', 'a'}], 'yes': [True],
 }).rename(columns={'g': 'f'})
 """
-    ((columns, rows),) = shapes(run(FRAMES + code))
+    ((columns, rows),) = shapes(warm(FRAMES + code))
     assert columns[:3] == ["id", "f", "f"]
     day = "2001-02-03T00:00:00"
     assert rows == [[2**62 + 1, 0.1, 0.1, None, day, day + "+00:00", "PT1H", "(0, 2]", ["a", "b"], True]]
 
 
 @needs("pandas")
-def test_a_frame_that_is_displayed_and_returned_is_one_table_unless_it_changed(run):
-    assert len(tables(run(SALES + "display(df)\ndf"))) == 1
-    assert len(tables(run(SALES + "display(df)\ndf['sold'] = 0\ndf"))) == 2
+def test_a_frame_that_is_displayed_and_returned_is_one_table_unless_it_changed(warm):
+    assert len(tables(warm(SALES + "display(df)\ndf"))) == 1
+    assert len(tables(warm(SALES + "display(df)\ndf['sold'] = 0\ndf"))) == 2
 
 
 @needs("pandas")
@@ -86,8 +86,8 @@ display('text', 5)
     assert (result(outcome), outcome.parts["stdout"]) == (False, b"text\n5\n")
 
 
-def test_a_table_over_the_size_limit_keeps_its_first_rows_whole(run):
-    outcome = run(
+def test_a_table_over_the_size_limit_keeps_its_first_rows_whole(warm):
+    outcome = warm(
         "import tallybox\ntallybox.table([[n, 'ü' * 9] for n in range(9000)])", limits={"result_bytes": 50_000}
     )
     (table,) = tables(outcome)
@@ -98,7 +98,7 @@ def test_a_table_over_the_size_limit_keeps_its_first_rows_whole(run):
     ]
 
 
-def test_tables_past_the_count_limit_are_counted_and_survive_a_failure(run):
-    outcome = run("import tallybox\nfor n in range(5): tallybox.table([[n]])\n1 / 0", limits={"tables": 2})
+def test_tables_past_the_count_limit_are_counted_and_survive_a_failure(warm):
+    outcome = warm("import tallybox\nfor n in range(5): tallybox.table([[n]])\n1 / 0", limits={"tables": 2})
     assert [table["rows"] for table in tables(outcome)] == [[[0]], [[1]]]
     assert outcome.exit["left_out"] == [{"part": "tables", "kept": 2, "total": 5, "unit": "items"}]

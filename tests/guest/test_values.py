@@ -74,9 +74,9 @@ def test_numpy_and_pandas_values_become_plain_ones(run):
 
 
 @needs("scipy")
-def test_scipy_results_keep_their_field_names(run):
+def test_scipy_results_keep_their_field_names(warm):
     code = "from scipy import stats\n[stats.ttest_1samp([1, 2, 3], 2), stats.binomtest(1, 2), stats.describe([1, 3])]"
-    t_test, binomial, described = result(run(code))
+    t_test, binomial, described = result(warm(code))
     assert (t_test, binomial["pvalue"], described["mean"]) == ({"statistic": 0, "pvalue": 1, "df": 2}, 1, 2)
 
 
@@ -130,7 +130,7 @@ def test_keys_are_dropped_when_nothing_else_will_do(run):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_json_data_that_exactly_fits_comes_back_whole(run, seed):
+def test_json_data_that_exactly_fits_comes_back_whole(warm, seed):
     draw = random.Random(seed)
 
     def value(depth):
@@ -142,5 +142,5 @@ def test_json_data_that_exactly_fits_comes_back_whole(run, seed):
 
     rows = [value(2) for _ in range(1500)]
     size = len(json.dumps(rows, ensure_ascii=False, separators=(",", ":")).encode())
-    outcome = run("data", data=rows, limits={"result_bytes": size})
+    outcome = warm("data", data=rows, limits={"result_bytes": size})
     assert (result(outcome), outcome.exit["left_out"]) == (rows, [])

@@ -18,10 +18,10 @@ def index(tmp_path_factory):
     with serving(Index, certificate) as server:
         server.stalled = False
         server.settings = {
-            "PIP_INDEX_URL": f"https://me:{PASSWORD}@{server.address}/simple",
+            "PIP_INDEX_URL": f"https://me:{PASSWORD}@localhost:{server.server_port}/simple",
             "PIP_EXTRA_INDEX_URL": None,
-            "NO_PROXY": "127.0.0.1",
-            "no_proxy": "127.0.0.1",
+            "NO_PROXY": "localhost",
+            "no_proxy": "localhost",
             "TALLYBOX_BUILD_CA": certificate,
             "TALLYBOX_BUILD_NETWORK": "host",
         }
