@@ -25,7 +25,8 @@ def post_rows(service, body, media_type, **parameters):
 
 
 def test_a_cold_sandbox_imports_the_whole_stack_without_a_warning(science):
-    record = science.exec("import scipy.stats, statsmodels.api, sklearn.linear_model, plotnine, lifelines")
+    code = "import scipy.stats, statsmodels.api, sklearn.linear_model, plotnine, lifelines"
+    record = science.exec(code, timeout_seconds=30)
     assert (record["status"], record["stderr"], record["warnings"]) == ("succeeded", "", []), record["text"]
     assert (record["metrics"]["start"], record["environment"]["name"]) == ("cold", "science")
 

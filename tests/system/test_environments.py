@@ -1,8 +1,10 @@
 """Managed environments, built by real pip from an index on loopback."""
 
+import subprocess
+
 import pytest
 from harness.prerequisites import has_docker, require, require_program
-from harness.service import Service, docker
+from harness.service import BINARY, Service, docker, environment
 from harness.waiting import until
 from loopback_sites import Index, make_certificate, serving
 
@@ -46,7 +48,7 @@ def has_image(service, record):
     return any((service.folder / "data").glob(f"*/{image}"))
 
 
-def test_an_environment_is_created_used_updated_failed_and_deleted(builder):
+def test_an_environment_is_created_used_updated_failed_and_deleted(builder, index, tmp_path):
     hints = [{"type": "AttributeError", "contains": "scales", "hint": "Read scales.VERSION."}]
     created = builder.call(
         "POST", "/v1/environments", json={"name": " Lab__Tools", "packages": ["scales<2"], "hints": hints}
@@ -96,6 +98,13 @@ def test_an_environment_is_created_used_updated_failed_and_deleted(builder):
     if builder.backend == "docker":
         until(lambda: not builder.containers())
         docker("rmi", "--no-prune", again["execution"]["environment"]["image"])
+
+        # So they are for a package, on a backend that never had the image.
+        package = tmp_path / "first.zip"
+        package.write_bytes(builder.http.get(f"/v1/executions/{first['id']}/package").content)
+        elsewhere = environment(tmp_path, TALLYBOX_BACKEND="process", **index.settings)
+        rerun = subprocess.run([BINARY, "verify", "--run", package], env=elsewhere, capture_output=True, timeout=300)
+        assert rerun.stdout.decode().endswith(f"{first['id']}: identical\n"), rerun
 
 
 def test_deleting_an_environment_ends_its_build_and_leaves_nothing(builder, index):
