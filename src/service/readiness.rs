@@ -151,6 +151,8 @@ impl Service {
                     self.executor
                         .state
                         .send_modify(|state| (state.ground, state.default) = (None, Err(error.to_string())));
+                    // A build that the outage broke says nothing about the environment, so it is tried again at once.
+                    next_build = Instant::now();
                     failures += 1;
                     (Duration::from_millis(250) * failures.min(20)).min(Duration::from_secs(5))
                 }

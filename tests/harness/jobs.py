@@ -55,8 +55,8 @@ def events(lines):
             yield name, json.loads(line.removeprefix("data: "))
 
 
-def assert_nothing_lost(service, *acknowledged):
-    """Each acknowledged record is unchanged, every record is final and whole, and the deployment has no container."""
+def assert_nothing_lost(service, *acknowledged, pool=0):
+    """Each acknowledged record is unchanged, every record is final and whole, and only the pool has containers."""
 
     def records():
         return service.call("GET", "/v1/executions", params={"limit": 200})["items"]
@@ -68,7 +68,9 @@ def assert_nothing_lost(service, *acknowledged):
         assert record["status"] in ("succeeded", "failed", "stopped")
         assert_whole(service, record)
     label = f"label=tallybox.deployment={service.deployment}"
-    until(lambda: not docker("ps", "-aq", "--filter", label), "the deployment's containers to be removed")
+    until(
+        lambda: len(docker("ps", "-aq", "--filter", label).split()) == pool, "the deployment's containers to be removed"
+    )
 
 
 def assert_whole(service, record):

@@ -37,6 +37,30 @@ def test_an_engine_that_goes_away_loses_its_jobs_and_is_used_again_when_it_is_ba
     assert_nothing_lost(service, before, *lost, after)
 
 
+def test_a_build_of_the_default_environment_that_an_outage_broke_starts_again_with_the_engine(start_service, engine):
+    builds, over = [], threading.Event()
+
+    def never_finish_a_build(call):
+        if "-build" not in call.parameter("name"):
+            return None
+        builds.append(call)
+        over.wait(60)
+        return 500, {"message": "this test builds nothing"}
+
+    engine.on("GET", "/images/tallybox-env.*", lambda _: (404, {"message": "No such image"}))
+    engine.on("POST", "/containers/create", never_finish_a_build)
+    service = start_service(ready=False, PYTHON_SANDBOX_DOCKER_HOST=engine.url, TALLYBOX_DEFAULT_ENVIRONMENT="science")
+    until(lambda: builds)
+    engine.go_away()
+    service.until_unready("no Docker socket")
+    until(lambda: service.call("GET", "/v1/environments/science")["status"] == "failed")
+
+    engine.come_back()
+    until(lambda: len(builds) == 2, "a second build")
+    service.until_unready("`science` is being built")
+    over.set()
+
+
 def test_whenever_the_engine_hangs_the_host_waits_at_most_ten_seconds_past_the_deadline(start_service, engine):
     service = start_service(PYTHON_SANDBOX_DOCKER_HOST=engine.url, TALLYBOX_MAX_RUNNING=4, **pool_of(2))
     until(lambda: service.metric(WAITING_SANDBOXES) == 2)
@@ -65,11 +89,7 @@ def test_whenever_the_engine_hangs_the_host_waits_at_most_ten_seconds_past_the_d
     service.until_ready()
     after = service.exec("6 * 7")
     assert after["result"] == 42
-    service.stop()
-    service.env["TALLYBOX_POOL_SIZE"] = "0"
-    assert service.containers() == []
-    service.start()
-    assert_nothing_lost(service, overrun, after, *(reply.json() for reply in warm))
+    assert_nothing_lost(service, overrun, after, *(reply.json() for reply in warm), pool=2)
 
 
 def test_a_killed_container_costs_a_running_job_its_run_and_a_later_job_nothing(start_service, engine):
@@ -99,11 +119,7 @@ def test_a_killed_container_costs_a_running_job_its_run_and_a_later_job_nothing(
     lost = final(service, id)
     assert (ending(lost), lost["stdout"]) == (("failed", "sandbox_lost"), "waiting\n")
 
-    service.stop()
-    service.env["TALLYBOX_POOL_SIZE"] = "0"
-    assert service.containers() == []
-    service.start()
-    assert_nothing_lost(service, saved, lost)
+    assert_nothing_lost(service, saved, lost, pool=1)
 
 
 def test_a_waiting_container_ends_with_its_lease_when_the_service_is_frozen(start_service, engine):

@@ -145,7 +145,7 @@ def test_a_live_replicas_containers_are_never_reaped_and_a_dead_ones_jobs_are_cl
         labels = [f"--label=tallybox.deployment={one.deployment}", f"--label=tallybox.instance={instance}"]
         return docker("create", "--pull=never", *labels, image, "python3")[:12]
 
-    # Two rounds of the other replica's reaper span more than a lease.
+    # By its second look from now, the other replica's reaper has been through a whole round, and a lease has passed.
     looks = len(other.engine.seen("GET", "/containers/json"))
     until(lambda: len(other.engine.seen("GET", "/containers/json")) >= looks + 2)
     assert read(other, id)["status"] == "running" and len(one.containers(running_only=True)) == 1

@@ -105,6 +105,5 @@ def test_generated_requests_get_no_server_error_and_no_reply_that_breaks_the_sch
     assert operations <= {(method, route) for method, route, _ in made}
     # A schema is tested only by a reply that has to follow it.
     never_succeeded = operations - {(method, route) for method, route, status in made if status.startswith("2")}
-    print(never_succeeded)
-    assert len(never_succeeded) <= len(operations) // 5, never_succeeded
+    assert len(never_succeeded) <= len(operations) // 10, never_succeeded
     until(lambda: not subject.call("GET", "/v1/executions?status=running")["items"])
