@@ -10,16 +10,25 @@ use axum::{
 
 use crate::domain::hash::Sha256;
 
-const STYLES: &str =
-    concat!(include_str!("assets/base.css"), include_str!("assets/widgets.css"), include_str!("assets/pages.css"));
+const STYLES: &str = concat!(
+    include_str!("assets/base.css"),
+    include_str!("assets/widgets.css"),
+    include_str!("assets/cards.css"),
+    include_str!("assets/lists.css"),
+    include_str!("assets/execution.css"),
+    include_str!("assets/playground.css"),
+    include_str!("assets/welcome.css"),
+);
 
 /// Each file's name, media type and content.
-const FILES: [(&str, &str, &str); 7] = [
+const FILES: [(&str, &str, &str); 9] = [
     ("console.css", "text/css", STYLES),
     ("console.js", "text/javascript", include_str!("assets/console.js")),
     ("requests.js", "text/javascript", include_str!("assets/requests.js")),
     ("live.js", "text/javascript", include_str!("assets/live.js")),
     ("playground.js", "text/javascript", include_str!("assets/playground.js")),
+    ("editor.js", "text/javascript", include_str!("assets/editor.js")),
+    ("upload.js", "text/javascript", include_str!("assets/upload.js")),
     ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
     ("example.csv", "text/csv", include_str!("assets/example.csv")),
 ];

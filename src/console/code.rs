@@ -71,7 +71,11 @@ impl Grammar {
 fn spans(pieces: &[(Option<&str>, &str)]) -> Markup {
     html! {
         @for (class, text) in pieces {
-            @if let Some(class) = class { span class=(class) { (words::visible(text)) } } @else { (words::visible(text)) }
+            @if let Some(class) = class {
+                span class=(class) { (words::visible(text)) }
+            } @else {
+                (words::visible(text))
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Conversations: their list, one conversation's turns with their queries and runs, and a query result's rows.
+//! Conversations: their list, and one conversation's turns with their queries and runs.
 
 use axum::{
     extract::{Path, Query},
@@ -12,13 +12,12 @@ use super::{
     layout::{Page, Section},
     links,
     session::Visit,
-    values,
     widgets::{self, Icon},
     words,
 };
 use crate::{
     domain::{
-        Code, Refusal, limits, preview,
+        Code, Refusal, preview,
         query_result::{QueryStatus, ResultSummary},
         record::Record,
     },
@@ -27,7 +26,6 @@ use crate::{
 
 const CONVERSATIONS_SHOWN: u32 = 25;
 const RUNS_SHOWN: u32 = 200;
-const ROWS_SHOWN: u64 = 100;
 const COLUMNS_SHOWN: usize = 24;
 
 #[derive(Deserialize)]
@@ -61,11 +59,13 @@ async fn list_page(Visit { service, caller, .. }: &Visit, cursor: Option<&str>) 
     let older = page.next_cursor.map(|next| links::with_query("/conversations", &[("cursor", next)]));
     let content = html! {
         header.heading { div { h1 { "Conversations" } p.muted { "Each with its latest question, newest first." } } }
-        div #conversations data-region {
+        div {
             @if entries.is_empty() {
                 div.card.blank {
                     h2 { "No conversations yet" }
-                    p { "One begins when an application starts a turn or stores a query's rows, or when you drop a file into the playground." }
+                    p {
+                        "One begins when an application stores a query's rows, or you drop a file into the playground."
+                    }
                     a.button href="/playground" { "Open the playground" }
                 }
             } @else {
@@ -98,7 +98,9 @@ async fn page(Visit { service, caller, .. }: &Visit, id: &str) -> Result<Page, R
             }
             div.actions {
                 @if can_run && view.turns.last().is_some_and(|turn| !turn.results.is_empty()) {
-                    a.button href=(links::with_query("/playground", &[("conversation", id)])) { (Icon::Play) "Run code on this turn" }
+                    a.button href=(links::with_query("/playground", &[("conversation", id)])) {
+                        (Icon::Play) "Run code on this turn"
+                    }
                 }
                 @if runs.iter().any(|run| run.status.is_final()) {
                     a.button href={ "/v1" (links::conversation(id)) "/package" } { (Icon::Download) "Download package" }
@@ -169,7 +171,11 @@ fn query(conversation: &str, turn: &str, result: &ResultSummary) -> Markup {
         li.entry.query {
             div { span.badge.(tone) { (Icon::Rows) (status) } }
             div.gist {
-                @if result.row_count > 0 { a.whole href=(links::rows(conversation, turn, call, 0)) { (name) } } @else { (name) }
+                @if result.row_count > 0 {
+                    a.whole href=(links::rows(conversation, turn, call, 0)) { (name) }
+                } @else {
+                    (name)
+                }
                 @if let Some(error) = &result.error { p.muted { (words::visible(error)) } }
                 (columns(result))
             }
@@ -190,57 +196,4 @@ pub fn columns(result: &ResultSummary) -> Markup {
             @if result.columns.len() > COLUMNS_SHOWN { span.muted { "and more" } }
         }
     }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Place {
-    turn: String,
-    call: String,
-    start: u32,
-}
-
-pub async fn rows(visit: Visit, Path(id): Path<String>, Query(place): Query<Place>) -> Response {
-    visit.show(Section::Conversations, rows_page(&visit, &id, &place).await).await
-}
-
-async fn rows_page(Visit { service, caller, .. }: &Visit, id: &str, place: &Place) -> Result<Page, Refusal> {
-    let (view, Place { turn, call, .. }) = (service.conversation(caller, id).await?, place);
-    let mut results = view.turns.iter().filter(|each| each.id == *turn).flat_map(|turn| &turn.results);
-    let result = results.find(|result| result.tool_call_id.as_ref() == Some(call) && result.status.has_rows());
-    let result = result.ok_or_else(|| Refusal::not_found("query result", call))?;
-    let start = u64::from(place.start).min(result.row_count.saturating_sub(1));
-    let end = (start + ROWS_SHOWN).min(result.row_count);
-    let rows = service.query_rows(caller, id, result, start..end).await?;
-    let content = html! {
-        header.heading {
-            div {
-                nav.trail aria-label="Breadcrumb" {
-                    a href="/conversations" { "Conversations" }
-                    a href=(links::conversation(id)) { (words::visible(id)) }
-                }
-                h1 { (words::visible(result.tool.as_deref().unwrap_or("Query result"))) }
-                p.byline {
-                    code { (words::visible(call)) }
-                    span { (limits::size(result.bytes)) }
-                    @if result.truncated || result.status == QueryStatus::Partial { span.tag.warn { "Incomplete" } }
-                }
-            }
-        }
-        section.card.tall {
-            header {
-                h2 { "Rows" }
-                span.muted {
-                    @if rows.len() as u64 != result.row_count { (words::grouped(start + 1)) " to " (words::grouped(end)) " of " }
-                    (words::count(result.row_count, "row"))
-                }
-            }
-            (values::rows("Rows", &rows))
-        }
-        nav.pager aria-label="Pages" {
-            @if start > 0 { a.button href=(links::rows(id, turn, call, start.saturating_sub(ROWS_SHOWN))) rel="prev" { "Previous" } }
-            @if end < result.row_count { a.button href=(links::rows(id, turn, call, end)) rel="next" { "Next" } }
-        }
-    };
-    Ok(Page::new("Query result", content))
 }

@@ -87,11 +87,15 @@ fn actions(visit: &Visit, record: &Record) -> Markup {
         return widgets::stop_button(id);
     }
     let unavailable = |icon: Icon, name: &str, why: Refusal| {
-        html! { button.button type="button" aria-disabled="true" title=(why.detail) data-why=(why.detail) { (icon) (name) } }
+        html! {
+            button.button type="button" aria-disabled="true" title=(why.detail) data-why=(why.detail) { (icon) (name) }
+        }
     };
     html! {
         @match visit.service.require_replayable(record) {
-            Ok(()) => button.button.primary type="button" data-replay=(links::api(id, "replay")) { (Icon::Replay) "Replay" },
+            Ok(()) => button.button.primary type="button" data-replay=(links::api(id, "replay")) {
+                (Icon::Replay) "Replay"
+            },
             Err(why) => (unavailable(Icon::Replay, "Replay", why)),
         }
         @match playground::require_editable(visit, record) {
@@ -137,7 +141,9 @@ fn sources(record: &Record, translations: &[Translation]) -> Markup {
         section.card aria-label="Code" {
             header {
                 div.tabs role="tablist" aria-label="Language" {
-                    button #tab-Python type="button" role="tab" aria-selected="true" aria-controls="source-Python" { "Python" }
+                    button #tab-Python type="button" role="tab" aria-selected="true" aria-controls="source-Python" {
+                        "Python"
+                    }
                     @for name in translations.iter().map(|translation| translation.language.title()) {
                         button id={ "tab-" (name) } type="button" role="tab" aria-selected="false" tabindex="-1"
                             aria-controls={ "source-" (name) } { (name) " " span.tag { "Not run" } }
@@ -154,7 +160,9 @@ fn sources(record: &Record, translations: &[Translation]) -> Markup {
                     (widgets::warning(html! {
                         strong { "Not run. " } "This " (name) " is for readers. Every result here came from the Python."
                     }))
-                    div.snippet { (code::grammar(*language).listing(code, None)) (widgets::copy_button("the code", code)) }
+                    div.snippet {
+                        (code::grammar(*language).listing(code, None)) (widgets::copy_button("the code", code))
+                    }
                 }
             }
         }

@@ -106,7 +106,7 @@ fn controls(filters: &Filters) -> Markup {
             label.field.search {
                 "Find"
                 span { (Icon::Search) input type="search" name="q" spellcheck="false" autocapitalize="off"
-                    placeholder="Execution id, conversation, hash or label=value"; }
+                    placeholder="Id, conversation, hash or label=value"; }
             }
             @for (name, label) in [("since", "From (UTC)"), ("until", "Before (UTC)")] {
                 @let value = filters.get(name);
@@ -129,7 +129,8 @@ fn controls(filters: &Filters) -> Markup {
             @for (name, value) in filters.chips() {
                 a.chip.active href=(filters.link(|n, v| n == name && v == value, None)) {
                     span.unsighted { "Remove the filter " }
-                    span.muted { (name.trim_end_matches("_id").replace('_', " ")) } " " (words::visible(value)) (Icon::Cross)
+                    span.muted { (name.trim_end_matches("_id").replace('_', " ")) }
+                    " " (words::visible(value)) (Icon::Cross)
                 }
             }
         }
@@ -194,7 +195,7 @@ fn ending(record: &Record) -> String {
         return preview::clip(format!("{kind}: {}", error.message).trim_end_matches([':', ' ']), 160);
     }
     let result = outcome::own_result(record).map(|result| match result.get() {
-        json if json.len() <= 60 => format!("→ {json}"),
+        json if json.len() <= 60 => format!("→\u{A0}{json}"),
         _ => "A result".into(),
     });
     let made = [(record.tables.len(), "table"), (record.figures.len(), "figure"), (record.files.len(), "file")];

@@ -35,7 +35,11 @@ pub fn output(id: &str, part: &str) -> String {
 }
 
 pub fn conversation(id: &str) -> String {
-    format!("/conversations/{}", encoded(id))
+    match id {
+        // A browser resolves these as steps of the path, however they are encoded.
+        "." | ".." => search("conversation_id", id),
+        _ => format!("/conversations/{}", encoded(id)),
+    }
 }
 
 /// A query result's rows, from the one at `start`.

@@ -13,6 +13,7 @@ mod links;
 mod outcome;
 mod playground;
 mod provenance;
+mod query_result;
 mod session;
 mod values;
 mod welcome;
@@ -34,7 +35,8 @@ use crate::service::Service;
 
 /// No inline script or style, no other origin, no framing, and no way for a script to turn a string into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-    form-action 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
+    form-action 'self'; base-uri 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
 
 pub fn router(service: Arc<Service>) -> Router {
     Router::new()
@@ -44,7 +46,7 @@ pub fn router(service: Arc<Service>) -> Router {
         .route("/executions/{id}/edit", get(playground::edit))
         .route("/conversations", get(conversations::list))
         .route("/conversations/{id}", get(conversations::show))
-        .route("/conversations/{id}/rows", get(conversations::rows))
+        .route("/conversations/{id}/rows", get(query_result::show))
         .route("/playground", get(playground::show))
         .route("/sign-in", get(session::form).post(session::sign_in))
         .route("/sign-out", post(session::sign_out))

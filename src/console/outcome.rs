@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     domain::{
-        failure::{Cut, Failure},
+        failure::{Category, Cut, Failure},
         limits, part,
-        preview::Head,
+        preview::{self, Head},
         record::{OutputFile, Record, Status, Table},
     },
     service::Execution,
@@ -43,12 +43,18 @@ pub fn cautions(record: &Record) -> Markup {
 }
 
 fn failure(error: &Failure) -> Markup {
+    let category = match error.category {
+        Category::UserError => "Error in the code",
+        Category::PolicyDenied => "Not allowed",
+        Category::ResourceLimit => "Over a limit",
+        Category::InternalError => "Fault of the service",
+    };
     html! {
         section.card.failure aria-label="Error" {
             header {
                 h2 { (words::visible(&error.class.clone().unwrap_or_else(|| words::caption(&error.kind)))) }
                 @if let Some(line) = error.line { a href="#failing-line" data-line=(line) { "Line " (line) } }
-                span.aside { (words::caption(&error.category)) }
+                span.aside { (category) }
             }
             @if !error.message.is_empty() { pre.text tabindex="0" { (words::visible(&error.message)) } }
             p.hint { strong { "Hint " } (words::message(&error.hint)) }
@@ -62,7 +68,7 @@ fn failure(error: &Failure) -> Markup {
 /// The result, unless it only names a table or a figure, which is shown anyway.
 pub fn own_result(record: &Record) -> Option<&RawValue> {
     let is_shown = |key: &str, name: &RawValue| {
-        let name = crate::domain::preview::cell(name.get());
+        let name = preview::cell(name.get());
         (key == "\"table\"" && record.tables.iter().any(|table| table.name == name))
             || (key == "\"figure\"" && record.figures.iter().any(|figure| figure.name == name))
     };
@@ -74,10 +80,11 @@ pub async fn cards(visit: &Visit, execution: &Execution, record: &Record) -> Mar
     if !record.status.is_final() {
         return live(record);
     }
+    let streams = [(part::STDOUT, "Output", &record.stdout), (part::STDERR, "Standard error", &record.stderr)];
     let pictures = record.files.iter().filter(|file| PICTURE_TYPES.contains(&file.media_type.as_str()));
     let cards = html! {
         @if let Some(value) = own_result(record) { (result(record, value)) }
-        @for (name, title, text) in [(part::STDOUT, "Output", &record.stdout), (part::STDERR, "Standard error", &record.stderr)] {
+        @for (name, title, text) in streams {
             @if !text.is_empty() { (stream(record, name, title, text)) }
         }
         @for each in &record.tables { (table(record, each)) }
@@ -95,10 +102,12 @@ pub async fn cards(visit: &Visit, execution: &Execution, record: &Record) -> Mar
 
 /// A script follows the events, and fetches the page again after the last.
 fn live(record: &Record) -> Markup {
+    let silence = if record.status == Status::Queued { "Waiting for its turn…" } else { "Nothing printed yet…" };
     html! {
-        section.card.live data-follow=(links::api(&record.id, "events")) data-status=(words::caption(&record.status)) aria-label="Live output" {
+        section.card.live data-follow=(links::api(&record.id, "events"))
+            data-status=(words::caption(&record.status)) aria-label="Live output" {
             header { h2 { "Live output" } span.aside.doing {} progress aria-label="Progress" {} }
-            pre.text tabindex="0" data-empty=(if record.status == Status::Queued { "Waiting for its turn…" } else { "Nothing printed yet…" }) {
+            pre.text tabindex="0" data-empty=(silence) {
                 (words::visible(&record.stdout)) (words::visible(&record.stderr))
             }
         }
@@ -144,7 +153,9 @@ fn table(record: &Record, table: &Table) -> Markup {
         section.card.table {
             header {
                 h2 { (words::visible(&table.name)) }
-                span.muted { @if shown < table.total_rows { "First " (shown) " of " } (words::count(table.total_rows, "row")) }
+                span.muted {
+                    @if shown < table.total_rows { "First " (shown) " of " } (words::count(table.total_rows, "row"))
+                }
                 (download(record, &table.part, "the whole table"))
             }
             (values::table(&table.name, &table.columns, &table.rows, ROWS_SHOWN))
@@ -176,7 +187,9 @@ fn files(record: &Record) -> Markup {
                 @for file in record.files.iter().take(FILES_SHOWN) {
                     li {
                         (Icon::File)
-                        a href=(links::output(&record.id, &format!("{}{}", part::FILES, file.name))) { (words::visible(&file.name)) }
+                        a href=(links::output(&record.id, &format!("{}{}", part::FILES, file.name))) {
+                            (words::visible(&file.name))
+                        }
                         span.muted { (limits::size(file.bytes)) }
                     }
                 }
@@ -194,7 +207,9 @@ async fn citations(visit: &Visit, execution: &Execution, record: &Record) -> Mar
         section.card aria-label="Cited rows" {
             header {
                 h2 { "Cited rows" }
-                span.muted { @if shown < total { (shown) " of " } (words::count(total, "row")) ", as the query returned them" }
+                span.muted {
+                    @if shown < total { (shown) " of " } (words::count(total, "row")) ", as the query returned them"
+                }
                 (download(record, part::CITATIONS, "the citations"))
             }
             @match cited {
@@ -213,7 +228,10 @@ fn cuts(cuts: &[Cut]) -> Markup {
         p { strong { "Some output was cut. " } "The downloads and the package hold all that was stored." }
         ul {
             @for Cut { part, kept, total, unit } in cuts {
-                li { code { (words::visible(part)) } ": " (words::grouped(*kept)) " of " (words::grouped(*total)) " " (unit) }
+                li {
+                    code { (words::visible(part)) }
+                    ": " (words::grouped(*kept)) " of " (words::grouped(*total)) " " (unit)
+                }
             }
         }
     })

@@ -1,4 +1,4 @@
-//! Writing and running code by hand: on a dropped file, on a conversation's current turn, or as an edit of an execution.
+//! Running code by hand: on a dropped file, on a conversation's current turn, or as an edit of an execution.
 //!
 //! A dropped file becomes the query result of a new conversation, so it takes the same way as an application's rows.
 //! The fields that a run is sent with stand in `data-request`, for the script to add the code to.
@@ -32,7 +32,7 @@ use crate::{
     service::{EnvironmentView, Tool},
 };
 
-const ROWS_SHOWN: u64 = 5;
+const ROWS_SHOWN: u64 = 10;
 
 pub fn disabled_notice(visit: &Visit) -> Markup {
     html! {
@@ -82,18 +82,27 @@ async fn page(visit: &Visit, chosen: &Chosen) -> Result<Page, Refusal> {
         section.card aria-label="Data" {
             header {
                 h2 { "Data" }
-                button #example .plain.aside type="button" data-file=(assets::link("example.csv")) data-code=(example) { "Use the example" }
+                button #example .plain.aside type="button" data-file=(assets::link("example.csv")) data-code=(example) {
+                    "Use the example"
+                }
             }
             label #drop .drop {
                 input #file .unsighted type="file" data-limit=(visit.service.settings().max_file_bytes());
                 (Icon::Upload)
                 span { strong { "Drop a file here" } ", or choose one" }
-                span.muted { "CSV, JSON, TSV, JSON Lines or xlsx, up to " (limits::size(visit.service.settings().max_rows_bytes())) }
+                span.muted {
+                    "CSV, JSON, TSV, JSON Lines or xlsx, up to "
+                    (limits::size(visit.service.settings().max_rows_bytes()))
+                }
             }
             (dataset(visit, chosen).await?)
             ul #assumed .footnote hidden {}
             form #reading .reading hidden {
-                label.field { "Reading options" input name="options" placeholder="date_order=dmy&decimal=comma" spellcheck="false" autocapitalize="off"; }
+                label.field {
+                    "Reading options"
+                    input name="options" placeholder="date_order=dmy&decimal=comma"
+                        spellcheck="false" autocapitalize="off";
+                }
                 button.button { "Read again" }
             }
         }
@@ -133,22 +142,30 @@ async fn dataset(Visit { service, caller, .. }: &Visit, chosen: &Chosen) -> Resu
         div #dataset data-request=(request) data-has-rows[has_rows] {
             @match latest {
                 Some(result) if has_rows => {
+                    @let name = file.as_deref().or(result.tool.as_deref()).unwrap_or(id);
                     div.about {
                         p {
                             code { "data" } " holds " strong { (words::count(result.row_count, "row")) } " from "
-                            a href=(links::conversation(id)) { (words::visible(file.as_deref().or(result.tool.as_deref()).unwrap_or(id))) }
-                            @if result.truncated || result.status == QueryStatus::Partial { " " span.tag.warn { "Incomplete" } }
+                            a href=(links::conversation(id)) { (words::visible(name)) }
+                            @if result.truncated || result.status == QueryStatus::Partial {
+                                " " span.tag.warn { "Incomplete" }
+                            }
                         }
                         (conversations::columns(result))
                     }
-                    (values::rows("The first rows", &service.query_rows(caller, id, result, 0..ROWS_SHOWN).await?))
+                    details {
+                        summary { "The first rows" }
+                        (values::rows("The first rows", &service.query_rows(caller, id, result, 0..ROWS_SHOWN).await?))
+                    }
                 },
                 _ => (widgets::warning(html! {
-                    strong { "There are no rows, so " code { "data" } " is undefined. " }
+                    p { strong { "There are no rows, so " code { "data" } " is undefined." } }
                     @if let Some(error) = latest.and_then(|result| result.error.as_ref()) { (words::message(error)) }
                 })),
             }
-            @if let Some(name) = &file { p.footnote { "The file itself is at " code { "/workspace/" (words::visible(name)) } "." } }
+            @if let Some(name) = &file {
+                p.footnote { "The file itself is at " code { "/workspace/" (words::visible(name)) } "." }
+            }
         }
     })
 }
@@ -162,7 +179,8 @@ async fn edit_page(visit: &Visit, id: &str) -> Result<Page, Refusal> {
     require_editable(visit, &record)?;
     // An edit inherits its inputs, but not these.
     let request = json!({
-        "edited_from": id, "return_var": record.return_var, "secrets": record.secrets, "network": record.network.allowed,
+        "edited_from": id, "return_var": record.return_var,
+        "secrets": record.secrets, "network": record.network.allowed,
     });
     let inputs = html! {
         div #dataset .notice.quiet data-request=(request) {
@@ -196,11 +214,16 @@ fn limit_fields(original: Option<&Record>) -> Markup {
             select name="profile" {
                 @if original.is_none() { option value="" { "Default" } }
                 @for profile in [Profile::Standard, Profile::Heavy] {
-                    option selected[original.is_some_and(|record| record.profile == profile)] { (json::variant_name(&profile)) }
+                    option selected[original.is_some_and(|record| record.profile == profile)] {
+                        (json::variant_name(&profile))
+                    }
                 }
             }
         }
-        label.field { "Time limit (s)" input type="number" name="timeout_seconds" min="0" step="any" placeholder="Default" value=[timeout]; }
+        label.field {
+            "Time limit (s)"
+            input type="number" name="timeout_seconds" min="0" step="any" placeholder="Default" value=[timeout];
+        }
     }
 }
 
@@ -213,12 +236,14 @@ fn workbench(inputs: Markup, code: &str, options: Markup) -> Markup {
                 form #editor .card {
                     header {
                         h2 { label for="source" { "Python" } }
-                        span #keys .aside { kbd { "Ctrl" } " " kbd { "Enter" } " runs · " kbd { "Esc" } " frees " kbd { "Tab" } }
+                        span #keys .aside {
+                            kbd { "Ctrl" } " " kbd { "Enter" } " runs · " kbd { "Esc" } " frees " kbd { "Tab" }
+                        }
                     }
                     div.editor {
                         pre #gutter aria-hidden="true" {}
                         // A parser drops one line feed at the start of this element.
-                        textarea #source name="code" required wrap="off" spellcheck="false" autocapitalize="off" autocomplete="off"
+                        textarea #source required wrap="off" spellcheck="false" autocapitalize="off" autocomplete="off"
                             aria-describedby="keys" placeholder="result = sum(range(101))" { "\n" (code) }
                     }
                     footer { (options) button #run .button.primary { (Icon::Play) "Run" } }
@@ -226,13 +251,12 @@ fn workbench(inputs: Markup, code: &str, options: Markup) -> Markup {
             }
             div.stack {
                 (widgets::refusal_slot())
-                div #pane .stack data-region {
-                    div.blank.waiting {
-                        h2 { "Results appear here" }
-                        p {
-                            "The rows are in " code { "data" } ". Print, set " code { "result" } ", call "
-                            code { "display(frame)" } " or draw a plot."
-                        }
+                div #pane .stack data-region {}
+                div.blank.waiting {
+                    h2 { "Results appear here" }
+                    p {
+                        "The rows are in " code { "data" } ". Print, set " code { "result" } ", call "
+                        code { "display(frame)" } " or draw a plot."
                     }
                 }
             }
@@ -248,7 +272,7 @@ pub async fn outcome_pane(visit: Visit, Path(id): Path<String>) -> Response {
         let record = execution.record()?;
         Ok::<_, Refusal>(html! {
             div #pane .stack data-region data-source={ (links::execution(&id)) "/outcome" } {
-                div.byline.bar {
+                div.card.byline.bar {
                     (widgets::status(record.status))
                     @if record.status.is_final() { span { (words::duration(record.metrics.wall_ms)) } }
                     a href=(links::execution(&id)) { "Open the execution" }

@@ -30,7 +30,9 @@ fn hashes(record: &Record) -> Markup {
                         dt { (name) }
                         dd {
                             @if let Some(hash) = hash.map(String::from) {
-                                a href=(links::search("hash", &hash)) title="Executions with this hash" { code { (hash) } }
+                                a href=(links::search("hash", &hash)) title="Executions with this hash" {
+                                    code { (hash) }
+                                }
                                 (widgets::copy_button(&format!("the {}", name.to_lowercase()), &hash))
                             } @else { span.muted { (absent) } }
                         }
@@ -87,7 +89,10 @@ fn sources(record: &Record, turn: Option<&TurnView>) -> Markup {
                     }
                 }
                 @for file in &record.staged {
-                    li { code { (words::visible(&file.name)) } p.muted { "Staged file · " (limits::size(file.bytes)) } }
+                    li {
+                        code { (words::visible(&file.name)) }
+                        p.muted { "Staged file · " (limits::size(file.bytes)) }
+                    }
                 }
                 @if !has_named {
                     li.muted { @if record.hashes.data.is_some() { "Values sent with the request." } @else { "None." } }
@@ -158,9 +163,18 @@ fn run(record: &Record) -> Markup {
             header { h2 { "Run" } a.aside href={ "/v1" (links::execution(&record.id)) } { "JSON" } }
             dl.facts {
                 @if record.status.is_final() {
-                    div { dt { "Time" } dd { (words::duration(metrics.wall_ms)) span.muted { " of " (applied.timeout_seconds) " s" } } }
+                    div {
+                        dt { "Time" }
+                        dd { (words::duration(metrics.wall_ms)) span.muted { " of " (applied.timeout_seconds) " s" } }
+                    }
                     div { dt { "CPU" } dd { (words::duration(metrics.cpu_ms)) } }
-                    div { dt { "Memory" } dd { (limits::size(metrics.peak_rss_bytes)) span.muted { " of " (limits::size(applied.memory_bytes)) } } }
+                    div {
+                        dt { "Memory" }
+                        dd {
+                            (limits::size(metrics.peak_rss_bytes))
+                            span.muted { " of " (limits::size(applied.memory_bytes)) }
+                        }
+                    }
                     div { dt { "Queued" } dd { (words::duration(metrics.queue_ms)) } }
                 } @else {
                     div { dt { "Limits" } dd { (applied.timeout_seconds) " s, " (limits::size(applied.memory_bytes)) } }
@@ -176,10 +190,15 @@ fn run(record: &Record) -> Markup {
                 @for (name, list) in lists.into_iter().filter(|(_, list)| !list.is_empty()) {
                     div { dt { (name) } dd { (words::visible(&list.join(", "))) } }
                 }
-                @if !record.labels.is_empty() { div { dt { "Labels" } dd.context { (widgets::labels(&record.labels)) } } }
+                @if !record.labels.is_empty() {
+                    div { dt { "Labels" } dd.context { (widgets::labels(&record.labels)) } }
+                }
             }
             @if record.status.is_final() {
-                details { summary { "What the model was told" } pre.text tabindex="0" { (words::visible(&record.text)) } }
+                details {
+                    summary { "What the model was told" }
+                    pre.text tabindex="0" { (words::visible(&record.text)) }
+                }
             }
         }
     }

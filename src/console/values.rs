@@ -54,9 +54,13 @@ fn indented(value: &RawValue, depth: usize) -> String {
         "" => indented(item, depth + 1),
         key => format!("{key}: {}", indented(item, depth + 1)),
     };
-    let entries: Vec<_> = items.iter().map(entry).collect();
-    if json.len() <= LINE_BYTES || is_flat_list {
+    let mut entries: Vec<_> = items.iter().map(entry).collect();
+    if json.len() <= LINE_BYTES {
         return format!("{open}{}{close}", entries.join(", "));
+    }
+    if is_flat_list {
+        let widest = entries.iter().map(String::len).max().unwrap_or_default();
+        entries = entries.chunks((LINE_BYTES / (widest + 2)).max(1)).map(|line| line.join(", ")).collect();
     }
     let margin = "  ".repeat(depth.min(16));
     format!("{open}\n{margin}  {}\n{margin}{close}", entries.join(&format!(",\n{margin}  ")))
@@ -107,7 +111,9 @@ fn grid(name: &str, columns: &[String], cells: &[Cells<'_>], sources: Option<&[R
         div.grid tabindex="0" role="group" aria-label=(name) {
             table {
                 thead { tr {
-                    @if sources.is_some() { th.position scope="col" title="Position in the query result, from 0" { "#" } }
+                    @if sources.is_some() {
+                        th.position scope="col" title="Position in the query result, from 0" { "#" }
+                    }
                     @for (column, numeric) in columns.iter().zip(&numeric) {
                         th.numeric[*numeric] scope="col" { (words::visible(column)) }
                     }
@@ -140,7 +146,8 @@ mod tests {
         let json = r#"{"n":123456789012345678901234567890,"n":[0.10000000000000001,1e400],"s":{"a":"}, ["}}"#;
         assert_eq!(
             indented(serde_json::from_str(json).unwrap(), 0),
-            "{\n  \"n\": 123456789012345678901234567890,\n  \"n\": [0.10000000000000001, 1e400],\n  \"s\": {\"a\": \"}, [\"}\n}"
+            "{\n  \"n\": 123456789012345678901234567890,\n  \"n\": [0.10000000000000001, 1e400],\n  \
+             \"s\": {\"a\": \"}, [\"}\n}"
         );
     }
 }

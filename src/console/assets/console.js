@@ -30,7 +30,7 @@ async function replay(button) {
   notice.querySelector("a").href = `/executions/${encodeURIComponent(execution.id)}`;
   const items = differences.map(({ part, detail, causes }) => {
     const item = element("li");
-    item.append(element("code", part), " ", detail, ...causes.map((cause) => element("p", cause)));
+    item.append(element("code", part), " ", detail, ...causes.map((cause) => element("p", `Likely cause: ${cause}`)));
     return item;
   });
   notice.querySelector("ul").replaceChildren(...items);
@@ -71,6 +71,14 @@ document.addEventListener("keydown", (event) => {
   tabs.at(index).focus();
 });
 
+/** A long listing scrolls by itself, and should open at the line that failed. */
+function revealFailingLine() {
+  const line = document.querySelector(".listing mark");
+  if (line) line.closest(".listing").scrollTop = line.offsetTop - line.closest(".listing").clientHeight / 2;
+}
+
+document.addEventListener("refreshed", revealFailingLine);
+revealFailingLine();
 // Browsers offer the clipboard only to HTTPS and loopback pages.
 document.body.classList.toggle("has-clipboard", "clipboard" in navigator);
 follow();

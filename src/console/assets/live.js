@@ -31,6 +31,15 @@ export async function refresh(path, spare = () => false) {
   document.dispatchEvent(new Event("refreshed"));
 }
 
+/** Empties a region, and disowns whatever was on its way to it. */
+export function empty(region) {
+  latestRefresh++;
+  rendered.delete(region.id);
+  region.replaceChildren();
+  delete region.dataset.source;
+  follow();
+}
+
 /** Follows the job whose live output is on the page, if there is one. */
 export function follow() {
   const card = document.querySelector("[data-follow]");
@@ -100,7 +109,8 @@ class Terminal {
 export function watch() {
   if (!document.querySelector("[data-watch]")) return;
   const inUse = (region) =>
-    region.querySelector(":focus-visible") || (!getSelection().isCollapsed && getSelection().containsNode(region, true));
+    region.querySelector(":focus-visible") ||
+    (!getSelection().isCollapsed && getSelection().containsNode(region, true));
   setTimeout(async () => {
     // A failure needs no message: the next round tries again.
     if (!document.hidden) await refresh(location.href, inUse).catch(() => {});

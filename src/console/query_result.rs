@@ -1,0 +1,75 @@
+//! The rows of one query result, a page at a time.
+
+use axum::{
+    extract::{Path, Query},
+    response::Response,
+};
+use maud::html;
+use serde::Deserialize;
+
+use super::{
+    layout::{Page, Section},
+    links,
+    session::Visit,
+    values, words,
+};
+use crate::domain::{Refusal, limits, query_result::QueryStatus};
+
+const ROWS_SHOWN: u64 = 100;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Place {
+    turn: String,
+    call: String,
+    start: u32,
+}
+
+pub async fn show(visit: Visit, Path(id): Path<String>, Query(place): Query<Place>) -> Response {
+    visit.show(Section::Conversations, page(&visit, &id, &place).await).await
+}
+
+async fn page(Visit { service, caller, .. }: &Visit, id: &str, place: &Place) -> Result<Page, Refusal> {
+    let (view, Place { turn, call, .. }) = (service.conversation(caller, id).await?, place);
+    let mut results = view.turns.iter().filter(|each| each.id == *turn).flat_map(|turn| &turn.results);
+    let result = results.find(|result| result.tool_call_id.as_ref() == Some(call) && result.status.has_rows());
+    let result = result.ok_or_else(|| Refusal::not_found("query result", call))?;
+    let start = u64::from(place.start).min(result.row_count.saturating_sub(1));
+    let end = (start + ROWS_SHOWN).min(result.row_count);
+    let rows = service.query_rows(caller, id, result, start..end).await?;
+    let content = html! {
+        header.heading {
+            div {
+                nav.trail aria-label="Breadcrumb" {
+                    a href="/conversations" { "Conversations" }
+                    a href=(links::conversation(id)) { (words::visible(id)) }
+                }
+                h1 { (words::visible(result.tool.as_deref().unwrap_or("Query result"))) }
+                p.byline {
+                    code { (words::visible(call)) }
+                    span { (limits::size(result.bytes)) }
+                    @if result.truncated || result.status == QueryStatus::Partial { span.tag.warn { "Incomplete" } }
+                }
+            }
+        }
+        section.card.tall {
+            header {
+                h2 { "Rows" }
+                span.muted {
+                    @if end - start < result.row_count {
+                        (words::grouped(start + 1)) " to " (words::grouped(end)) " of "
+                    }
+                    (words::count(result.row_count, "row"))
+                }
+            }
+            (values::rows("Rows", &rows))
+        }
+        nav.pager aria-label="Pages" {
+            @if start > 0 {
+                a.button href=(links::rows(id, turn, call, start.saturating_sub(ROWS_SHOWN))) rel="prev" { "Previous" }
+            }
+            @if end < result.row_count { a.button href=(links::rows(id, turn, call, end)) rel="next" { "Next" } }
+        }
+    };
+    Ok(Page::new("Query result", content))
+}
