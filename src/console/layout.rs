@@ -109,7 +109,7 @@ impl Visit {
                 div.account {
                     a href="/docs/" { "API" }
                     @if self.service.has_administrator_key() {
-                        span.chip.tenant title="Signed in as" {
+                        span.chip title="Signed in as" {
                             @if matches!(self.caller.role, Role::Administrator) { "Administrator" }
                             @else { (self.caller.tenant) }
                         }

@@ -38,7 +38,7 @@ pub fn result(value: &RawValue) -> Markup {
         } @else if let Some(tiles) = tiles.filter(|tiles| !tiles.is_empty()) {
             dl.tiles { @for (key, item) in tiles { div { dt { (scalar(key)) } dd { (scalar(item.get())) } } } }
         } @else if value.get().starts_with('"') {
-            pre.text tabindex="0" { (scalar(value.get())) }
+            pre.text.wrapped tabindex="0" { (scalar(value.get())) }
         } @else {
             pre.text tabindex="0" { (code::JSON.colour(&indented(value, 0))) }
         }

@@ -45,7 +45,8 @@ impl Render for Icon {
             Self::Rows => "M2.5 3h11v10h-11zM2.5 6.5h11M6.5 6.5V13",
             Self::File => "M3.5 2h5.5l3.5 3.5V14h-9zM9 2v3.5h3.5",
         };
-        html! { svg.icon viewBox="0 0 16 16" aria-hidden="true" { path d=(outline) {} } }
+        let fill = matches!(self, Self::Stop | Self::Play).then_some("currentColor");
+        html! { svg.icon viewBox="0 0 16 16" aria-hidden="true" { path d=(outline) fill=[fill] {} } }
     }
 }
 
