@@ -222,6 +222,9 @@ def test_the_runtime_setting_reaches_the_engine_and_an_unknown_runtime_is_never_
     assert service.exec("6 * 7")["result"] == 42
     assert set(asked) == {"stricter"}
 
+    engine.on("POST", "/containers/.*/start", lambda _: (500, {"message": "the runtime crashed"}))
+    assert_exec_refused(service, "the runtime crashed. Check the engine's log and TALLYBOX_DOCKER_RUNTIME.")
+
 
 def test_a_limit_that_the_engine_lacks_or_drops_with_a_warning_is_listed_as_skipped(start_service, engine, service):
     def lack_cpu_quotas(call):

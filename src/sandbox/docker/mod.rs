@@ -138,6 +138,11 @@ impl Docker {
                     "A container did not start: {message}. The image needs `python3` on its PATH."
                 ))
             }
+            EngineError::DockerResponseServerError { message, .. } if self.settings.runtime.is_some() => {
+                Error::Unavailable(format!(
+                    "A container did not start: {message}. Check the engine's log and TALLYBOX_DOCKER_RUNTIME."
+                ))
+            }
             error => failed(error),
         })?;
         Ok((name, attached, cleanup))
