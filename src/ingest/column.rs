@@ -7,7 +7,7 @@ use super::output::{Value, quoted};
 use super::{Error, Options};
 
 /// What stands for a missing value among numbers, dates or booleans, in any case.
-const MISSING: &[&str] = &[
+pub const MISSING: &[&str] = &[
     "NA", "N/A", "n.a.", "#N/A", "<NA>", "NaN", "NaT", "null", "(null)", "None", "\\N", "-", "--", "–", "—", ".", "?",
 ];
 

@@ -2,12 +2,16 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use super::column::MISSING;
 use super::date::{Moment, Order};
 use super::grid::{Grid, Row, Source};
 use super::output::{Warnings, quoted};
 use super::{Error, Options, footer, number};
 
 const SAMPLE_ROWS: usize = 100;
+/// How far down and across a title can pass for a header.
+const TITLE_ROWS: usize = 5;
+const TITLE_COLUMNS: usize = 8;
 
 pub struct Layout {
     /// Each column's position in the grid, ascending.
@@ -69,7 +73,14 @@ fn find_header(grid: &Grid, warnings: &mut Warnings) -> Result<usize, Error> {
     let header = sample[index];
     let place = grid.place(header.line);
 
-    let is_value = |text: &str| number::parse_either(text).is_some() || Moment::parse(text, Order::DayFirst).is_some();
+    if let Some(rival) = rival_header(grid, &sample[index + 1..]) {
+        return Err(Error::Invalid(format!(
+            "{place} may be a title, with the header on {}; pass `header_row={}` if so, or else `header_row={}`",
+            grid.place(rival.line),
+            rival.line,
+            header.line
+        )));
+    }
     let is_year = |text: &str| text.parse::<u16>().is_ok_and(|year| (1800..=2200).contains(&year));
     let values: Vec<_> = grid.cells(header).map(|cell| cell.text).filter(|text| is_value(text)).collect();
     let advice = "pass `header_row` with the header's number, or 0 if there is none";
@@ -92,6 +103,29 @@ fn find_header(grid: &Grid, warnings: &mut Warnings) -> Result<usize, Error> {
         ));
     }
     Ok(index)
+}
+
+fn is_value(text: &str) -> bool {
+    number::parse_either(text).is_some() || Moment::parse(text, Order::DayFirst).is_some()
+}
+
+/// A title that holds a delimiter can be as wide as the table. The sign is a row of words below the first blank line,
+/// with a column of values that begins only under it.
+fn rival_header(grid: &Grid, rows: &[Row]) -> Option<Row> {
+    let at = rows.iter().take(TITLE_ROWS).position(|row| row.after_blank)?;
+    let (above, rival, below) = (&rows[..at], rows[at], &rows[at + 1..]);
+    let is_missing = |text: &str| MISSING.iter().any(|marker| marker.eq_ignore_ascii_case(text));
+    let text_in = |row: &Row, column| grid.cells(*row).find(|cell| cell.column == column).map(|cell| cell.text);
+    let begins_values = |column| {
+        let mut texts = below.iter().filter_map(|row| text_in(row, column)).filter(|text| !is_missing(text)).peekable();
+        texts.peek().is_some()
+            && texts.all(is_value)
+            && !above.iter().filter_map(|row| text_in(row, column)).any(is_value)
+    };
+    let is_words = grid.cells(rival).all(|cell| !is_value(cell.text) && !is_missing(cell.text));
+    let heads_a_table = rival.filled() > 1 && below.first().is_some_and(|row| !row.after_blank);
+    (is_words && heads_a_table && grid.cells(rival).take(TITLE_COLUMNS).any(|cell| begins_values(cell.column)))
+        .then_some(rival)
 }
 
 /// Drops rules such as `---,---`, and the header where joined files or pages repeat it.

@@ -191,6 +191,15 @@ def test_a_file_as_people_save_it_gives_the_code_the_clean_rows(service, media_t
     assert service.exec("print(data)", conversation_id=name)["stdout"] == f"{ROWS}\n"
 
 
+def test_a_title_as_wide_as_the_table_is_never_taken_for_its_header(service):
+    body = "Weights, spring\n\nsite,kg\nLyon,70\n"
+    refused = post_rows(service, body, "text/csv")[1]
+    assert refused.status_code == 422 and "`header_row=3`" in refused.json()["detail"]
+    for text, parameters in ((body, {"header_row": 3}), ("site,kg\n\nOslo,NA\nLyon,70\n", {})):
+        name, _ = post_rows(service, text, "text/csv", **parameters)
+        assert service.exec("data[-1]", conversation_id=name)["result"] == {"site": "Lyon", "kg": 70}
+
+
 def test_an_ambiguous_file_is_refused_until_the_named_parameter_settles_it(service):
     body = "site;dose\nLyon;1.250\n"
     name, refused = post_rows(service, body, "text/csv")
