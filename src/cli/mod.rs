@@ -1,5 +1,7 @@
 //! The command line. With no subcommand, it serves.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod allocator;
 mod doctor;
 mod keys;
 mod run;
@@ -47,6 +49,8 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    allocator::return_freed_memory();
     let matches = Cli::command().mut_args(config::refine).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let serving = matches!(cli.command, None | Some(Command::Serve));

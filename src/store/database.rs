@@ -206,6 +206,7 @@ impl Store {
                     .journal_mode(SqliteJournalMode::Wal)
                     .synchronous(SqliteSynchronous::Full)
                     .pragma("secure_delete", "ON")
+                    .pragma("cache_size", "-1024")
                     .pragma("journal_size_limit", "8388608")
                     .busy_timeout(Duration::from_secs(10))
                     .disable_statement_logging();
