@@ -224,11 +224,6 @@ impl Client {
     }
 
     async fn report(&self, record: &Record, out: &Path, terminal: &mut Terminal) -> Result<()> {
-        for (part, stream) in [(part::STDOUT, &mut terminal.out), (part::STDERR, &mut terminal.err)] {
-            if record.truncation.iter().any(|cut| cut.part == part) {
-                stream.complete(&self.output(record, part).await?.bytes().await?).await?;
-            }
-        }
         if record.result.is_some() {
             terminal.out.line(self.output(record, "result").await?.text().await?).await?;
         }

@@ -1,6 +1,6 @@
 //! JSON in and out, with errors that name the field. Values that belong to users stay raw text throughout.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
@@ -40,22 +40,43 @@ fn not_json(body: &[u8], cause: &str) -> Refusal {
     Refusal::malformed(format!("The body is not valid JSON: {cause}.{hint}"))
 }
 
-pub fn too_deep(json: &[u8]) -> bool {
-    let (mut depth, mut bytes) = (0usize, json.iter());
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'[' | b'{' if depth == MAX_DEPTH => return true,
+/// Each bracket and each whole string of what may not be valid JSON, with its place and the depth after it.
+fn tokens(json: &[u8]) -> impl Iterator<Item = (Range<usize>, usize)> {
+    let (mut depth, mut bytes) = (0usize, json.iter().enumerate());
+    std::iter::from_fn(move || {
+        let (start, first) = bytes.find(|(_, byte)| matches!(byte, b'[' | b'{' | b']' | b'}' | b'"'))?;
+        let mut end = start;
+        match first {
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth = depth.saturating_sub(1),
-            b'"' => {
-                while bytes.find(|byte| matches!(byte, b'"' | b'\\')) == Some(&b'\\') {
-                    bytes.next();
+            _ => loop {
+                (end, _) = bytes.find(|(_, byte)| matches!(byte, b'"' | b'\\'))?;
+                if json[end] == b'"' {
+                    break;
                 }
-            }
-            _ => {}
+                bytes.next();
+            },
         }
+        Some((start..end + 1, depth))
+    })
+}
+
+pub fn too_deep(json: &[u8]) -> bool {
+    tokens(json).any(|(_, depth)| depth > MAX_DEPTH)
+}
+
+/// The outermost object's string fields with these `names`, as far as they can be read from a broken or cut document.
+pub fn outer_strings<'a>(json: &[u8], names: &[&'a str]) -> Vec<(&'a str, String)> {
+    let (mut found, mut key) = (Vec::new(), 0..0);
+    for (token, _) in tokens(json).filter(|(token, depth)| *depth == 1 && json[token.start] == b'"') {
+        let name = names.iter().find(|name| key.len() > 2 && json[key.start + 1..key.end - 1] == *name.as_bytes());
+        if let Some(name) = name.filter(|_| json[key.end..token.start].trim_ascii() == b":") {
+            found.retain(|(other, _)| other != name);
+            found.extend(serde_json::from_slice(&json[token.clone()]).ok().map(|value| (*name, value)));
+        }
+        key = token;
     }
-    false
+    found
 }
 
 /// Whether two documents differ only in white space, escapes and the order of keys. Numbers must be written alike, since

@@ -1,7 +1,5 @@
 //! A query result as an application posts it, checked and split into its rows and everything else (the envelope).
 
-use std::sync::LazyLock;
-
 use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -21,16 +19,11 @@ use super::{
 const MAX_ENVELOPE: u64 = 256 * KIB;
 
 /// Fields that would be stored without complaint and then silently mean nothing.
-const SLIPS: [(&str, &str); 12] = [
+const SLIPS: [(&str, &str); 7] = [
     ("rows", "the rows go in `data`"),
-    ("records", "the rows go in `data`"),
-    ("result", "the rows go in `data`"),
-    ("results", "the rows go in `data`"),
     ("truncated", "it belongs in `meta`, as `meta.truncated`"),
-    ("row_count", "it belongs in `meta`, as `meta.row_count`"),
     ("partial", "send `\"status\": \"partial\"`"),
     ("is_error", "send `\"status\": \"error\"`"),
-    ("metadata", "the field is `meta`"),
     ("toolCallId", "the field is `tool_call_id`"),
     ("turnId", "the field is `turn_id`"),
     ("Status", "the field is `status`"),
@@ -86,22 +79,8 @@ pub struct Address {
 impl Address {
     /// Completes the address from a body that may be cut short or broken.
     pub fn salvage(self, body: &[u8]) -> Self {
-        static LEADING_FIELD: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
-            regex::bytes::Regex::new(r#""(tool_call_id|turn_id)"[ \t\r\n]*:[ \t\r\n]*("[^"\\]*")"#)
-                .expect("a valid pattern")
-        });
-        let found: IndexMap<String, &RawValue> = serde_json::from_slice(body).unwrap_or_else(|_| {
-            // Only what precedes the first nested value is certain to be the post's own field, and not a row's.
-            let nested = body.iter().skip(1).position(|byte| matches!(byte, b'[' | b'{'));
-            LEADING_FIELD
-                .captures_iter(&body[..nested.unwrap_or(body.len()).min(4096)])
-                .filter_map(|field| {
-                    let value = serde_json::from_slice(field.get(2)?.as_bytes()).ok()?;
-                    Some((String::from_utf8_lossy(&field[1]).into_owned(), value))
-                })
-                .collect()
-        });
-        let text = |name| found.get(name).and_then(|value| serde_json::from_str::<String>(value.get()).ok());
+        let fields = json::outer_strings(body, &["tool_call_id", "turn_id"]);
+        let text = |name| fields.iter().find(|(key, _)| *key == name).map(|(_, value)| value.clone());
         let valid = |id: &String| names::caller_id("", id).is_ok();
         Self {
             tool_call_id: self.tool_call_id.or_else(|| text("tool_call_id")).filter(valid),
@@ -164,6 +143,9 @@ impl QueryResult {
     ) -> Result<Self, Refusal> {
         if let Some((name, fix)) = SLIPS.iter().find(|(name, _)| fields.contains_key(*name)) {
             return Err(Refusal::invalid(format!("`{name}` is not a field of a query result: {fix}.")));
+        }
+        if fields.get("metadata").is_some_and(|metadata| metadata.get().contains("\"truncated\"")) {
+            return Err(Refusal::invalid("`metadata.truncated` would mean nothing: the field is `meta.truncated`."));
         }
         let tool_call_id = take_id(&mut fields, "tool_call_id", address.tool_call_id.as_deref())?
             .ok_or_else(|| Refusal::invalid("`tool_call_id` is required."))?;
@@ -250,6 +232,8 @@ mod tests {
         let id = |body: &str| Address::default().salvage(body.as_bytes()).tool_call_id;
         assert_eq!(id(r#"{"tool_call_id": "q2", "data": [{"v": NaN"#).as_deref(), Some("q2"));
         assert_eq!(id(r#"{"rows": [], "tool_call_id": "q2"}"#).as_deref(), Some("q2"));
+        assert_eq!(id(r#"{"data": [{"v": NaN, "w": "]\"}"}], "tool_call_id": "q\u0032"}"#).as_deref(), Some("q2"));
         assert_eq!(id(r#"{"data": [{"tool_call_id": "q1", "v": NaN"#), None);
+        assert_eq!(id(r#"{"tool": "tool_call_id", "tool_call_id": 1, "source": "q1"#), None);
     }
 }

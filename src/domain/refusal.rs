@@ -98,11 +98,9 @@ impl Refusal {
 
     /// The tool message for the model.
     pub fn text(&self) -> String {
-        format!(
-            "The code was not run ({}). {} {}",
-            super::json::variant_name(&self.code),
-            self.detail,
-            self.code.advice()
-        )
+        // These two can also come after the job, when its record cannot be committed.
+        let may_have_run = matches!(self.code, Code::StoreUnavailable | Code::InternalError);
+        let outcome = if may_have_run { "There is no recorded answer" } else { "The code was not run" };
+        format!("{outcome} ({}). {} {}", super::json::variant_name(&self.code), self.detail, self.code.advice())
     }
 }

@@ -11,6 +11,8 @@ use super::{
 };
 
 const MAX_RESULTS: usize = 1000;
+/// All of a turn's envelopes are read for each of its jobs.
+const MAX_ENVELOPES: usize = 4 << 20;
 
 /// The current turn of a conversation.
 #[derive(Clone, Debug)]
@@ -62,20 +64,29 @@ pub fn place(results: &[StoredResult], post: &QueryResult) -> Result<(Placement,
             None => (Placement::Append, Vec::new()),
         });
     }
+    // A rejection may stand past the limit, so that it is the latest. Nothing may take its place there.
+    let position =
+        same_call.first().map_or(results.len(), |first| results.partition_point(|result| result.key < first.key));
+    let others = results.iter().filter(|result| result.summary.tool_call_id != *id);
+    if position >= MAX_RESULTS
+        || others.map(|result| result.envelope.len()).sum::<usize>() + post.envelope.len() > MAX_ENVELOPES
+    {
+        return Err(Code::TooLarge.refuse(format!(
+            "A turn holds at most {MAX_RESULTS} query results, with {} of fields other than `data`. Start a new turn.",
+            limits::size(MAX_ENVELOPES as u64)
+        )));
+    }
     match same_call.split_first() {
-        None if results.len() >= MAX_RESULTS => {
-            Err(Code::TooLarge.refuse(format!("A turn holds at most {MAX_RESULTS} query results. Start a new turn.")))
-        }
         // Only a new call can be the correction of a rejection with no readable id. The result of a call that was
         // announced earlier may belong to a parallel query, and must not hide that a later one failed.
         None => {
             let nameless = results.iter().filter(|result| result.summary.tool_call_id.is_none());
             Ok((Placement::Append, nameless.map(|result| result.key).collect()))
         }
-        Some((first, _)) if first.summary.status.is_provisional() => Ok((Placement::Replace(first.key), Vec::new())),
         Some((first, rejected)) if first.envelope == post.envelope && first.summary.sha256 == post.summary.sha256 => {
             Ok((Placement::Unchanged, rejected.iter().map(|result| result.key).collect()))
         }
+        Some((first, _)) if first.summary.status.is_provisional() => Ok((Placement::Replace(first.key), Vec::new())),
         Some(_) => Err(Code::Conflict.refuse(format!(
             "This turn already has a different result for `{}`. Give a new query a new `tool_call_id`.",
             id.as_deref().unwrap_or_default()
@@ -179,5 +190,28 @@ fn choose<'a>(results: &'a [StoredResult], data_ref: Option<&str>) -> Result<&'a
         QueryStatus::Rejected => Err(Code::SourceFailed.refuse(format!("{name} could not be stored{why}"))),
         _ if summary.row_count == 0 => Err(Code::SourceEmpty.refuse(format!("{name} returned no rows."))),
         _ => Ok(result),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::query_result::Address;
+
+    #[test]
+    fn a_full_turn_ends_in_a_rejection_that_no_retry_replaces() {
+        let address = |n: usize| Address { tool_call_id: Some(format!("q{n}")), turn_id: None };
+        let post = |n| QueryResult::from_rows("[1]".into(), &address(n), None, None, false).unwrap();
+        let stored = |n: usize, post: QueryResult| StoredResult {
+            key: n as i64,
+            summary: post.summary,
+            envelope: post.envelope,
+        };
+        let mut results: Vec<_> = (0..MAX_RESULTS).map(|n| stored(n, post(n))).collect();
+        let rejection = QueryResult::rejected(address(MAX_RESULTS), &place(&results, &post(MAX_RESULTS)).unwrap_err());
+        assert_eq!(place(&results, &rejection).unwrap().0, Placement::Append);
+        results.push(stored(MAX_RESULTS, rejection));
+        assert_eq!(place(&results, &post(MAX_RESULTS)).unwrap_err().code, Code::TooLarge);
+        assert_eq!(select(&results, None, true, 1 << 20).unwrap_err().code, Code::SourceFailed);
     }
 }

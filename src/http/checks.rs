@@ -43,7 +43,7 @@ pub async fn put_check(
 /// List checks
 #[utoipa::path(
     get, path = "/v1/checks", tag = "Checks",
-    responses((status = 200, description = "Each as registered, with its `name`. Only the administrator sees `context`", body = Object)),
+    responses((status = 200, description = "Each as registered, with its `name`. `context` is listed only for the administrator", body = Object)),
 )]
 pub async fn list_checks(service: State, caller: Caller) -> Reply<Json<List<NamedCheck>>> {
     Ok(Json(List {
@@ -90,6 +90,7 @@ pub struct CheckRequest {
     profile: Option<Profile>,
     environment: Option<String>,
     seed: Option<u64>,
+    language: Option<String>,
     labels: Option<BTreeMap<String, String>>,
 }
 
@@ -133,6 +134,7 @@ pub async fn run_check(
         profile,
         environment,
         seed,
+        language,
         labels,
         ..
     } = body;
@@ -149,6 +151,7 @@ pub async fn run_check(
         profile,
         environment,
         seed,
+        language,
         labels,
         ..rest
     };

@@ -124,7 +124,7 @@ pub async fn post_result(
     }
     // In a task of its own, so that a post that breaks off halfway still counts as a failed query.
     let posted = tokio::spawn(async move {
-        let (body, cut_short) = api.read_some(body, api.service.settings().max_rows_bytes() + MIB).await;
+        let (body, cut_short) = api.read_some(&caller, body, api.service.settings().max_rows_bytes() + MIB).await;
         api.service.post_result(&caller, &id, ResultPost { format, parameters, body, cut_short }).await
     });
     let posted = posted.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;

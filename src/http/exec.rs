@@ -106,7 +106,7 @@ pub fn event_stream(events: impl Stream<Item = Result<Event, Refusal>> + Send + 
 )]
 pub async fn exec(State(api): State<Api>, caller: Caller, delivery: Delivery, body: Body) -> Reply<Response> {
     // Kept until the first record is committed, so that its parsed copy stays charged to the budget.
-    let body = api.read(body, api.service.settings().max_rows_bytes() + 2 * MIB).await?;
+    let body = api.read(&caller, body, api.service.settings().max_rows_bytes() + 2 * MIB).await?;
     let json = body.clone();
     let request = service::offload(json.len(), move || json::parse::<ExecRequest>(&json)).await?;
     let submission = api.service.submit(&caller, request, delivery.options.clone()).await?;

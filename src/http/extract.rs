@@ -24,7 +24,9 @@ impl<T: DeserializeOwned, const LIMIT: u64> FromRequest<Api> for Input<T, LIMIT>
     type Rejection = Problem;
 
     async fn from_request(request: Request, api: &Api) -> Result<Self, Problem> {
-        let body = api.read(request.into_body(), LIMIT * MIB).await?;
+        let (parts, body) = request.into_parts();
+        let caller = parts.extensions.get().expect("only authenticated routes take a body");
+        let body = api.read(caller, body, LIMIT * MIB).await?;
         Ok(Self(json::parse(if body.is_empty() { b"{}" } else { &body })?))
     }
 }

@@ -1,5 +1,7 @@
 //! Uploading and downloading files.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use axum::{
     Json,
     body::{Body, HttpBody},
@@ -7,7 +9,7 @@ use axum::{
     http::{HeaderMap, StatusCode, header},
     response::Response,
 };
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -43,14 +45,16 @@ pub struct UploadQuery {
 pub async fn upload(
     axum::extract::State(api): axum::extract::State<Api>,
     caller: Caller,
-    Query(query): Query<UploadQuery>,
+    Query(mut query): Query<UploadQuery>,
     headers: HeaderMap,
     body: Body,
 ) -> Reply<(StatusCode, Json<StoredFile>)> {
-    let conversation = caller.conversation(query.conversation_id.as_deref())?;
+    caller.conversation(query.conversation_id.as_deref())?;
+    let mut charge = api.budget.charge(&caller);
+    charge.add(body.size_hint().upper().unwrap_or(u64::MAX).min(Upload::MEMORY_BYTES))?;
     let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let upload = match multer::parse_boundary(content_type) {
-        Ok(boundary) => from_form(&api, query.name.as_deref(), body, boundary).await?,
+        Ok(boundary) => from_form(&api, &mut query, body, boundary).await?,
         Err(_) => {
             let mut upload = api
                 .service
@@ -60,42 +64,53 @@ pub async fn upload(
             upload
         }
     };
-    Ok((StatusCode::CREATED, Json(api.service.finish_upload(&caller, conversation, upload).await?)))
+    Ok((StatusCode::CREATED, Json(api.service.finish_upload(&caller, query.conversation_id.as_deref(), upload).await?)))
 }
 
-async fn from_form(api: &Api, name: Option<&str>, body: Body, boundary: String) -> Result<Upload, Refusal> {
+/// The form's `name` and `conversation_id` fields complete `query`.
+async fn from_form(api: &Api, query: &mut UploadQuery, body: Body, boundary: String) -> Result<Upload, Refusal> {
     // The parser buffers whatever is not a field's content, and all that it can read without waiting. So the stream
     // pauses after each piece, and ends once too much has gone in without coming out.
-    let unparsed = &std::sync::atomic::AtomicU64::new(0);
+    let unparsed = &AtomicU64::new(0);
     let pieces = paced(body, api.settings.timeout).and_then(|piece| async move {
         tokio::task::yield_now().await;
-        match unparsed.fetch_add(piece.len() as u64, std::sync::atomic::Ordering::Relaxed) {
+        match unparsed.fetch_add(piece.len() as u64, Relaxed) {
             0..MIB => Ok(piece),
             _ => Err(Code::TooLarge.refuse("The form holds more than 1 MiB that is not the file.")),
         }
     });
+    // The parser gives up unread on a piece that comes together with the end.
+    let pause = stream::once(tokio::task::yield_now()).filter_map(|()| std::future::ready(None));
     let broken = |error| match error {
         multer::Error::StreamReadFailed(cause) => {
             cause.downcast().map_or_else(|_| Refusal::malformed("The body broke off."), |refusal| *refusal)
         }
         error => Refusal::malformed(format!("The multipart body is malformed: {error}.")),
     };
-    let one_file = || {
-        Refusal::invalid(
-            "The form must hold one file and nothing else. `name` and `conversation_id` go in the query string.",
-        )
-    };
-    let mut form = multer::Multipart::new(pieces, boundary);
-    let mut field = form.next_field().await.map_err(broken)?.ok_or_else(one_file)?;
-    // Some browsers send the file's whole path.
-    let own_name = field.file_name().and_then(|name| name.rsplit(['/', '\\']).next());
-    let mut upload = api.service.begin_upload(name.or(own_name).ok_or_else(one_file)?)?;
-    while let Some(piece) = field.chunk().await.map_err(broken)? {
-        unparsed.store(0, std::sync::atomic::Ordering::Relaxed);
-        upload.write(&piece)?;
+    let one_file =
+        || Refusal::invalid("The form must hold one named file, and no other field but `name` and `conversation_id`.");
+    let (mut form, mut file) = (multer::Multipart::new(pieces.chain(pause), boundary), None);
+    while let Some(mut field) = form.next_field().await.map_err(broken)? {
+        match (field.name(), field.file_name()) {
+            (Some("name"), None) => _ = query.name.get_or_insert(field.text().await.map_err(broken)?),
+            (Some("conversation_id"), None) => {
+                _ = query.conversation_id.get_or_insert(field.text().await.map_err(broken)?)
+            }
+            (_, path) if file.is_none() => {
+                // Some browsers send the file's whole path.
+                let name = query.name.as_deref().or(path.and_then(|path| path.rsplit(['/', '\\']).next()));
+                let upload = file.insert(api.service.begin_upload(name.ok_or_else(one_file)?)?);
+                while let Some(piece) = field.chunk().await.map_err(broken)? {
+                    unparsed.store(0, Relaxed);
+                    upload.write(&piece)?;
+                }
+            }
+            _ => return Err(one_file()),
+        }
     }
-    drop(field);
-    form.next_field().await.map_err(broken)?.map_or(Ok(upload), |_| Err(one_file()))
+    let mut upload = file.ok_or_else(one_file)?;
+    query.name.iter().try_for_each(|name| upload.rename(name))?;
+    Ok(upload)
 }
 
 #[derive(Deserialize, IntoParams)]

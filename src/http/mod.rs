@@ -4,6 +4,7 @@
 
 mod auth;
 mod body;
+mod budget;
 mod checks;
 mod conversations;
 mod credentials;
@@ -52,7 +53,7 @@ pub struct HttpSettings {
 struct Api {
     service: Arc<Service>,
     settings: Arc<HttpSettings>,
-    budget: body::Budget,
+    budget: Arc<budget::Budget>,
 }
 
 impl FromRef<Api> for Arc<Service> {
@@ -121,7 +122,7 @@ fn protected() -> OpenApiRouter<Api> {
 /// their own sign-in.
 pub fn router(service: Arc<Service>, settings: HttpSettings, authenticated: Router, open: Router) -> Router {
     let cors = cors(&settings);
-    let api = Api { service, budget: body::Budget::new(settings.body_budget), settings: Arc::new(settings) };
+    let api = Api { service, budget: budget::Budget::new(settings.body_budget), settings: Arc::new(settings) };
     let guarded = Router::from(protected()).with_state(api.clone()).merge(authenticated);
     let panicked = |_| {
         axum::response::IntoResponse::into_response(problem::Problem(

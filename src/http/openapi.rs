@@ -6,7 +6,7 @@ use axum::{
     Router,
     extract::Path,
     http::{StatusCode, header},
-    response::{IntoResponse, Response},
+    response::{Html, IntoResponse, Response},
     routing::get,
 };
 use serde_json::{Value, json};
@@ -90,16 +90,26 @@ pub fn pages() -> Router {
     static DOCUMENT: LazyLock<String> = LazyLock::new(document);
     Router::new()
         .route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], DOCUMENT.as_str())))
-        .route("/docs", get(async || axum::response::Redirect::to("docs/")))
+        .route("/docs", get(async || index()))
         .route("/docs/", get(async || page("")))
         .route("/docs/{file}", get(async |Path(file): Path<String>| page(&file)))
 }
 
+/// The page as served one level above its files.
+fn index() -> Html<String> {
+    let page = swagger_file("").map(|file| String::from_utf8_lossy(&file.bytes).into_owned()).unwrap_or_default();
+    Html(page.replacen("<head>", r#"<head><base href="docs/">"#, 1))
+}
+
 fn page(file: &str) -> Response {
+    match swagger_file(file) {
+        Some(file) => ([(header::CONTENT_TYPE, file.content_type)], file.bytes).into_response(),
+        None => StatusCode::NOT_FOUND.into_response(),
+    }
+}
+
+fn swagger_file(name: &str) -> Option<utoipa_swagger_ui::SwaggerFile<'static>> {
     // The default validator is a web site, which would be sent the document's address.
     let config = utoipa_swagger_ui::Config::from("../openapi.json").validator_url("none").use_base_layout();
-    match utoipa_swagger_ui::serve(file, Arc::new(config)) {
-        Ok(Some(file)) => ([(header::CONTENT_TYPE, file.content_type)], file.bytes).into_response(),
-        _ => StatusCode::NOT_FOUND.into_response(),
-    }
+    utoipa_swagger_ui::serve(name, Arc::new(config)).ok()?
 }

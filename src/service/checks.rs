@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Service, Submission, SubmitOptions, Tool, plan::Plan};
 use crate::domain::{
-    Refusal,
+    Code, Refusal,
     access::Principal,
     check::{Check, Libraries, module_name},
     content::Content,
@@ -21,7 +21,7 @@ impl Service {
         self.store.put_check(name, check).await
     }
 
-    /// Only the administrator is shown each check's context.
+    /// Only the administrator's list holds each check's context. It is no secret, though: a run's package holds it too.
     pub async fn checks(&self, caller: &Principal) -> Result<Vec<(String, Check)>, Refusal> {
         let mut checks = self.store.checks().await?;
         if caller.require_administrator().is_err() {
@@ -46,6 +46,11 @@ impl Service {
         options: SubmitOptions,
     ) -> Result<Submission, Refusal> {
         self.settings.require_tool(Tool::RunCheck)?;
+        if caller.is_token() && request.data.is_some() {
+            return Err(
+                Code::Forbidden.refuse("A token can run a check on its conversation's rows, but not on inline `data`.")
+            );
+        }
         let check = self.store.check(name).await?;
         if request.code.is_empty() {
             let missing =

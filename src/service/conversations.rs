@@ -13,6 +13,7 @@ use crate::{
         environment::normalise_name,
         json, limits, names,
         part::Part,
+        preview::clip,
         query_result::{Address, QueryResult, ResultSummary},
         request::Defaults,
         rows::Column,
@@ -76,8 +77,11 @@ impl ResultPost {
                 let rows = String::from_utf8(table.rows).map_err(|error| Refusal::invalid(error.to_string()))?;
                 let mut result = QueryResult::from_rows(rows, &address, tool, self.parameter("status"), truncated)?;
                 // The reader knows more than the JSON shows: which text columns are dates.
-                let columns =
-                    table.columns.into_iter().take(500).map(|(name, kind)| Column { name, kind: kind.into() });
+                let columns = table
+                    .columns
+                    .into_iter()
+                    .take(500)
+                    .map(|(name, kind)| Column { name: clip(&name, 200), kind: kind.into() });
                 result.summary.columns = columns.collect();
                 (result, table.warnings)
             }
@@ -123,7 +127,7 @@ impl Service {
         authorise(caller, conversation)?;
         id.iter().try_for_each(|id| names::caller_id("id", id))?;
         // It is only a caption, and a long one must not leave the old turn current.
-        let question = question.map(|question| crate::domain::preview::clip(question, 16 << 10));
+        let question = question.map(|question| clip(question, 16 << 10));
         let (owner, turn) = self.store.open_turn(&caller.tenant, conversation, id, repair, question.as_deref()).await?;
         if turn.opened {
             self.rows_changed(&caller.tenant, conversation, owner, false);

@@ -20,7 +20,7 @@ use super::{
     dispatch::{Dispatch, patience},
     egress::Egress,
     follow::Job,
-    plan::Plan,
+    plan::{Parent, Plan},
     summarise::summarise,
     warming::Lease,
 };
@@ -41,7 +41,7 @@ use crate::{
     store::{Idempotency, NewExecution, Origin, Run},
 };
 
-const QUEUE_TIMEOUT: Duration = Duration::from_secs(900);
+pub(super) const QUEUE_TIMEOUT: Duration = Duration::from_secs(900);
 /// How long a finished job's output is kept while the database is away.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(45);
 
@@ -110,8 +110,15 @@ impl Service {
         amend: impl FnOnce(&mut Plan),
     ) -> Result<Submission, Refusal> {
         request.validate()?;
-        let idempotency =
-            options.idempotency_key.as_deref().map(|key| idempotency(caller, key, route, &request)).transpose()?;
+        let parent = match &request.edited_from {
+            Some(id) => Some(self.parent(caller, id).await?),
+            None => None,
+        };
+        let idempotency = options
+            .idempotency_key
+            .as_deref()
+            .map(|key| idempotency(caller, key, route, &request, parent.as_ref()))
+            .transpose()?;
         let mut _turn = None;
         if let Some(idempotency) = idempotency {
             _turn = Some(self.key_locks[idempotency.key.as_bytes()[0] as usize % self.key_locks.len()].lock().await);
@@ -119,10 +126,6 @@ impl Service {
                 return Ok(first);
             }
         }
-        let parent = match &request.edited_from {
-            Some(id) => Some(self.parent(caller, id).await?),
-            None => None,
-        };
         let mut plan = self.plan(caller, request, parent.as_ref(), false).await?;
         amend(&mut plan);
         match (self.launch(plan, idempotency, options.detached).await, idempotency) {
@@ -329,8 +332,15 @@ impl Service {
     }
 }
 
-fn idempotency(caller: &Principal, key: &str, route: &str, request: &ExecRequest) -> Result<Idempotency, Refusal> {
+fn idempotency(
+    caller: &Principal,
+    key: &str,
+    route: &str,
+    request: &ExecRequest,
+    parent: Option<&Parent>,
+) -> Result<Idempotency, Refusal> {
     names::caller_id("Idempotency-Key", key)?;
-    let conversation = caller.conversation(request.conversation_id.as_deref())?;
+    let conversation =
+        caller.conversation(request.conversation_id.as_deref())?.or_else(|| parent?.record.conversation_id.as_deref());
     Ok(Idempotency { key: Sha256::of_json(&(conversation, key)), request: Sha256::of_json(&(route, request)) })
 }

@@ -23,6 +23,13 @@ pub struct Upload {
 }
 
 impl Upload {
+    /// The most of it that is held in memory.
+    pub const MEMORY_BYTES: u64 = super::spool::IN_MEMORY as u64;
+
+    pub fn rename(&mut self, name: &str) -> Result<(), Refusal> {
+        names::file_name(name).map(|()| self.name = name.into())
+    }
+
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
         self.expect(self.spool.open_bytes() + bytes.len() as u64)?;
         self.spool

@@ -24,7 +24,7 @@ use crate::{
     store::Run,
 };
 
-/// How much of each stream is shown live. The rest is in the stored output.
+/// How much of each stream is shown live. The rest follows from the store once the job has ended.
 const LIVE_BYTES: usize = 2 << 20;
 const EVENT_BYTES: usize = 64 << 10;
 pub(super) const POLL: Duration = Duration::from_millis(200);
@@ -118,6 +118,8 @@ struct Follower {
     reports: usize,
     due: VecDeque<Event>,
     ended: bool,
+    /// The stored output, once it is needed.
+    outputs: Option<Vec<part::Part>>,
 }
 
 impl Follower {
@@ -169,7 +171,30 @@ impl Follower {
                 self.catch_up(&output, Some(execution));
             }
         }
-        Ok(self.due.pop_front())
+        Ok(self.overflow().await?.or_else(|| self.due.pop_front()))
+    }
+
+    /// Just before the last event: the next piece of a stream that outgrew what is kept live.
+    async fn overflow(&mut self) -> Result<Option<Event>, Refusal> {
+        let (Some(Event::Finished(execution)), store) = (self.due.front(), &self.service.store) else {
+            return Ok(None);
+        };
+        let streams = self.offsets.iter_mut().zip([part::STDOUT, part::STDERR]).zip([Event::Stdout, Event::Stderr]);
+        // A character may have been held back at the cap.
+        for ((offset, name), event) in streams.filter(|((offset, _), _)| **offset + 4 > LIVE_BYTES) {
+            if self.outputs.is_none() {
+                self.outputs = Some(store.parts(&self.run).await?.outputs);
+            }
+            let unsent = |part: &&part::Part| part.name == name && part.bytes > *offset as u64;
+            let Some(part) = self.outputs.iter().flatten().find(unsent) else { continue };
+            let end = part.bytes.min((*offset + EVENT_BYTES) as u64);
+            let bytes =
+                store.read_range(&execution.blob(part), *offset as u64..end).map_ok(Vec::from).try_concat().await?;
+            let bytes = if end == part.bytes { &bytes[..] } else { &bytes[..whole_characters(&bytes)] };
+            *offset += bytes.len();
+            return Ok(Some(event(String::from_utf8_lossy(bytes).into())));
+        }
+        Ok(None)
     }
 }
 
@@ -209,6 +234,7 @@ impl Service {
             reports: 0,
             due: VecDeque::new(),
             ended: false,
+            outputs: None,
         };
         futures_util::stream::try_unfold(follower, |mut follower| async {
             Ok(follower.next().await?.map(|event| (event, follower)))

@@ -14,6 +14,7 @@ use crate::{
         limits::{self, Limits},
         names::new_id,
         part::{self, Part},
+        query_result::ResultSummary,
         record::{AppliedLimits, Hashes, Record, StagedFile, Status, now},
         request::ExecRequest,
         turn::{self, Selection, Sources},
@@ -256,9 +257,18 @@ async fn rows_for(
         }
     } else if let Some(parent) = parent.filter(stays_put) {
         let Record { id, sources, turn_id, .. } = &parent.record;
-        let latest = turn.and_then(|(_, turn)| turn.results.last()).map(|result| &result.summary.tool_call_id);
-        let is_known = |call: &String| sources.tool_call_ids.contains(call) || sources.missing.contains(call);
-        if *turn_id != rows.turn_id || latest.is_some_and(|call| !call.as_ref().is_some_and(is_known)) {
+        if request.turn_id.is_some() && turn_id.is_some() && request.turn_id != *turn_id {
+            return Err(Code::StaleTurn.refuse(format!(
+                "The rows of {id} belong to an earlier turn than `turn_id`. Give `data_ref` to use this turn's rows, or \
+                 leave out `turn_id` to use those."
+            )));
+        }
+        let latest = turn.and_then(|(_, turn)| turn.results.last()).map(|result| &result.summary);
+        let is_known = |latest: &ResultSummary| {
+            let seen = if latest.status.has_rows() { &sources.left_out } else { &sources.missing };
+            latest.tool_call_id.as_ref().is_some_and(|call| sources.tool_call_ids.contains(call) || seen.contains(call))
+        };
+        if *turn_id != rows.turn_id || !latest.is_none_or(is_known) {
             rows.warning = Some(format!("The rows are those of execution {id}; the conversation has moved on since."));
         }
         (rows.inputs, rows.sources, rows.turn_id) =

@@ -184,7 +184,9 @@ impl Service {
 
         let limits = &self.settings.heavy;
         let mut ticket = self.admission.enter(tenant, limits.memory_bytes)?;
-        ticket.admitted().await;
+        let waited = tokio::time::timeout(super::execute::QUEUE_TIMEOUT, ticket.admitted()).await;
+        waited
+            .map_err(|_| Code::Overloaded.refuse("The outputs differ, but the queue was too long to compare them."))?;
         let run = Run::plain(format!("{COMPARE}\nresult = compare(**question)\n"), limits);
         let captured = self
             .run_unrecorded(&self.ground()?.built.image, limits, Vec::new(), &staged, &run)

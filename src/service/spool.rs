@@ -18,7 +18,7 @@ use crate::domain::{
     part::Part,
 };
 
-const IN_MEMORY: usize = 512 << 10;
+pub const IN_MEMORY: usize = 512 << 10;
 
 /// Holds any number of parts, one after another.
 pub struct Spool {

@@ -145,16 +145,20 @@ impl Tx {
         self.insert("chunks (owner, tenant, sha256, seq, bytes)", 5, &values).await
     }
 
-    /// Gives `owner` its own copy of another owner's blob, so that erasing either leaves the other whole.
-    pub(super) async fn copy_blob(&mut self, blob: &BlobRef, owner: OwnerId) -> Result<(), Refusal> {
+    /// Makes sure that `owner` has the whole of a blob, which may have been deleted since it was looked up. Another
+    /// owner's is copied, so that erasing either leaves the other whole.
+    pub(super) async fn claim_blob(&mut self, blob: &BlobRef, owner: OwnerId) -> Result<(), Refusal> {
+        let chunks = blob.part.bytes.div_ceil(CHUNK);
         // A few chunks at a time, because SQLite gathers a self-insert in a temporary table first.
-        for first in (0..blob.part.bytes.div_ceil(CHUNK)).step_by(CHUNKS_PER_READ as usize) {
+        for first in (0..chunks).step_by(CHUNKS_PER_READ as usize).filter(|_| blob.owner != owner) {
             let sql = "INSERT INTO chunks (owner, tenant, sha256, seq, bytes) \
                        SELECT $1, tenant, sha256, seq, bytes FROM chunks \
                        WHERE owner = $2 AND sha256 = $3 AND seq >= $4 AND seq < $5 ON CONFLICT DO NOTHING";
             self.execute(sql, params![owner, blob.owner, blob.part.sha256, first, first + CHUNKS_PER_READ]).await?;
         }
-        Ok(())
+        let sql = "SELECT count(*) FROM chunks WHERE owner = $1 AND sha256 = $2";
+        let (found,): (i64,) = self.one(sql, params![owner, blob.part.sha256]).await?;
+        (found as u64 == chunks).then_some(()).ok_or_else(super::database::erased)
     }
 
     /// Deletes an owner's blobs that nothing refers to any more, or the owner itself if it is a lone one.

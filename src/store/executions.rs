@@ -144,8 +144,9 @@ impl Store {
             parts.push(("input", part));
             match origin {
                 Origin::Request(content) => fresh.push(content),
-                Origin::Stored(other) if *other == owner => {}
-                Origin::Stored(other) => tx.copy_blob(&BlobRef { owner: *other, part: part.clone() }, owner).await?,
+                // A query's rows go only with their conversation, which is locked.
+                Origin::Stored(other) if *other == owner && part.name.starts_with("results/") => {}
+                Origin::Stored(other) => tx.claim_blob(&BlobRef { owner: *other, part: part.clone() }, owner).await?,
             }
         }
         tx.put_blobs(owner, tenant, &fresh).await?;

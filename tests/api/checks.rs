@@ -48,6 +48,9 @@ async fn a_check_runs_only_its_pinned_bytes_on_the_turns_rows(app: &TestApp) {
         app.post_raw(&format!("{}/replay", path_of(&passed["execution"])), "").await.expect(200)["verdict"],
         "identical"
     );
+    let token = app.post("/v1/tokens", json!({ "conversation_id": "c" })).await.expect(201);
+    let made_up = json!({ "code": code, "libraries": { "units": library }, "data": [1] });
+    app.client(token["token"].as_str()).post(RUN, made_up).await.refused(403, "forbidden");
     app.rows("q2", json!([3])).await;
     assert_eq!(run(code, json!({ "units": library })).await.expect(200)["passed"], false);
 }

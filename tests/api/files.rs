@@ -9,6 +9,8 @@ use crate::test_app::{Reply, TestApp, assert_has, path_of, text};
 suite!(sqlite postgres: [
     a_file_is_staged_whole_and_one_that_a_job_wrote_can_be_staged_next,
     any_range_of_a_download_can_be_read,
+    a_small_form_can_name_its_file_and_conversation,
+    a_file_deleted_as_its_job_starts_is_a_refusal_or_a_whole_record,
 ]);
 suite!(docker: [
     a_download_keeps_its_name_and_never_renders,
@@ -155,4 +157,34 @@ async fn a_cut_result_and_a_cut_table_can_be_read_whole(app: &TestApp) {
         app.get(&format!("{}/outputs?name={}", path_of(&record), text(&table["part"]))).await.expect(200)["rows"][4999],
         json!([4999])
     );
+}
+
+async fn a_small_form_can_name_its_file_and_conversation(app: &TestApp) {
+    let field = |disposition: &str, content: &str| {
+        format!("--b\r\nContent-Disposition: form-data; {disposition}\r\n\r\n{content}\r\n")
+    };
+    let post = |fields: &[&str]| {
+        let request = app.request(Method::POST, "/v1/files").header("content-type", "multipart/form-data; boundary=b");
+        Reply::of(request.body(fields.concat() + "--b--\r\n"))
+    };
+    let file = field(r#"name="file"; filename="a.csv""#, "x");
+    assert_eq!(post(&[&file]).await.expect(201)["name"], "a.csv");
+    let stored = post(&[&field("name=conversation_id", "c"), &file, &field("name=name", "b.csv")]).await.expect(201);
+    assert_eq!(
+        (&stored["name"], &stored["conversation_id"], &stored["bytes"]),
+        (&json!("b.csv"), &json!("c"), &json!(1))
+    );
+    post(&[&file, &file]).await.refused(422, "invalid_request");
+    post(&[&file, &field("name=name", "../b")]).await.refused(422, "invalid_request");
+}
+
+async fn a_file_deleted_as_its_job_starts_is_a_refusal_or_a_whole_record(app: &TestApp) {
+    for (round, query) in ["name=a", "name=a&conversation_id=c"].iter().cycle().take(8).enumerate() {
+        let file = app.upload(query, round.to_string()).await;
+        let job =
+            json!({ "code": "int(open('a').read())", "files": [file], "conversation_id": "c", "require_data": false });
+        let path = format!("/v1/files/{file}");
+        let (reply, _) = tokio::join!(app.post("/v1/exec", job), app.delete(&path));
+        assert!(reply.status == 404 || reply.expect(200)["result"] == round, "{}", reply.text());
+    }
 }

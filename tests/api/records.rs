@@ -98,6 +98,10 @@ async fn an_edit_inherits_its_inputs_however_far_the_conversation_has_moved(app:
         assert_eq!(child[field], parent[field], "{field}");
     }
     assert!(text(&child["text"]).contains("moved on"));
+    let turn = &app.get("/v1/conversations/c").await.expect(200)["current_turn"];
+    app.post("/v1/exec", json!({ "code": code, "edited_from": parent["id"], "conversation_id": "c", "turn_id": turn }))
+        .await
+        .refused(409, "stale_turn");
     let grandchild =
         app.exec(json!({ "code": code, "edited_from": child["id"], "data_ref": "q", "variables": { "n": 0 } })).await;
     assert_eq!(grandchild["result"], 105);

@@ -73,7 +73,7 @@ async fn the_openapi_document_is_the_committed_one_and_its_page_needs_no_interne
     assert!(is_current, "run `cargo run -- openapi > openapi/openapi.json`");
     let page = anyone.get("/docs").await.text();
     let assets: Vec<_> = page.split('"').filter(|word| word.ends_with(".js") || word.ends_with(".css")).collect();
-    assert!(assets.len() >= 3 && !page.contains("://"));
+    assert!(assets.len() >= 3 && !page.contains("://") && page.contains(r#"<base href="docs/">"#));
     for asset in assets {
         assert_eq!(anyone.get(&format!("/docs/{asset}")).await.status, 200, "{asset}");
     }

@@ -11,6 +11,7 @@ suite!(docker: [
 ]);
 suite!(sqlite postgres: [
     a_stream_and_a_late_follower_get_the_same_events,
+    a_stream_holds_output_beyond_what_is_kept_live,
     a_full_queue_is_refused_and_waiting_is_not_charged_to_the_job("--max-running=1", "--max-queued=2"),
     one_tenants_flood_does_not_starve_another("--max-running=1", "--max-queued=3"),
     a_tenant_over_its_rate_is_told_when_to_come_back("--tenant-rate=2"),
@@ -110,4 +111,11 @@ async fn a_tenant_over_its_rate_is_told_when_to_come_back(app: &TestApp) {
     assert!(refused.refused(429, "overloaded").contains("TALLYBOX_TENANT_RATE"));
     assert!((1..=31).contains(&refused.header("retry-after").parse::<u8>().unwrap()));
     app.tenant("other").await.exec(job).await;
+}
+
+async fn a_stream_holds_output_beyond_what_is_kept_live(app: &TestApp) {
+    let reply = app.exec_with(("accept", "text/event-stream"), json!({ "code": "print('語' * 800_000, 'end')" })).await;
+    let printed: String =
+        events(&reply).iter().filter(|(name, _)| name == "stdout").map(|(_, data)| text(&data["text"])).collect();
+    assert!(printed == "語".repeat(800_000) + " end\n");
 }

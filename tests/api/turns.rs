@@ -103,8 +103,11 @@ async fn a_new_turn_hides_earlier_results_and_a_repair_does_not(app: &TestApp) {
 
 async fn parallel_queries_keep_their_call_order(app: &TestApp) {
     for id in ["first", "second"] {
-        app.post(RESULTS, json!({ "tool_call_id": id, "status": "pending" })).await.expect(201);
+        for status in [201, 200] {
+            app.post(RESULTS, json!({ "tool_call_id": id, "status": "pending" })).await.expect(status);
+        }
     }
+    app.post_raw(RESULTS, r#"{"data": [NaN], "tool_call_id": "second"}"#).await.expect(400);
     app.rows("second", json!([2])).await;
     app.rows("first", json!([1])).await;
     let record = data(app).await.expect(200);

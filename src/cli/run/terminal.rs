@@ -32,11 +32,6 @@ impl Stream {
         self.write(text).await
     }
 
-    /// Shows what `whole` holds beyond the live output, which the service caps.
-    pub async fn complete(&mut self, whole: &[u8]) -> Result<()> {
-        self.relay(String::from_utf8_lossy(whole).get(self.shown..).unwrap_or_default()).await
-    }
-
     pub async fn line(&mut self, text: impl AsRef<str>) -> Result<()> {
         self.write(&format!("{}{}\n", if self.line_is_open { "\n" } else { "" }, text.as_ref())).await
     }
