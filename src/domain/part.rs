@@ -28,7 +28,12 @@ impl Part {
 
     /// Whether this input is sent before `Load`: it makes up `data` and `results`.
     pub fn holds_rows(&self) -> bool {
-        self.name == INLINE_ROWS || self.name == DATA_REF || self.name.starts_with("results/")
+        self.name == INLINE_ROWS || self.name == DATA_REF || self.is_query_result()
+    }
+
+    /// Whether it comes from a stored query result, and so lasts as long as its conversation.
+    pub fn is_query_result(&self) -> bool {
+        self.name.starts_with("results/")
     }
 }
 

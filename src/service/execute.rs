@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{FutureExt, StreamExt, stream::BoxStream};
 use tokio::sync::oneshot;
 use tokio_util::sync::DropGuard;
 use tracing::Instrument;
@@ -38,7 +38,7 @@ use crate::{
         request::ExecRequest,
     },
     sandbox::protocol,
-    store::{Idempotency, NewExecution, Origin, Run},
+    store::{Idempotency, NewExecution, Run},
 };
 
 pub(super) const QUEUE_TIMEOUT: Duration = Duration::from_secs(900);
@@ -190,20 +190,16 @@ impl Service {
         // A job that can start at once gets its sandbox first, so that a missing engine is a refusal and not a record.
         let mut lease = if ticket.is_admitted() { Some(self.lease(&plan).await?) } else { None };
         plan.record.status = if lease.is_some() { Status::Running } else { Status::Queued };
-        let first = self.record_first(&mut plan, idempotency).await?;
-        let run = first.run.clone();
-        let _ = job.owner.set(run.owner);
-        let _ = recorded.send(first);
-
-        let ready = match lease.take() {
-            Some(lease) => Ok(lease),
-            None => self.wait_in_queue(job, &run, &mut plan, &mut ticket).await,
-        };
-        let captured = match ready {
-            Ok(ready) => self.run(job, &mut plan, lease.insert(ready)).await,
-            Err(outcome) => {
-                Capture::new(&self.settings.spool_folder, &plan.record.limits.values, Masker::default(), None)
-                    .finish(*outcome)
+        plan.record.text = crate::domain::text::for_model(&plan.record);
+        let first = self.record_first(job, plan.first_record(&self.instance, idempotency), recorded);
+        let (captured, run) = match &mut lease {
+            Some(lease) if plan.is_self_contained() && idempotency.is_none() => {
+                tokio::try_join!(biased; self.run(job, &mut plan, lease).map(Ok), first)?
+            }
+            _ => {
+                let run = first.await?;
+                plan.use_stored_inputs(run.owner);
+                (self.wait_and_run(job, &run, &mut plan, &mut ticket, &mut lease).await, run)
             }
         };
         drop(ticket);
@@ -221,20 +217,40 @@ impl Service {
         finished
     }
 
-    async fn record_first(&self, plan: &mut Plan, idempotency: Option<Idempotency>) -> Result<Execution, Refusal> {
+    async fn record_first(
+        &self,
+        job: &Job,
+        new: NewExecution,
+        recorded: oneshot::Sender<Execution>,
+    ) -> Result<Run, Refusal> {
         let started = Instant::now();
-        plan.record.text = crate::domain::text::for_model(&plan.record);
-        let Plan { tenant, owner, record, inputs, .. } = &*plan;
-        let new = NewExecution { tenant, owner: *owner, instance: &self.instance, record, inputs, idempotency };
         let first = self.store.create_execution(new).await?;
-        // From here the execution's own copies are used, and a queued job holds no input in memory.
-        for input in &mut plan.inputs {
-            if plan.record.status == Status::Queued || matches!(input.origin, Origin::Stored(_)) {
-                input.origin = Origin::Stored(first.run.owner);
+        self.metrics.phase("record", started.elapsed());
+        let run = first.run.clone();
+        let _ = job.owner.set(run.owner);
+        let _ = recorded.send(first);
+        Ok(run)
+    }
+
+    async fn wait_and_run(
+        self: &Arc<Self>,
+        job: &Arc<Job>,
+        run: &Run,
+        plan: &mut Plan,
+        ticket: &mut Ticket,
+        lease: &mut Option<Lease>,
+    ) -> Captured {
+        let ready = match lease.take() {
+            Some(lease) => Ok(lease),
+            None => self.wait_in_queue(job, run, plan, ticket).await,
+        };
+        match ready {
+            Ok(ready) => self.run(job, plan, lease.insert(ready)).await,
+            Err(outcome) => {
+                Capture::new(&self.settings.spool_folder, &plan.record.limits.values, Masker::default(), None)
+                    .finish(*outcome)
             }
         }
-        self.metrics.phase("record", started.elapsed());
-        Ok(first)
     }
 
     async fn wait_in_queue(

@@ -19,7 +19,7 @@ use crate::{
         request::ExecRequest,
         turn::{self, Selection, Sources},
     },
-    store::{BlobRef, Conversation, Input},
+    store::{BlobRef, Conversation, Idempotency, Input, NewExecution, Origin},
 };
 
 pub(super) struct Plan {
@@ -43,6 +43,31 @@ impl Plan {
     pub fn add_inputs(&mut self, inputs: impl IntoIterator<Item = Input>) {
         self.inputs.extend(inputs);
         self.record.hashes.data = Manifest::Data.hash(self.inputs.iter().map(|input| &input.part));
+    }
+
+    pub fn first_record(&self, instance: &str, idempotency: Option<Idempotency>) -> NewExecution {
+        let (tenant, record, inputs) = (self.tenant.clone(), self.record.clone(), self.inputs.clone());
+        NewExecution { tenant, owner: self.owner, instance: instance.into(), record, inputs, idempotency }
+    }
+
+    /// Whether the job may start while its first record is still being committed: nothing that it does can be seen
+    /// outside its sandbox, and none of its inputs can be deleted under it.
+    pub fn is_self_contained(&self) -> bool {
+        let stays = |Input { part, origin }: &Input| match origin {
+            Origin::Request(_) => true,
+            Origin::Stored(owner) => Some(*owner) == self.owner && part.is_query_result(),
+        };
+        let is_confined = !self.record.limits.skipped.iter().any(|name| name == "network");
+        is_confined && self.granted.is_empty() && self.inputs.iter().all(stays)
+    }
+
+    /// Once the first record is committed, its own copies are used, and a queued job holds no input in memory.
+    pub fn use_stored_inputs(&mut self, owner: OwnerId) {
+        for input in &mut self.inputs {
+            if self.record.status == Status::Queued || matches!(input.origin, Origin::Stored(_)) {
+                input.origin = Origin::Stored(owner);
+            }
+        }
     }
 }
 
@@ -135,6 +160,9 @@ impl Service {
             (None, Some(parent)) => self.recorded_runtime(&parent.record.environment).await?,
             (name, _) => self.runtime(name.as_deref()).await?,
         };
+        // Neither a replay nor an edit of an earlier turn's code is an attempt at this turn's question.
+        let current = conversation.as_ref().and_then(|conversation| Some(&conversation.turn.as_ref()?.id));
+        let counts = !replay && rows.turn_id.as_ref().is_none_or(|turn| Some(turn) == current);
         let record = Record {
             id: new_id("ex"),
             status: Status::Queued,
@@ -163,7 +191,7 @@ impl Service {
         let mut plan = Plan {
             tenant: caller.tenant.clone(),
             owner: conversation.as_ref().map(|conversation| conversation.owner),
-            turn: conversation.and_then(|conversation| conversation.turn).map(|turn| turn.key).filter(|_| !replay),
+            turn: conversation.and_then(|conversation| conversation.turn).map(|turn| turn.key).filter(|_| counts),
             inputs: Vec::new(),
             secrets: secret_values,
             preload: None,

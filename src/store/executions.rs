@@ -51,13 +51,13 @@ pub struct Idempotency {
     pub request: Sha256,
 }
 
-pub struct NewExecution<'a> {
-    pub tenant: &'a str,
+pub struct NewExecution {
+    pub tenant: String,
     /// `None` for a lone execution.
     pub owner: Option<OwnerId>,
-    pub instance: &'a str,
-    pub record: &'a Record,
-    pub inputs: &'a [Input],
+    pub instance: String,
+    pub record: Record,
+    pub inputs: Vec<Input>,
     pub idempotency: Option<Idempotency>,
 }
 
@@ -123,8 +123,8 @@ impl Store {
     }
 
     /// Commits the first record, with its own copy of every input.
-    pub async fn create_execution(&self, new: NewExecution<'_>) -> Result<Execution, Refusal> {
-        let NewExecution { tenant, record, idempotency, .. } = new;
+    pub async fn create_execution(&self, new: NewExecution) -> Result<Execution, Refusal> {
+        let NewExecution { tenant, record, idempotency, .. } = &new;
         let (json, code) = (json::to_string(record), Content::new(crate::domain::part::CODE, record.code.clone()));
         let mut tx = self.begin().await?;
         let owner = match new.owner {
@@ -136,16 +136,15 @@ impl Store {
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) RETURNING seq";
         let (key, request) = idempotency.map(|idempotency| (idempotency.key, idempotency.request)).unzip();
         let status = json::variant_name(&record.status);
-        let values = params![&record.id, owner, tenant, status, new.instance, key, request, record.created_at, &json];
+        let values = params![&record.id, owner, tenant, status, &new.instance, key, request, record.created_at, &json];
         let run = Run { seq: tx.one::<(i64,)>(sql, values).await?.0, owner, tenant: tenant.into() };
 
         let (mut fresh, mut parts) = (vec![&code], vec![("code", &code.part)]);
-        for Input { part, origin } in new.inputs {
+        for Input { part, origin } in &new.inputs {
             parts.push(("input", part));
             match origin {
                 Origin::Request(content) => fresh.push(content),
-                // A query's rows go only with their conversation, which is locked.
-                Origin::Stored(other) if *other == owner && part.name.starts_with("results/") => {}
+                Origin::Stored(other) if *other == owner && part.is_query_result() => {}
                 Origin::Stored(other) => tx.claim_blob(&BlobRef { owner: *other, part: part.clone() }, owner).await?,
             }
         }
