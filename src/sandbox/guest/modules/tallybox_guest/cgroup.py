@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 
-from .processes import kernel_file
-
 _ROOT = "/sys/fs/cgroup/"
 _COUNTERS = {
     "out_of_memory": (b"oom_kill", ("memory.events", "memory/memory.oom_control")),
@@ -20,18 +18,21 @@ class Counters:
     """
 
     def __init__(self, in_container: bool) -> None:
-        self._sources = {
-            kind: (_ROOT + name, key, _read(_ROOT + name, key))
-            for kind, (key, names) in _COUNTERS.items()
-            for name in names
-            if in_container and os.path.exists(_ROOT + name)
-        }
+        self._sources: dict[str, tuple[int, bytes, int]] = {}
+        for kind, (key, names) in _COUNTERS.items() if in_container else ():
+            for name in names:
+                try:
+                    fd = os.open(_ROOT + name, os.O_RDONLY)
+                except OSError:
+                    continue
+                self._sources[kind] = fd, key, _read(fd, key)
+        self.fds = [fd for fd, _, _ in self._sources.values()]
 
     def risen(self) -> list[str]:
         """The failure kinds whose limit was hit, the gravest first."""
-        return [kind for kind, (path, key, before) in self._sources.items() if _read(path, key) > before]
+        return [kind for kind, (fd, key, before) in self._sources.items() if _read(fd, key) > before]
 
 
-def _read(path: str, key: bytes) -> int:
-    words = kernel_file(path).split()
+def _read(fd: int, key: bytes) -> int:
+    words = os.pread(fd, 4096, 0).split()
     return int(words[words.index(key) + 1]) if key in words else 0

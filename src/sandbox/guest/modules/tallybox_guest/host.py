@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 READ_BYTES = 64 << 10
 # Output waits this long for company, so that a short job's whole reply is a single write.
-LINGER_SECONDS = 0.005
+LINGER_SECONDS = 0.02
 NEVER = float("inf")
 _BUFFER_BYTES = 1 << 20
 _HANG_UP = getattr(select, "POLLRDHUP", 0)

@@ -198,7 +198,8 @@ class Job:
         ending.update(usage)
         ending["left_out"] += left_out
         if relay.started:
-            files = Collector(self._start["workspace"], relay.started, self._host)
+            # In a sandbox the workspace is a mount, which no job can replace, and a relative path is quicker to follow.
+            files = Collector("." if family.is_init else self._start["workspace"], relay.started, self._host)
             files.send(request["limits"]["output_bytes"] - relay.output_bytes, request["limits"]["entries"])
             ending["warnings"] += files.warnings
             ending["left_out"] += files.left_out

@@ -90,7 +90,6 @@ class Relay:
         if kind == frames.READY and not self.ready:
             self.ready = True
             self._host.send(frames.encode(kind, payload))
-            self._host.flush()
         elif kind == frames.STARTED and not self.started:
             self.started = json.loads(payload.decode())
         elif kind == frames.PART_OFFER:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import fcntl
 import gc
 import io
 import os
@@ -55,11 +56,9 @@ def writes_to_a_file() -> bool:
 
 def _is_writable_file(descriptor: int) -> bool:
     try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            return False
-        import fcntl
-
-        return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+        # In this order, because `fstat` on one of the image's files can be a round trip to the storage driver.
+        is_writable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+        return is_writable and stat.S_ISREG(os.fstat(descriptor).st_mode)
     except OSError:
         return False
 

@@ -125,7 +125,7 @@ def _serve_many(start: dict[str, Any], host: Host, family: Family, counters: Cou
     preloaded = warm_up(start["preload"])
     collapse_heap()
     while True:
-        worker = Worker(start, preloaded, stream + family.fds)
+        worker = Worker(start, preloaded, stream + family.fds + counters.fds)
         if not Job(start, host, family, counters, worker).serve():
             return
         worker.close()
