@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -110,8 +110,10 @@ impl Service {
 
     /// Destroys a job's sandbox, unless it can be kept for the conversation `keep_for`.
     pub(super) fn release(&self, lease: Option<Lease>, keep_for: Option<OwnerId>) {
-        if let (Some(lease), Some(owner), true) = (lease, keep_for, self.settings.reuse) {
-            self.pool.hold(lease.class, owner, None, lease.sandbox);
+        match (lease, keep_for.filter(|_| self.settings.reuse)) {
+            (Some(lease), Some(owner)) => self.pool.hold(lease.class, owner, None, lease.sandbox),
+            // Tearing it down takes more CPU than the reply does, so the reply goes first.
+            (lease, _) => self.spawn(tokio::time::sleep(Duration::from_millis(5)).map(|()| drop(lease))),
         }
         *self.warming.last_release.lock() = Some(std::time::Instant::now());
         self.refill_soon();

@@ -6,8 +6,9 @@ use bollard::{
     API_DEFAULT_VERSION, ClientVersion,
     errors::Error as EngineError,
     models::{SystemInfo, SystemVersion},
-    query_parameters::RemoveContainerOptionsBuilder,
+    query_parameters::{RemoveContainerOptionsBuilder, WaitContainerOptionsBuilder},
 };
+use futures_util::StreamExt;
 
 use super::socket::{self, SocketSearch};
 use crate::sandbox::Error;
@@ -96,6 +97,13 @@ impl Engine {
     /// Docker Desktop runs the engine in a virtual machine, on Linux too.
     pub fn is_desktop(&self) -> bool {
         self.info.operating_system.as_ref().is_some_and(|system| system.contains("Docker Desktop"))
+    }
+
+    /// Gives a container whose stream has closed a moment to end by itself, which costs the engine less than a kill.
+    pub(super) async fn await_removal(&self, name: &str) {
+        let options = WaitContainerOptionsBuilder::new().condition("removed").build();
+        let mut removal = std::pin::pin!(self.client.wait_container(name, Some(options)));
+        let _ = tokio::time::timeout(Duration::from_secs(1), removal.next()).await;
     }
 
     pub(super) async fn remove(&self, name: &str) {

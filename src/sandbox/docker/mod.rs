@@ -98,8 +98,12 @@ impl Docker {
             self.tasks.spawn(async move { _ = answer.send(call(client.create_container(Some(options), body)).await) });
         let cleanup = Cleanup::new(&self.tasks, {
             let (engine, name, in_use) = (engine.clone(), name.clone(), self.in_use.clone());
+            let ends_by_itself = kind == "job";
             async move {
                 let _ = creating.await;
+                if ends_by_itself {
+                    engine.await_removal(&name).await;
+                }
                 engine.remove(&name).await;
                 in_use.lock().remove(&name);
             }
