@@ -21,7 +21,9 @@ from .works import WORKS, Answer, Work, encoded_rows, expect
 HERE = Path(__file__).parent
 VARIABLES = [*(HERE.parent / "src/sandbox/guest/environment.env").read_text().split(), "MPLCONFIGDIR=/tmp/fonts"]
 # llm-sandbox's pool runs the Python at this path.
-LINK = "mkdir -p /sandbox/.sandbox-venv/bin && ln -s $(command -v python3) /sandbox/.sandbox-venv/bin/python"
+LINK = """import os, sys
+os.makedirs("/sandbox/.sandbox-venv/bin")
+os.symlink(sys.executable, "/sandbox/.sandbox-venv/bin/python")"""
 
 
 def _script(work: Work) -> str:
@@ -128,7 +130,7 @@ class Peers:
 def beside(record: dict[str, Any]) -> Iterator[Peers]:
     """The peers of the service that made this execution record."""
     image = f"tallybox-bench:{uuid.uuid4().hex[:12]}"
-    container = docker("create", "--network=none", "--user=0", record["environment"]["image"], "sh", "-c", LINK)
+    container = docker("create", "--network=none", "--user=0", record["environment"]["image"], "python3", "-c", LINK)
     try:
         docker("cp", "-", f"{container}:/", stdin=_rows_archive())
         docker("start", "--attach", container)

@@ -45,8 +45,9 @@ BASELINE_LIBRARIES = (
 )
 
 PROGRAMS = (
-    *("sh", "cat", "cp", "cut", "date", "echo", "env", "false", "grep", "head", "id", "ls", "mkdir", "mv", "printf"),
-    *("pwd", "rm", "sleep", "sort", "tail", "touch", "tr", "true", "uname", "uniq", "wc"),
+    *("sh", "cat", "chmod", "chown", "cp", "cut", "date", "df", "du", "echo", "env", "false", "find", "grep", "head"),
+    *("id", "ln", "ls", "mkdir", "mv", "printf", "pwd", "rm", "sed", "sleep", "sort", "tail", "touch", "tr", "true"),
+    *("uname", "uniq", "wc", "whoami"),
 )
 
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
