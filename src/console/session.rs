@@ -18,7 +18,7 @@ use super::{
 use crate::{
     domain::{
         Code, Refusal,
-        access::{Principal, SESSION_COOKIE, session_cookie},
+        access::{self, Principal, SESSION_COOKIE, session_cookie},
     },
     service::Service,
 };
@@ -46,8 +46,7 @@ impl FromRequestParts<Arc<Service>> for Visit {
 
     async fn from_request_parts(request: &mut Parts, service: &Arc<Service>) -> Result<Self, Response> {
         let headers = &request.headers;
-        let bearer = text(headers, "authorization").and_then(|value| value.split_once(' '));
-        let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key.trim());
+        let bearer = text(headers, "authorization").and_then(access::bearer);
         // Unlike the API, a page takes the cookie from any site's link: it changes nothing and cannot be framed.
         let caller = match (bearer, text(headers, "cookie").and_then(session_cookie)) {
             (None, Some(session)) => service.authenticate_session(session).await,
@@ -134,11 +133,7 @@ pub async fn sign_out(headers: HeaderMap) -> Response {
 
 /// Another site must not sign a browser out, or into a tenant of its choosing.
 fn require_own_form(headers: &HeaderMap) -> Result<(), Refusal> {
-    let is_own = match (text(headers, "sec-fetch-site"), text(headers, "origin")) {
-        (Some(site), _) => site == "same-origin",
-        (None, Some(origin)) => origin.split_once("://").is_some_and(|(_, host)| Some(host) == text(headers, "host")),
-        (None, None) => true,
-    };
+    let is_own = access::is_own_request(|name| text(headers, name));
     if is_own { Ok(()) } else { Err(Code::Forbidden.refuse("This form was sent from another site.")) }
 }
 

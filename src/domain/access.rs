@@ -85,3 +85,19 @@ impl Principal {
 pub fn session_cookie(header: &str) -> Option<&str> {
     header.split(';').find_map(|cookie| cookie.trim().strip_prefix(SESSION_COOKIE)?.strip_prefix('='))
 }
+
+/// The credential in an `Authorization` header.
+pub fn bearer(header: &str) -> Option<&str> {
+    let (scheme, credential) = header.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| credential.trim())
+}
+
+/// Whether a browser made a request for one of the service's own pages, or no browser made it.
+pub fn is_own_request<'a>(header: impl Fn(&str) -> Option<&'a str>) -> bool {
+    match (header("sec-fetch-site"), header("origin")) {
+        // It holds behind a proxy that rewrites Host, but browsers send it only to HTTPS and loopback origins.
+        (Some(site), _) => matches!(site, "same-origin" | "none"),
+        (None, Some(origin)) => origin.split_once("://").is_some_and(|(_, host)| Some(host) == header("host")),
+        (None, None) => true,
+    }
+}

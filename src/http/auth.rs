@@ -4,31 +4,30 @@ use std::net::IpAddr;
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderMap, HeaderName, header, uri::Authority},
+    http::{
+        HeaderMap,
+        header::{self, AsHeaderName},
+        uri::Authority,
+    },
     middleware::Next,
     response::Response,
 };
 
 use super::{Api, Reply};
-use crate::domain::{Code, Refusal, access::session_cookie};
+use crate::domain::{
+    Code, Refusal,
+    access::{self, session_cookie},
+};
 
 /// They reveal nothing, and a monitor may reach them under any host name.
 pub const PROBES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 
-fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
-/// Whether a browser made this request for one of the service's own pages, or no browser made it.
 fn is_own(headers: &HeaderMap) -> bool {
-    match (text(headers, HeaderName::from_static("sec-fetch-site")), text(headers, header::ORIGIN)) {
-        // It holds behind a proxy that rewrites Host, but browsers send it only to HTTPS and loopback origins.
-        (Some(site), _) => matches!(site, "same-origin" | "none"),
-        (None, Some(origin)) => {
-            origin.split_once("://").is_some_and(|(_, host)| Some(host) == text(headers, header::HOST))
-        }
-        (None, None) => true,
-    }
+    access::is_own_request(|name| text(headers, name))
 }
 
 fn is_loopback(host: &str) -> bool {
@@ -64,9 +63,7 @@ pub async fn screen(State(api): State<Api>, request: Request, next: Next) -> Rep
 
 pub async fn authenticate(State(api): State<Api>, mut request: Request, next: Next) -> Reply<Response> {
     let headers = request.headers();
-    let bearer = text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-    let bearer =
-        bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, credential)| credential.trim());
+    let bearer = text(headers, header::AUTHORIZATION).and_then(access::bearer);
     let caller = match (bearer, text(headers, header::COOKIE).and_then(session_cookie)) {
         // A browser attaches the cookie whoever asks, so it counts only for the console's own requests.
         (None, Some(session)) if is_own(headers) => api.service.authenticate_session(session).await?,
