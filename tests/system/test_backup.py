@@ -71,7 +71,7 @@ def test_a_database_that_a_newer_version_has_migrated_is_refused_at_start(tmp_pa
         env = environment(tmp_path)
         return subprocess.run([BINARY, *arguments], env=env, capture_output=True, text=True, timeout=60)
 
-    assert tallybox("keys", "list").returncode == 0
+    assert tallybox("keys", "create", "clinic").returncode == 0
     with contextlib.closing(sqlite3.connect(tmp_path / "data/tallybox.db")) as database, database:
         columns = "version, description, success, checksum, execution_time"
         database.execute(f"INSERT INTO _sqlx_migrations ({columns}) VALUES (9999, 'newer', 1, x'00', 0)")

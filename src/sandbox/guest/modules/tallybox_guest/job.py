@@ -88,9 +88,11 @@ class Job:
             until = min(until, relay.progress_due)
             if relay.open and not relay.report:
                 watches[relay.fd] = (POLLIN, relay.on_readable)
+            # Both rest together, or one stream would overtake what was printed to the other before it.
+            rest_until = max(self._captures[0].rest_until, self._captures[1].rest_until)
             for capture in self._captures if self._request else ():
-                if capture.rest_until > now:
-                    until = min(until, capture.rest_until)
+                if rest_until > now:
+                    until = min(until, rest_until)
                 elif capture.open:
                     watches[capture.fd] = (POLLIN, capture.on_readable)
         if self._proxy:

@@ -9,7 +9,7 @@ import os
 from time import monotonic
 
 from . import frames
-from .host import LINGER_SECONDS, READ_BYTES
+from .host import READ_BYTES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from .host import Host
 
+_REST_SECONDS = 0.005
 _TAIL_BYTES = 32 << 10
 # The head stops this far short of the limit, so that it can still be completed to a whole UTF-8 character.
 _SEAM_BYTES = 3
@@ -41,7 +42,7 @@ class Capture:
 
     def on_readable(self, _events: int) -> None:
         if self._read() < READ_BYTES // 4:
-            self.rest_until = monotonic() + LINGER_SECONDS
+            self.rest_until = monotonic() + _REST_SECONDS
 
     def finish(self) -> list[dict[str, Any]]:
         """Send what is still in the pipe, then the tail. Returns the entries for `left_out`."""
