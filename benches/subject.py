@@ -93,6 +93,10 @@ class Subject:
     def waiting(self) -> int:
         return int(self.service.metric('tallybox_pool_sandboxes{state="waiting"}'))
 
+    def _is_full(self) -> bool:
+        """A sandbox that has rows loaded fills its slot."""
+        return self.waiting() + self.service.metric('tallybox_pool_sandboxes{state="loaded"}') >= self.pool_size
+
     def _learn_pool_size(self) -> int:
         """The pool is full once it has stood still for a second with no container warming up."""
         last, deadline = 0, time.monotonic() + 300
@@ -106,12 +110,12 @@ class Subject:
         """Waits for a full pool on a quiet machine."""
         deadline = time.monotonic() + 300
         while True:
-            while self.waiting() < self.pool_size:
+            while not self._is_full():
                 expect(time.monotonic() < deadline, "the pool did not fill")
                 time.sleep(0.05)
             QUIET.wait()
             # Loading rows ahead may have taken a sandbox meanwhile.
-            if self.waiting() >= self.pool_size:
+            if self._is_full():
                 return
 
     def mebibytes(self, peak: bool = False) -> float:

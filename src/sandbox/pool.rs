@@ -128,14 +128,17 @@ impl Pool {
         let usable = |sandbox: &mut Sandbox, age: Duration| sandbox.idle_since.elapsed() < age && sandbox.is_alive();
         shelves.blank.retain_mut(|(class, sandbox)| wanted == Some(class) && usable(sandbox, LEASE * 9 / 10));
         shelves.held.retain_mut(|held| usable(&mut held.sandbox, self.sizes.hold.min(LEASE * 9 / 10)));
-        (self.sizes.waiting + self.sizes.preload_slots).saturating_sub(shelves.blank.len())
+        // Loaded rows mean that a job is near, which a refill would slow down. So their slot is refilled after that
+        // job, unless the next conversation would find none.
+        let slots = self.sizes.preload_slots;
+        let spare = slots.saturating_sub(shelves.loaded()).max(slots.min(1));
+        (self.sizes.waiting + spare).saturating_sub(shelves.blank.len())
     }
 
     /// How many are blank, have rows loaded, and are kept.
     pub fn census(&self) -> [usize; 3] {
         let shelves = self.shelves.lock();
-        let loaded = shelves.held.iter().filter(|held| held.rows.is_some()).count();
-        [shelves.blank.len(), loaded, shelves.held.len() - loaded]
+        [shelves.blank.len(), shelves.loaded(), shelves.held.len() - shelves.loaded()]
     }
 
     /// Destroys all sandboxes, and any that are added later.
@@ -145,6 +148,10 @@ impl Pool {
 }
 
 impl Shelves {
+    fn loaded(&self) -> usize {
+        self.held.iter().filter(|held| held.rows.is_some()).count()
+    }
+
     fn take_blank(&mut self, class: &Class, suits: Suits<'_>) -> Option<Sandbox> {
         let fits = |(of, sandbox): &(Class, Sandbox)| of == class && suits(sandbox);
         let next = || self.blank.iter().position(fits).and_then(|index| self.blank.remove(index));

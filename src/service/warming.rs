@@ -25,7 +25,7 @@ const LONG_JOB: Duration = Duration::from_secs(2);
 /// No model writes its next job this soon after the last.
 const BACK_TO_BACK: Duration = Duration::from_millis(250);
 /// This many jobs back to back are worth another container.
-const STREAK: u32 = 16;
+const STREAK: u32 = 8;
 /// How long the engine may take over a sandbox that no job is waiting for.
 const UNHURRIED: Duration = Duration::from_secs(60);
 

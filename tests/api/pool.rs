@@ -7,6 +7,7 @@ use crate::test_app::{TestApp, path_of, until};
 suite!(docker bubblewrap: [
     a_warm_sandbox_serves_one_job_and_is_replaced("--pool-size=1", "--preload-slots=0"),
     rows_loaded_ahead_go_only_to_their_own_conversation_and_only_while_current("--pool-size=1", "--preload-slots=1"),
+    a_slot_is_refilled_once_the_next_conversation_would_find_none("--pool-size=1", "--preload-slots=2"),
     unused_rows_are_destroyed_soon("--pool-size=1", "--preload-slots=1", "--hold-time=1s"),
     nothing_carries_over_in_a_kept_sandbox("--reuse=conversation"),
     a_timeout_a_stop_or_a_secret_retires_a_kept_sandbox("--reuse=conversation", "--secret-key=00000000000000000000000000000000000000000000000000000000000000aa"),
@@ -67,6 +68,20 @@ async fn rows_loaded_ahead_go_only_to_their_own_conversation_and_only_while_curr
 
     app.delete("/v1/conversations/c").await.expect(204);
     assert_eq!(app.metric(r#"tallybox_pool_sandboxes{state="loaded"}"#).await, 0.0);
+}
+
+async fn a_slot_is_refilled_once_the_next_conversation_would_find_none(app: &TestApp) {
+    pool_has(app, "waiting", 3).await;
+    for (name, loaded) in [("a", 1), ("b", 2)] {
+        let result = json!({ "tool_call_id": "q", "data": many(loaded) });
+        app.post(&format!("/v1/conversations/{name}/results"), result).await.expect(201);
+        pool_has(app, "loaded", loaded).await;
+    }
+    pool_has(app, "waiting", 2).await;
+    for (name, value) in [("a", 1), ("b", 2)] {
+        assert_eq!(run_in(app, name, "data[0]['v']").await, (json!("loaded"), json!(value)));
+    }
+    pool_has(app, "waiting", 3).await;
 }
 
 async fn unused_rows_are_destroyed_soon(app: &TestApp) {

@@ -44,6 +44,7 @@ class Loader:
     def __init__(self, workspace: str, tmp: str) -> None:
         self.inputs = Inputs(workspace, tmp)
         self.fingerprints: dict[str, list[int]] = {}
+        self.rows_bytes = 0
         self._rows: dict[str, bytes] = {}
         self._loaded = False
         self._name = ""
@@ -98,6 +99,7 @@ class Loader:
         chosen = parts.pop("data.ref", b"data.json").decode()
         if chosen != "data.json" and chosen not in parts:
             raise frames.ProtocolError(f"data.ref names {chosen!r}, which was not sent")
+        self.rows_bytes = len(parts.get(chosen, b""))
         # A staged file of the same name is the caller's own, and wins.
         if "data.json" not in self.fingerprints:
             self._write_data_file(chosen, results)

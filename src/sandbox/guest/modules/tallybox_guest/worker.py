@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _IDLE_SECONDS = 0.05
 # The supervisor ends a worker that has reported. One that is still alive after this long was not heard.
 _UNHEARD_SECONDS = 0.25
+_PIECE_BYTES = 1 << 20
 
 
 def warm_up(preload: list[str]) -> list[str]:
@@ -52,7 +53,7 @@ def main(
         rlimits.limit_memory(start["rlimits"])
     ready = {"python": sys.version.split()[0], "arch": os.uname().machine, "preloaded": preloaded}
     channel.send(frames.encode_json(frames.READY, ready))
-    if forked_warm and preloaded and not select.select([feed], [], [], _IDLE_SECONDS)[0]:
+    if forked_warm and preloaded and _is_idle(feed):
         from . import rehearsal
 
         rehearsal.touch()
@@ -92,6 +93,8 @@ def _serve(start: dict[str, Any], feed: int, channel: frames.Channel) -> dict[st
         while kind != frames.RUN:
             kind, payload = frames.read(feed)
             loader.accept(kind, payload)
+            if kind == frames.LOAD and loader.rows_bytes >= _PIECE_BYTES and _is_idle(feed):
+                _claim_working_memory(loader.rows_bytes)
         request = json.loads(payload)
         for name, value in request["env"].items():
             os.environ[name] = value
@@ -118,6 +121,19 @@ def _serve(start: dict[str, Any], feed: int, channel: frames.Channel) -> dict[st
         # The runner catches what the code raises, so the code has broken something that the runner needs.
         message = f"the job's outcome could not be collected: {error}"
         return {"exit_code": 1, "kind": "crash", "type": type(error).__name__, "message": message}
+
+
+def _is_idle(feed: int) -> bool:
+    return not select.select([feed], [], [], _IDLE_SECONDS)[0]
+
+
+def _claim_working_memory(rows_bytes: int) -> None:
+    """Take the page faults of a DataFrame of the rows before the job does.
+
+    Having freed the rows' text, glibc keeps up to twice its size of free heap for the next allocations.
+    """
+    pieces = [b"x" * _PIECE_BYTES for _ in range(rows_bytes * 7 // 4 // _PIECE_BYTES)]
+    pieces.clear()
 
 
 def _loading_failure(error: Exception) -> dict[str, Any]:
