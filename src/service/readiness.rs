@@ -213,7 +213,8 @@ impl Service {
             Ok(runtime) => (Ok(runtime), None),
             Err(Unbuilt::Building(_)) if old_note.is_some() => (Ok(ground.runtime()), old_note.clone()),
             Err(Unbuilt::Building(progress)) => {
-                (Err(format!("The environment `{name}` is being built, once. {progress}")), None)
+                let why = format!("The environment `{name}` is being built, once. {}", progress.trim());
+                (Err(why.trim_end().to_string()), None)
             }
             Err(Unbuilt::Failed(why)) => {
                 (Ok(ground.runtime()), Some(format!("Serving `base`, because `{name}` could not be built: {why}")))
