@@ -95,7 +95,7 @@ class Subject:
 
     def _is_full(self) -> bool:
         """A sandbox that has rows loaded fills its slot."""
-        return self.waiting() + self.service.metric('tallybox_pool_sandboxes{state="loaded"}') >= self.pool_size
+        return self.waiting() + int(self.service.metric('tallybox_pool_sandboxes{state="loaded"}')) >= self.pool_size
 
     def _learn_pool_size(self) -> int:
         """The pool is full once it has stood still for a second with no container warming up."""
