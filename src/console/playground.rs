@@ -26,7 +26,6 @@ use crate::{
         environment::BuildStatus,
         json,
         limits::{self, Profile},
-        query_result::QueryStatus,
         record::Record,
     },
     service::{EnvironmentView, Tool},
@@ -147,7 +146,7 @@ async fn dataset(Visit { service, caller, .. }: &Visit, chosen: &Chosen) -> Resu
                         p {
                             code { "data" } " holds " strong { (words::count(result.row_count, "row")) } " from "
                             a href=(links::conversation(id)) { (words::visible(name)) }
-                            @if result.truncated || result.status == QueryStatus::Partial {
+                            @if result.is_incomplete() {
                                 " " span.tag.warn { "Incomplete" }
                             }
                         }

@@ -13,7 +13,7 @@ use super::{
     session::Visit,
     values, words,
 };
-use crate::domain::{Refusal, limits, query_result::QueryStatus};
+use crate::domain::{Refusal, limits};
 
 const ROWS_SHOWN: u64 = 100;
 
@@ -48,7 +48,7 @@ async fn page(Visit { service, caller, .. }: &Visit, id: &str, place: &Place) ->
                 p.byline {
                     code { (words::visible(call)) }
                     span { (limits::size(result.bytes)) }
-                    @if result.truncated || result.status == QueryStatus::Partial { span.tag.warn { "Incomplete" } }
+                    @if result.is_incomplete() { span.tag.warn { "Incomplete" } }
                 }
             }
         }

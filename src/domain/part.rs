@@ -14,6 +14,11 @@ pub const RESULT: &str = "result.json";
 pub const CITATIONS: &str = "citations.json";
 pub const FILES: &str = "files/";
 
+/// The rows of a job's query result at `index`, from 0.
+pub fn result_rows(index: usize) -> String {
+    format!("results/{}/rows.json", index + 1)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Part {
     pub name: String,

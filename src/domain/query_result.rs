@@ -69,6 +69,13 @@ pub struct ResultSummary {
     pub error: Option<String>,
 }
 
+impl ResultSummary {
+    /// Whether the query had more rows than it gave.
+    pub fn is_incomplete(&self) -> bool {
+        self.truncated || self.status == QueryStatus::Partial
+    }
+}
+
 /// Which call a post is about. It comes from the query string, and from the body as far as that can be read.
 #[derive(Clone, Debug, Default)]
 pub struct Address {

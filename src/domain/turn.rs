@@ -148,7 +148,7 @@ pub fn select<'a>(
         } else {
             room -= cost;
             given.push(result);
-            sources.partial.extend(id.clone().filter(|_| summary.status == QueryStatus::Partial || summary.truncated));
+            sources.partial.extend(id.clone().filter(|_| summary.is_incomplete()));
             sources.tool_call_ids.extend(id);
         }
     }

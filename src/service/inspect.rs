@@ -14,7 +14,10 @@ use serde::{Deserializer, de};
 use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
-use super::{Execution, Service, Tool, replay::can_rerun};
+use super::{
+    Execution, Service,
+    replay::{can_rerun, tool_of},
+};
 use crate::{
     domain::{
         Code, Refusal,
@@ -62,8 +65,7 @@ impl Service {
         for (tool_call_id, positions) in wanted {
             let name = match &tool_call_id {
                 None => Some(part::INLINE_ROWS.into()),
-                Some(id) => (sources.tool_call_ids.iter().position(|source| source == id))
-                    .map(|index| format!("results/{}/rows.json", index + 1)),
+                Some(id) => sources.tool_call_ids.iter().position(|source| source == id).map(part::result_rows),
             };
             if let Some(part) = inputs.iter().find(|part| Some(&part.name) == name.as_ref()) {
                 found.push(CitedRows { tool_call_id, rows: self.rows_at(&execution.blob(part), positions).await? });
@@ -90,7 +92,7 @@ impl Service {
 
     /// Refuses an execution that `replay` would refuse without trying.
     pub fn require_replayable(&self, record: &Record) -> Result<(), Refusal> {
-        self.settings.require_tool(if record.check.is_some() { Tool::RunCheck } else { Tool::PythonExec })?;
+        self.settings.require_tool(tool_of(record))?;
         match can_rerun(record) {
             true => Ok(()),
             false => Err(Code::Conflict.refuse("It did not end by itself, so it has no answer to compare with.")),

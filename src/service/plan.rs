@@ -91,13 +91,15 @@ pub(super) fn rows_hash(inputs: &[Input]) -> Option<Sha256> {
 
 /// The parts that make up `data` and `results`. Each result's rows are sent once, however often they are shown.
 pub(super) fn row_inputs(owner: OwnerId, selection: &Selection<'_>) -> Vec<Input> {
-    let rows_name = |index: usize| format!("results/{}/rows.json", index + 1);
     let mut inputs: Vec<Input> =
-        Vec::from_iter(selection.data.map(|index| Content::new(part::DATA_REF, rows_name(index)).into()));
+        Vec::from_iter(selection.data.map(|index| Content::new(part::DATA_REF, part::result_rows(index)).into()));
     for (index, result) in selection.results.iter().enumerate() {
         inputs.push(Content::new(format!("results/{}/result.json", index + 1), result.envelope.clone()).into());
-        let rows =
-            result.summary.sha256.map(|sha256| Part { name: rows_name(index), sha256, bytes: result.summary.bytes });
+        let rows = result.summary.sha256.map(|sha256| Part {
+            name: part::result_rows(index),
+            sha256,
+            bytes: result.summary.bytes,
+        });
         inputs.extend(rows.map(|part| BlobRef { owner, part }.into()));
     }
     inputs

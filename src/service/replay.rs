@@ -82,11 +82,16 @@ pub(super) fn can_rerun(record: &Record) -> bool {
         || record.error.as_ref().is_some_and(|error| error.category != Category::InternalError)
 }
 
+/// The tool that a replay of this record runs as.
+pub(super) fn tool_of(record: &Record) -> Tool {
+    if record.check.is_some() { Tool::RunCheck } else { Tool::PythonExec }
+}
+
 impl Service {
     pub async fn replay(self: &Arc<Self>, caller: &Principal, id: &str) -> Result<Replay, Refusal> {
         let parent = self.parent(caller, id).await?;
         let original = &parent.record;
-        self.settings.require_tool(if original.check.is_some() { Tool::RunCheck } else { Tool::PythonExec })?;
+        self.settings.require_tool(tool_of(original))?;
         if !can_rerun(original) {
             return Err(Code::Conflict.refuse(format!(
                 "`{id}` is unfinished, or was stopped or interrupted, so it has no answer to compare with. \

@@ -11,7 +11,7 @@ use crate::domain::{
     limits::{Limits, size},
     names::secret_variable,
     preview::clip,
-    query_result::{QueryStatus, ResultSummary},
+    query_result::ResultSummary,
     request::Defaults,
 };
 
@@ -171,7 +171,7 @@ fn result(result: &ResultSummary) -> String {
     // A failed query's message is left out, since a database may quote values in it.
     if result.status.has_rows() {
         line += &format!(", {} row{}", result.row_count, if result.row_count == 1 { "" } else { "s" });
-        if result.truncated || result.status == QueryStatus::Partial {
+        if result.is_incomplete() {
             line += " (incomplete)";
         }
         if !result.columns.is_empty() {
