@@ -2,10 +2,26 @@
 
 import functools
 import http.server
+import io
 import threading
 import zipfile
 
 PACKAGE = "tallybox_sample"
+
+
+def wheel(name, version, modules=None):
+    """`modules` maps paths to source. By default there is one module, which holds the version."""
+    info = f"{name}-{version}.dist-info"
+    files = (modules or {f"{name}.py": f"VERSION = {version!r}\n"}) | {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for path, text in files.items():
+            archive.writestr(path, text)
+    return buffer.getvalue()
 
 
 class PackageIndex:
@@ -33,9 +49,4 @@ class PackageIndex:
         self.server.server_close()
 
     def publish(self, version):
-        info = f"{PACKAGE}-{version}.dist-info"
-        with zipfile.ZipFile(self.folder / f"{PACKAGE}-{version}-py3-none-any.whl", "w") as wheel:
-            wheel.writestr(f"{PACKAGE}.py", f"VERSION = {version!r}\n")
-            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {PACKAGE}\nVersion: {version}\n")
-            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-            wheel.writestr(f"{info}/RECORD", "")
+        (self.folder / f"{PACKAGE}-{version}-py3-none-any.whl").write_bytes(wheel(PACKAGE, version))

@@ -2,7 +2,6 @@
 
 import base64
 import http.server
-import io
 import json
 import os
 import shutil
@@ -11,31 +10,19 @@ import ssl
 import subprocess
 import sys
 import threading
-import zipfile
 from pathlib import Path
 
 import pytest
+from harness.package_index import wheel
 
 RECIPES = Path(__file__).parents[2] / "src/sandbox/recipes"
 PASSWORD = "correct-horse"
 WHEEL = "Tiny_Tool-1.2-py3-none-any.whl"
-
-
-def wheel():
-    info = "Tiny_Tool-1.2.dist-info"
-    files = {
-        "tiny/__init__.py": "ANSWER = 42\n",
-        "tiny/template.py": "print 'not Python 3'\n",
-        "tiny/tests/__init__.py": "",
-        f"{info}/METADATA": "Metadata-Version: 2.1\nName: Tiny_Tool\nVersion: 1.2\n",
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    }
-    files[f"{info}/RECORD"] = "".join(f"{name},,\n" for name in [*files, f"{info}/RECORD"])
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, text in files.items():
-            archive.writestr(name, text)
-    return buffer.getvalue()
+MODULES = {
+    "tiny/__init__.py": "ANSWER = 42\n",
+    "tiny/template.py": "print 'not Python 3'\n",
+    "tiny/tests/__init__.py": "",
+}
 
 
 class Index(http.server.BaseHTTPRequestHandler):
@@ -45,7 +32,10 @@ class Index(http.server.BaseHTTPRequestHandler):
             self.rfile.read()
             self.server.abandoned.set()
             return
-        pages = {"/simple/tiny-tool/": f'<a href="/{WHEEL}">{WHEEL}</a>'.encode(), f"/{WHEEL}": wheel()}
+        pages = {
+            "/simple/tiny-tool/": f'<a href="/{WHEEL}">{WHEEL}</a>'.encode(),
+            f"/{WHEEL}": wheel("Tiny_Tool", "1.2", MODULES),
+        }
         allowed = self.headers["Authorization"] == "Basic " + base64.b64encode(f"me:{PASSWORD}".encode()).decode()
         body = pages.get(self.path, b"") if allowed else b""
         self.send_response(200 if body else 404)

@@ -10,6 +10,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from harness.prerequisites import require
 
 RECIPES = Path(__file__).parents[2] / "src/sandbox/recipes"
 
@@ -17,11 +18,6 @@ RECIPES = Path(__file__).parents[2] / "src/sandbox/recipes"
 def pack(*arguments, python=sys.executable, prelude="", **options):
     command = [python, "-I", "-c", prelude + (RECIPES / "pack.py").read_text(), *arguments]
     return subprocess.run(command, **(options or {"capture_output": True, "text": True}))
-
-
-def require(condition, what):
-    if not condition:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
 @pytest.fixture(scope="module")

@@ -2,13 +2,12 @@
 
 import contextlib
 import http.server
-import io
 import json
 import ssl
 import subprocess
 import threading
-import zipfile
 
+from harness.package_index import wheel
 from harness.prerequisites import require_program
 
 
@@ -97,18 +96,3 @@ class Index(Site):
             self.server.stalled = False
         else:
             self.answer(404, b"")
-
-
-def wheel(name, version):
-    info = f"{name}-{version}.dist-info"
-    files = {
-        f"{name}.py": f"VERSION = {version!r}\n",
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    }
-    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for path, text in files.items():
-            archive.writestr(path, text)
-    return buffer.getvalue()
