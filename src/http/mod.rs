@@ -14,6 +14,7 @@ mod exec;
 mod executions;
 mod extract;
 mod files;
+mod keep_alive;
 mod observe;
 mod openapi;
 mod operations;
@@ -138,6 +139,7 @@ pub fn router(service: Arc<Service>, settings: HttpSettings, authenticated: Rout
         .layer(middleware::from_fn_with_state(api.clone(), auth::screen))
         .layer(middleware::from_fn_with_state(api, observe::observe))
         .layer(cors)
+        .layer(middleware::from_fn(keep_alive::announce_close))
 }
 
 fn cors(settings: &HttpSettings) -> CorsLayer {

@@ -1,6 +1,7 @@
 """Clients that stall, and what the log says about any client."""
 
 import contextlib
+import http.client
 import json
 import socket
 from pathlib import Path
@@ -78,6 +79,45 @@ def test_a_request_that_trickles_in_is_cut_off(impatient, start):
             return True
 
         until(cut_off, "the service to hang up", seconds=20)
+
+
+def reply_to(connection):
+    reply = http.client.HTTPResponse(connection)
+    reply.begin()
+    reply.read()
+    return reply
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [
+        (request("POST /v1/exec", length=100).replace(KEY.encode(), b"wrong"), 401),
+        (request("POST /v1/nowhere", length=100), 404),
+        (request("POST /v1/exec", b"{", length=1 << 40), 413),
+    ],
+    ids=["wrong key", "unknown route", "too large"],
+)
+def test_a_reply_that_comes_before_the_body_is_read_says_that_the_connection_closes(impatient, sent, status):
+    with connect(impatient, sent) as connection:
+        reply = reply_to(connection)
+        assert (reply.status, reply.getheader("Connection")) == (status, "close")
+        assert connection.recv(1) == b""
+
+
+def test_a_connection_serves_more_requests_after_each_body_that_was_read(start_service):
+    chunked = request("POST /v1/exec").replace(b"Content-Length: 0", b"Transfer-Encoding: chunked")
+    exchanges = [
+        (request("GET /healthz"), 200),
+        (request("POST /v1/conversations/kept/turns", b"{}"), 201),
+        (request("POST /v1/exec", b"{"), 400),
+        (chunked + b"1\r\n{\r\n0\r\n\r\n", 400),
+        (request("POST /v1/files?name=kept", b"kept"), 201),
+    ]
+    with connect(start_service(ready=False)) as connection:
+        for sent, status in exchanges:
+            connection.sendall(sent)
+            reply = reply_to(connection)
+            assert (reply.status, reply.getheader("Connection")) == (status, None)
 
 
 def test_a_job_may_be_silent_for_longer_than_the_timeout(impatient):
