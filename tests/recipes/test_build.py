@@ -4,7 +4,6 @@ import base64
 import http.server
 import json
 import os
-import shutil
 import socket
 import ssl
 import subprocess
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from harness.package_index import wheel
+from harness.prerequisites import require_program
 
 RECIPES = Path(__file__).parents[2] / "src/sandbox/recipes"
 PASSWORD = "correct-horse"
@@ -121,8 +121,7 @@ def test_a_package_that_does_not_exist_fails_and_is_named(tmp_path, serve):
 
 
 def test_a_private_authority_is_trusted_only_when_given(tmp_path, serve):
-    if not shutil.which("openssl"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs openssl")
+    require_program("openssl")
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=index"]
     command += ["-addext", "subjectAltName=DNS:localhost"]
