@@ -86,8 +86,7 @@ def _soak(subject: Subject, database: str, options: Options) -> None:
         turn.client.connection.close()
 
     def stray_containers() -> int:
-        held = sum(subject.service.metric(f'tallybox_pool_sandboxes{{state="{s}"}}') for s in ("loaded", "kept"))
-        return len(subject.service.containers()) - subject.waiting() - int(held)
+        return len(subject.service.containers()) - subject.pooled("waiting", "loaded", "kept")
 
     unfinished = _once_calm(lambda: sum(record["finished_at"] is None for record in _stored(subject.client())))
     subject.settle()

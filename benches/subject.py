@@ -90,17 +90,17 @@ class Subject:
     def client(self) -> Client:
         return Client(self.service.url, self.service.key)
 
-    def waiting(self) -> int:
-        return int(self.service.metric('tallybox_pool_sandboxes{state="waiting"}'))
+    def pooled(self, *states: str) -> int:
+        return sum(int(self.service.metric(f'tallybox_pool_sandboxes{{state="{state}"}}')) for state in states)
 
     def _is_full(self) -> bool:
         """A sandbox that has rows loaded fills its slot."""
-        return self.waiting() + int(self.service.metric('tallybox_pool_sandboxes{state="loaded"}')) >= self.pool_size
+        return self.pooled("waiting", "loaded") >= self.pool_size
 
     def _learn_pool_size(self) -> int:
         """The pool is full once it has stood still for a second with no container warming up."""
         last, deadline = 0, time.monotonic() + 300
-        while (size := self.waiting()) == 0 or size != last or size != len(self.service.containers()):
+        while (size := self.pooled("waiting")) == 0 or size != last or size != len(self.service.containers()):
             expect(time.monotonic() < deadline, "the pool did not fill")
             last = size
             time.sleep(1)
