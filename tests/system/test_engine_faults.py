@@ -95,10 +95,12 @@ def test_whenever_the_engine_hangs_the_host_waits_at_most_ten_seconds_past_the_d
 def test_a_killed_container_costs_a_running_job_its_run_and_a_later_job_nothing(start_service, engine):
     service = start_service(PYTHON_SANDBOX_DOCKER_HOST=engine.url, **pool_of(1))
 
+    def one_waits():
+        return service.metric(WAITING_SANDBOXES) == 1
+
     def waiting_container():
-        return until(
-            lambda: service.metric(WAITING_SANDBOXES) == 1 and len(found := service.containers()) == 1 and found
-        )[0]
+        # The first look may count a dead sandbox, whose replacement is then listed while it is still starting.
+        return until(lambda: one_waits() and len(found := service.containers()) == 1 and one_waits() and found)[0]
 
     first = waiting_container()
     docker("kill", first)
