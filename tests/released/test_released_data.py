@@ -1,0 +1,158 @@
+"""What released versions stored still opens, replays, exports and verifies. make_fixtures.py says what it holds."""
+
+import gzip
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from harness.jobs import assert_whole, ending, final, sha256
+from harness.package_index import PackageIndex
+from harness.packages import download, run, run_py, unpack, verdicts, verify
+from harness.prerequisites import has_docker, require
+from harness.service import Service, docker
+from harness.waiting import until
+from make_fixtures import CONVERSATION, KEYED_REQUEST, SETTINGS
+
+FIXTURES = Path(__file__).with_name("0.1.0")
+KNOWN = json.loads(gzip.decompress((FIXTURES / "known.json.gz").read_bytes()))
+NOT_RERUN = {"stopped", "stopped check"}
+# The released runner took a loop's variable for the answer.
+CORRECTED = {"loop variable"}
+
+
+def restore(request, folder):
+    """The URL of a database that holds the fixture."""
+    name = {"sqlite": "sqlite.db", "postgres": "postgres.sql"}[request.param]
+    content = gzip.decompress((FIXTURES / f"{name}.gz").read_bytes())
+    if request.param == "sqlite":
+        (folder / name).write_bytes(content)
+        return f"sqlite:{folder / name}"
+    postgres = request.getfixturevalue("postgres")
+    url = postgres.new_database()
+    # Older versions of psql do not know the two commands that guard a dump.
+    (postgres.folder / name).write_bytes(re.sub(rb"(?m)^\\(un)?restrict .*", b"", content))
+    postgres.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-f", name, url)
+    return url
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def opened(request, tmp_path_factory, science):
+    """Today's service on a released database, and what the release said of that database."""
+    folder = tmp_path_factory.mktemp("released")
+    settings = SETTINGS | {"DATABASE_URL": restore(request, folder), "TALLYBOX_REPLICA_LEASE": "2s"}
+    with PackageIndex(folder / "index") as index, Service(folder, **settings, **index.settings) as service:
+        index.publish("1.0")
+        yield service, KNOWN[request.param]
+        (revision,) = service.call("GET", "/v1/environments/sample")["revisions"]
+        service.call("DELETE", "/v1/environments/sample?confirm=true")
+        until(lambda: revision["id"] not in docker("images"), "the environment's image to be removed")
+
+
+def assert_includes(today, released):
+    """A reply may have gained fields, and nothing else."""
+    if isinstance(released, dict):
+        for key, value in released.items():
+            assert_includes(today[key], value)
+    elif isinstance(released, list):
+        for items in zip(today, released, strict=True):
+            assert_includes(*items)
+    else:
+        assert today == released
+
+
+def test_everything_reads_as_it_did(opened):
+    """It comes first, since the other tests add to the lists that it compares."""
+    service, known = opened
+    for id, record in known["records"].items():
+        assert service.http.get(f"/v1/executions/{id}").text == record
+        assert_whole(service, json.loads(record))
+    for path, reply in known["replies"].items():
+        assert_includes(service.call("GET", path), reply)
+    for file in known["replies"]["/v1/files"]["items"]:
+        assert sha256(service.http.get(f"/v1/files/{file['id']}").content) == file["sha256"]
+
+
+def test_a_released_key_still_opens_its_own_tenant_alone(opened):
+    service, known = opened
+    listed = service.client(known["tenant"]["key"]).get("/v1/executions").json()["items"]
+    assert [(record["id"], record["result"]) for record in listed] == [(known["tenant"]["execution"], 42)]
+
+
+def test_a_retry_from_before_the_upgrade_joins_its_first_execution(opened):
+    service, known = opened
+    assert service.exec(**KEYED_REQUEST, headers={"Idempotency-Key": "once"})["id"] == known["ids"]["keyed"]
+
+
+def test_a_job_that_the_release_left_unfinished_is_closed(opened):
+    service, known = opened
+    record = final(service, known["unfinished"])
+    assert ending(record) == ("failed", "interrupted")
+    assert_whole(service, record)
+
+
+def test_the_conversation_goes_on_with_the_same_hashes(opened):
+    service, known = opened
+    released = json.loads(known["records"][known["ids"]["outputs"]])
+    today = service.exec(released["code"], conversation_id="study")
+    assert today["hashes"] == released["hashes"]
+    assert "runner" not in released
+    assert today["runner"]["version"] == service.call("GET", "/healthz")["version"]
+
+
+def test_the_console_shows_every_record(opened):
+    service, known = opened
+    assert service.http.post("/sign-in", data={"key": service.key}).status_code == 303
+    for id in known["ids"].values():
+        page = service.http.get(f"/executions/{id}")
+        assert page.status_code == 200 and json.loads(known["records"][id])["hashes"]["result"] in page.text
+
+
+def test_each_record_exports_and_verifies(opened, tmp_path):
+    service, known = opened
+    paths = [CONVERSATION, *(f"/v1/executions/{known['ids'][name]}" for name in ("stopped check", "inline"))]
+    for number, path in enumerate(paths):
+        package = download(service, path, tmp_path / str(number))
+        for status, output in (verify(tmp_path, package), run_py(package, "--check")):
+            assert status == 0, output
+
+
+def test_a_record_replays_as_identical_unless_a_corrected_fault_changes_it_and_then_the_runner_is_named(opened):
+    service, known = opened
+
+    def replay(id):
+        reply = service.http.post(f"/v1/executions/{id}/replay")
+        # An image that this engine lacks is built from the recorded versions first.
+        return reply.status_code != 503 and reply.json()
+
+    for name, id in known["ids"].items():
+        replayed = until(lambda id=id: replay(id), f"the replay of {name}", 900)
+        if name in NOT_RERUN:
+            assert replayed["code"] == "conflict"
+        elif name in CORRECTED:
+            assert replayed["verdict"] == "different"
+            assert any("runner" in cause for cause in replayed["causes"]), replayed["causes"]
+        else:
+            assert replayed["verdict"] == "identical", (name, replayed["differences"])
+
+
+def package_verdicts(different):
+    """The package holds the conversation's executions. A rerun has no secrets."""
+    ids = {name: id for name, id in KNOWN["postgres"]["ids"].items() if name not in ("stopped check", "inline")}
+    verdict = dict.fromkeys({"secret", *different}, "different") | dict.fromkeys(NOT_RERUN, "not rerun")
+    return {id: verdict.get(name, "identical") for name, id in ids.items() if name != "environment"}
+
+
+def test_a_released_package_verifies_and_reruns_in_todays_sandbox(tmp_path, science):
+    require(has_docker(), "a Docker engine")
+    status, output = verify(tmp_path, FIXTURES / "package.zip")
+    assert status == 0, output
+    status, output = verify(tmp_path, "--run", FIXTURES / "package.zip")
+    assert verdicts(output) == package_verdicts(CORRECTED), output
+    assert "likely cause: the runner changed" in output
+
+
+def test_a_released_package_reruns_with_the_runner_that_it_carries(tmp_path):
+    package = unpack((FIXTURES / "package.zip").read_bytes(), tmp_path / "package")
+    assert verdicts(run(sys.executable, package / "run.py")[1]) == package_verdicts(different=())
