@@ -172,6 +172,9 @@ pub struct Config {
     /// Tools to hide and refuse: `python_exec`, `a,b` or `[a, b]`
     #[arg(long, env = "DISALLOWED_TOOLS")]
     pub disallowed_tools: Option<String>,
+    /// The most characters in a tool's description; some model providers refuse more than 1024 [default: no limit]
+    #[arg(long, env = "TALLYBOX_MAX_DESCRIPTION_LENGTH", value_parser = clap::value_parser!(u32).range(i64::from(service::MIN_DESCRIPTION_LENGTH)..))]
+    pub max_description_length: Option<u32>,
 
     /// Erase conversations, lone executions and lone files that have not been used for this long, such as `30d`
     #[arg(long, env = "TALLYBOX_RETENTION", value_parser = duration)]
@@ -297,6 +300,7 @@ impl Config {
             tenant_rate: self.tenant_rate,
             egress: AllowList(egress.map_err(|why: String| anyhow!("TALLYBOX_EGRESS_ALLOW: {why}"))?),
             policy: self.policy()?,
+            max_description_length: self.max_description_length,
             retention: self.retention,
             replica_lease: self.replica_lease,
             cpus,

@@ -155,7 +155,6 @@ struct Reply {
     id: String,
     text: String,
     detail: String,
-    warnings: Vec<String>,
 }
 
 async fn send(request: RequestBuilder) -> Result<Response> {
@@ -181,7 +180,7 @@ impl Client {
         let has_rows = rows.is_some();
         if let Some(rows) = rows {
             let name = rows.file.display().to_string();
-            terminal.warn(self.post_rows(&conversation, rows, &arguments.read).await.context(name)?).await?;
+            self.post_rows(&conversation, rows, &arguments.read).await.context(name)?;
         }
         let mut files = Vec::new();
         for file in &arguments.file {
@@ -205,12 +204,11 @@ impl Client {
         Ok(code.max(u8::from(record.status != Status::Succeeded)).into())
     }
 
-    /// Returns the reader's warnings.
-    async fn post_rows(&self, conversation: &str, rows: Rows<'_>, options: &[String]) -> Result<Vec<String>> {
+    async fn post_rows(&self, conversation: &str, rows: Rows<'_>, options: &[String]) -> Result<()> {
         let mut query: Vec<_> = options.iter().map(|option| option.split_once('=').unwrap_or((option, ""))).collect();
         query.push(("tool_call_id", "data"));
         let post = self.request(Method::POST, &format!("/v1/conversations/{conversation}/results")).query(&query);
-        Ok(send(post.header("content-type", rows.content_type).body(rows.body)).await?.json::<Reply>().await?.warnings)
+        send(post.header("content-type", rows.content_type).body(rows.body)).await.map(drop)
     }
 
     async fn upload(&self, conversation: &str, file: &Path) -> Result<String> {
@@ -226,6 +224,9 @@ impl Client {
     async fn report(&self, record: &Record, out: &Path, terminal: &mut Terminal) -> Result<()> {
         if record.result.is_some() {
             terminal.out.line(self.output(record, "result").await?.text().await?).await?;
+        }
+        if let Some(value) = &record.final_expression {
+            terminal.err.line(format!("final expression: {}", value.get())).await?;
         }
         for table in &record.tables {
             terminal.out.line(format!("\n{}", text::table(table))).await?;

@@ -177,10 +177,12 @@ fn query(conversation: &str, turn: &str, result: &ResultSummary) -> Markup {
                     (name)
                 }
                 @if let Some(error) = &result.error { p.muted { (words::visible(error)) } }
+                @for warning in &result.warnings { p.muted { (words::message(warning)) } }
                 (columns(result))
             }
             div.when {
                 @if result.status.has_rows() { span { (words::count(result.row_count, "row")) } }
+                @if !result.warnings.is_empty() { span.tag.warn { (words::count(result.warnings.len() as u64, "warning")) } }
                 @if result.truncated { span.tag.warn { "Truncated" } }
             }
         }

@@ -70,6 +70,9 @@ fn heading(visit: &Visit, record: &Record, turn: Option<&TurnView>) -> Markup {
                     @match record.check.as_ref().and_then(|check| check.passed) {
                         Some(true) => span.badge.good { "Check passed" },
                         Some(false) => span.badge.bad { "Check failed" },
+                        None if record.check.is_some() && record.status.is_final() => {
+                            span.badge.quiet { "Check has no verdict" }
+                        },
                         None => {},
                     }
                     span { code { (record.id) } (widgets::copy_button("the id", &record.id)) }

@@ -84,6 +84,7 @@ pub async fn cards(visit: &Visit, execution: &Execution, record: &Record) -> Mar
     let pictures = record.files.iter().filter(|file| PICTURE_TYPES.contains(&file.media_type.as_str()));
     let cards = html! {
         @if let Some(value) = own_result(record) { (result(record, value)) }
+        @if let Some(value) = &record.final_expression { (final_expression(record, value)) }
         @for (name, title, text) in streams {
             @if !text.is_empty() { (stream(record, name, title, text)) }
         }
@@ -127,6 +128,20 @@ fn result(record: &Record, value: &RawValue) -> Markup {
                 @if let Some(name) = &record.return_var { code { (name) } }
                 @if record.truncation.iter().any(|cut| cut.part.starts_with("result")) { span.tag.warn { "Shortened" } }
                 (download(record, part::RESULT, "the result"))
+            }
+            (values::result(value))
+        }
+    }
+}
+
+fn final_expression(record: &Record, value: &RawValue) -> Markup {
+    let is_cut = record.truncation.iter().any(|cut| cut.part.starts_with("final_expression"));
+    html! {
+        section.card aria-label="Final expression" {
+            header {
+                h2 { "Final expression" }
+                @if is_cut { span.tag.warn { "Shortened" } }
+                (download(record, part::EXPRESSION, "the final expression"))
             }
             (values::result(value))
         }

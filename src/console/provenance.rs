@@ -44,6 +44,9 @@ fn hashes(record: &Record) -> Markup {
                     dd { (environment.name) @if let Some(revision) = environment.revision { ", revision " (revision) } }
                 }
                 div { dt { "Python" } dd { (environment.inventory.python) " on " (environment.inventory.arch) } }
+                @if let Some(runner) = &record.runner {
+                    div { dt { "Runner" } dd title=(runner.guest_sha256) { (runner.version) ", " code { (runner.guest_sha256.short()[..12]) } } }
+                }
             }
             details {
                 summary { "Image and " (words::count(environment.inventory.packages.len() as u64, "package")) }

@@ -11,7 +11,7 @@ use super::{
     layout::{Page, Section},
     links,
     session::Visit,
-    values, words,
+    values, widgets, words,
 };
 use crate::domain::{Refusal, limits};
 
@@ -52,6 +52,7 @@ async fn page(Visit { service, caller, .. }: &Visit, id: &str, place: &Place) ->
                 }
             }
         }
+        @for warning in &result.warnings { (widgets::warning(words::message(warning))) }
         section.card.tall {
             header {
                 h2 { "Rows" }

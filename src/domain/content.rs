@@ -35,6 +35,11 @@ impl Content {
         Self { part, source, offset }
     }
 
+    /// The same bytes under another name.
+    pub fn renamed(&self, name: &str) -> Self {
+        Self { part: Part { name: name.into(), ..self.part.clone() }, ..self.clone() }
+    }
+
     /// Up to `length` bytes from `start`.
     pub fn range(&self, start: u64, length: usize) -> io::Result<Bytes> {
         let start = start.min(self.part.bytes);

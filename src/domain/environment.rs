@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Refusal, preview::clip};
+use super::{Refusal, json::KnownFields, preview::clip};
 
 pub const BASE: &str = "base";
 pub const SCIENCE: &str = "science";
@@ -80,6 +80,7 @@ pub struct Environment {
     pub attempted: Option<Vec<String>>,
     /// Why the latest build failed.
     pub error: Option<String>,
+    #[serde(deserialize_with = "stored_hints")]
     pub hints: Vec<HintRule>,
     /// The number of the revision in use.
     pub revision: Option<u32>,
@@ -87,6 +88,10 @@ pub struct Environment {
     pub installed: BTreeMap<String, String>,
     /// Oldest first.
     pub revisions: Vec<Revision>,
+}
+
+fn stored_hints<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<Vec<HintRule>, D::Error> {
+    Ok(Vec::deserialize(reader)?.into_iter().map(|KnownFields(rule)| rule).collect())
 }
 
 impl Environment {

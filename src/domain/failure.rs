@@ -67,8 +67,24 @@ pub struct Failure {
     /// The line of the submitted code, from 1.
     pub line: Option<u32>,
     pub traceback: Option<String>,
-    /// What to do about it.
+    /// What to do about it, for the model and for the application.
     pub hint: String,
+    /// The part of `hint` that a model can act on with its tool, which is what `text` gives. Absent when that is all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model_hint: Option<String>,
+}
+
+impl Failure {
+    pub fn hint_for_model(&self) -> &str {
+        self.model_hint.as_ref().unwrap_or(&self.hint)
+    }
+
+    /// Adds a sentence that is for the model too.
+    pub fn advise(&mut self, advice: &str) {
+        for hint in std::iter::once(&mut self.hint).chain(&mut self.model_hint) {
+            hint.extend([" ", advice]);
+        }
+    }
 }
 
 /// Something that did not fit, in the stored output or in the reply.
@@ -150,6 +166,7 @@ impl Outcome {
             _ => vec![general],
         };
         hints.extend(own);
+        let (for_model, remedy) = (hints.join(" "), self.remedy(kind, record));
         Some(Failure {
             category: kind.category(),
             kind,
@@ -157,17 +174,38 @@ impl Outcome {
             message,
             line: self.line,
             traceback: self.traceback.clone(),
-            hint: hints.join(" "),
+            hint: remedy.as_ref().map_or(for_model.clone(), |remedy| format!("{for_model} {remedy}")),
+            model_hint: remedy.map(|_| for_model),
         })
+    }
+
+    /// What only the application or the operator can do about a failure.
+    fn remedy(&self, kind: Kind, record: &Record) -> Option<String> {
+        let heavier = (record.profile == Profile::Standard).then_some("The `heavy` profile allows more.");
+        match (kind, record.environment.name.as_str()) {
+            _ if self.loading && kind.category() == Category::ResourceLimit => Some(
+                ["The data can be staged as a file instead."].into_iter().chain(heavier).collect::<Vec<_>>().join(" "),
+            ),
+            (Kind::Timeout | Kind::OutOfMemory, _) => heavier.map(String::from),
+            (Kind::MissingModule, super::environment::BASE) => {
+                Some("An administrator can create an environment that has it (POST /v1/environments).".into())
+            }
+            (Kind::MissingModule, name) => {
+                Some(format!("An administrator can add it (PATCH /v1/environments/{name} with `add_packages`)."))
+            }
+            (Kind::FileNotFound, _) => {
+                Some("An upload, or a file from an earlier run, must be staged with `files`.".into())
+            }
+            _ => None,
+        }
     }
 
     fn general_hint(&self, kind: Kind, record: &Record) -> String {
         let limits = &record.limits.values;
-        let heavier = if record.profile == Profile::Standard { " The `heavy` profile allows more." } else { "" };
         match kind {
             _ if self.loading && kind.category() == Category::ResourceLimit => format!(
                 "The code is not at fault: it had not started. Loading the rows exceeded the limits ({} of memory, {} s). \
-                 Query fewer rows or columns, or stage the data as a file.{heavier}",
+                 Query fewer rows or columns.",
                 size(limits.memory_bytes),
                 limits.timeout_seconds
             ),
@@ -176,15 +214,10 @@ impl Outcome {
                 nothing is kept between runs."
                 .into(),
             Kind::MissingModule => format!(
-                "That module is not in the environment `{name}`, and a job cannot install packages. Use what is \
-                 installed, or ask an administrator to {how}.",
-                name = record.environment.name,
-                how = match record.environment.name.as_str() {
-                    super::environment::BASE => "create an environment that has it (POST /v1/environments)".into(),
-                    name => format!("add it (PATCH /v1/environments/{name} with `add_packages`)"),
-                }
+                "That module is not in the environment `{}`, and a job cannot install packages. Use what is installed.",
+                record.environment.name
             ),
-            Kind::FileNotFound => "Only files staged in /workspace exist here. The query's rows are in `data`.".into(),
+            Kind::FileNotFound => "Only the files in /workspace exist here. The query's rows are in `data`.".into(),
             Kind::Exit => "The code ended itself with a non-zero status. Let it run to its end, or exit with 0.".into(),
             Kind::Crash => "The interpreter was killed by a signal, usually in native code or by runaway recursion. \
                 Do that step another way."
@@ -192,12 +225,12 @@ impl Outcome {
             Kind::Blocked => "The sandbox has no network and can write only to /workspace and /tmp.".into(),
             Kind::Timeout => format!(
                 "The time limit was {} s; `timeout_seconds` can be at most {}. Look for an endless loop or a wait, \
-                 vectorise, or use fewer iterations.{heavier}",
+                 vectorise, or use fewer iterations.",
                 limits.timeout_seconds, limits.max_timeout_seconds
             ),
             Kind::OutOfMemory => format!(
                 "The memory limit is {}, files in /workspace and /tmp included. Work in chunks, keep only the \
-                 columns needed, and avoid large intermediate arrays.{heavier}",
+                 columns needed, and avoid large intermediate arrays.",
                 size(limits.memory_bytes)
             ),
             Kind::ProcessLimit => format!(

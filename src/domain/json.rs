@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{self, DeserializeOwned, value::MapDeserializer},
+};
 use serde_json::value::RawValue;
 
 use super::Refusal;
@@ -114,6 +117,53 @@ pub fn variant_name<T: Serialize>(value: &T) -> String {
 /// For `deserialize_with`: an explicit `null` is a value, and only a missing field is `None`.
 pub fn present<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<Raw>, D::Error> {
     Raw::deserialize(reader).map(Some)
+}
+
+/// Whether this is how a model fills in an optional argument that it does not mean to give.
+pub fn is_blank(value: &serde_json::Value) -> bool {
+    value.is_null() || value == "" || value.as_f64() == Some(0.0)
+}
+
+/// For `deserialize_with`, on the optional fields that applications copy from a model's tool call.
+pub fn unless_blank<'de, D: Deserializer<'de>, T: DeserializeOwned>(reader: D) -> Result<Option<T>, D::Error> {
+    let value = serde_json::Value::deserialize(reader)?;
+    (!is_blank(&value)).then(|| T::deserialize(value).map_err(de::Error::custom)).transpose()
+}
+
+/// Reads a stored struct that refuses unknown fields in a request. In the store they come from a later release, such
+/// as another replica's during an upgrade, and are passed over.
+pub struct KnownFields<T>(pub T);
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for KnownFields<T> {
+    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        let members = BTreeMap::deserialize(reader)?;
+        T::deserialize(Members(&members)).map(Self).map_err(de::Error::custom)
+    }
+}
+
+/// An object that gives a struct only the members which the struct names.
+struct Members<'a>(&'a BTreeMap<String, Raw>);
+
+impl<'de> Deserializer<'de> for Members<'de> {
+    type Error = serde_json::Error;
+
+    fn deserialize_struct<V: de::Visitor<'de>>(
+        self,
+        _: &str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> serde_json::Result<V::Value> {
+        visitor.visit_map(MapDeserializer::new(fields.iter().filter_map(|name| Some((*name, &**self.0.get(*name)?)))))
+    }
+
+    fn deserialize_any<V: de::Visitor<'de>>(self, _: V) -> serde_json::Result<V::Value> {
+        Err(de::Error::custom("only a struct has known fields"))
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct
+        newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+    }
 }
 
 #[cfg(test)]

@@ -15,7 +15,8 @@ pub enum Profile {
 }
 
 /// The limits of a job.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct Limits {
     /// The deadline. Time in the queue does not count.
     #[serde(serialize_with = "plain_number")]
@@ -55,6 +56,13 @@ pub struct Limits {
 /// Writes 30 for 30.0, as the caller wrote it.
 fn plain_number<S: serde::Serializer>(number: &f64, out: S) -> Result<S::Ok, S::Error> {
     if number.fract() == 0.0 { out.serialize_u64(*number as u64) } else { out.serialize_f64(*number) }
+}
+
+/// A record that is older than a limit reads as having had that limit's standard value.
+impl Default for Limits {
+    fn default() -> Self {
+        Self::standard()
+    }
 }
 
 impl Limits {

@@ -11,6 +11,7 @@ pub const OUTCOME: &str = "outcome.txt";
 pub const STDOUT: &str = "stdout";
 pub const STDERR: &str = "stderr";
 pub const RESULT: &str = "result.json";
+pub const EXPRESSION: &str = "expression.json";
 pub const CITATIONS: &str = "citations.json";
 pub const FILES: &str = "files/";
 
@@ -54,6 +55,7 @@ pub struct Parts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Output<'a> {
     Result,
+    Expression,
     Citations,
     Table,
     Figure(&'a str),
@@ -69,6 +71,7 @@ impl<'a> Output<'a> {
         };
         match name.split_once('/') {
             None if name == RESULT => Some(Self::Result),
+            None if name == EXPRESSION => Some(Self::Expression),
             None if name == CITATIONS => Some(Self::Citations),
             Some(("tables", rest)) if numbered(rest, "", ".json") => Some(Self::Table),
             Some(("figures", rest)) if numbered(rest, "figure-", ".png") => Some(Self::Figure(rest)),

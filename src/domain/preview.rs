@@ -30,6 +30,20 @@ pub fn clip(text: &str, limit: usize) -> String {
     }
 }
 
+/// As many items as fit in `budget` bytes, and a count of the rest.
+pub fn list(items: impl IntoIterator<Item = impl AsRef<str>>, budget: usize) -> String {
+    let (mut text, mut more) = (String::new(), 0);
+    for item in items {
+        if more > 0 || text.len() + item.as_ref().len() > budget {
+            more += 1;
+        } else {
+            text += if text.is_empty() { "" } else { ", " };
+            text += item.as_ref();
+        }
+    }
+    if more > 0 { format!("{text} and {more} more") } else { text }
+}
+
 /// The largest cap such that the lengths, each held to it, sum to at most `budget`.
 pub fn fair_share(lengths: impl IntoIterator<Item = usize>, mut budget: usize) -> usize {
     let mut lengths: Vec<_> = lengths.into_iter().collect();
@@ -124,14 +138,14 @@ impl<'de> de::Visitor<'de> for Head<'de> {
 }
 
 /// Fits a result into `budget` bytes: the longest lists and strings are shortened first, and keys are dropped only when
-/// nothing else will do.
-pub fn shrink(value: &RawValue, budget: usize) -> (Raw, Vec<Cut>) {
+/// nothing else will do. The cuts' names begin with `name`.
+pub fn shrink(name: &str, value: &RawValue, budget: usize) -> (Raw, Vec<Cut>) {
     let (mut out, mut cuts) = (String::new(), Vec::new());
-    shrink_into(value, budget, "result", &mut out, &mut cuts);
+    shrink_into(value, budget, name, &mut out, &mut cuts);
     if cuts.len() > MAX_CUTS {
-        cuts.sort_by_key(|cut| std::cmp::Reverse((cut.part == "result", cut.total - cut.kept)));
+        cuts.sort_by_key(|cut| std::cmp::Reverse((cut.part == name, cut.total - cut.kept)));
         cuts.truncate(MAX_CUTS);
-        cuts.push(Cut::new("result", out.len(), value.get().len(), "bytes"));
+        cuts.push(Cut::new(name, out.len(), value.get().len(), "bytes"));
     }
     (RawValue::from_string(out).expect("pieces of JSON joined as JSON"), cuts)
 }
@@ -194,7 +208,7 @@ mod tests {
     use super::*;
 
     fn shrunk(value: &Value, budget: usize) -> (Value, Vec<Cut>) {
-        let (raw, cuts) = shrink(&json::to_raw(value), budget);
+        let (raw, cuts) = shrink("result", &json::to_raw(value), budget);
         assert!(raw.get().len() <= budget, "{} > {budget}", raw.get().len());
         (serde_json::from_str(raw.get()).unwrap(), cuts)
     }

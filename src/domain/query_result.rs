@@ -13,10 +13,14 @@ use super::{
     json::{self, Raw},
     limits::{self, KIB},
     names,
-    rows::{Column, Shape},
+    preview::clip,
+    rows::{Column, ReadWarning, Shape},
 };
 
 const MAX_ENVELOPE: u64 = 256 * KIB;
+/// Of an entry that the service wrote in place of a post.
+const NO_ENVELOPE: &str = "{}";
+const MAX_WARNINGS: usize = 50;
 
 /// Fields that would be stored without complaint and then silently mean nothing.
 const SLIPS: [(&str, &str); 7] = [
@@ -37,7 +41,7 @@ pub enum QueryStatus {
     Partial,
     Error,
     Pending,
-    /// The post was invalid or too large. It counts as a failed query, and cannot be sent as a status.
+    /// The post was refused. It counts as a failed query, and cannot be sent as a status.
     Rejected,
 }
 
@@ -46,7 +50,7 @@ impl QueryStatus {
         matches!(self, Self::Ok | Self::Partial)
     }
 
-    /// Whether a later post for the same call takes its place.
+    /// Whether the call's outcome is still to be stored.
     pub fn is_provisional(self) -> bool {
         matches!(self, Self::Pending | Self::Rejected)
     }
@@ -54,6 +58,7 @@ impl QueryStatus {
 
 /// What is known about a query result, without its values.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct ResultSummary {
     /// Null only for a rejected post whose id could not be read.
     pub tool_call_id: Option<String>,
@@ -67,9 +72,24 @@ pub struct ResultSummary {
     /// The hash of the rows as JSON.
     pub sha256: Option<Sha256>,
     pub error: Option<String>,
+    /// What was assumed, left out or found suspect in reading the rows. Each execution on them repeats it.
+    pub warnings: Vec<String>,
+    /// The same, as a model's tool description gives it: with no cell's value.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(default = json!(null))]
+    pub warnings_without_values: Vec<String>,
+    /// It was rejected because its `tool_call_id` already had other rows, which are no longer used.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schema(default = json!(null))]
+    pub conflict: bool,
 }
 
 impl ResultSummary {
+    pub fn set_warnings(&mut self, warnings: impl IntoIterator<Item = ReadWarning>) {
+        let bounded = |warning: ReadWarning| (clip(&warning.message, 1000), clip(&warning.without_values, 500));
+        (self.warnings, self.warnings_without_values) = warnings.into_iter().take(MAX_WARNINGS).map(bounded).unzip();
+    }
+
     /// Whether the query had more rows than it gave.
     pub fn is_incomplete(&self) -> bool {
         self.truncated || self.status == QueryStatus::Partial
@@ -77,7 +97,7 @@ impl ResultSummary {
 }
 
 /// Which call a post is about. It comes from the query string, and from the body as far as that can be read.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Address {
     pub tool_call_id: Option<String>,
     pub turn_id: Option<String>,
@@ -115,7 +135,10 @@ impl QueryResult {
         let shape =
             rows.map(|rows| Shape::of(rows.get()).ok_or_else(|| Refusal::invalid("`data` must be a list of rows.")));
         let rows = rows.zip(shape.transpose()?).map(|(rows, shape)| (body.slice_ref(rows.get().as_bytes()), shape));
-        Self::assemble(fields, rows, address, tool)
+        let warning = rows.as_ref().and_then(|(_, shape)| shape.warning());
+        let mut result = Self::assemble(fields, rows, address, tool)?;
+        result.summary.set_warnings(warning.filter(|_| result.rows.is_some()));
+        Ok(result)
     }
 
     /// Wraps rows that were made from a file. `status` and `truncated` say whether they are complete.
@@ -132,14 +155,31 @@ impl QueryResult {
         Self::assemble(fields, Some((rows.into(), shape)), address, tool)
     }
 
+    /// Stands for a post whose body is still arriving.
+    pub fn arriving(address: Address) -> Self {
+        let summary =
+            ResultSummary { tool_call_id: address.tool_call_id, status: QueryStatus::Pending, ..Default::default() };
+        Self { summary, envelope: NO_ENVELOPE.into(), rows: None, turn_id: address.turn_id }
+    }
+
+    pub fn is_arriving(&self) -> bool {
+        self.summary.status == QueryStatus::Pending && self.envelope == NO_ENVELOPE
+    }
+
+    pub fn address(&self) -> Address {
+        Address { tool_call_id: self.summary.tool_call_id.clone(), turn_id: self.turn_id.clone() }
+    }
+
+    /// Stands for a post that was refused.
     pub fn rejected(address: Address, why: &Refusal) -> Self {
         let summary = ResultSummary {
             tool_call_id: address.tool_call_id,
             status: QueryStatus::Rejected,
-            error: Some(super::preview::clip(&why.detail, 500)),
+            error: Some(clip(why.cause(), 500)),
+            conflict: why.code == Code::Conflict,
             ..ResultSummary::default()
         };
-        Self { summary, envelope: "{}".into(), rows: None, turn_id: address.turn_id }
+        Self { summary, envelope: NO_ENVELOPE.into(), rows: None, turn_id: address.turn_id }
     }
 
     fn assemble(
@@ -209,7 +249,8 @@ impl QueryResult {
             columns: shape.columns(),
             bytes: rows.as_ref().map_or(0, |rows| rows.part.bytes),
             sha256: rows.as_ref().map(|rows| rows.part.sha256),
-            error: error.map(|error: String| super::preview::clip(&error, 500)),
+            error: error.map(|error: String| clip(&error, 500)),
+            ..ResultSummary::default()
         };
         Ok(Self { summary, envelope, rows, turn_id })
     }
@@ -218,7 +259,7 @@ impl QueryResult {
 fn take<T: serde::de::DeserializeOwned>(fields: &mut Fields<'_>, name: &str) -> Result<Option<T>, Refusal> {
     let Some(value) = fields.shift_remove(name) else { return Ok(None) };
     serde_json::from_str(value.get())
-        .map_err(|error| Refusal::invalid(format!("`{name}`: {}.", super::preview::clip(&error.to_string(), 300))))
+        .map_err(|error| Refusal::invalid(format!("`{name}`: {}.", clip(&error.to_string(), 300))))
 }
 
 /// An id that may stand in the body, in the query string, or alike in both.

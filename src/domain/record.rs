@@ -1,4 +1,6 @@
 //! The execution record. It is stored as the JSON that callers receive, and never changes once it is final.
+//!
+//! Records outlive releases. A field that a stored one lacks reads as its default, and an unknown one is passed over.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -6,10 +8,11 @@ use utoipa::ToSchema;
 
 use super::{
     environment::{HintRule, Inventory},
-    failure::{Cut, Failure, Kind, Outcome},
+    failure::{Category, Cut, Failure, Kind, Outcome},
     hash::Sha256,
     json::{self, Raw},
     limits::{Limits, Profile},
+    printed::Printed,
     request::Labels,
     turn::Sources,
 };
@@ -33,6 +36,7 @@ impl Status {
 
 /// One run of one piece of code.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 #[schema(as = Execution)]
 pub struct Record {
     pub id: String,
@@ -40,9 +44,13 @@ pub struct Record {
     /// The tool message for the model: at most 40,000 bytes.
     pub text: String,
     /// The variable `result`, else a final expression's value. Absent when there is neither.
-    #[serde(default, deserialize_with = "json::present", skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "json::present", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<serde_json::Value>)]
     pub result: Option<Raw>,
+    /// The value of the code's last statement, when that is not the result. Absent otherwise.
+    #[serde(deserialize_with = "json::present", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<serde_json::Value>)]
+    pub final_expression: Option<Raw>,
     /// With `stderr`, at most 40,000 bytes; head and tail are kept.
     pub stdout: String,
     pub stderr: String,
@@ -77,6 +85,9 @@ pub struct Record {
     pub check: Option<CheckRun>,
     #[schema(value_type = BTreeMap<String, String>)]
     pub labels: Labels,
+    /// Absent from records that are older than this field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runner: Option<Runner>,
     pub backend: String,
     pub environment: RuntimeInfo,
     /// The libraries that were imported before the code arrived.
@@ -104,6 +115,14 @@ pub struct Hashes {
     pub result: Option<Sha256>,
     /// The version of the manifests that `data` and `result` cover.
     pub version: u32,
+}
+
+/// The build of Tallybox that ran the code.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Runner {
+    pub version: String,
+    /// The hash of the Python that ran the job inside its sandbox.
+    pub guest_sha256: Sha256,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -157,7 +176,7 @@ pub struct Progress {
 pub struct CheckRun {
     pub name: String,
     pub expected_exit_code: i32,
-    /// Null until the execution has ended.
+    /// Null until the execution has ended. One that was stopped or lost has no verdict either.
     pub passed: Option<bool>,
 }
 
@@ -184,6 +203,7 @@ pub struct AppliedLimits {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct Network {
     /// The hosts that the job asked for.
     pub allowed: Vec<String>,
@@ -195,6 +215,7 @@ pub struct Network {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct Metrics {
     pub queue_ms: u64,
     pub wall_ms: u64,
@@ -236,7 +257,8 @@ impl Record {
         self.finished_at = Some(now());
         if let Some(check) = &mut self.check {
             let by_itself = outcome.clean && matches!(outcome.kind, None | Some(Kind::Exit));
-            check.passed = Some(by_itself && outcome.exit_code == Some(check.expected_exit_code));
+            let has_verdict = outcome.kind.is_none_or(|kind| kind.category() != Category::InternalError);
+            check.passed = has_verdict.then_some(by_itself && outcome.exit_code == Some(check.expected_exit_code));
         }
     }
 
@@ -244,21 +266,21 @@ impl Record {
     pub fn failures_after(&self, before: u32) -> u32 {
         match (self.status, &self.error) {
             (Status::Succeeded, _) => 0,
-            (_, Some(error)) if error.category != super::failure::Category::InternalError => before + 1,
+            (_, Some(error)) if error.category != Category::InternalError => before + 1,
             _ => before,
         }
     }
 
     /// The record as it is stored and sent, with its `text` brought up to date.
-    pub fn sealed(mut self, consecutive_failures: u32) -> Self {
+    pub fn sealed(mut self, consecutive_failures: u32, printed: &Printed) -> Self {
         self.consecutive_failures = consecutive_failures;
         if let Some(error) = self.error.as_mut().filter(|_| consecutive_failures >= 2) {
-            error.hint += &format!(
-                " That is {consecutive_failures} failures in a row: rethink the approach instead of patching it, \
+            error.advise(&format!(
+                "That is {consecutive_failures} failures in a row: rethink the approach instead of patching it, \
                  for example by printing a few rows first."
-            );
+            ));
         }
-        self.text = super::text::for_model(&self);
+        self.text = super::text::for_model(&self, printed);
         self
     }
 }

@@ -68,7 +68,8 @@ impl Code {
 
     pub fn refuse(self, detail: impl Into<String>) -> Refusal {
         let retry_after = matches!(self, Self::Overloaded | Self::ExecutorUnavailable | Self::StoreUnavailable);
-        Refusal { code: self, status: self.describe().0, detail: detail.into(), retry_after: retry_after.then_some(2) }
+        let retry_after = retry_after.then_some(2);
+        Refusal { code: self, status: self.describe().0, detail: detail.into(), cause_alone: None, retry_after }
     }
 }
 
@@ -78,6 +79,8 @@ pub struct Refusal {
     pub code: Code,
     pub status: u16,
     pub detail: String,
+    /// `detail` without its remedy, when that is one which a model's tool cannot apply.
+    pub cause_alone: Option<String>,
     /// Seconds after which the same request may succeed.
     pub retry_after: Option<u64>,
 }
@@ -96,11 +99,20 @@ impl Refusal {
         Code::NotFound.refuse(format!("There is no {what} `{id}`."))
     }
 
+    /// Adds what the application can do about it. The model is not told that part.
+    pub fn with_remedy(self, remedy: &str) -> Self {
+        Self { detail: format!("{} {remedy}", self.detail), cause_alone: Some(self.cause().into()), ..self }
+    }
+
+    pub fn cause(&self) -> &str {
+        self.cause_alone.as_ref().unwrap_or(&self.detail)
+    }
+
     /// The tool message for the model.
     pub fn text(&self) -> String {
         // These two can also come after the job, when its record cannot be committed.
         let may_have_run = matches!(self.code, Code::StoreUnavailable | Code::InternalError);
         let outcome = if may_have_run { "There is no recorded answer" } else { "The code was not run" };
-        format!("{outcome} ({}). {} {}", super::json::variant_name(&self.code), self.detail, self.code.advice())
+        format!("{outcome} ({}). {} {}", super::json::variant_name(&self.code), self.cause(), self.code.advice())
     }
 }

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::{
     Code, Refusal,
-    json::Raw,
+    json::{self, Raw},
     limits::{self, MIB, Profile},
     names,
 };
@@ -21,6 +21,8 @@ const MAX_LISTED: usize = 256;
 const MAX_LABELS: usize = 32;
 
 /// Code to run, and what to run it on. Only `code` is required.
+// Its JSON is hashed and stored to recognise retries. So a new field must be left out of that JSON when it is not
+// given, or a retry that spans an upgrade would be a conflict.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(example = json!({"code": "sum(row['kg'] for row in data) / len(data)", "data": [{"kg": 70}, {"kg": 73}]}))]
@@ -31,7 +33,8 @@ pub struct ExecRequest {
     pub conversation_id: Option<String>,
     /// Refuse with `stale_turn` unless this is the current turn.
     pub turn_id: Option<String>,
-    /// The `tool_call_id` whose rows become `data`. Default: the latest query.
+    /// The `tool_call_id` whose rows become `data`. Default, also for `""`: the latest query.
+    #[serde(default, deserialize_with = "json::unless_blank")]
     pub data_ref: Option<String>,
     /// `false` runs even when that query is missing, pending, failed or empty; `data` is then undefined.
     pub require_data: Option<bool>,
@@ -45,7 +48,8 @@ pub struct ExecRequest {
     pub return_var: Option<String>,
     /// File ids, staged in `/workspace` under their names.
     pub files: Option<Vec<String>>,
-    /// Clamped to the profile's range.
+    /// Clamped to the profile's range. 0 stands for the default.
+    #[serde(default, deserialize_with = "json::unless_blank")]
     pub timeout_seconds: Option<f64>,
     pub profile: Option<Profile>,
     pub environment: Option<String>,
@@ -78,9 +82,10 @@ impl ExecRequest {
             return Err(Refusal::invalid("`code` is empty."));
         }
         // Measured as it is sent to the sandbox, where it has to fit in one frame.
-        if super::json::to_string(&self.code).len() as u64 > MAX_CODE_BYTES {
+        if json::to_string(&self.code).len() as u64 > MAX_CODE_BYTES {
             let limit = limits::size(MAX_CODE_BYTES);
-            return Err(Code::TooLarge.refuse(format!("`code` is over its limit of {limit}. Pass values as `data`.")));
+            let refusal = Code::TooLarge.refuse(format!("`code` is over its limit of {limit}."));
+            return Err(refusal.with_remedy("Pass values as `data`."));
         }
         if self.data.is_some() && (self.conversation_id.is_some() || self.data_ref.is_some()) {
             return Err(Refusal::invalid("Inline `data` cannot be combined with `conversation_id` or `data_ref`."));

@@ -1,8 +1,10 @@
-//! One pass over a JSON array of rows to count them and name their columns. No value is decoded or kept.
+//! One pass over a JSON array of rows to count them, name their columns and notice numbers that were sent as text.
+//! No value is kept.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, sync::LazyLock};
 
 use indexmap::IndexMap;
+use regex::Regex;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -18,11 +20,67 @@ pub struct Column {
     pub kind: String,
 }
 
+/// Something that was assumed, left out or found suspect while rows were read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReadWarning {
+    pub message: String,
+    /// The same for a model's tool description, which must hold no cell's value.
+    pub without_values: String,
+}
+
 #[derive(Debug, Default)]
 pub struct Shape {
     pub rows: u64,
-    columns: IndexMap<Vec<u8>, &'static str>,
+    columns: IndexMap<Vec<u8>, Cells>,
 }
+
+/// What one column's cells have held so far.
+#[derive(Debug)]
+struct Cells {
+    kind: &'static str,
+    texts: u64,
+    /// The texts that spell a number.
+    numerals: u64,
+    /// A text had a leading zero, so the column holds codes such as `00420`.
+    has_code: bool,
+}
+
+impl Cells {
+    fn add(&mut self, json: &str) {
+        let kind = match json.as_bytes()[0] {
+            b'n' => return,
+            b't' | b'f' => "boolean",
+            b'"' => "text",
+            b'[' => "list",
+            b'{' => "object",
+            _ if json.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E')) => "number",
+            _ => "integer",
+        };
+        self.kind = match (self.kind, kind) {
+            ("null", new) => new,
+            (known, new) if known == new => known,
+            ("integer", "number") | ("number", "integer") => "number",
+            _ => "mixed",
+        };
+        if kind == "text" && json != r#""""# && !self.has_code {
+            self.texts += 1;
+            self.numerals += u64::from(NUMERAL.is_match(json));
+            self.has_code = matches!(json.as_bytes(), [_, b'0', rest @ .., _] if !rest.is_empty() && rest.iter().all(u8::is_ascii_digit));
+        }
+    }
+}
+
+/// A JSON string that holds a number, perhaps grouped, and perhaps as money or a percentage.
+static NUMERAL: LazyLock<Regex> = LazyLock::new(|| {
+    let currency = r"(?:\p{Sc}|\\u(?:00a[35]|20ac))";
+    let number = r"(?:[0-9]+(?:[,. '][0-9]{3})*(?:[.,][0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?";
+    Regex::new(&format!(r#"^" *[-+−]?{currency}? ?-?{number} ?(?:%|{currency})? *"$"#)).expect("a valid pattern")
+});
+
+/// The names of columns whose digits identify something, and are rightly text.
+static IDENTIFIER: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i:(?:^|[_ -])(?:r?id|key|code|zip|phone|mrn))$|[a-z](?:Id|ID|Key|Code)$").expect("a valid pattern")
+});
 
 impl Shape {
     /// `None` unless `json` is an array.
@@ -31,39 +89,41 @@ impl Shape {
     }
 
     pub fn columns(&self) -> Vec<Column> {
-        let column = |(name, kind): (&Vec<u8>, &&str)| Column {
-            name: super::preview::clip(&String::from_utf8_lossy(name), 200),
-            kind: (*kind).into(),
-        };
-        self.columns.iter().map(column).collect()
+        self.columns.iter().map(|(name, cells)| Column { name: shown(name), kind: cells.kind.into() }).collect()
+    }
+
+    /// Names the columns that are mostly numbers sent as text, as many database drivers send decimals and big integers.
+    pub fn warning(&self) -> Option<ReadWarning> {
+        let numeric = self.columns.iter().filter(|(_, cells)| cells.numerals * 2 > cells.texts && !cells.has_code);
+        let names = numeric.map(|(name, _)| shown(name)).filter(|name| !IDENTIFIER.is_match(name));
+        let names = super::preview::list(names.map(|name| super::json::to_string(&name)), 300);
+        (!names.is_empty()).then(|| {
+            let message = format!(
+                "These columns hold numbers as text, so sums, comparisons and sorting are wrong until they are \
+                 converted: {names}."
+            );
+            ReadWarning { without_values: message.clone(), message }
+        })
     }
 
     fn note(&mut self, position: usize, name: &[u8], value: &str) {
-        let kind = match value.as_bytes()[0] {
-            b'n' => "null",
-            b't' | b'f' => "boolean",
-            b'"' => "text",
-            b'[' => "list",
-            b'{' => "object",
-            _ if value.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E')) => "number",
-            _ => "integer",
-        };
         // Rows nearly always list their columns in one order, which saves hashing the name.
         let in_place = self.columns.get_index(position).is_some_and(|(known, _)| known == name);
-        match if in_place { Some(position) } else { self.columns.get_index_of(name) } {
-            Some(index) => {
-                self.columns[index] = match (self.columns[index], kind) {
-                    (known, "null") => known,
-                    ("null", new) => new,
-                    (known, new) if known == new => known,
-                    ("integer", "number") | ("number", "integer") => "number",
-                    _ => "mixed",
-                }
+        let index = match if in_place { Some(position) } else { self.columns.get_index_of(name) } {
+            Some(index) => index,
+            None if self.columns.len() == MAX_COLUMNS => return,
+            None => {
+                self.columns
+                    .insert_full(name.to_vec(), Cells { kind: "null", texts: 0, numerals: 0, has_code: false })
+                    .0
             }
-            None if self.columns.len() < MAX_COLUMNS => drop(self.columns.insert(name.to_vec(), kind)),
-            None => {}
-        }
+        };
+        self.columns[index].add(value);
     }
+}
+
+fn shown(name: &[u8]) -> String {
+    super::preview::clip(&String::from_utf8_lossy(name), 200)
 }
 
 impl<'de> de::Visitor<'de> for Shape {
@@ -118,5 +178,26 @@ mod tests {
         let kinds: Vec<_> = shape.columns().into_iter().map(|column| column.kind).collect();
         assert_eq!((shape.rows, kinds), (3, ["number", "boolean", "mixed", "list"].map(String::from).to_vec()));
         assert!(Shape::of("{}").is_none());
+    }
+
+    #[test]
+    fn numbers_sent_as_text_are_named_but_codes_ids_and_dates_are_not() {
+        let warns = |name: &str, cells: &[&str]| {
+            let rows: Vec<_> = cells.iter().map(|cell| format!(r#"{{"{name}": {cell}}}"#)).collect();
+            Shape::of(&format!("[{}]", rows.join(","))).unwrap().warning().is_some()
+        };
+        for cells in [
+            &[r#""10.50""#, r#""9.25""#][..],
+            &[r#""12""#, "null", r#""""#],
+            &[r#""$9""#, r#""\u00a31,200.50""#, r#""n/a""#],
+            &[r#""0.5""#, r#""-1.234,5 €""#],
+            &["1", "2", r#""3""#],
+        ] {
+            assert!(warns("fee", cells), "{cells:?}");
+        }
+        for cells in [&[r#""00420""#, r#""12345""#][..], &[r#""2031-01-02""#], &[r#""05.03.2031""#], &["1.5"]] {
+            assert!(!warns("fee", cells), "{cells:?}");
+        }
+        assert!(!warns("patient_id", &[r#""17""#]) && !warns("orderId", &[r#""17""#]) && warns("paid", &[r#""17""#]));
     }
 }

@@ -1,76 +1,105 @@
 //! The tool message for the model. What qualifies an answer comes before the output, and is never what gets cut.
 
+use std::borrow::Cow;
+
 use super::{
-    json::variant_name,
+    json::{Raw, variant_name},
     limits::size,
-    preview::{self, clip},
+    preview::{self, clip, list},
+    printed::{self, Printed},
     record::{OutputFile, Record, Status, Table},
 };
 
 pub const MAX_BYTES: usize = 40_000;
 const TABLE_ROWS: usize = 20;
+/// Of the sections that quote the output, in order.
+const TITLES: [&str; 6] = ["Output", "Standard error", "Result", "Final expression", "Tables", "Error"];
 
-pub fn for_model(record: &Record) -> String {
+pub fn for_model(record: &Record, printed: &Printed) -> String {
     let head = [outcome(record), sources(record), cuts(record), warnings(record)];
-    let files = [listed("Figures", &record.figures), listed("Files", &record.files), citations(record)];
-    let tail =
-        [files.as_slice(), &[record.error.as_ref().map(|error| format!("Hint: {}", clip(&error.hint, 4000)))]].concat();
-
-    let tables: Vec<_> = record.tables.iter().map(table).collect();
-    let traceback = record.error.as_ref().and_then(|error| error.traceback.as_deref());
-    let sections = [
-        ("Output", record.stdout.trim_end()),
-        ("Standard error", record.stderr.trim_end()),
-        ("Result", record.result.as_ref().map_or("", |result| result.get())),
-        ("Tables", &tables.join("\n\n")),
-        ("Error", traceback.unwrap_or_default().trim_end()),
-    ];
-    let fixed: usize = head.iter().chain(&tail).flatten().map(|line| line.len() + 2).sum();
-    let share = preview::fair_share(sections.iter().map(|(_, body)| body.len()), MAX_BYTES - fixed - 200);
-    let body = sections
-        .iter()
-        .filter(|(_, body)| !body.is_empty())
-        .map(|(title, body)| format!("{title}:\n{}", preview::head_and_tail(body, body, body.len() as u64, share)));
     let head = head.into_iter().flatten().collect::<Vec<_>>().join("\n");
-    [head].into_iter().chain(body).chain(tail.into_iter().flatten()).collect::<Vec<_>>().join("\n\n")
+    let closing = closing(record);
+    let mut bodies = bodies(record, printed);
+    for value in &mut bodies[2..4] {
+        *value = printed::without_base64(value).into_owned().into();
+    }
+    let room = MAX_BYTES - head.len() - closing.len() - 200;
+    let share = preview::fair_share(bodies.iter().map(|body| body.len()), room);
+    head + &sections(bodies.map(|body| preview::head_and_tail(&body, &body, body.len() as u64, share).into()))
+        + &closing
 }
 
-fn outcome(record: &Record) -> Option<String> {
+/// All of the message that follows its opening lines, as it would be if it had no limit.
+pub fn quoted_in_full(record: &Record, printed: &Printed) -> String {
+    sections(bodies(record, printed)) + &closing(record)
+}
+
+/// One for each of `TITLES`.
+fn bodies<'a>(record: &'a Record, printed: &'a Printed) -> [Cow<'a, str>; 6] {
+    let json = |value: &'a Option<Raw>| value.as_ref().map_or("", |value| value.get());
+    let traceback = record.error.as_ref().and_then(|error| error.traceback.as_deref());
+    [
+        printed.stdout.trim_end().into(),
+        printed.stderr.trim_end().into(),
+        json(&record.result).into(),
+        json(&record.final_expression).into(),
+        record.tables.iter().map(table).collect::<Vec<_>>().join("\n\n").into(),
+        traceback.unwrap_or_default().trim_end().into(),
+    ]
+}
+
+fn sections(bodies: [Cow<'_, str>; 6]) -> String {
+    let filled = TITLES.iter().zip(bodies).filter(|(_, body)| !body.is_empty());
+    filled.map(|(title, body)| format!("\n\n{title}:\n{body}")).collect()
+}
+
+fn closing(record: &Record) -> String {
+    let hint = record.error.as_ref().map(|error| format!("Hint: {}", clip(error.hint_for_model(), 4000)));
+    let lines = [listed("Figures", &record.figures), listed("Files", &record.files), citations(record), hint];
+    lines.into_iter().flatten().map(|line| format!("\n\n{line}")).collect()
+}
+
+/// The first sentences: whether a check passed, and how the execution ended.
+pub fn verdict(record: &Record) -> String {
     let id = &record.id;
-    let mut line = match (&record.error, record.status) {
+    let check = record.check.as_ref().filter(|_| record.status.is_final()).map(|check| {
+        let verdict = match check.passed {
+            Some(true) => "passed",
+            Some(false) => "did not pass",
+            None => "has no verdict, since it did not run to its end",
+        };
+        format!("Check `{}` {verdict}. ", check.name)
+    });
+    let ending = match (&record.error, record.status) {
         (Some(error), _) => format!(
-            "Execution {id} failed ({}){}: {}{}",
+            "failed ({}){}: {}{}",
             variant_name(&error.kind),
             error.line.map(|line| format!(" at line {line}")).unwrap_or_default(),
             error.class.as_ref().map(|class| format!("{}: ", clip(class, 200))).unwrap_or_default(),
             clip(&error.message, 2000)
         ),
-        (None, Status::Succeeded) => format!("Execution {id} succeeded."),
-        (None, Status::Stopped) => {
-            format!("Execution {id} was stopped before it finished, so its output is not an answer.")
-        }
-        (None, status) => format!("Execution {id} is {}.", variant_name(&status)),
+        (None, Status::Succeeded) => "succeeded.".into(),
+        (None, Status::Stopped) => "was stopped before it finished, so its output is not an answer.".into(),
+        (None, status) => format!("is {}.", variant_name(&status)),
     };
+    format!("{}Execution {id} {ending}", check.unwrap_or_default())
+}
+
+fn outcome(record: &Record) -> Option<String> {
+    let mut line = verdict(record);
     let silent = record.stdout.is_empty() && record.result.is_none() && record.tables.is_empty();
-    if let Some((name, passed)) = record.check.as_ref().and_then(|check| Some((&check.name, check.passed?))) {
-        line = format!("Check `{name}` {}. {line}", if passed { "passed" } else { "did not pass" });
-    } else if record.status == Status::Succeeded && silent && record.figures.is_empty() && record.files.is_empty() {
+    if record.final_expression.is_some() {
+        let name = record.return_var.as_deref().unwrap_or("result");
+        line += &format!("\nThe code assigned `{name}` and also ended in another value. Both are shown.");
+    } else if record.status == Status::Succeeded
+        && record.check.is_none()
+        && silent
+        && record.figures.is_empty()
+        && record.files.is_empty()
+    {
         line += " It gave no output: print the answer, or assign it to `result`.";
     }
     Some(line)
-}
-
-fn list(items: impl IntoIterator<Item = impl AsRef<str>>, budget: usize) -> String {
-    let (mut text, mut more) = (String::new(), 0);
-    for item in items {
-        if more > 0 || text.len() + item.as_ref().len() > budget {
-            more += 1;
-        } else {
-            text += if text.is_empty() { "" } else { ", " };
-            text += item.as_ref();
-        }
-    }
-    if more > 0 { format!("{text} and {more} more") } else { text }
 }
 
 fn sources(record: &Record) -> Option<String> {
@@ -103,9 +132,23 @@ fn cuts(record: &Record) -> Option<String> {
     record.output_incomplete.then(|| format!("The output was cut: {}.", list(cuts, 2000)))
 }
 
+/// The rows' warnings and the job's own have a budget each, so that neither can crowd out the other.
 fn warnings(record: &Record) -> Option<String> {
-    let lines: Vec<_> = record.warnings.iter().map(|warning| format!("Warning: {}", clip(warning, 500))).collect();
-    (!lines.is_empty()).then(|| clip(&lines.join("\n"), 3000))
+    let (of_rows, of_job): (Vec<_>, _) =
+        record.warnings.iter().partition(|warning| record.sources.warnings.contains(warning));
+    let mut lines = Vec::new();
+    for warnings in [of_rows, of_job] {
+        let mut used = 0;
+        let all = warnings.iter().map(|warning| format!("Warning: {}", clip(warning, 1000).replace(['\n', '\r'], " ")));
+        let fits = |line: &String| {
+            used += line.len();
+            used <= 3000
+        };
+        let shown: Vec<_> = all.take_while(fits).collect();
+        let more = warnings.len() - shown.len();
+        lines.extend(shown.into_iter().chain((more > 0).then(|| format!("Warning: {more} more are not shown."))));
+    }
+    (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
 fn listed(title: &str, files: &[OutputFile]) -> Option<String> {

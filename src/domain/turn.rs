@@ -1,18 +1,18 @@
-//! The turn rules: where a posted result goes, and which rows a job gets.
+//! A turn's query results, and which of them a job gets. `placement` decides where a new one goes.
 //!
 //! One invariant runs through both: an older result never passes as the latest. When in doubt, refuse.
+
+use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
     Code, Refusal, limits,
-    query_result::{QueryResult, QueryStatus, ResultSummary},
+    query_result::{QueryStatus, ResultSummary},
 };
 
-const MAX_RESULTS: usize = 1000;
-/// All of a turn's envelopes are read for each of its jobs.
-const MAX_ENVELOPES: usize = 4 << 20;
+const MAX_WARNINGS: usize = 50;
 
 /// The current turn of a conversation.
 #[derive(Clone, Debug)]
@@ -41,61 +41,18 @@ pub fn require_current(current: Option<&Turn>, wanted: Option<&str>) -> Result<(
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Placement {
-    Append,
-    /// Take this entry's place in the call order.
-    Replace(i64),
-    Unchanged,
-}
-
-/// Where `post` goes, and the keys of rejected entries that it corrects and which are to be deleted.
-pub fn place(results: &[StoredResult], post: &QueryResult) -> Result<(Placement, Vec<i64>), Refusal> {
-    let (id, status) = (&post.summary.tool_call_id, post.summary.status);
-    let same_call: Vec<_> =
-        results.iter().filter(|result| id.is_some() && result.summary.tool_call_id == *id).collect();
-    if status == QueryStatus::Rejected {
-        // A finished result is never overwritten. The rejection stands after it, so that it is the latest.
-        let provisional = same_call.iter().find(|result| result.summary.status.is_provisional());
-        let nameless = results.last().filter(|last| id.is_none() && last.summary.tool_call_id.is_none());
-        return Ok(match provisional.copied().or(nameless) {
-            Some(result) => (Placement::Replace(result.key), Vec::new()),
-            None if results.len() > MAX_RESULTS => (Placement::Unchanged, Vec::new()),
-            None => (Placement::Append, Vec::new()),
-        });
-    }
-    // A rejection may stand past the limit, so that it is the latest. Nothing may take its place there.
-    let position =
-        same_call.first().map_or(results.len(), |first| results.partition_point(|result| result.key < first.key));
-    let others = results.iter().filter(|result| result.summary.tool_call_id != *id);
-    if position >= MAX_RESULTS
-        || others.map(|result| result.envelope.len()).sum::<usize>() + post.envelope.len() > MAX_ENVELOPES
-    {
-        return Err(Code::TooLarge.refuse(format!(
-            "A turn holds at most {MAX_RESULTS} query results, with {} of fields other than `data`. Start a new turn.",
-            limits::size(MAX_ENVELOPES as u64)
-        )));
-    }
-    match same_call.split_first() {
-        // Only a new call can be the correction of a rejection with no readable id. The result of a call that was
-        // announced earlier may belong to a parallel query, and must not hide that a later one failed.
-        None => {
-            let nameless = results.iter().filter(|result| result.summary.tool_call_id.is_none());
-            Ok((Placement::Append, nameless.map(|result| result.key).collect()))
-        }
-        Some((first, rejected)) if first.envelope == post.envelope && first.summary.sha256 == post.summary.sha256 => {
-            Ok((Placement::Unchanged, rejected.iter().map(|result| result.key).collect()))
-        }
-        Some((first, _)) if first.summary.status.is_provisional() => Ok((Placement::Replace(first.key), Vec::new())),
-        Some(_) => Err(Code::Conflict.refuse(format!(
-            "This turn already has a different result for `{}`. Give a new query a new `tool_call_id`.",
-            id.as_deref().unwrap_or_default()
-        ))),
-    }
+/// The entries that count, in call order. One that is followed by another for the same call has been superseded.
+pub fn standing(results: &[StoredResult]) -> Vec<&StoredResult> {
+    let mut seen = HashSet::new();
+    let mut standing: Vec<_> =
+        results.iter().rev().filter(|result| seen.insert(&result.summary.tool_call_id)).collect();
+    standing.reverse();
+    standing
 }
 
 /// The query results behind an execution.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct Sources {
     /// The entries of `results`, in order.
     pub tool_call_ids: Vec<String>,
@@ -109,6 +66,10 @@ pub struct Sources {
     pub partial: Vec<String>,
     /// The calls in `missing` that have rows, which did not fit within the limit.
     pub left_out: Vec<String>,
+    /// What was assumed, left out or found suspect when these rows were read; those about `data` first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(default = json!(null))]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -126,7 +87,8 @@ pub fn select<'a>(
     require_data: bool,
     budget: u64,
 ) -> Result<Selection<'a>, Refusal> {
-    let chosen = match choose(results, data_ref) {
+    let results = standing(results);
+    let chosen = match choose(&results, data_ref) {
         Ok(chosen) => Some(chosen),
         Err(refusal) if require_data => return Err(refusal),
         Err(_) => None,
@@ -137,7 +99,7 @@ pub fn select<'a>(
     let is_chosen = |result: &StoredResult| chosen.is_some_and(|chosen| chosen.key == result.key);
     let mut selection = Selection { results: Vec::new(), data: None, sources: Sources::default() };
     let Selection { results: given, sources, .. } = &mut selection;
-    for result in results.iter().rev() {
+    for result in results.into_iter().rev() {
         let (summary, id) = (&result.summary, result.summary.tool_call_id.clone());
         let cost = if is_chosen(result) { 0 } else { summary.bytes + result.envelope.len() as u64 };
         if !summary.status.has_rows() {
@@ -158,21 +120,31 @@ pub fn select<'a>(
     }
     sources.incomplete = !sources.partial.is_empty() || !sources.left_out.is_empty();
     sources.data_ref = chosen.and_then(|chosen| chosen.summary.tool_call_id.clone());
+    let others = given.iter().rev().copied().filter(|result| !is_chosen(result));
+    let named = chosen.into_iter().chain(others).flat_map(|StoredResult { summary, .. }| {
+        let id = summary.tool_call_id.as_deref().unwrap_or_default();
+        summary.warnings.iter().map(move |warning| format!("Query `{id}`: {warning}"))
+    });
+    sources.warnings = named.take(MAX_WARNINGS).collect();
     selection.data = selection.results.iter().position(|result| is_chosen(result));
     Ok(selection)
 }
 
 pub fn rows_too_large(bytes: u64, limit: u64) -> Refusal {
-    Code::TooLarge.refuse(format!(
-        "The rows and variables take {} as JSON, over the limit of {} (`rows_bytes`). \
-         Use the `heavy` profile, or upload the data as a file and stage it.",
-        limits::size(bytes),
-        limits::size(limit)
-    ))
+    Code::TooLarge
+        .refuse(format!(
+            "The rows and variables take {} as JSON, over the limit of {} (`rows_bytes`).",
+            limits::size(bytes),
+            limits::size(limit)
+        ))
+        .with_remedy("Use the `heavy` profile, or upload the data as a file and stage it.")
 }
 
-fn choose<'a>(results: &'a [StoredResult], data_ref: Option<&str>) -> Result<&'a StoredResult, Refusal> {
-    let found = results.iter().rfind(|result| data_ref.is_none() || result.summary.tool_call_id.as_deref() == data_ref);
+fn choose<'a>(results: &[&'a StoredResult], data_ref: Option<&str>) -> Result<&'a StoredResult, Refusal> {
+    let found = results
+        .iter()
+        .copied()
+        .rfind(|result| data_ref.is_none() || result.summary.tool_call_id.as_deref() == data_ref);
     let Some(result @ StoredResult { summary, .. }) = found else {
         let known: Vec<_> =
             results.iter().filter_map(|result| result.summary.tool_call_id.as_deref()).take(50).collect();
@@ -190,28 +162,5 @@ fn choose<'a>(results: &'a [StoredResult], data_ref: Option<&str>) -> Result<&'a
         QueryStatus::Rejected => Err(Code::SourceFailed.refuse(format!("{name} could not be stored{why}"))),
         _ if summary.row_count == 0 => Err(Code::SourceEmpty.refuse(format!("{name} returned no rows."))),
         _ => Ok(result),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::domain::query_result::Address;
-
-    #[test]
-    fn a_full_turn_ends_in_a_rejection_that_no_retry_replaces() {
-        let address = |n: usize| Address { tool_call_id: Some(format!("q{n}")), turn_id: None };
-        let post = |n| QueryResult::from_rows("[1]".into(), &address(n), None, None, false).unwrap();
-        let stored = |n: usize, post: QueryResult| StoredResult {
-            key: n as i64,
-            summary: post.summary,
-            envelope: post.envelope,
-        };
-        let mut results: Vec<_> = (0..MAX_RESULTS).map(|n| stored(n, post(n))).collect();
-        let rejection = QueryResult::rejected(address(MAX_RESULTS), &place(&results, &post(MAX_RESULTS)).unwrap_err());
-        assert_eq!(place(&results, &rejection).unwrap().0, Placement::Append);
-        results.push(stored(MAX_RESULTS, rejection));
-        assert_eq!(place(&results, &post(MAX_RESULTS)).unwrap_err().code, Code::TooLarge);
-        assert_eq!(select(&results, None, true, 1 << 20).unwrap_err().code, Code::SourceFailed);
     }
 }

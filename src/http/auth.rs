@@ -3,9 +3,10 @@
 use std::net::IpAddr;
 
 use axum::{
-    extract::{Request, State},
+    RequestExt,
+    extract::{MatchedPath, Path, Query, Request, State},
     http::{
-        HeaderMap,
+        HeaderMap, Method,
         header::{self, AsHeaderName},
         uri::Authority,
     },
@@ -14,13 +15,23 @@ use axum::{
 };
 
 use super::{Api, Reply};
-use crate::domain::{
-    Code, Refusal,
-    access::{self, session_cookie},
+use crate::{
+    domain::{
+        Code, Refusal,
+        access::{self, session_cookie},
+    },
+    service::{RefusedRequest, ResultPost},
 };
 
 /// They reveal nothing, and a monitor may reach them under any host name.
 pub const PROBES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
+
+const RESULTS: &str = "/v1/conversations/{id}/results";
+const TURNS: &str = "/v1/conversations/{id}/turns";
+
+fn posted_route(request: &Request) -> Option<&str> {
+    request.extensions().get().map(MatchedPath::as_str).filter(|_| request.method() == Method::POST)
+}
 
 fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
@@ -41,20 +52,22 @@ fn is_loopback(host: &str) -> bool {
 /// request must name a loopback host, which defeats DNS rebinding, and come from no other origin than a listed one.
 pub async fn screen(State(api): State<Api>, request: Request, next: Next) -> Reply<Response> {
     let (headers, uri) = (request.headers(), request.uri());
-    // No id may hold one, and PostgreSQL cannot even compare it.
-    if uri.path_and_query().is_some_and(|target| target.as_str().contains("%00")) {
+    // No id may hold one, and PostgreSQL cannot even compare it. A post to a turn checks its own parameters, since it
+    // has to count as failed.
+    let query = uri.query().filter(|_| !matches!(posted_route(&request), Some(RESULTS | TURNS)));
+    if uri.path().contains("%00") || query.is_some_and(|query| query.contains("%00")) {
         return Err(Refusal::malformed("The path and the query cannot hold a NUL character.").into());
     }
-    if !api.service.has_administrator_key() && !PROBES.contains(&uri.path()) {
-        if !text(headers, header::HOST).is_none_or(is_loopback) {
-            return Err(Code::Forbidden
-                .refuse("With no TALLYBOX_API_KEY, the Host header must be a loopback name or address.")
-                .into());
-        }
-        if headers
-            .get(header::ORIGIN)
-            .is_some_and(|origin| !is_own(headers) && !api.settings.cors_origins.contains(origin))
-        {
+    let is_keyless = !api.service.has_administrator_key() && !PROBES.contains(&uri.path());
+    if is_keyless && !text(headers, header::HOST).is_none_or(is_loopback) {
+        return Err(Code::Forbidden
+            .refuse("With no TALLYBOX_API_KEY, the Host header must be a loopback name or address.")
+            .into());
+    }
+    // MCP requires this of its servers, with or without a key.
+    if is_keyless || uri.path() == "/mcp" {
+        let is_listed = |origin| api.settings.cors_origins.iter().any(|listed| listed == origin || listed == "*");
+        if headers.get(header::ORIGIN).is_some_and(|origin| !is_own(headers) && !is_listed(origin)) {
             return Err(Code::Forbidden.refuse("This origin is not in TALLYBOX_CORS_ORIGINS.").into());
         }
     }
@@ -63,12 +76,30 @@ pub async fn screen(State(api): State<Api>, request: Request, next: Next) -> Rep
 
 pub async fn authenticate(State(api): State<Api>, mut request: Request, next: Next) -> Reply<Response> {
     let headers = request.headers();
-    let bearer = text(headers, header::AUTHORIZATION).and_then(access::bearer);
-    let caller = match (bearer, text(headers, header::COOKIE).and_then(session_cookie)) {
+    let bearer = text(headers, header::AUTHORIZATION).and_then(access::bearer).map(String::from);
+    let caller = match (&bearer, text(headers, header::COOKIE).and_then(session_cookie)) {
         // A browser attaches the cookie whoever asks, so it counts only for the console's own requests.
-        (None, Some(session)) if is_own(headers) => api.service.authenticate_session(session).await?,
-        _ => api.service.authenticate(bearer).await?,
+        (None, Some(session)) if is_own(headers) => api.service.authenticate_session(session).await,
+        _ => api.service.authenticate(bearer.as_deref()).await,
     };
-    request.extensions_mut().insert(caller);
+    if let (Some(key), Err(why @ Refusal { code: Code::StoreUnavailable, .. })) = (&bearer, &caller) {
+        remember_post(&api, key, &mut request, why).await;
+    }
+    request.extensions_mut().insert(caller?);
     Ok(next.run(request).await)
+}
+
+/// A result or the start of a turn must count as refused even when the database cannot say whose key it carries.
+async fn remember_post(api: &Api, key: &str, request: &mut Request, why: &Refusal) -> Option<()> {
+    let refused = match posted_route(request)? {
+        TURNS => RefusedRequest::TurnStart { id: None },
+        RESULTS => {
+            let Query(parameters) = Query::try_from_uri(request.uri()).ok()?;
+            RefusedRequest::post(ResultPost { format: None, parameters }.address().salvage(&[]), None, why)
+        }
+        _ => return None,
+    };
+    let Path(conversation) = request.extract_parts::<Path<String>>().await.ok()?;
+    api.service.remember_unchecked(key, &conversation, refused);
+    Some(())
 }

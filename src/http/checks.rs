@@ -12,7 +12,14 @@ use super::{
     extract::{Caller, Input, List, embedded},
 };
 use crate::{
-    domain::{Refusal, check::Check, json::Raw, limits::Profile, record::Record, request::ExecRequest},
+    domain::{
+        Refusal,
+        check::Check,
+        json::{self, Raw},
+        limits::Profile,
+        record::Record,
+        request::ExecRequest,
+    },
     service::Execution,
 };
 
@@ -81,11 +88,13 @@ pub struct CheckRequest {
     libraries: BTreeMap<String, String>,
     conversation_id: Option<String>,
     turn_id: Option<String>,
+    #[serde(default, deserialize_with = "json::unless_blank")]
     data_ref: Option<String>,
     require_data: Option<bool>,
     #[schema(value_type = Option<Vec<serde_json::Value>>)]
     data: Option<Raw>,
     files: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "json::unless_blank")]
     timeout_seconds: Option<f64>,
     profile: Option<Profile>,
     environment: Option<String>,
@@ -96,7 +105,7 @@ pub struct CheckRequest {
 
 #[derive(Serialize, ToSchema)]
 pub struct CheckResult {
-    /// Null until the execution has ended.
+    /// Null until the execution has ended, and when it was stopped or lost.
     passed: Option<bool>,
     #[schema(value_type = Record)]
     execution: Raw,

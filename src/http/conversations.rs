@@ -14,8 +14,10 @@ use super::{
     extract::{Caller, Input, PageQuery, Query},
 };
 use crate::{
-    domain::{limits::MIB, request::Defaults},
-    service::{ConversationSummary, ConversationView, Format, OpenedTurn, Page, PostedResult, ResultPost},
+    domain::{json, limits::MIB, request::Defaults},
+    service::{
+        ConversationSummary, ConversationView, Format, OpenedTurn, Page, PostedResult, Received, ResultPost, TurnStart,
+    },
 };
 
 fn created_if(created: bool) -> StatusCode {
@@ -40,9 +42,26 @@ pub struct NewTurn {
     question: Option<String>,
 }
 
+fn turn_start((body, cut_short): Received) -> TurnStart {
+    match cut_short.map_or_else(|| json::parse(if body.is_empty() { b"{}" } else { &body }), Err) {
+        Ok(NewTurn { id, kind, question }) => {
+            TurnStart { id, is_repair: kind == Some(TurnKind::Repair), question: Ok(question) }
+        }
+        Err(why) => {
+            let field = |name| json::outer_strings(&body, &[name]).pop().map(|(_, value)| value);
+            TurnStart { id: field("id"), is_repair: field("kind").as_deref() == Some("repair"), question: Err(why) }
+        }
+    }
+}
+
+/// Does `work` in a task of its own, so that a request that breaks off halfway still counts as refused.
+async fn to_the_end<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    tokio::spawn(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
 /// Start a turn
 ///
-/// From here on, the results of earlier turns are never used.
+/// From here on, the results of earlier turns are never used. That holds even if this request is refused.
 #[utoipa::path(
     post, path = "/v1/conversations/{id}/turns", tag = "Turns", request_body = NewTurn,
     responses(
@@ -51,13 +70,16 @@ pub struct NewTurn {
     ),
 )]
 pub async fn open_turn(
-    service: State,
+    axum::extract::State(api): axum::extract::State<Api>,
     caller: Caller,
     Path(id): Path<String>,
-    Input(turn): Input<NewTurn>,
+    body: Body,
 ) -> Reply<(StatusCode, Json<OpenedTurn>)> {
-    let repair = turn.kind == Some(TurnKind::Repair);
-    let turn = service.open_turn(&caller, &id, turn.id.as_deref(), repair, turn.question.as_deref()).await?;
+    let open = async move {
+        let start = turn_start(api.read_some(&caller, body, 2 * MIB).await);
+        api.service.open_turn(&caller, &id, start).await
+    };
+    let turn = to_the_end(open).await?;
     Ok((created_if(turn.opened), Json(turn)))
 }
 
@@ -86,7 +108,8 @@ struct QueryResult {
 /// Store a query result
 ///
 /// Adds it to the current turn. With a CSV, TSV, JSON Lines or xlsx content type the body is the rows.
-/// A post that is rejected as invalid or too large counts as a failed query until a corrected one replaces it.
+/// With `tool_call_id` in the query string, the call counts as pending while the body arrives. A post that is refused
+/// counts as a failed query until a corrected one replaces it.
 #[utoipa::path(
     post, path = "/v1/conversations/{id}/results", tag = "Turns",
     request_body(content(
@@ -122,12 +145,11 @@ pub async fn post_result(
         // First, so that an explicit parameter overrides it.
         parameters.insert(0, ("encoding".into(), charset));
     }
-    // In a task of its own, so that a post that breaks off halfway still counts as a failed query.
-    let posted = tokio::spawn(async move {
-        let (body, cut_short) = api.read_some(&caller, body, api.service.settings().max_rows_bytes() + MIB).await;
-        api.service.post_result(&caller, &id, ResultPost { format, parameters, body, cut_short }).await
-    });
-    let posted = posted.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
+    let post = async move {
+        let body = api.read_some(&caller, body, api.service.settings().max_rows_bytes() + MIB);
+        api.service.post_result(&caller, &id, ResultPost { format, parameters }, body).await
+    };
+    let posted = to_the_end(post).await?;
     Ok((created_if(posted.created), Json(posted)))
 }
 

@@ -32,6 +32,7 @@ struct Outline;
 pub fn document() -> String {
     let routes = OpenApiRouter::with_openapi(Outline::openapi()).merge(super::protected()).merge(super::public());
     let mut document = json!(routes.into_openapi());
+    require_defaulted_fields(&mut document["components"]["schemas"]);
     document["components"]["securitySchemes"]["bearer"] = json!({ "type": "http", "scheme": "bearer" });
     document["components"]["schemas"]["Event"] = event();
     let refusal = json!({
@@ -53,6 +54,22 @@ pub fn document() -> String {
         parameters.extend(FormatOptions::NAMES.iter().map(option));
     }
     format!("{document:#}\n")
+}
+
+/// A stored type has a default for every field, so that older documents can be read. To callers, those fields are not
+/// optional: each reply has them, unless their default is null.
+fn require_defaulted_fields(schema: &mut Value) {
+    let properties = schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten();
+    let defaults = properties.filter_map(|(name, field)| Some((name, field.as_object_mut()?.shift_remove("default")?)));
+    let required: Vec<_> = defaults.filter(|(_, default)| !default.is_null()).map(|(name, _)| name.clone()).collect();
+    if !required.is_empty() {
+        schema["required"] = required.into();
+    }
+    match schema {
+        Value::Object(members) => members.values_mut().for_each(require_defaulted_fields),
+        Value::Array(items) => items.iter_mut().for_each(require_defaulted_fields),
+        _ => {}
+    }
 }
 
 /// Each kind of server-sent event, with the JSON that its `data` holds.

@@ -12,10 +12,11 @@ use super::{
 use crate::service::{Carrier, ToolDefinition};
 
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "kebab-case")]
 enum ToolFormat {
     #[default]
     Openai,
+    OpenaiResponses,
     Anthropic,
 }
 
@@ -23,7 +24,7 @@ enum ToolFormat {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ToolQuery {
-    /// `openai` by default.
+    /// `openai` (the Chat Completions form) by default.
     #[param(inline)]
     format: Option<ToolFormat>,
     /// Describe this conversation's defaults and its turn's results. A token implies its own.
@@ -33,6 +34,9 @@ pub struct ToolQuery {
     /// The checks whose scripts the caller can send, comma-separated. Others are then offered only if they were
     /// registered with their `code`. By default every check is offered.
     held_checks: Option<String>,
+    /// The most characters in a description; some providers refuse more than 1,024. What matters least is left out.
+    #[param(minimum = 256)]
+    max_description_length: Option<u32>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -42,6 +46,16 @@ pub enum ModelTool {
         /// Always `function`.
         r#type: &'static str,
         function: ToolFunction,
+    },
+    OpenaiResponses {
+        /// Always `function`.
+        r#type: &'static str,
+        name: &'static str,
+        description: String,
+        #[schema(value_type = Object)]
+        parameters: Map<String, Value>,
+        /// Always false. The API's default is true, under which a model must fill in every optional argument.
+        strict: bool,
     },
     Anthropic {
         name: &'static str,
@@ -66,6 +80,9 @@ impl ToolFormat {
             Self::Openai => {
                 ModelTool::Openai { r#type: "function", function: ToolFunction { name, description, parameters } }
             }
+            Self::OpenaiResponses => {
+                ModelTool::OpenaiResponses { r#type: "function", name, description, parameters, strict: false }
+            }
             Self::Anthropic => ModelTool::Anthropic { name, description, input_schema: parameters },
         }
     }
@@ -82,6 +99,6 @@ impl ToolFormat {
 pub async fn list_tools(service: State, caller: Caller, Query(query): Query<ToolQuery>) -> Reply<Json<Vec<ModelTool>>> {
     let held: Option<Vec<_>> = query.held_checks.as_deref().map(|names| names.split(',').map(str::trim).collect());
     let carrier = Carrier::Application { held_checks: held.as_deref(), lists_results: query.results != Some(false) };
-    let tools = service.tools(&caller, query.conversation_id.as_deref(), carrier).await?;
+    let tools = service.tools(&caller, query.conversation_id.as_deref(), carrier, query.max_description_length).await?;
     Ok(Json(tools.into_iter().map(|tool| query.format.unwrap_or_default().shape(tool)).collect()))
 }

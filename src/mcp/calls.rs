@@ -22,6 +22,7 @@ use crate::{
 
 /// All the images of one reply, before base64. Model APIs refuse an image of about 5 MB.
 const MAX_IMAGE_BYTES: u64 = 3 * MIB;
+const OPTIONAL_ARGUMENTS: [&str; 6] = ["timeout_seconds", "data_ref", "part", "table", "offset", "limit"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -42,7 +43,13 @@ struct CheckArguments {
 #[serde(deny_unknown_fields)]
 struct NoArguments {}
 
-pub async fn answer(service: &Arc<Service>, binding: &Binding, tool: Tool, arguments: JsonObject) -> CallToolResult {
+pub async fn answer(
+    service: &Arc<Service>,
+    binding: &Binding,
+    tool: Tool,
+    mut arguments: JsonObject,
+) -> CallToolResult {
+    arguments.retain(|name, value| !(OPTIONAL_ARGUMENTS.contains(&name.as_str()) && json::is_blank(value)));
     let call = Call { service, binding, arguments };
     let answered = async {
         service.settings().require_tool(tool)?;
@@ -68,10 +75,16 @@ pub fn cancelled() -> CallToolResult {
     CallToolResult::error(vec![ContentBlock::text("The call was cancelled.")])
 }
 
-/// Some clients show the model only `structured` when there is one, so it has to say all that `content` does.
+/// Some clients show the model only the structured content when there is any. So that has to say all that `content`
+/// does, and where it cannot, beside images, it goes into the metadata instead.
 fn reply(ok: bool, content: Vec<ContentBlock>, structured: Value) -> CallToolResult {
+    let has_images = content.iter().any(|block| block.as_image().is_some());
     let mut result = if ok { CallToolResult::success(content) } else { CallToolResult::error(content) };
-    result.structured_content = Some(structured);
+    if has_images {
+        result.meta.get_or_insert_default().insert("tallybox/execution".into(), structured);
+    } else {
+        result.structured_content = Some(structured);
+    }
     result
 }
 
@@ -129,10 +142,10 @@ impl Call<'_> {
             notes.push(format!("`read_output` pages through the stored output of {}.", record.id));
         }
         let mut structured = json!({"id": record.id, "status": record.status, "text": record.text});
-        let passed = record.check.and_then(|check| check.passed);
-        if let Some(passed) = passed {
-            structured["passed"] = passed.into();
+        if let Some(check) = &record.check {
+            structured["passed"] = check.passed.into();
         }
+        let passed = record.check.and_then(|check| check.passed);
         if !notes.is_empty() {
             structured["notes"] = notes.clone().into();
         }

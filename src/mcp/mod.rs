@@ -61,7 +61,7 @@ pub fn router(service: Arc<Service>) -> Router {
         .with_legacy_session_mode(false)
         // Clients cap the size of an event well below that of a reply with figures.
         .with_json_response(true)
-        // The HTTP front checks Host and Origin when there is no key. With a key, any name may lead here.
+        // The HTTP front checks Origin, and Host when there is no key. With a key, any name may lead here.
         .disable_allowed_hosts();
     let server = Server { service };
     let transport = StreamableHttpService::new(move || Ok(server.clone()), Arc::default(), config);

@@ -48,7 +48,7 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let Binding { caller, conversation, .. } = binding(&context)?;
-        let tools = self.service.tools(caller, conversation.as_deref(), Carrier::Mcp).await;
+        let tools = self.service.tools(caller, conversation.as_deref(), Carrier::Mcp, None).await;
         let tools = tools.map_err(|refusal| ErrorData::internal_error(refusal.detail, None))?;
         // The list describes one conversation at one moment.
         Ok(ListToolsResult::with_all_items(tools.into_iter().map(listed).collect())

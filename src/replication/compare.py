@@ -390,6 +390,10 @@ def changes_between(original: Mapping[str, Any], replay: Mapping[str, Any]) -> l
         for key, label in labels.items()
         if original.get(key) and replay.get(key) and original[key] != replay[key]
     ]
+    # A record that names no runner is older than all that do.
+    if replay.get("runner") and original.get("runner") != replay["runner"]:
+        before, after = (runner_name(side.get("runner")) for side in (original, replay))
+        changes.append(f"the runner changed from {before} to {after}, and may have corrected a fault")
     old, new = original.get("packages"), replay.get("packages")
     if old is not None and new is not None:
         names = sorted(
@@ -401,6 +405,10 @@ def changes_between(original: Mapping[str, Any], replay: Mapping[str, Any]) -> l
                 f"packages changed: {', '.join(listed)}" + (f" and {len(names) - 20} more" if names[20:] else "")
             )
     return changes
+
+
+def runner_name(runner: Mapping[str, str] | None) -> str:
+    return f"Tallybox {runner['version']} (guest {runner['guest_sha256'][:12]})" if runner else "an earlier Tallybox"
 
 
 def causes_in_code(code: str) -> dict[str, str]:

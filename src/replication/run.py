@@ -94,6 +94,26 @@ def problems_in_execution(folder: Path) -> Iterator[str]:
     yield from problems_in_listing(folder / "result.manifest", "# tallybox result manifest 1", folder / "outputs")
 
 
+def problems_in_record(folder: Path) -> Iterator[str]:
+    """How an execution's record departs from its inputs and outputs, and its job from the record."""
+    label, content, consistency = (
+        folder.relative_to(ROOT).as_posix(),
+        (folder / "record.json").read_bytes(),
+        load("consistency"),
+    )
+    try:
+        for field in consistency.contradicted_fields(
+            content, files_below(folder / "inputs"), files_below(folder / "outputs")
+        ):
+            yield f"{label}/record.json: `{field}` does not match the inputs and outputs"
+        record, job = json.loads(content), read_job(folder)
+        described = (job["run"]["seed"], job["run"]["return_var"], job["rerun"])
+        if described != (record["seed"], record["return_var"], consistency.has_answer(record)):
+            yield f"{label}/job.json does not describe the job in record.json"
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        yield f"{label}: record.json or job.json cannot be read ({type(error).__name__}: {error})"
+
+
 def read_job(folder: Path) -> Any:
     return json.loads((folder / "job.json").read_bytes())
 
@@ -133,7 +153,12 @@ def rerun(folder: Path, driver: types.ModuleType, compare: types.ModuleType) -> 
     pinned, installed = package_versions(folder / "requirements.txt")
     facts = {
         "original": {**job["facts"], "packages": pinned},
-        "replay": {"python": outcome.ready.get("python"), "arch": outcome.ready.get("arch"), "packages": installed},
+        "replay": {
+            "runner": job["runner"],
+            "python": outcome.ready.get("python"),
+            "arch": outcome.ready.get("arch"),
+            "packages": installed,
+        },
         "network": job["network"],
         "secrets": job["secrets"],
     }
@@ -182,7 +207,9 @@ def main() -> int:
 
     folders = {path.name: path for path in sorted(ROOT.glob("executions/*")) if path.is_dir()}
     problems = list(problems_in_listing(ROOT / "SHA256SUMS", None, ROOT))
-    problems = problems or [problem for folder in folders.values() for problem in problems_in_execution(folder)]
+    # Each check relies on the files that the one before has vouched for.
+    for check in (problems_in_execution, problems_in_record):
+        problems = problems or [problem for folder in folders.values() for problem in check(folder)]
     for problem in problems:
         say(f"FAILED: {problem}")
     if problems:
@@ -190,7 +217,7 @@ def main() -> int:
         return 1
     if unknown := [name for name in arguments.ids if name not in folders]:
         parser.error(f"no execution {', '.join(unknown)} in this package; it has {', '.join(folders) or 'none'}")
-    say(f"Every file matches SHA256SUMS, and the code, data and result hashes match each record ({len(folders)}).")
+    say(f"Every file matches SHA256SUMS, and each record matches its hashes, inputs and outputs ({len(folders)}).")
     if arguments.check:
         return 0
     if os.name != "posix":

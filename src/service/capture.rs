@@ -102,7 +102,7 @@ impl Capture {
     pub fn begin_part(&mut self, name: String) -> Step {
         self.parts.end_part(None);
         let Limits { tables, figures, entries, .. } = self.limits;
-        if self.names.len() as u64 >= tables + figures + entries + 2 {
+        if self.names.len() as u64 >= tables + figures + entries + 3 {
             return Err(over_limit("files"));
         }
         let usable = Output::classify(&name).is_some() && !self.names.contains(&name);
@@ -115,7 +115,7 @@ impl Capture {
         let Limits { output_bytes, result_bytes, .. } = self.limits;
         let each = if is_binary(name) { output_bytes } else { result_bytes };
         let more = bytes.len() as u64;
-        if self.parts.open_bytes() + more > each || self.parts.total_bytes() + more > output_bytes + 2 * result_bytes {
+        if self.parts.open_bytes() + more > each || self.parts.total_bytes() + more > output_bytes + 3 * result_bytes {
             return Err(over_limit("output"));
         }
         match masker.is_active() {

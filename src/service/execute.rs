@@ -21,19 +21,19 @@ use super::{
     egress::Egress,
     follow::Job,
     plan::{Parent, Plan},
-    summarise::summarise,
+    summarise::{Summary, summarise},
     warming::Lease,
 };
 use crate::{
     domain::{
         Code, Refusal,
         access::Principal,
-        content::Content,
         failure::{Kind, Outcome},
         hash::Sha256,
         json,
         mask::Masker,
         names,
+        printed::Printed,
         record::{Record, Start, Status},
         request::ExecRequest,
     },
@@ -190,7 +190,7 @@ impl Service {
         // A job that can start at once gets its sandbox first, so that a missing engine is a refusal and not a record.
         let mut lease = if ticket.is_admitted() { Some(self.lease(&plan).await?) } else { None };
         plan.record.status = if lease.is_some() { Status::Running } else { Status::Queued };
-        plan.record.text = crate::domain::text::for_model(&plan.record);
+        plan.record.text = crate::domain::text::for_model(&plan.record, &Printed::default());
         let first = self.record_first(job, plan.first_record(&self.instance, idempotency), recorded);
         let (captured, run) = match &mut lease {
             Some(lease) if plan.is_self_contained() && idempotency.is_none() => {
@@ -271,7 +271,7 @@ impl Service {
         waited?;
         let lease = self.lease(plan).await.map_err(|refusal| Outcome::by_host(Kind::SandboxLost, refusal.detail))?;
         plan.record.status = Status::Running;
-        plan.record.text = crate::domain::text::for_model(&plan.record);
+        plan.record.text = crate::domain::text::for_model(&plan.record, &Printed::default());
         match self.store.mark_running(run, &plan.record).await {
             Ok(false) => Err(Outcome::stopped().into()),
             // If the database is away, the record only says `queued` for longer.
@@ -323,11 +323,11 @@ impl Service {
         run: &Run,
         turn: Option<i64>,
         record: &Record,
-        outputs: &[Content],
+        summary: &Summary,
     ) -> Result<Execution, Refusal> {
         let (started, mut refused_while_up) = (Instant::now(), 0);
         let finished = loop {
-            match self.store.finish_execution(run, turn, record, outputs).await {
+            match self.store.finish_execution(run, turn, record, &summary.printed, &summary.outputs).await {
                 Err(refusal)
                     if refusal.code == Code::StoreUnavailable
                         && started.elapsed() < COMMIT_PATIENCE

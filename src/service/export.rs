@@ -30,10 +30,11 @@ pub(super) const SUMS: &str = "SHA256SUMS";
 const PACKAGE_FORMAT: u32 = 1;
 const MAX_EXECUTIONS: usize = 10_000;
 
-const RUNNER: [(&str, &str); 6] = [
+const RUNNER: [(&str, &str); 7] = [
     ("README.md", include_str!("../replication/README.md")),
     ("run.py", include_str!("../replication/run.py")),
     ("runner/driver.py", include_str!("../replication/driver.py")),
+    ("runner/consistency.py", include_str!("../replication/consistency.py")),
     ("runner/compare.py", replay::COMPARE),
     ("runner/guest/bootstrap.py", guest::BOOTSTRAP),
     ("runner/guest/environment.env", guest::ENVIRONMENT),
@@ -174,6 +175,7 @@ impl Service {
         let job = json!({
             "format": PACKAGE_FORMAT, "order": order, "preload": record.preloaded,
             "run": Run { code: String::new(), ..Run::of(&record) }, "facts": replay::facts(&record),
+            "runner": &*guest::RUNNER,
             "network": !record.network.allowed.is_empty(), "secrets": !record.secrets.is_empty(), "rerun": replay::can_rerun(&record),
         });
         let found = &record.environment.inventory;

@@ -107,7 +107,7 @@ impl Service {
             let picked = serde_json::Deserializer::from_slice(&json).deserialize_seq(Pick(positions));
             let picked = picked.map_err(|_| Code::HashMismatch.refuse("The stored rows are not a JSON list."))?;
             let row = |(position, whole)| {
-                let (json, cuts) = preview::shrink(whole, ROW_BYTES);
+                let (json, cuts) = preview::shrink("row", whole, ROW_BYTES);
                 Row { position, json, shortened: !cuts.is_empty() }
             };
             Ok(picked.into_iter().map(row).collect())

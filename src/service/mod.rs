@@ -6,6 +6,7 @@ mod access;
 mod admission;
 mod capture;
 mod checks;
+mod consistency;
 mod conversations;
 mod dispatch;
 mod egress;
@@ -20,19 +21,21 @@ mod readiness;
 mod records;
 mod recover;
 mod replay;
+mod results;
 mod runtimes;
 mod secrets;
 mod settings;
 mod spool;
 mod summarise;
 mod tools;
+mod unstored;
 mod verify;
 mod warming;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 pub use access::Token;
-pub use conversations::{PostedResult, ResultPost};
+pub use conversations::TurnStart;
 pub use environments::{EnvironmentChange, EnvironmentView, NewEnvironment};
 pub use execute::{Submission, SubmitOptions};
 pub use files::{Download, Upload};
@@ -42,9 +45,11 @@ use parking_lot::Mutex;
 pub use readiness::Readiness;
 pub use records::Lineage;
 pub use replay::{Comparison, Difference, Replay, Verdict};
+pub use results::{PostedResult, Received, ResultPost};
 pub use settings::{Settings, Tool};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-pub use tools::{Carrier, OutputPage, OutputPart, PageRequest, ToolDefinition};
+pub use tools::{Carrier, MIN_DESCRIPTION_LENGTH, OutputPage, OutputPart, PageRequest, ToolDefinition};
+pub use unstored::Request as RefusedRequest;
 pub use verify::Package;
 
 use crate::{
@@ -74,6 +79,7 @@ pub struct Service {
     executor: readiness::Executor,
     runtimes: runtimes::Runtimes,
     warming: warming::Warming,
+    unstored: unstored::Unstored,
     /// The executions that this process is responsible for, by id.
     jobs: Mutex<HashMap<String, Arc<follow::Job>>>,
     /// Requests with one idempotency key take turns, so that retries join the first instead of racing it.
@@ -112,6 +118,7 @@ impl Service {
             executor: readiness::Executor::default(),
             runtimes: runtimes::Runtimes::default(),
             warming: warming::Warming::default(),
+            unstored: unstored::Unstored::default(),
             jobs: Mutex::default(),
             key_locks: Default::default(),
             job_tasks: TaskTracker::new(),
@@ -130,6 +137,7 @@ impl Service {
         service.spawn(service.clone().keep_recovering());
         service.spawn(service.clone().keep_relaying());
         service.spawn(service.clone().keep_retention());
+        service.spawn(service.clone().keep_catching_up());
         Ok(service)
     }
 
@@ -187,6 +195,7 @@ impl Service {
         let ended = async {
             self.drain().await;
             self.tasks.wait().await;
+            self.catch_up_all().await;
             self.leave_replicas().await;
         };
         if tokio::time::timeout(Duration::from_secs(25), ended).await.is_err() {

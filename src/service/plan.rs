@@ -17,8 +17,10 @@ use crate::{
         query_result::ResultSummary,
         record::{AppliedLimits, Hashes, Record, StagedFile, Status, now},
         request::ExecRequest,
+        rows::Shape,
         turn::{self, Selection, Sources},
     },
+    sandbox::guest,
     store::{BlobRef, Conversation, Idempotency, Input, NewExecution, Origin},
 };
 
@@ -173,8 +175,9 @@ impl Service {
             seed: request.seed.unwrap_or_else(|| rand::random::<u32>().into()),
             code: request.code,
             return_var: request.return_var,
+            warnings: rows.warning.into_iter().chain(rows.sources.warnings.iter().cloned()).collect(),
             sources: rows.sources,
-            warnings: Vec::from_iter(rows.warning),
+            runner: Some(guest::RUNNER.clone()),
             conversation_id: name,
             turn_id: rows.turn_id,
             edited_from: request.edited_from,
@@ -224,6 +227,7 @@ impl Service {
             }
             return Ok(None);
         };
+        self.catch_up(name).await?;
         let mut found = self.store.conversation(&caller.tenant, name).await?;
         if found.as_ref().is_some_and(|found| !caller.sees(found.owner)) || (found.is_none() && named.is_none()) {
             return Err(Refusal::not_found("conversation", name));
@@ -283,7 +287,13 @@ async fn rows_for(
         match data.get()[1..].trim_start().starts_with(']') {
             true if require_data => return Err(Code::SourceEmpty.refuse("`data` holds no rows.")),
             true => {}
-            false => rows.inputs.push(raw_content(part::INLINE_ROWS, data).await.into()),
+            false => {
+                let inspect =
+                    |data: crate::domain::json::Raw| (Shape::of(data.get()).and_then(|shape| shape.warning()), data);
+                let (warning, data) = super::offload(data.get().len(), move || inspect(data)).await;
+                rows.sources.warnings.extend(warning.map(|warning| warning.message));
+                rows.inputs.push(raw_content(part::INLINE_ROWS, data).await.into());
+            }
         }
     } else if let Some(parent) = parent.filter(stays_put) {
         let Record { id, sources, turn_id, .. } = &parent.record;
@@ -295,8 +305,10 @@ async fn rows_for(
         }
         let latest = turn.and_then(|(_, turn)| turn.results.last()).map(|result| &result.summary);
         let is_known = |latest: &ResultSummary| {
-            let seen = if latest.status.has_rows() { &sources.left_out } else { &sources.missing };
-            latest.tool_call_id.as_ref().is_some_and(|call| sources.tool_call_ids.contains(call) || seen.contains(call))
+            latest.tool_call_id.as_ref().is_some_and(|call| match latest.status.has_rows() {
+                true => sources.tool_call_ids.contains(call) || sources.left_out.contains(call),
+                false => sources.missing.contains(call) && !sources.left_out.contains(call),
+            })
         };
         if *turn_id != rows.turn_id || !latest.is_none_or(is_known) {
             rows.warning = Some(format!("The rows are those of execution {id}; the conversation has moved on since."));
@@ -324,11 +336,13 @@ async fn raw_content(name: &'static str, json: crate::domain::json::Raw) -> Cont
 
 fn describe_staged(files: &[Input], limits: &Limits) -> Result<Vec<StagedFile>, Refusal> {
     if bytes_of(files) > limits.staged_bytes {
-        return Err(Code::TooLarge.refuse(format!(
-            "The files take {}, over this profile's limit of {} (`staged_bytes`). Stage fewer, or use the `heavy` profile.",
-            limits::size(bytes_of(files)),
-            limits::size(limits.staged_bytes)
-        )));
+        return Err(Code::TooLarge
+            .refuse(format!(
+                "The files take {}, over this profile's limit of {} (`staged_bytes`).",
+                limits::size(bytes_of(files)),
+                limits::size(limits.staged_bytes)
+            ))
+            .with_remedy("Stage fewer, or use the `heavy` profile."));
     }
     let mut staged: Vec<StagedFile> = Vec::new();
     for Input { part, .. } in files {

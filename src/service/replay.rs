@@ -73,7 +73,7 @@ pub struct Replay {
 /// What may explain a difference, as `compare.py` reads it.
 pub(super) fn facts(record: &Record) -> serde_json::Value {
     let (image, found) = (&record.environment.image, &record.environment.inventory);
-    json!({ "image": image, "backend": record.backend, "python": found.python, "arch": found.arch, "packages": found.packages })
+    json!({ "runner": record.runner, "image": image, "backend": record.backend, "python": found.python, "arch": found.arch, "packages": found.packages })
 }
 
 /// Whether the job ended by itself, so that there is an answer to compare with.

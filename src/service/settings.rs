@@ -58,6 +58,8 @@ pub struct Settings {
     /// Preflight rules.
     pub policy: Vec<String>,
     pub disallowed_tools: Vec<String>,
+    /// The most characters in a tool's description, unless a request says otherwise.
+    pub max_description_length: Option<u32>,
     pub retention: Option<Duration>,
     /// How long a replica may be silent before the others close its jobs.
     pub replica_lease: Duration,

@@ -15,17 +15,43 @@ use crate::domain::{
     names::new_id,
     part::{self, Output},
     preview::{self, Head},
+    printed::{self, Printed},
     record::{OutputFile, Record, Table},
 };
 
 const CITATION_BYTES: usize = 256 << 10;
 pub(super) const PROGRESS_KEPT: usize = 50;
 
-/// Completes `record`, and returns the parts to store.
-pub fn summarise(record: &mut Record, captured: Captured, hints: &[HintRule]) -> Vec<Content> {
-    let Captured { outcome, mut parts, progress } = captured;
-    record.progress = progress[progress.len().saturating_sub(PROGRESS_KEPT)..].to_vec();
+/// What is stored when a job has ended.
+pub struct Summary {
+    pub outputs: Vec<Content>,
+    /// For the record's `text`.
+    pub printed: Printed,
+}
 
+/// Completes `record`, but for its `text`.
+pub fn summarise(record: &mut Record, captured: Captured, hints: &[HintRule]) -> Summary {
+    let Captured { outcome, parts, progress } = captured;
+    record.progress = progress[progress.len().saturating_sub(PROGRESS_KEPT)..].to_vec();
+    let outputs = describe_outputs(record, parts);
+    record.conclude(&outcome, hints);
+    Summary { printed: streams_as(record, &outputs, printed::readable), outputs }
+}
+
+/// Applies `form` to each whole stream, or where that is too long to the record's two ends of it.
+pub fn streams_as(record: &Record, outputs: &[Content], form: impl Fn(&str) -> String) -> Printed {
+    let stream = |name: &str, ends: &str| {
+        let found = outputs.iter().find(|content| content.part.name == name);
+        match found.filter(|content| content.part.bytes <= printed::WHOLE_STREAM_BYTES).map(Content::whole) {
+            Some(Ok(whole)) => form(&String::from_utf8_lossy(&whole)),
+            _ => form(ends),
+        }
+    };
+    Printed { stdout: stream(part::STDOUT, &record.stdout), stderr: stream(part::STDERR, &record.stderr) }
+}
+
+/// Fills in all that the output's parts determine, apart from how the job ended. Returns the parts that are well formed.
+pub fn describe_outputs(record: &mut Record, mut parts: Vec<Content>) -> Vec<Content> {
     let streams = [part::STDOUT, part::STDERR].map(|name| {
         let stream = parts.iter().find(|content| content.part.name == name);
         stream.and_then(|content| Ends::of(content).ok()).unwrap_or_default()
@@ -46,7 +72,6 @@ pub fn summarise(record: &mut Record, captured: Captured, hints: &[HintRule]) ->
         readable
     });
     record.hashes.result = Manifest::Result.hash(parts.iter().map(|content| &content.part));
-    record.conclude(&outcome, hints);
     parts
 }
 
@@ -58,9 +83,10 @@ fn add(record: &mut Record, content: &Content, table_share: usize) -> Option<()>
         Some(Output::Figure(name)) => record.figures.push(file(name, content)),
         Some(Output::File(name)) => record.files.push(file(name, content)),
         Some(Output::Result) => {
-            let (result, cuts) = preview::shrink(serde_json::from_slice(&json()?).ok()?, preview::RESULT_BYTES);
-            record.result = Some(result);
-            record.truncation.extend(cuts);
+            record.result = Some(value("result", &json()?, &mut record.truncation)?);
+        }
+        Some(Output::Expression) => {
+            record.final_expression = Some(value("final_expression", &json()?, &mut record.truncation)?);
         }
         Some(Output::Table) => {
             let table = table(&json()?, &content.part.name, table_share, &mut record.truncation)?;
@@ -79,6 +105,12 @@ fn add(record: &mut Record, content: &Content, table_share: usize) -> Option<()>
         }
     }
     Some(())
+}
+
+fn value(name: &str, json: &[u8], cuts: &mut Vec<Cut>) -> Option<json::Raw> {
+    let (value, made) = preview::shrink(name, serde_json::from_slice(json).ok()?, preview::RESULT_BYTES);
+    cuts.extend(made);
+    Some(value)
 }
 
 fn file(name: &str, content: &Content) -> OutputFile {

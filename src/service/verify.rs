@@ -10,7 +10,9 @@ use std::{
     time::Duration,
 };
 
-use super::{Comparison, Service, export::SUMS, readiness::unavailable, replay, spool::Spool, summarise::summarise};
+use super::{
+    Comparison, Service, consistency, export::SUMS, readiness::unavailable, replay, spool::Spool, summarise::summarise,
+};
 use crate::{
     domain::{
         Code, Refusal,
@@ -18,11 +20,10 @@ use crate::{
         content::Content,
         environment::requirement_names,
         hash::{Manifest, Sha256},
-        names,
-        part::{self, Part},
+        names, part,
         record::Record,
     },
-    sandbox::protocol::Run,
+    sandbox::{guest, protocol::Run},
     store::Input,
 };
 
@@ -86,13 +87,14 @@ impl Package {
     }
 
     /// An execution's `inputs` or `outputs`, under their names in the manifest.
-    fn parts(&self, id: &str, folder: &str) -> Vec<Input> {
+    fn parts(&self, id: &str, folder: &str) -> Vec<Content> {
         let prefix = format!("executions/{id}/{folder}/");
-        let renamed = |(name, content): (&String, &Content)| {
-            let part = Part { name: name.strip_prefix(&prefix)?.into(), ..content.part.clone() };
-            Some(Input { part, ..content.clone().into() })
-        };
+        let renamed = |(name, content): (&String, &Content)| Some(content.renamed(name.strip_prefix(&prefix)?));
         self.files.range(prefix.clone()..).map_while(renamed).collect()
+    }
+
+    fn inputs(&self, id: &str, folder: &str) -> Vec<Input> {
+        self.parts(id, folder).into_iter().map(Input::from).collect()
     }
 
     /// Everything that is wrong with the package, each line naming a file.
@@ -146,11 +148,28 @@ impl Package {
                 problems.push(format!("{}: does not match the record's {} hash", path(&name), manifest.name()));
             }
             let (listed, actual) =
-                (self.text(&path(&name)).unwrap_or_default(), manifest.text(parts.iter().map(|input| &input.part)));
+                (self.text(&path(&name)).unwrap_or_default(), manifest.text(parts.iter().map(|content| &content.part)));
             let [listed, actual] = [&listed, &actual].map(|text| text.lines().skip(1).collect::<BTreeSet<_>>());
             let odd: BTreeSet<_> =
                 listed.symmetric_difference(&actual).map(|line| line.get(66..).unwrap_or(line)).collect();
             problems.extend(odd.iter().map(|part| format!("{}/{part}: does not match {name}", path(folder))));
+        }
+        // Only parts that match their hashes can say what the record should hold.
+        if problems.is_empty() {
+            let fields =
+                consistency::contradicted_fields(&record, &self.parts(id, "inputs"), self.parts(id, "outputs"));
+            let name = path("record.json");
+            problems
+                .extend(fields.iter().map(|field| format!("{name}: `{field}` does not match the inputs and outputs")));
+            let job: serde_json::Value =
+                serde_json::from_str(&self.text(&path("job.json")).unwrap_or_default()).unwrap_or_default();
+            let run = &job["run"];
+            if run["seed"] != record.seed
+                || run["return_var"].as_str() != record.return_var.as_deref()
+                || job["rerun"] != replay::can_rerun(&record)
+            {
+                problems.push(format!("{}: does not describe the job in {name}", path("job.json")));
+            }
         }
         problems
     }
@@ -203,13 +222,15 @@ impl Service {
                 runtime => break runtime?,
             }
         };
-        let mut rerun = Record { environment: runtime.info, backend: self.backend.name().into(), ..original.clone() };
+        let (backend, runner) = (self.backend.name().into(), Some(guest::RUNNER.clone()));
+        let mut rerun = Record { environment: runtime.info, backend, runner, ..original.clone() };
         rerun.limits.values =
             self.settings.limits(original.profile).with_timeout(Some(original.limits.values.timeout_seconds));
-        let (inputs, run) = (package.parts(&original.id, "inputs"), Run::of(&rerun));
+        let (inputs, run) = (package.inputs(&original.id, "inputs"), Run::of(&rerun));
         let captured =
             self.run_unrecorded(&runtime.image, &rerun.limits.values, original.preloaded.clone(), &inputs, &run).await;
-        let after = summarise(&mut rerun, captured.map_err(unavailable)?, &[]).into_iter().map(Input::from).collect();
-        self.compare(DEFAULT_TENANT, original, package.parts(&original.id, "outputs"), &rerun, after).await.map(Some)
+        let after =
+            summarise(&mut rerun, captured.map_err(unavailable)?, &[]).outputs.into_iter().map(Input::from).collect();
+        self.compare(DEFAULT_TENANT, original, package.inputs(&original.id, "outputs"), &rerun, after).await.map(Some)
     }
 }

@@ -1,7 +1,13 @@
 //! What the administrator offers to every tenant: environments and pinned checks.
 
 use super::database::{Store, document, params};
-use crate::domain::{Code, Refusal, access::DEFAULT_TENANT, check::Check, environment::Environment, json};
+use crate::domain::{
+    Code, Refusal,
+    access::DEFAULT_TENANT,
+    check::Check,
+    environment::Environment,
+    json::{self, KnownFields},
+};
 
 #[derive(Clone, Debug)]
 pub struct StoredEnvironment {
@@ -83,13 +89,13 @@ impl Store {
 
     pub async fn check(&self, name: &str) -> Result<Check, Refusal> {
         let row: Option<(String,)> = self.one("SELECT document FROM checks WHERE name = $1", params![name]).await?;
-        document(&row.ok_or_else(|| Refusal::not_found("check", name))?.0)
+        document(&row.ok_or_else(|| Refusal::not_found("check", name))?.0).map(|KnownFields(check)| check)
     }
 
     pub async fn checks(&self) -> Result<Vec<(String, Check)>, Refusal> {
         let rows: Vec<(String, String)> =
             self.all("SELECT name, document FROM checks ORDER BY name", params![]).await?;
-        rows.into_iter().map(|(name, json)| Ok((name, document(&json)?))).collect()
+        rows.into_iter().map(|(name, json)| document(&json).map(|KnownFields(check)| (name, check))).collect()
     }
 
     pub async fn delete_check(&self, name: &str) -> Result<(), Refusal> {

@@ -10,14 +10,17 @@ use super::{
 use crate::domain::{
     Refusal,
     access::OwnerId,
-    json,
+    json::{self, KnownFields},
     names::new_id,
+    placement::{self, Position},
     query_result::{QueryResult, ResultSummary},
     request::Defaults,
-    turn::{self, Placement, StoredResult, Turn},
+    turn::{self, StoredResult, Turn},
 };
 
 const TURNS_SHOWN: i64 = 200;
+/// How the id begins of a turn that the service opened only to end the one before.
+const UNSTARTED: &str = "unstarted";
 
 /// A conversation as a job needs it, read in one snapshot.
 #[derive(Clone, Debug)]
@@ -65,6 +68,16 @@ pub struct OpenedTurn {
     pub current: bool,
 }
 
+/// What became of a post that the turn rules accepted.
+#[derive(Debug)]
+pub struct AddedResult {
+    pub owner: OwnerId,
+    pub turn_id: String,
+    /// The turn's entries are not as they were.
+    pub changed: bool,
+    pub is_repeat: bool,
+}
+
 fn stored_result((key, summary, envelope): (i64, String, String)) -> Result<StoredResult, Refusal> {
     Ok(StoredResult { key, summary: document(&summary)?, envelope })
 }
@@ -77,7 +90,7 @@ impl Store {
                    WHERE o.tenant = $1 AND o.conversation = $2 ORDER BY r.id";
         let rows: Vec<Row> = self.all(sql, params![tenant, id]).await?;
         let Some((owner, defaults, key, name, ..)) = rows.first() else { return Ok(None) };
-        let (owner, defaults, turn) = (OwnerId(*owner), document(defaults)?, key.zip(name.clone()));
+        let (owner, KnownFields(defaults), turn) = (OwnerId(*owner), document(defaults)?, key.zip(name.clone()));
         let results = rows.into_iter().filter_map(|(.., key, summary, envelope)| Some((key?, summary?, envelope?)));
         let results = results.map(stored_result).collect::<Result<_, _>>()?;
         Ok(Some(Conversation { owner, defaults, turn: turn.map(|(key, id)| Turn { key, id, results }) }))
@@ -154,14 +167,41 @@ impl Store {
         Ok((owner, OpenedTurn { id, conversation_id: conversation.into(), opened, current }))
     }
 
-    /// Adds a result to the current turn by the turn rules. Returns the owner, the turn's id, and whether anything new
-    /// was stored.
+    /// Hides the current turn's results by opening an empty turn, unless the conversation has had a turn or a repair
+    /// called `unless_seen`. Returns the owner if it did.
+    pub async fn end_turn(
+        &self,
+        tenant: &str,
+        conversation: &str,
+        unless_seen: Option<&str>,
+    ) -> Result<Option<OwnerId>, Refusal> {
+        let mut tx = self.begin().await?;
+        let owner = tx.owner(tenant, Some(conversation)).await?;
+        let sql = "SELECT t.name, (SELECT count(*) FROM results WHERE turn = t.id) \
+                   FROM owners o JOIN turns t ON t.id = o.current_turn \
+                   WHERE o.id = $1 AND NOT EXISTS (SELECT 1 FROM turns WHERE owner = $1 AND name = $2)";
+        let current: Option<(String, i64)> = tx.all(sql, params![owner, unless_seen]).await?.pop();
+        if current.is_none_or(|(name, results)| name.starts_with(UNSTARTED) && results == 0) {
+            return Ok(None);
+        }
+        tx.add_turn(tenant, owner, &new_id(UNSTARTED), None, None).await?;
+        tx.commit().await.map(|()| Some(owner))
+    }
+
+    /// Whether `id` is that of a repair within the conversation's current turn.
+    pub async fn is_current_repair(&self, tenant: &str, conversation: &str, id: &str) -> Result<bool, Refusal> {
+        let sql = "SELECT t.id FROM owners o JOIN turns t ON t.owner = o.id AND t.repair_of = o.current_turn \
+                   WHERE o.tenant = $1 AND o.conversation = $2 AND t.name = $3";
+        Ok(self.one::<(i64,)>(sql, params![tenant, conversation, id]).await?.is_some())
+    }
+
+    /// Adds a result to the current turn by the turn rules.
     pub async fn add_result(
         &self,
         tenant: &str,
         conversation: &str,
         post: &QueryResult,
-    ) -> Result<(OwnerId, String, bool), Refusal> {
+    ) -> Result<AddedResult, Refusal> {
         let mut tx = self.begin().await?;
         let owner = tx.owner(tenant, Some(conversation)).await?;
         let (key, id) = tx.current_turn(tenant, owner).await?;
@@ -170,18 +210,18 @@ impl Store {
         let turn = Turn { key, id, results: rows.into_iter().map(stored_result).collect::<Result<_, _>>()? };
         turn::require_current(Some(&turn), post.turn_id.as_deref())?;
 
-        let (placement, corrected) = turn::place(&turn.results, post)?;
-        for key in corrected {
-            tx.execute("DELETE FROM results WHERE id = $1", params![key]).await?;
+        let placement = placement::place(&turn.results, post)?;
+        for key in &placement.obsolete {
+            tx.execute("DELETE FROM results WHERE id = $1", params![*key]).await?;
         }
-        let write = match placement {
-            Placement::Append => {
+        let write = match placement.position {
+            Position::Last => {
                 Some(("INSERT INTO results (turn, tenant, sha256, summary, envelope) VALUES ($1, $2, $3, $4, $5)", key))
             }
-            Placement::Replace(key) => {
+            Position::InPlaceOf(key) => {
                 Some(("UPDATE results SET sha256 = $3, summary = $4, envelope = $5 WHERE id = $1 AND tenant = $2", key))
             }
-            Placement::Unchanged => None,
+            Position::Nowhere => None,
         };
         if let Some((sql, key)) = write {
             let summary = json::to_string(&post.summary);
@@ -189,7 +229,12 @@ impl Store {
             tx.put_blobs(owner, tenant, post.rows.as_ref().as_slice()).await?;
         }
         tx.commit().await?;
-        Ok((owner, turn.id, write.is_some()))
+        Ok(AddedResult {
+            owner,
+            turn_id: turn.id,
+            changed: !placement.changes_nothing(),
+            is_repeat: placement.is_repeat,
+        })
     }
 }
 

@@ -14,6 +14,7 @@ use crate::domain::{
     hash::Sha256,
     json,
     part::{Part, Parts},
+    printed::Printed,
     record::{Record, Status},
     translation::Translation,
 };
@@ -168,6 +169,7 @@ impl Store {
         run: &Run,
         turn: Option<i64>,
         record: &Record,
+        printed: &Printed,
         outputs: &[Content],
     ) -> Result<Execution, Refusal> {
         let mut tx = self.begin().await?;
@@ -180,7 +182,7 @@ impl Store {
                 tx.execute("UPDATE turns SET failures = $2 WHERE id = $1", params![turn, i64::from(failures)]).await?;
             }
         }
-        let json = json::to_string(&record.clone().sealed(failures));
+        let json = json::to_string(&record.clone().sealed(failures, printed));
         let sql = "UPDATE executions SET status = $2, record = $3, running_on = NULL, live = NULL \
                    WHERE seq = $1 AND running_on IS NOT NULL";
         if !tx.execute(sql, params![run.seq, json::variant_name(&record.status), &json]).await? {

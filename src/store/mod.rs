@@ -15,7 +15,7 @@ mod search;
 
 pub use blobs::BlobRef;
 pub use catalogue::StoredEnvironment;
-pub use conversations::{Conversation, ConversationSummary, ConversationView, OpenedTurn, TurnView};
+pub use conversations::{AddedResult, Conversation, ConversationSummary, ConversationView, OpenedTurn, TurnView};
 pub use credentials::{ApiKey, SecretInfo};
 pub use database::{DatabaseUrl, Store};
 pub use executions::{Execution, Idempotency, Input, NewExecution, Origin, Run};

@@ -3,11 +3,12 @@
 use serde_json::{Value, json};
 use tallybox::domain::hash::Sha256;
 
-use crate::test_app::{TestApp, path_of};
+use crate::test_app::{Reply, TestApp, assert_has, path_of};
 
 suite!(docker: [
     a_check_runs_only_its_pinned_bytes_on_the_turns_rows,
     a_check_passes_only_by_finishing_or_sys_exit_with_the_expected_code,
+    a_stopped_check_has_no_verdict,
 ]);
 
 const RUN: &str = "/v1/checks/dose/run";
@@ -72,4 +73,17 @@ async fn a_check_passes_only_by_finishing_or_sys_exit_with_the_expected_code(app
             "{code}"
         );
     }
+}
+
+async fn a_stopped_check_has_no_verdict(app: &TestApp) {
+    let code = "import time\ntime.sleep(60)";
+    let check = json!({ "sha256": Sha256::of(code), "expected_exit_code": 0, "code": code });
+    app.put("/v1/checks/dose", check).await.expect(200);
+    let run = |prefer| {
+        Reply::of(app.request(reqwest::Method::POST, RUN).header("idempotency-key", "k").header("prefer", prefer))
+    };
+    app.stop(&path_of(&run("respond-async").await.expect(202)["execution"])).await;
+    let reply = run("").await.expect(200);
+    assert_eq!((&reply["passed"], &reply["execution"]["check"]["passed"]), (&Value::Null, &Value::Null));
+    assert_has(&reply["execution"]["text"], "has no verdict");
 }

@@ -8,6 +8,7 @@ mod checks;
 mod confinement;
 mod files;
 mod jobs;
+mod model_text;
 mod pool;
 mod records;
 mod requests;

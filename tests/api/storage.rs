@@ -8,6 +8,7 @@ suite!(sqlite postgres: [
     erasing_a_conversation_stops_its_jobs_and_removes_its_bytes,
     erasing_an_execution_keeps_the_bytes_that_others_share,
     damaged_rows_are_reported_and_never_used,
+    stored_documents_may_lack_newer_fields_and_hold_unknown_ones,
     retention_erases_what_has_not_been_used("--retention=2s"),
 ]);
 
@@ -76,6 +77,26 @@ async fn damaged_rows_are_reported_and_never_used(app: &TestApp) {
             .contains("rows.json")
     );
     app.get(&format!("{}/package", path_of(&good))).await.refused(409, "hash_mismatch");
+}
+
+async fn stored_documents_may_lack_newer_fields_and_hold_unknown_ones(app: &TestApp) {
+    app.rows("q", json!([1])).await;
+    app.put("/v1/conversations/c", json!({ "defaults": { "seed": 3 } })).await.expect(200);
+    let check = json!({ "sha256": tallybox::domain::hash::Sha256::of("1"), "expected_exit_code": 0, "code": "1" });
+    app.put("/v1/checks/one", check).await.expect(200);
+    let record = app.exec(json!({ "code": "data", "conversation_id": "c" })).await;
+    // Each field is renamed, so it is both missing and unknown.
+    for rename in [
+        r#"UPDATE executions SET record = replace(replace(record, '"progress"', '"later"'), '"entries"', '"more"')"#,
+        r#"UPDATE results SET summary = replace(summary, '"warnings"', '"later"')"#,
+        r#"UPDATE owners SET defaults = replace(defaults, '{', '{"later":true,')"#,
+        r#"UPDATE checks SET document = replace(document, '"description"', '"later"')"#,
+    ] {
+        app.sql(rename).await;
+    }
+    assert_eq!(app.post_raw(&format!("{}/replay", path_of(&record)), "").await.expect(200)["verdict"], "identical");
+    let run = app.post("/v1/checks/one/run", json!({ "conversation_id": "c" })).await.expect(200);
+    assert_eq!((&run["passed"], &run["execution"]["seed"]), (&json!(true), &json!(3)));
 }
 
 async fn retention_erases_what_has_not_been_used(app: &TestApp) {

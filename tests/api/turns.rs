@@ -1,8 +1,10 @@
 //! Which rows a job gets, and when it is refused instead.
 
+use futures_util::{StreamExt, stream};
+use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::test_app::{Reply, TestApp, assert_has};
+use crate::test_app::{Reply, TestApp, assert_has, until};
 
 suite!(sqlite postgres: [
     rows_reach_python_exactly_as_sent,
@@ -12,6 +14,12 @@ suite!(sqlite postgres: [
     a_rejected_post_counts_as_failed_until_it_is_corrected("--heavy-limits=rows_bytes=64KiB", "--standard-limits=rows_bytes=64KiB"),
     an_unreadable_post_is_not_hidden_by_a_parallel_query,
     a_repeated_result_is_accepted_only_if_equal,
+    a_call_that_is_posted_again_with_another_outcome_loses_its_first_rows,
+    a_failed_query_can_be_tried_again_under_its_id_and_is_then_the_latest,
+    a_refused_start_of_a_turn_ends_the_turn_before,
+    a_refused_repair_or_retry_leaves_the_turn_as_it_is,
+    a_result_for_a_turn_that_never_started_ends_the_current_one,
+    an_upload_is_pending_from_its_first_byte_and_stays_in_its_turn,
     a_stale_turn_is_refused_for_code_and_for_results,
     partial_and_left_out_sources_are_flagged("--standard-limits=rows_bytes=4KiB"),
     defaults_serve_a_caller_that_sends_only_code,
@@ -139,6 +147,9 @@ async fn a_rejected_post_counts_as_failed_until_it_is_corrected(app: &TestApp) {
     }
     let record = data(app).await.expect(200);
     assert_eq!((&record["result"], &record["sources"]["missing"]), (&json!([7]), &json!([])));
+
+    app.post(&format!("{RESULTS}?tool_call_id=a%00"), json!({ "data": [1] })).await.expect(422);
+    data(app).await.refused(409, "source_failed");
 }
 
 async fn an_unreadable_post_is_not_hidden_by_a_parallel_query(app: &TestApp) {
@@ -164,6 +175,124 @@ async fn a_repeated_result_is_accepted_only_if_equal(app: &TestApp) {
     data(app).await.refused(409, "source_failed");
     app.post(RESULTS, post.clone()).await.expect(200);
     assert_eq!(data(app).await.expect(200)["result"], post["data"]);
+}
+
+async fn a_call_that_is_posted_again_with_another_outcome_loses_its_first_rows(app: &TestApp) {
+    let with = |fields: Value| {
+        let mut request = json!({ "code": "[r['tool_call_id'] for r in results]", "conversation_id": "c" });
+        request.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        app.post("/v1/exec", request)
+    };
+    let q = format!("{RESULTS}?tool_call_id=q");
+    for other in
+        [json!({ "status": "error" }), json!({ "status": "pending" }), json!({ "data": [] }), json!({ "data": [2] })]
+    {
+        app.post_raw(TURNS, "").await.expect(201);
+        app.rows("q", json!([1])).await;
+        app.rows("between", json!([0])).await;
+        let first = with(json!({ "data_ref": "q" })).await.expect(200);
+
+        assert!(app.post(&q, other).await.refused(409, "conflict").contains("new `tool_call_id`"));
+        data(app).await.refused(409, "source_failed");
+        with(json!({ "data_ref": "q" })).await.refused(409, "source_failed");
+        let record = with(json!({ "data_ref": "between" })).await.expect(200);
+        assert_eq!((&record["result"], &record["sources"]["missing"]), (&json!(["between"]), &json!(["q"])));
+        assert_has(&with(json!({ "edited_from": first["id"] })).await.expect(200)["text"], "moved on");
+
+        app.post(&q, json!({ "data": [1] })).await.expect(200);
+        assert_eq!(data(app).await.expect(200)["result"], json!([1]), "the run that gave them again is the latest");
+    }
+}
+
+async fn a_failed_query_can_be_tried_again_under_its_id_and_is_then_the_latest(app: &TestApp) {
+    let post = |fields: Value| app.post("/v1/conversations/c/results?tool_call_id=q", fields);
+    post(json!({ "status": "error", "error": "locked" })).await.expect(201);
+    app.rows("between", json!([0])).await;
+    post(json!({ "status": "error", "error": "locked" })).await.expect(200);
+    assert_eq!(data(app).await.expect(200)["result"], json!([0]), "a repeat changes nothing");
+    post(json!({ "status": "error", "error": "timed out" })).await.expect(201);
+    assert!(data(app).await.refused(409, "source_failed").contains("timed out"));
+    post(json!({ "status": "pending" })).await.expect(201);
+    data(app).await.refused(409, "source_pending");
+    post(json!({ "data": [1] })).await.expect(201);
+    let record = data(app).await.expect(200);
+    assert_eq!((&record["result"], &record["sources"]["missing"]), (&json!([1]), &json!([])));
+}
+
+async fn a_refused_start_of_a_turn_ends_the_turn_before(app: &TestApp) {
+    let too_long = json!({ "id": "t", "question": "x".repeat(3 << 20) }).to_string();
+    for (body, status) in [
+        (r#"{"id": 2}"#, 422),
+        (r#"{"id": ""}"#, 422),
+        (r#"{"id": "t", "text": "Why?"}"#, 422),
+        (r#"{"id": "t", "question": "Why \ud83d"}"#, 400),
+        (r#"{"id": "t", "kind": "new"}"#, 422),
+        ("Why?", 400),
+        (&too_long, 413),
+    ] {
+        app.rows("q", json!([1])).await;
+        assert_has(&app.post_raw(TURNS, body.to_owned()).await.expect(status)["detail"], "no longer used");
+        data(app).await.refused(409, "no_source");
+    }
+    let turns = async || app.get("/v1/conversations/c").await.expect(200)["turns"].as_array().unwrap().len();
+    let before = turns().await;
+    app.post(TURNS, json!({ "id": 2 })).await.expect(422);
+    assert_eq!(turns().await, before, "empty turns do not pile up");
+    app.post(TURNS, json!({ "id": "t" })).await.expect(201);
+
+    app.post("/v1/conversations/new/turns", json!({ "id": 2 })).await.expect(422);
+    app.get("/v1/conversations/new").await.expect(404);
+}
+
+async fn a_refused_repair_or_retry_leaves_the_turn_as_it_is(app: &TestApp) {
+    app.post(TURNS, json!({ "id": "t" })).await.expect(201);
+    app.rows("q", json!([1])).await;
+    let token = app.post("/v1/tokens", json!({ "conversation_id": "c" })).await.expect(201);
+    app.client(token["token"].as_str()).post(TURNS, json!({ "id": 2 })).await.expect(403);
+    for body in [json!({ "id": 2, "kind": "repair" }), json!({ "id": "t", "text": "Why?" })] {
+        app.post(TURNS, body).await.expect(422);
+    }
+    assert_eq!(data(app).await.expect(200)["result"], json!([1]));
+}
+
+async fn a_result_for_a_turn_that_never_started_ends_the_current_one(app: &TestApp) {
+    for (post, status) in [(json!({ "data": [2] }), 409), (json!({ "status": "pending" }), 409), (json!({}), 422)] {
+        app.rows("old", json!([1])).await;
+        app.post(&format!("{RESULTS}?tool_call_id=q&turn_id=lost"), post).await.expect(status);
+        data(app).await.refused(409, "no_source");
+    }
+    app.rows("old", json!([1])).await;
+    app.post(TURNS, json!({ "id": "again", "kind": "repair" })).await.expect(200);
+    app.post(RESULTS, json!({ "tool_call_id": "q", "turn_id": "again", "data": [2] })).await.refused(409, "stale_turn");
+    data(app).await.refused(409, "source_failed");
+}
+
+/// Begins to upload a CSV as the call `id`, and waits until that counts. The future sends the last line.
+async fn begin_upload(app: &TestApp, id: &str) -> impl Future<Output = Reply> + use<> {
+    let (finish, finished) = tokio::sync::oneshot::channel();
+    let body = stream::iter([Ok("kg\n")]).chain(stream::once(finished));
+    let request = app.request(Method::POST, &format!("{RESULTS}?tool_call_id={id}")).header("content-type", "text/csv");
+    let reply = tokio::spawn(Reply::of(request.body(reqwest::Body::wrap_stream(body))));
+    until("the upload to count", async || data(app).await.text().contains("source_pending").then_some(())).await;
+    async {
+        finish.send("70\n").unwrap();
+        reply.await.unwrap()
+    }
+}
+
+async fn an_upload_is_pending_from_its_first_byte_and_stays_in_its_turn(app: &TestApp) {
+    app.rows("old", json!([1])).await;
+    for status in [201, 200] {
+        begin_upload(app, "file").await.await.expect(status);
+        assert_eq!(data(app).await.expect(200)["result"], json!([{ "kg": 70 }]));
+    }
+    drop(begin_upload(app, "broken").await);
+    until("the upload to fail", async || data(app).await.text().contains("source_failed").then_some(())).await;
+
+    let late = begin_upload(app, "late").await;
+    app.post_raw(TURNS, "").await.expect(201);
+    late.await.refused(409, "stale_turn");
+    data(app).await.refused(409, "no_source");
 }
 
 async fn a_stale_turn_is_refused_for_code_and_for_results(app: &TestApp) {

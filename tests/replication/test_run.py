@@ -12,6 +12,7 @@ import pytest
 SOURCE = Path(__file__).resolve().parents[2] / "src"
 sys.path.insert(0, str(SOURCE / "replication"))
 
+import consistency  # noqa: E402
 import driver  # noqa: E402
 
 SIZES = dict.fromkeys(("stream_bytes", "stream_kill_bytes", "result_bytes", "output_bytes"), 1 << 20)
@@ -30,6 +31,29 @@ def sha256(content):
 def seal(root):
     files = sorted(path for path in root.rglob("*") if path.is_file() and path != root / "SHA256SUMS")
     (root / "SHA256SUMS").write_text("".join(f"{sha256(p.read_bytes())}  {p.relative_to(root)}\n" for p in files))
+
+
+def record_of(name, code, hashes, outputs):
+    """What the service would record of these simple outputs."""
+    outcome = dict(line.split("=", 1) for line in outputs["outcome.txt"].decode().splitlines())
+    files = [
+        {"id": "f", "name": part.removeprefix("files/"), "bytes": len(content), "sha256": sha256(content)}
+        for part, content in outputs.items()
+        if part.startswith("files/")
+    ]
+    record = {"id": name, "code": code, "hashes": hashes | {"version": 1}, "seed": RUN["seed"], "files": files}
+    record |= {stream: outputs[stream].decode() for stream in ("stdout", "stderr")}
+    record |= {field: [] for field in ("tables", "figures", "citations", "truncation", "staged")}
+    record |= {"output_incomplete": False, "error": None, "check": None, "return_var": None}
+    record["sources"] = {"tool_call_ids": [], "partial": [], "left_out": [], "data_ref": None, "incomplete": False}
+    record["exit_code"] = json.loads(outcome["exit_code"] or "null")
+    record["status"] = {"": "succeeded", "stopped": "stopped"}.get(outcome["kind"], "failed")
+    if "result.json" in outputs:
+        record["result"] = json.loads(outputs["result.json"])
+    if record["status"] == "failed":
+        record["error"] = outcome | {"category": "user_error", "line": int(outcome["line"]), "hint": ""}
+    written = consistency.parse(json.dumps(record).encode())
+    return record | {"text": "\n\n".join([consistency.verdict(written), *consistency.blocks(written, {})])}
 
 
 def add_execution(root, name, code, inputs=None, outputs=None, requirements="", **job):
@@ -54,9 +78,17 @@ def add_execution(root, name, code, inputs=None, outputs=None, requirements="", 
         "network": False,
         "secrets": False,
         "rerun": True,
+        "runner": None,
     }
     files["job.json"] = json.dumps(defaults | job).encode()
-    files["record.json"] = json.dumps({"id": name, "hashes": hashes}).encode()
+    files["record.json"] = json.dumps(
+        record_of(
+            name,
+            code,
+            hashes,
+            outputs,
+        )
+    ).encode()
     for path, content in files.items():
         target = root / "executions" / name / path
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -70,6 +102,7 @@ def package(tmp_path):
     shutil.copytree(SOURCE / "sandbox/guest", root / "runner/guest", ignore=shutil.ignore_patterns("__pycache__", ".*"))
     for name, folder in (("run.py", ""), ("README.md", ""), ("driver.py", "runner"), ("compare.py", "runner")):
         shutil.copy(SOURCE / "replication" / name, root / folder)
+    shutil.copy(SOURCE / "replication/consistency.py", root / "runner")
     add_execution(root, "sum", ANALYSIS, {"data.json": b'[{"x": 1}, {"x": 2}]'})
     return root
 
@@ -118,7 +151,8 @@ def test_checking_and_stopped_runs_run_no_code(package, tmp_path):
     marker = tmp_path / "ran"
     code = f"open({str(marker)!r}, 'w').close()"
     add_execution(package, "marks", code)
-    add_execution(package, "stopped", code, rerun=False)
+    stopped = {"outcome.txt": b"exit_code=\nkind=stopped\ntype=\nline=\nmessage=\n"}
+    add_execution(package, "stopped", code, outputs=stopped, rerun=False)
     marker.unlink()
     assert run(package, "--check")[0] == 0
     code, output = run(package, "stopped")

@@ -52,7 +52,8 @@ def text(reply):
 
 
 def record(service, reply):
-    return service.call("GET", f"/v1/executions/{reply.structured_content['id']}")
+    execution = reply.structured_content or reply.meta["tallybox/execution"]
+    return service.call("GET", f"/v1/executions/{execution['id']}")
 
 
 def executions(service, chat):
@@ -206,6 +207,7 @@ plt.figure().gca().plot([1, 3, 2])
     noise, plot = record(science, reply)["figures"]
     assert (image.mime_type, hashlib.sha256(base64.b64decode(image.data)).hexdigest()) == ("image/png", plot["sha256"])
     assert not reply.is_error and f"{noise['name']} is not attached" in text(reply)
+    assert reply.structured_content is None, "some clients would show it in place of the image"
 
 
 async def pages(client, **arguments):
@@ -376,6 +378,22 @@ def test_a_malformed_or_oversized_body_gets_a_clear_error(service):
 def test_a_call_may_outlast_the_timeout_for_idle_connections(start_service):
     service = start_service(TALLYBOX_BACKEND="process", TALLYBOX_HTTP_TIMEOUT="1s")
     assert text(call(service, "python_exec", {"code": "import time\ntime.sleep(1.5)\n42"})).endswith("Result:\n42")
+
+
+def test_a_page_on_an_origin_that_is_not_listed_is_refused_even_with_a_key(start_service):
+    service = start_service(TALLYBOX_CORS_ORIGINS="https://app.example.org")
+    for origin, status in (("https://other.example.org", 403), ("null", 403), ("https://app.example.org", 200)):
+        reply = service.http.post("/mcp", json=message("tools/list"), headers=ACCEPT | {"Origin": origin})
+        assert reply.status_code == status, reply.text
+
+
+def test_blank_optional_arguments_count_as_absent(service, chat):
+    reply = call(service, "python_exec", {"code": "print(7)", "data_ref": "", "timeout_seconds": 0}, conversation=chat)
+    ran = record(service, reply)
+    assert (ran["status"], ran["limits"]["timeout_seconds"]) == ("succeeded", 15)
+    page = call(service, "read_output", {"execution_id": ran["id"], "part": "", "table": "", "offset": 0, "limit": 0})
+    assert page.structured_content["text"] == "7\n"
+    assert list(tools(service)["python_exec"].input_schema["properties"]) == ["code", "timeout_seconds"]
 
 
 def test_with_no_key_a_local_client_is_served_and_a_web_page_is_not(start_service):

@@ -1,18 +1,20 @@
 """Replication packages that the service wrote, checked and rerun after it has stopped."""
 
-import hashlib
-import io
+import copy
+import functools
 import json
+import operator
 import re
 import shutil
-import subprocess
-import sys
 import zipfile
 
 import pytest
 from analyses import FAILING, SUCCEEDING, visits
+from harness import packages
+from harness.jobs import sha256
+from harness.packages import download, run, run_py, verdicts
 from harness.prerequisites import require_program
-from harness.service import BINARY, ROOT, Service, environment
+from harness.service import ROOT, Service
 from harness.waiting import until
 
 ASYNCHRONOUS = {"Prefer": "respond-async"}
@@ -25,34 +27,9 @@ EVERYTHING = (
 )
 
 
-def sha256(content):
-    return hashlib.sha256(content).hexdigest()
-
-
-def download(service, path, folder):
-    reply = service.http.get(f"{path}/package")
-    assert (reply.status_code, reply.headers["content-type"]) == (200, "application/zip"), reply.text
-    folder.with_suffix(".zip").write_bytes(reply.content)
-    zipfile.ZipFile(io.BytesIO(reply.content)).extractall(folder)
-    return folder
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
-    return done.returncode, done.stdout + done.stderr
-
-
-def run_py(folder, *arguments):
-    return run(sys.executable, folder / "run.py", *arguments, cwd="/")
-
-
 @pytest.fixture
 def verify(tmp_path):
-    return lambda *arguments, **settings: run(BINARY, "verify", *arguments, env=environment(tmp_path, **settings))
-
-
-def verdicts(output):
-    return dict(re.findall(r"^(ex_\w+): (identical|close|different|not rerun)", output, re.MULTILINE))
+    return functools.partial(packages.verify, tmp_path)
 
 
 @pytest.fixture(scope="module")
@@ -169,11 +146,114 @@ def test_one_changed_byte_inside_the_zip_is_caught_and_named(exported, verify, t
 def test_a_change_is_caught_although_sha256sums_was_made_to_match(exported, verify, tmp_path, name):
     package = shutil.copytree(exported[0]["everything"], tmp_path / "copy")
     (path,) = package.glob(f"executions/*/{name}")
-    before, sums = path.read_bytes(), package / "SHA256SUMS"
-    path.write_bytes(before + b" ")
-    sums.write_text(sums.read_text().replace(sha256(before), sha256(before + b" ")))
+    rewrite(package, path, path.read_bytes() + b" ")
     for status, output in (verify(package), run_py(package)):
         assert status == 1 and name in output and not verdicts(output), output
+
+
+def edit(*path, to):
+    """Sets the value at a path in a record. `to` may be a function of the old value, or `...` to remove it."""
+
+    def apply(record):
+        *parents, last = path
+        holder = functools.reduce(operator.getitem, parents, record)
+        if to is ...:
+            del holder[last]
+        else:
+            holder[last] = to(holder[last]) if callable(to) else to
+
+    return path, apply
+
+
+def swap(old, new):
+    def apply(text):
+        assert old in text
+        return text.replace(old, new)
+
+    return apply
+
+
+EDITS = {
+    "everything": [
+        edit("result", "k", to=99.9),
+        edit("result", "k", to=2.0),
+        edit("result", to=...),
+        edit("final_expression", to=99.9),
+        edit("stdout", to=swap("2", "3")),
+        edit("stderr", to="!"),
+        edit("code", to=swap("mean", "max")),
+        edit("tables", 0, "rows", 0, 1, to=99.9),
+        edit("tables", 0, "rows", to=lambda rows: rows[1:]),
+        edit("tables", 0, "rows", to=lambda rows: rows[:-1]),
+        edit("tables", 0, "columns", 1, to="lb"),
+        edit("tables", 0, "total_rows", to=99),
+        edit("tables", to=[]),
+        edit("figures", 0, "sha256", to="0" * 64),
+        edit("files", 0, "name", to="other.csv"),
+        edit("staged", 0, "bytes", to=1),
+        edit("citations", 0, "position", to=9),
+        edit("sources", "data_ref", to="q1"),
+        edit("sources", "tool_call_ids", to=["q2"]),
+        edit("output_incomplete", to=True),
+        edit("status", to="stopped"),
+        edit("exit_code", to=1),
+        edit("seed", to=1),
+        edit("text", to=swap('"k":2', '"k":99.9')),
+        edit("text", to=swap("fasting 2", "fasting 3")),
+        edit("text", to=swap("\n\nOutput:", "\n\nResult:\n99.9\n\nOutput:")),
+        edit("text", to=lambda text: text + "\n\nResult:\n99.9"),
+        edit("text", to=lambda text: text.partition("\n\n")[0]),
+    ],
+    "failing": [
+        edit("status", to="succeeded"),
+        edit("error", "message", to="nothing much"),
+        edit("error", "category", to="internal_error"),
+        edit("text", to=swap("failed", "succeeded")),
+    ],
+    "check": [edit("check", "passed", to=False), edit("check", to=None)],
+}
+
+
+def rewrite(package, path, content):
+    before, sums = path.read_bytes(), package / "SHA256SUMS"
+    path.write_bytes(content)
+    sums.write_text(sums.read_text().replace(sha256(before), sha256(content)))
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_a_record_that_says_other_than_its_parts_is_caught_and_the_field_named(exported, verify, tmp_path, name):
+    folders, records = exported
+    package = shutil.copytree(folders["study"], tmp_path / "copy")
+    path = package / "executions" / records[name]["id"] / "record.json"
+    rewrite(package, path, json.dumps(records[name], indent=2).encode())
+    assert (verify(package)[0], run_py(package, "--check")[0]) == (0, 0), "another layout is no change"
+
+    for place, apply in EDITS[name]:
+        record = copy.deepcopy(records[name])
+        apply(record)
+        rewrite(package, path, json.dumps(record).encode())
+        for status, output in (verify(package), run_py(package)):
+            assert status == 1 and not verdicts(output), (place, output)
+            assert {"seed": "job.json"}.get(place[0], place[0]) in output, (place, output)
+
+
+def test_a_record_that_is_cut_or_tidied_in_any_way_still_verifies(service, verify, tmp_path):
+    start = "import base64, random, sys, tallybox\n"
+    for code in (
+        "for n in range(3000): print(f'\\r\\x1b[32mdraw {n}\\x1b[0m', end='')\nprint('\\r\\np = 0.03 \\x1c')",
+        "print(base64.encodebytes(random.randbytes(90_000)).decode(), 7)\n"
+        "result = base64.b64encode(random.randbytes(900))",
+        "sys.stdout.buffer.write(random.randbytes(5 << 20)); sys.stderr.buffer.write(random.randbytes(50_000))",
+        "for n in range(9000): print(n, '\\r'.join('abcdefg'), base64.b64encode(random.randbytes(400)))",
+        "print('a … b and 3 more\\n\\nResult:\\n1')\nresult = ['é' * 99_000, list(range(50_000))]\nlist(range(50_000))",
+        "tallybox.table([{'a|b': 'x\\n' * 300, 'n': 1e-7, 'o': {'k': [None]}}] * 2000, 'é' * 300)\ntallybox.cite(data)",
+        "for n in range(300): open(f'file {n}.txt', 'w').write('x' * n * 9)\nraise ValueError('bad\\n\\n' * 900)",
+    ):
+        service.call("POST", "/v1/conversations/cut/results", json={"tool_call_id": "q", "data": [{"n": 1}] * 9000})
+        service.exec(start + code, conversation_id="cut", timeout_seconds=30)
+    package = download(service, "/v1/conversations/cut", tmp_path / "cut")
+    for status, output in (verify(package), run_py(package, "--check")):
+        assert status == 0, output
 
 
 def test_an_execution_that_a_crash_interrupted_can_be_exported_and_checked(start_service, verify, tmp_path):

@@ -59,6 +59,53 @@ def test_jobs_outlive_a_postgres_crash_that_is_longer_than_the_lease(start_servi
         other.stop()
 
 
+def test_a_post_or_a_turn_that_got_a_503_keeps_older_rows_from_passing_as_the_latest(start_service):
+    require(find_binaries(), "PostgreSQL's server binaries")
+    with Postgres() as postgres:
+        one, other = (start_service(DATABASE_URL=postgres.url, TALLYBOX_BACKEND="process") for _ in range(2))
+        tenant = one.call("POST", "/v1/keys", json={"tenant": "clinic"})["key"]
+        lost = {
+            "post": ("results", {"tool_call_id": "new", "data": [2]}, "source_failed"),
+            "same id": ("results?tool_call_id=old", {"data": [2]}, "source_failed"),
+            "turn": ("turns", {"id": "next"}, "no_source"),
+        }
+        # A tenant's key cannot even be looked up, so its body is never read.
+        cases = [(one.key, name) for name in lost] + [(tenant, "post"), (tenant, "turn")]
+
+        def send(key, name, route, body):
+            return one.client(key).post(f"/v1/conversations/{name}/{route}", json=body)
+
+        def run(service, key, name):
+            return service.client(key).post("/v1/exec", json={"code": "data", "conversation_id": name}).json()
+
+        for key, name in [*cases, (one.key, "forged")]:
+            assert send(key, name, "results", {"tool_call_id": "old", "data": [1]}).status_code == 201
+        postgres.stop()
+        with ThreadPoolExecutor(8) as callers:
+            forged = callers.submit(send, "tbk_unknown", "forged", "turns", {})
+            for reply in [*callers.map(lambda case: send(*case, *lost[case[1]][:2]), cases), forged.result()]:
+                assert_store_unavailable(reply)
+        postgres.start()
+
+        assert run(one, *cases[0])["code"] == "source_failed"
+        for key, name in cases:
+            until(lambda key=key, name=name: run(other, key, name).get("code") == lost[name][2], "the other replica")
+        assert run(one, one.key, "forged")["result"] == [1]
+        assert send(one.key, "post", *lost["post"][:2]).status_code == 201
+        assert run(other, one.key, "post")["result"] == [2]
+        one.stop()
+        other.stop()
+
+
+def test_a_post_that_a_full_disk_had_no_room_even_to_reject_counts_as_failed(small_disk):
+    service, leaving = small_disk
+    post_rows(service, "older", [{"kg": 70}])
+    with leaving(0):
+        assert_store_unavailable(post_rows(service, "newer", [{"kg": 73}]))
+    stale = service.http.post("/v1/exec", json={"code": "data", "conversation_id": "c"})
+    assert stale.json()["code"] == "source_failed"
+
+
 @pytest.fixture
 def small_disk(start_service):
     """A service whose data folder is a tmpfs that only it sees, and a way to take all but some bytes of that."""

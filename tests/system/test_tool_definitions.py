@@ -54,6 +54,32 @@ def test_both_forms_hold_the_same_definitions_and_openai_is_the_default(service)
     assert converted == service.call("GET", "/v1/tools?format=anthropic")
 
 
+def test_the_responses_form_is_flat_and_not_strict(service):
+    chat_form = [tool["function"] for tool in service.call("GET", "/v1/tools")]
+    responses_form = service.call("GET", "/v1/tools?format=openai-responses")
+    assert responses_form == [{"type": "function", **function, "strict": False} for function in chat_form]
+
+
+def test_data_ref_is_offered_only_when_it_could_name_rows(service, chat):
+    def is_offered(**query):
+        tool = definitions(service.http, conversation_id=chat, **query)["python_exec"]
+        assert ("data_ref" in tool["description"]) == ("data_ref" in tool["input_schema"]["properties"])
+        return "data_ref" in tool["description"]
+
+    service.call("POST", f"/v1/conversations/{chat}/results", json={"tool_call_id": "q", "status": "error"})
+    assert not is_offered()
+    assert is_offered(results="false"), "definitions that are kept must serve later rows"
+    service.call("POST", f"/v1/conversations/{chat}/results", json={"tool_call_id": "q", "data": [1]})
+    assert is_offered()
+
+
+def test_a_description_can_be_capped_and_ends_with_a_whole_sentence(service, start_service):
+    whole, capped = description(service.http), description(service.http, max_description_length=1024)
+    assert len(whole) > 1024 >= len(capped) > 700 and whole.startswith(capped) and capped.endswith(".")
+    assert "at least 256" in service.http.get("/v1/tools?max_description_length=9").json()["detail"]
+    assert len(description(start_service(TALLYBOX_MAX_DESCRIPTION_LENGTH=300).http)) <= 300
+
+
 def test_a_model_supplies_only_code_a_timeout_and_a_data_ref(service):
     schema = definitions(service.http)["python_exec"]["input_schema"]
     jsonschema.Draft202012Validator.check_schema(schema)

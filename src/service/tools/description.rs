@@ -44,7 +44,7 @@ pub struct Circumstances<'a> {
 impl Circumstances<'_> {
     pub fn describe(&self) -> String {
         let paragraphs = [
-            Some(self.purpose().into()),
+            Some(self.purpose()),
             Some(self.answer()),
             Some(self.confinement()),
             Some(self.installed.as_ref().map_or_else(|| "The installed packages are not known yet.".into(), packages)),
@@ -58,15 +58,24 @@ impl Circumstances<'_> {
         paragraphs.into_iter().flatten().collect::<Vec<_>>().join("\n")
     }
 
-    fn purpose(&self) -> &'static str {
+    /// Whether `data_ref` could name anything. A model that is offered it without rows makes up an id.
+    pub fn may_refer_to_rows(&self) -> bool {
+        self.has_rows && self.results.as_ref().is_none_or(|results| results.iter().any(|result| result.row_count > 0))
+    }
+
+    fn purpose(&self) -> String {
         if !self.has_rows {
             return "Run Python in a sandbox, for any calculation. This connection has no conversation, so there are \
-                no query rows: `data` is undefined, and `data_ref` cannot be used.";
+                no query rows: `data` is undefined."
+                .into();
         }
-        "Run Python on the original rows of this turn's queries. Use it for every calculation; never retype rows into \
-         the code. `data` is the latest query's rows (or data_ref's), a list of dicts. `results` lists the turn's \
-         successful queries, each a dict with tool_call_id, tool, status, meta and data. To cite the source rows of \
-         an answer: `import tallybox; tallybox.cite(rows)`, with rows or their `rid`s."
+        format!(
+            "Run Python on the original rows of this turn's queries. Use it for every calculation; never retype rows \
+             into the code. `data` is the latest query's rows{}, a list of dicts. `results` lists the turn's \
+             successful queries, each a dict with tool_call_id, tool, status, meta and data. To cite the source rows \
+             of an answer: `import tallybox; tallybox.cite(rows)`, with rows or their `rid`s.",
+            if self.may_refer_to_rows() { " (or data_ref's)" } else { "" }
+        )
     }
 
     fn answer(&self) -> String {
@@ -178,8 +187,22 @@ fn result(result: &ResultSummary) -> String {
             let columns = result.columns.iter().map(|column| format!("{} {}", quoted(&column.name, 100), column.kind));
             line += &format!("; columns {}", bounded(columns, ", ", 2000));
         }
+        if !result.warnings_without_values.is_empty() {
+            let warnings = result.warnings_without_values.iter().map(|warning| quoted(warning, 500));
+            line += &format!("; warnings {}", bounded(warnings, ", ", 1500));
+        }
     }
     line
+}
+
+/// Cuts a description to at most `length` bytes, which is no more characters however a provider counts them. It ends
+/// after a whole sentence or line where it can.
+pub fn shorten(description: &mut String, length: usize) {
+    if description.len() > length {
+        let fitting = &description[..description.floor_char_boundary(length)];
+        let end = fitting.rfind('\n').max(fitting.rfind(". ").map(|stop| stop + 1));
+        description.truncate(end.unwrap_or(fitting.len()));
+    }
 }
 
 /// A JSON string on one line, of at most `limit` bytes before escapes.

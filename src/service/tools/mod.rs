@@ -8,7 +8,7 @@ mod paging;
 pub use paging::{OutputPage, OutputPart, PageRequest};
 use serde_json::{Map, Value, json};
 
-use self::description::{Circumstances, Installed, bounded, quoted};
+use self::description::{Circumstances, Installed, bounded, quoted, shorten};
 use super::{Service, Tool};
 use crate::{
     domain::{
@@ -18,9 +18,12 @@ use crate::{
         environment::{BASE, normalise_name},
         limits::Limits,
         request::Defaults,
+        turn,
     },
     store::Conversation,
 };
+
+pub const MIN_DESCRIPTION_LENGTH: u32 = 256;
 
 /// Who carries a model's call to the service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,13 +60,20 @@ impl Service {
         caller: &Principal,
         conversation: Option<&str>,
         carrier: Carrier<'_>,
+        max_description_length: Option<u32>,
     ) -> Result<Vec<ToolDefinition>, Refusal> {
+        if max_description_length.is_some_and(|length| length < MIN_DESCRIPTION_LENGTH) {
+            return Err(Refusal::invalid(format!(
+                "`max_description_length` must be at least {MIN_DESCRIPTION_LENGTH}."
+            )));
+        }
         let name = caller.conversation(conversation)?;
         let found = self.visible_conversation(caller, name).await?;
         let (defaults, turn) = found.map(|found| (found.defaults, found.turn)).unwrap_or_default();
+        let entries = turn.map(|turn| turn.results).unwrap_or_default();
         let results = name
             .filter(|_| !matches!(carrier, Carrier::Application { lists_results: false, .. }))
-            .map(|_| turn.into_iter().flat_map(|turn| turn.results).map(|result| result.summary).collect());
+            .map(|_| turn::standing(&entries).into_iter().map(|result| result.summary.clone()).collect());
         let circumstances = Circumstances {
             has_rows: name.is_some() || carrier != Carrier::Mcp,
             limits: self.settings.limits(defaults.profile.unwrap_or_default()).with_timeout(defaults.timeout_seconds),
@@ -81,6 +91,16 @@ impl Service {
         tools.extend((!checks.is_empty()).then(|| run_check(&checks)));
         if carrier == Carrier::Mcp {
             tools.extend([read_output(), list_environments()]);
+        }
+        for ToolDefinition { description, parameters, .. } in &mut tools {
+            if let Some(length) = max_description_length.or(self.settings.max_description_length) {
+                shorten(description, length as usize);
+            }
+            if let Some(properties) =
+                parameters["properties"].as_object_mut().filter(|_| !circumstances.may_refer_to_rows())
+            {
+                properties.shift_remove("data_ref");
+            }
         }
         tools.retain(|definition| self.settings.require_tool(definition.tool).is_ok());
         Ok(tools)
