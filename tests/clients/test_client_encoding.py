@@ -3,6 +3,8 @@
 import collections
 import dataclasses
 import datetime as dt
+import enum
+import io
 import json
 import sqlite3
 from contextlib import closing
@@ -31,6 +33,13 @@ def encoded(result):
         (dt.datetime(2024, 1, 2, 3, tzinfo=dt.timezone.utc), '"2024-01-02T03:00:00+00:00"'),
         (dt.timedelta(seconds=-90.5), '"-PT90.5S"'),
         (dt.timedelta(seconds=100), '"PT100S"'),
+        (dt.timedelta(0), '"PT0S"'),
+        (b"\0\xff", '{"base64":"AP8="}'),
+        (b"text", '{"base64":"dGV4dA=="}'),
+        ({10, 9}, "[9,10]"),
+        (enum.Enum("Sex", {"F": "female"}, type=str).F, '"female"'),
+        (enum.IntEnum("Grade", {"HIGH": 3}).HIGH, "3"),
+        (collections.namedtuple("Pair", "x y")(1, 2), "[1,2]"),
         ({1: [True, None]}, '{"1":[true,null]}'),
     ],
 )
@@ -52,7 +61,8 @@ def test_records_of_any_kind_become_objects():
         (None, "NoneType"),
         (iter([{"n": 1}]), "list of rows"),
         ([(1, 2)], "column names"),
-        ([{"scan": b"\0"}], '"scan": a bytes'),
+        ([{"scan": io.BytesIO()}], '"scan": a BytesIO'),
+        ([{"z": [1j]}], '"z": a complex'),
         ([{1: "a", "1": "b"}], "two keys"),
     ],
 )

@@ -1,0 +1,245 @@
+"""The values that databases and dataframes hold, as JSON's own types.
+
+A value that has no faithful form is an error, never its `str()`. Libraries are never imported: a value is recognised by
+its shape where several of them share one, and otherwise by the name of its class.
+"""
+
+import base64
+import dataclasses
+import datetime
+import enum
+import functools
+import ipaddress
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+from .errors import EncodingError
+
+_NANOSECONDS = {
+    "hours": 3600 * 10**9,
+    "minutes": 60 * 10**9,
+    "seconds": 10**9,
+    "milliseconds": 10**6,
+    "microseconds": 10**3,
+    "nanoseconds": 1,
+}
+_CALENDAR_UNITS = ("years", "months", "weeks", "days")
+_BSON_UUID_SUBTYPE = 4
+
+
+def plain(value: Any) -> Any:
+    """One step closer to JSON's own types."""
+    kind: type = type(value)
+    return _conversion(kind)(value)
+
+
+def fields_of(record: Any) -> Mapping[Any, Any] | None:
+    """A row or a composite value by its names, or None if it has none."""
+    if isinstance(record, Mapping):
+        return record
+    # Some rows also offer each column as an attribute, so a name alone proves nothing.
+    if isinstance(names := getattr(record, "_fields", None), tuple | list):
+        return named(names, record)
+    if isinstance(description := getattr(record, "cursor_description", None), tuple | list):
+        return named([column[0] for column in description], record)
+    if dataclasses.is_dataclass(record) and not isinstance(record, type):
+        return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    if callable(getattr(record, "model_dump", None)):
+        return dict(record.model_dump())
+    if mapper := getattr(type(record), "__mapper__", None):
+        return {column.key: getattr(record, column.key) for column in mapper.column_attrs}
+    if names := getattr(getattr(record, "dtype", None), "names", None):
+        return {name: record[name] for name in names}
+    if callable(getattr(record, "keys", None)):
+        with suppress(TypeError, LookupError):
+            return named(list(record.keys()), (record[index] for index in range(len(record))))
+    return None
+
+
+def named(names: Sequence[Any], values: Iterable[Any]) -> Mapping[Any, Any]:
+    cells = tuple(values)
+    row = dict(zip(names, cells, strict=False))
+    if not len(row) == len(names) == len(cells):
+        require_distinct(names)
+        raise EncodingError(
+            f"a row has {len(cells)} values and {len(names)} names; if two columns share one, rename it"
+        )
+    return row
+
+
+def require_distinct(names: Iterable[Any]) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise EncodingError(f"two columns are called {name!r}; rename one")
+        seen.add(name)
+
+
+@functools.lru_cache(maxsize=256)
+def _conversion(kind: type) -> Callable[[Any], Any]:
+    for base in kind.__mro__:
+        if conversion := _BY_NAME.get((base.__module__.partition(".")[0], base.__name__)):
+            return conversion
+    for bases, conversion in _BY_BASE:
+        if issubclass(kind, bases):
+            return conversion
+    for attributes, conversion in _BY_SHAPE:
+        if all(hasattr(kind, attribute) for attribute in attributes):
+            return conversion
+    return _composite
+
+
+def _composite(value: Any) -> Any:
+    if (fields := fields_of(value)) is not None:
+        return dict(fields)
+    if isinstance(value, Sequence):
+        return list(value)
+    raise _no_form(value)
+
+
+def _no_form(value: Any) -> EncodingError:
+    return EncodingError(f"a {type(value).__name__} has no JSON form; convert it first")
+
+
+def _bytes(value: Any) -> dict[str, str]:
+    """Never text, even if it would decode: one column must not hold two forms."""
+    return {"base64": base64.b64encode(bytes(value)).decode()}
+
+
+def _bson_binary(value: Any) -> Any:
+    if value.subtype == _BSON_UUID_SUBTYPE:
+        return value.as_uuid()
+    return {**_bytes(value), "subtype": value.subtype} if value.subtype else _bytes(value)
+
+
+def _bson_datetime(value: Any) -> datetime.datetime:
+    try:
+        return datetime.datetime(1970, 1, 1) + datetime.timedelta(milliseconds=int(value))
+    except OverflowError:
+        raise EncodingError("a DatetimeMS is outside the years 1 to 9999; convert it first") from None
+
+
+def _range(lower: Any, upper: Any, has_lower: bool, has_upper: bool) -> dict[str, Any]:
+    return {"lower": lower, "upper": upper, "bounds": ("[" if has_lower else "(") + ("]" if has_upper else ")")}
+
+
+def _database_range(value: Any) -> dict[str, Any]:
+    # An empty range has no bounds at all, since a null bound means that there is no limit.
+    return {"empty": True} if value.isempty else _range(value.lower, value.upper, value.lower_inc, value.upper_inc)
+
+
+def _period(value: Any) -> str:
+    """Its label, unless that reads back as another span, as a fiscal year's `2024Q1` does."""
+    label = str(value)
+    try:
+        if type(value)(label) == value:
+            return label
+    except ValueError:
+        pass
+    return f"{value.start_time.isoformat()}/{(value + 1).start_time.isoformat()}"
+
+
+def _duration(nanoseconds: int, months: int = 0, days: int = 0) -> str:
+    """ISO 8601. Months and calendar days have no fixed length, so they stay apart, each with its own sign."""
+    whole, fraction = divmod(abs(nanoseconds), 10**9)
+    seconds = f"{whole}.{fraction:09}".rstrip("0").rstrip(".")
+    sign = "-" if nanoseconds < 0 else ""
+    calendar = (f"{months}M" if months else "") + (f"{days}D" if days else "")
+    if not calendar:
+        return f"{sign}PT{seconds}S"
+    return f"P{calendar}T{sign}{seconds}S" if nanoseconds else f"P{calendar}"
+
+
+def _timedelta(value: datetime.timedelta) -> str:
+    microseconds = (value.days * 86_400 + value.seconds) * 10**6 + value.microseconds
+    return _duration(microseconds * 1000 + getattr(value, "nanoseconds", 0))
+
+
+def _date_offset(value: Any) -> str:
+    """What pandas makes of an Arrow interval. An offset such as "next Monday" is a rule, and has no length."""
+    units = value.kwds
+    if not units or not units.keys() <= {*_CALENDAR_UNITS, *_NANOSECONDS} or value.normalize:
+        raise _no_form(value)
+    years, months, weeks, days = (units.get(unit, 0) * value.n for unit in _CALENDAR_UNITS)
+    nanoseconds = sum(units.get(unit, 0) * value.n * size for unit, size in _NANOSECONDS.items())
+    return _duration(round(nanoseconds), years * 12 + months, weeks * 7 + days)
+
+
+def _numpy(value: Any) -> Any:
+    if value.ndim > 0:
+        return list(value)
+    if value.dtype.names:
+        return fields_of(value)
+    # `item()` would give the filler under a mask, turn nanosecond times into integers, and keep a long double as it is.
+    if getattr(value, "mask", False):
+        return None
+    if value.dtype.kind in "mM":
+        return _numpy_time(value[()])
+    return Decimal(str(value)) if value.dtype.char == "g" else value.item()
+
+
+def _numpy_time(value: Any) -> str | None:
+    if str(value) == "NaT":
+        return None
+    if value.dtype.kind == "M":
+        return str(value)
+    if value.dtype.name.endswith(("Y]", "M]")):
+        return _duration(0, months=int(value.astype("timedelta64[M]").astype("int64")))
+    # In two parts, since 64 bits of nanoseconds hold only 292 years.
+    seconds = value.astype("timedelta64[s]")
+    rest = (value - seconds).astype("timedelta64[ns]")
+    return _duration(int(seconds.astype("int64")) * 10**9 + int(rest.astype("int64")))
+
+
+def _set(value: Any) -> list[Any]:
+    """Sorted, so that equal rows have equal hashes."""
+    try:
+        return sorted(value)
+    except TypeError:
+        return sorted(value, key=repr)
+
+
+# By top-level package and class. These come first, since some are subclasses of str, bytes, tuple or datetime.
+_BY_NAME: dict[tuple[str, str], Callable[[Any], Any]] = {
+    ("asyncpg", "BitString"): lambda bits: bits.as_string().replace(" ", ""),
+    ("asyncpg", "Path"): lambda path: {"points": path.points, "closed": path.is_closed},
+    ("bson", "Binary"): _bson_binary,
+    ("bson", "Code"): lambda code: {"code": str(code), "scope": code.scope} if code.scope else str(code),
+    ("bson", "DatetimeMS"): _bson_datetime,
+    ("bson", "DBRef"): lambda reference: reference.as_doc(),
+    ("bson", "Decimal128"): lambda number: number.to_decimal(),
+    ("bson", "ObjectId"): str,
+    ("bson", "Regex"): lambda regex: {"pattern": regex.pattern, "flags": int(regex.flags)},
+    ("bson", "Timestamp"): lambda stamp: {"time": stamp.as_datetime(), "increment": stamp.inc},
+    # Arrow's interval, whose class names no package.
+    ("builtins", "MonthDayNano"): lambda span: _duration(span.nanoseconds, span.months, span.days),
+    ("pandas", "Interval"): lambda span: _range(span.left, span.right, span.closed_left, span.closed_right),
+    ("pandas", "NAType"): lambda _: None,
+    ("pandas", "NaTType"): lambda _: None,
+    ("pandas", "Period"): _period,
+    ("pandas", "RelativeDeltaOffset"): _date_offset,
+}
+
+_BY_BASE: list[tuple[type | tuple[type, ...], Callable[[Any], Any]]] = [
+    (str, str.__str__),
+    (int, int.__int__),
+    (float, float.__float__),
+    (Decimal, Decimal),
+    ((datetime.date, datetime.time), lambda moment: moment.isoformat()),
+    (datetime.timedelta, _timedelta),
+    (enum.Enum, lambda member: member.value),
+    ((bytes, bytearray, memoryview), _bytes),
+    ((uuid.UUID, ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network), str),
+    ((list, tuple), list),
+    ((set, frozenset), _set),
+]
+
+_BY_SHAPE: list[tuple[tuple[str, ...], Callable[[Any], Any]]] = [
+    (("isempty", "lower_inc", "upper_inc"), _database_range),
+    (("as_py",), lambda scalar: scalar.as_py()),
+    (("to_pylist",), lambda array: array.to_pylist()),
+    (("dtype", "ndim", "item"), _numpy),
+]
