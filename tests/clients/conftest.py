@@ -130,6 +130,27 @@ def require():
 
 
 @pytest.fixture
+def web_proxy(monkeypatch):
+    """Names a proxy in the environment, and lists the URLs that it is asked for. It forwards nothing."""
+    asked = []
+
+    class Handler(fault_proxy.QuietHandler):
+        def do_GET(self):
+            self.read_body()
+            asked.append(self.path)
+            self.reply(418, b"", {})
+
+        do_POST = do_GET
+
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with fault_proxy.serving(Handler) as url:
+        monkeypatch.setenv("HTTP_PROXY", url)
+        monkeypatch.setenv("ALL_PROXY", url)
+        yield asked
+
+
+@pytest.fixture
 def run_example(service):
     def run(script, *arguments):
         settings = {"TALLYBOX_URL": service.url, "TALLYBOX_API_KEY": service.key or "", "PYTHONPATH": str(SOURCE)}

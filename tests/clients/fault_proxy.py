@@ -113,7 +113,7 @@ class FaultProxy:
 
 @contextmanager
 def running(service_url):
-    with httpx.Client(base_url=service_url, timeout=120) as upstream:
+    with httpx.Client(base_url=service_url, timeout=120, trust_env=False) as upstream:
         proxy = FaultProxy(upstream)
 
         class Handler(QuietHandler):

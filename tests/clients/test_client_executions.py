@@ -1,8 +1,10 @@
 import hashlib
+import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.waiting import until
-from tallybox_client import Check, Finished, Output, Progress, Started, errors
+from tallybox_client import Check, Execution, Finished, Output, Progress, Started, errors
 
 WAIT = "import time\nprint('waiting', flush=True)\ntime.sleep(25)"
 CHECK = "import sys\nsys.exit(0 if data[0]['n'] > 0 else 1)"
@@ -139,6 +141,35 @@ def test_a_bad_tool_call_is_explained_to_the_model_and_never_sent(chat, proxy, n
     assert cause in reply.text
 
 
+@pytest.mark.parametrize("blank", ["", 0, 0.0, None])
+def test_a_blank_optional_argument_is_not_sent(chat, proxy, blank):
+    chat.add_result([{"n": 1}])
+    reply = chat.call_tool("python_exec", {"code": "len(data)", "timeout_seconds": blank, "data_ref": blank})
+    assert reply.execution.result == 1
+    assert set(json.loads(proxy.requests("exec")[0].body)) == {"code", "conversation_id", "turn_id"}
+
+
+def test_tools_come_in_the_responses_form(client, chat):
+    for source in (client, chat):
+        (tool,), (nested,) = source.tools("openai-responses"), source.tools("openai")
+        assert tool == {"type": "function", **nested["function"], "strict": False}
+
+
+def test_descriptions_can_be_capped(client, chat):
+    for source in (client, chat):
+        capped, whole = (source.tools("anthropic", max_description_length=n)[0]["description"] for n in (300, None))
+        assert len(capped) <= 300 < len(whole)
+
+
+def test_an_execution_shows_its_runner_and_both_of_two_answers(client):
+    execution = client.exec("result = 1\nresult + 1")
+    assert (execution.result, execution.final_expression) == (1, 2)
+    assert len(execution.runner.guest_sha256) == 64 and execution.runner.version
+    assert client.exec("result = 1").final_expression is None
+    old = {name: value for name, value in execution.record.items() if name != "runner"}
+    assert Execution.from_record(old).runner is None
+
+
 def test_a_refusal_reaches_the_model_as_the_services_text(chat):
     with pytest.raises(errors.NoSource) as raised:
         chat.exec("data")
@@ -169,6 +200,28 @@ def test_a_pinned_check_runs_by_name_and_only_unchanged(client, checks, conversa
     assert not chat.run_check("held").passed
     with pytest.raises(errors.HashMismatch):
         client.conversation(conversation_id, checks={"held": Check("pass")}).run_check("held")
+
+
+def test_a_stopped_check_has_no_verdict_and_is_not_ok(service, direct, observer):
+    pin = {"sha256": hashlib.sha256(WAIT.encode()).hexdigest(), "expected_exit_code": 0, "code": WAIT}
+    service.call("PUT", "/v1/checks/slow", json=pin)
+    observer.add_result([{"n": 1}])
+
+    def running():
+        listed = service.call("GET", "/v1/executions", params={"conversation_id": observer.id})["items"]
+        return next((item["id"] for item in listed if item["status"] == "running"), None)
+
+    def stopped(function, *arguments):
+        with ThreadPoolExecutor() as pool:
+            outcome = pool.submit(function, *arguments)
+            direct.stop(until(running))
+            return outcome.result()
+
+    try:
+        assert stopped(observer.run_check, "slow").passed is None
+        assert stopped(observer.call_tool, "run_check", {"name": "slow"}).ok is False
+    finally:
+        service.call("DELETE", "/v1/checks/slow")
 
 
 def test_without_scripts_only_the_checks_that_the_service_holds_are_offered(chat, checks):

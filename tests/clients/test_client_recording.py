@@ -153,6 +153,43 @@ def test_a_later_query_recovers_from_a_lost_one(chat, proxy, second_id, statuses
     assert [result["status"] for result in results(chat)] == statuses
 
 
+def test_a_failed_query_runs_again_under_its_id_and_becomes_the_latest(chat):
+    query = chat.query(lambda tool_call_id, divisor: [{"n": 6 // divisor}])
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            query("q", 0)
+        with pytest.raises(errors.SourceFailed):
+            chat.exec("data")
+        chat.add_result(OLD)
+    query("q", 3)
+    assert chat.exec("data").result == NEW
+
+
+@pytest.mark.parametrize("fault", [LOSE_REQUEST, LOSE_REPLY, Refusal(413)])
+def test_a_query_whose_upload_failed_runs_again_under_its_id(chat, proxy, fault):
+    query = chat.query(lambda tool_call_id: NEW)
+    proxy.inject(fault, "ok")
+    with pytest.raises(errors.NotRecorded):
+        query("q")
+    proxy.heal()
+    query("q")
+    assert chat.exec("data").result == NEW
+
+
+def test_an_interrupted_query_that_runs_again_is_later_than_one_that_began_meanwhile(direct, conversation_id):
+    chat = direct.conversation(conversation_id)
+
+    @chat.query
+    def interrupted(tool_call_id):
+        chat.add_result(OLD)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted("q")
+    chat.query(lambda tool_call_id: NEW)("q")
+    assert chat.exec("data").result == NEW
+
+
 def test_a_reused_call_id_does_not_revive_that_calls_rows(chat):
     with pytest.raises(errors.NotRecorded):
         chat.query(lambda tool_call_id: NEW)("old")
@@ -162,6 +199,7 @@ def test_a_reused_call_id_does_not_revive_that_calls_rows(chat):
 
 def test_adding_a_result_again_is_accepted_only_if_it_is_equal(chat):
     assert chat.add_result(OLD, tool_call_id="old").row_count == 1
+    assert chat.exec("data").result == OLD
     with pytest.raises(errors.NotRecorded):
         chat.add_result(NEW, tool_call_id="old")
     with pytest.raises(errors.SourceFailed):

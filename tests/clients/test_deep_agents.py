@@ -107,6 +107,24 @@ def test_in_a_graph_code_beside_a_query_never_gets_the_previous_querys_rows(requ
     latest, named = (("python_exec", {"code": "len(data)", **more}) for more in ({}, {"data_ref": "previous"}))
     _, raced, chosen = answers(("slow_to_start", {}), latest, named)
     assert (raced.status, raced.artifact, chosen.artifact["result"]) == ("error", None, 2)
+    for blank in ("", 0, None):
+        unnamed = ("python_exec", {"code": "len(data)", "data_ref": blank, "timeout_seconds": blank})
+        assert "together with slow_to_start" in answers(("slow_to_start", {}), unnamed)[1].content
+        assert answers(unnamed)[0].artifact["result"] == 2
     assert [answer.artifact["result"] for answer in answers(latest, latest)] == [2, 2]
     assert python_exec.invoke({"code": "len(data)"}).endswith("Result:\n2")
     assert list(python_exec.args) == ["code", "timeout_seconds", "data_ref"]
+
+
+def test_the_tools_descriptions_can_be_capped(require, service, observer):
+    require("langchain_core")
+    from tallybox_client.langchain import aload_tools, load_tools
+
+    async def load():
+        async with AsyncClient(service.url, service.key) as client:
+            return await aload_tools(client.conversation(observer.id), max_description_length=300)
+
+    observer.start_turn()
+    for (tool,) in (load_tools(observer, max_description_length=300), asyncio.run(load())):
+        assert len(tool.description) <= 300 < len(load_tools(observer)[0].description)
+        assert "data_ref" in tool.args

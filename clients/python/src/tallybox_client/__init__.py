@@ -14,12 +14,14 @@ from ._models import (
     Output,
     Progress,
     QueryResult,
+    Runner,
     Started,
     StoredResult,
     Table,
     ToolReply,
 )
 from ._retry import Retry
+from ._wire import is_loopback
 from .errors import TallyboxError
 
 __all__ = [
@@ -38,10 +40,12 @@ __all__ = [
     "Progress",
     "QueryResult",
     "Retry",
+    "Runner",
     "Started",
     "StoredResult",
     "Table",
     "TallyboxError",
     "ToolReply",
     "errors",
+    "is_loopback",
 ]

@@ -16,7 +16,7 @@ from ._client import ClientPlans
 from ._conversation import ConversationPlans
 from ._models import Check, Event
 from ._retry import Retry
-from ._wire import CHUNK_BYTES, Endpoint, EventParser, Plan, Request, refusal, typed_errors
+from ._wire import CHUNK_BYTES, Endpoint, EventParser, Plan, Request, is_loopback, refusal, typed_errors
 from .errors import TallyboxError
 
 P = ParamSpec("P")
@@ -56,7 +56,9 @@ class AsyncClient(ClientPlans):
         http: httpx.AsyncClient | None = None,
     ) -> None:
         super().__init__(Endpoint.resolve(url, key, timeout, exec_timeout), retry or Retry())
-        self._http = http or httpx.AsyncClient()
+        # Given a transport, httpx ignores the environment's proxies and still reads its certificate settings.
+        direct = is_loopback(self._endpoint.url)
+        self._http = http or httpx.AsyncClient(transport=httpx.AsyncHTTPTransport() if direct else None)
 
     exec = _awaitable(ClientPlans._exec)
     execution = _awaitable(ClientPlans._execution)

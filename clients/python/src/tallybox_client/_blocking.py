@@ -16,7 +16,7 @@ from ._client import ClientPlans
 from ._conversation import ConversationPlans
 from ._models import Check, Event
 from ._retry import Retry
-from ._wire import CHUNK_BYTES, Endpoint, EventParser, Plan, Request, refusal, typed_errors
+from ._wire import CHUNK_BYTES, Endpoint, EventParser, Plan, Request, is_loopback, refusal, typed_errors
 from .errors import TallyboxError
 
 P = ParamSpec("P")
@@ -46,7 +46,8 @@ class Client(ClientPlans):
     """A connection to Tallybox. `url` and `key` default to `TALLYBOX_URL` and `TALLYBOX_API_KEY`.
 
     `exec_timeout` bounds the wait for a job's reply and `timeout` every other wait, in seconds. An `http` client of
-    your own, for certificates or a proxy, is closed with this one.
+    your own, for certificates or a proxy, is closed with this one. Without one, the environment's proxy settings apply
+    to every host but loopback.
     """
 
     def __init__(
@@ -60,7 +61,9 @@ class Client(ClientPlans):
         http: httpx.Client | None = None,
     ) -> None:
         super().__init__(Endpoint.resolve(url, key, timeout, exec_timeout), retry or Retry())
-        self._http = http or httpx.Client()
+        # Given a transport, httpx ignores the environment's proxies and still reads its certificate settings.
+        direct = is_loopback(self._endpoint.url)
+        self._http = http or httpx.Client(transport=httpx.HTTPTransport() if direct else None)
 
     exec = _blocking(ClientPlans._exec)
     execution = _blocking(ClientPlans._execution)

@@ -25,6 +25,11 @@ def stream_request(fields: Mapping[str, Any]) -> Request:
     return Request("POST", route("exec"), json_body(**fields), headers=headers, repeatable=False, slow=True)
 
 
+def tools_request(format: ToolFormat, max_description_length: int | None, **params: str | None) -> Request:
+    cap = None if max_description_length is None else str(max_description_length)
+    return Request("GET", route("tools"), params={"format": format, "max_description_length": cap, **params})
+
+
 def upload(source: bytes | str | os.PathLike[str], name: str | None, conversation_id: str | None) -> Plan[Artifact]:
     body = source if isinstance(source, bytes) else Path(source)
     if name is None:
@@ -81,6 +86,6 @@ class ClientPlans:
             raise TransportError(f"the bytes of {artifact.name!r} do not match their SHA-256")
         return content
 
-    def _tools(self, format: ToolFormat = "openai") -> Plan[list[Json]]:
-        """This deployment's tool definitions."""
-        return fetch(Request("GET", route("tools"), params={"format": format}))
+    def _tools(self, format: ToolFormat = "openai", *, max_description_length: int | None = None) -> Plan[list[Json]]:
+        """This deployment's tool definitions. `max_description_length` caps each description, in characters."""
+        return fetch(tools_request(format, max_description_length))

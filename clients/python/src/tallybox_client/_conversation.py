@@ -7,11 +7,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import _recording
-from ._client import job_request, stream_request, upload
+from ._client import job_request, stream_request, tools_request, upload
+from ._encoding import well_formed
 from ._ledger import Call, Ledger
 from ._models import Artifact, Check, CheckRun, Execution, Json, StoredResult, ToolFormat, ToolReply
+from ._turn_starts import Start
 from ._wire import Plan, Request, fetch, given, json_body, new_id, read_json, route
-from .errors import Forbidden, InvalidRequest, NotRecorded, ServiceError, Unauthorized
+from .errors import EncodingError, Forbidden, InvalidRequest, NotRecorded, ServiceError, Unauthorized
 
 # All that a model may set. The first argument of each tool is required.
 TOOL_ARGUMENTS = {"python_exec": ("code", "timeout_seconds", "data_ref"), "run_check": ("name", "data_ref")}
@@ -26,15 +28,37 @@ class ConversationPlans:
         self._checks = dict(checks or {})
 
     def _start_turn(self, question: str | None = None, *, id: str | None = None) -> Plan[str]:
-        """Starts a turn for a new question, and pins this object's later calls to it."""
-        earlier = self._ledger.debts(self.id)
-        # Pinned before sending: if the request is lost, later calls are stale instead of seeing the last turn's rows.
-        self.turn_id = id or new_id("turn")
-        response = yield Request("POST", f"{self._path}/turns", json_body(id=self.turn_id, question=question))
-        if id is None or response.status_code == 201:
-            for call in earlier:
+        """Starts a turn for a new question, and pins this object's later calls to it.
+
+        If it fails, no object of this client can use the last turn's rows.
+        """
+        starts = self._ledger.starts
+        debts, failed_before = self._ledger.debts(self.id), starts.unconfirmed(self.id)
+        # Noted before anything can fail, so that later calls are stale instead of seeing the last turn's rows.
+        start = Start(id or new_id("turn"), under_way=True)
+        self.turn_id = start.turn_id
+        starts.add(self.id, start)
+        # A caller's id may be that of the last turn, and repeating that does not make up for the start that failed.
+        unresolved = failed_before if id and failed_before and failed_before.turn_id != id else None
+        try:
+            body = json_body(
+                id=start.turn_id, question=well_formed(question) if isinstance(question, str) else question
+            )
+            response = yield Request("POST", f"{self._path}/turns", body)
+            turn_id = str(read_json(response)["id"])
+        except BaseException as error:
+            if unresolved or isinstance(error, EncodingError | InvalidRequest):
+                # The id may be invalid or the last turn's, so later calls name one that is certain to be stale.
+                self.turn_id = start.turn_id = new_id("unstarted")
+            raise
+        finally:
+            start.under_way = False
+        opened = not id or response.status_code == 201
+        starts.replace(self.id, start, None if opened else unresolved)
+        if opened:
+            for call in debts:
                 self._ledger.settle(call)
-        return str(read_json(response)["id"])
+        return turn_id
 
     def _repair(self) -> Plan[None]:
         """Notes a follow-up that corrects the answer; the turn keeps its results."""
@@ -50,9 +74,11 @@ class ConversationPlans:
 
     def _erase(self) -> Plan[None]:
         """Erases the conversation with its results, executions and files."""
-        earlier = self._ledger.debts(self.id)
+        earlier, start = self._ledger.debts(self.id), self._ledger.starts.unconfirmed(self.id)
         yield Request("DELETE", self._path)
         self.turn_id = None
+        if start:
+            self._ledger.starts.replace(self.id, start, None)
         for call in earlier:
             self._ledger.settle(call)
 
@@ -84,10 +110,12 @@ class ConversationPlans:
 
     def _source(self, fields: Json) -> Plan[Json]:
         """`fields`, bound to this conversation and turn, once the service knows of every query."""
+        # The turn that the caller names counts as this object's pin, so it cannot get past a failed start either.
+        turn_id = yield from _recording.turn_to_use(self._ledger, self.id, fields.get("turn_id") or self.turn_id)
         yield from _recording.pay_debts(self._ledger, self.id)
         if call := self._ledger.unknown_to_service(self.id):
             raise NotRecorded(f"query {call.id} has not reached Tallybox yet; try again when it has finished")
-        return {"turn_id": self.turn_id, **given(fields), "conversation_id": self.id}
+        return {**given(fields), "turn_id": turn_id, "conversation_id": self.id}
 
     def _exec(
         self,
@@ -116,10 +144,21 @@ class ConversationPlans:
         reply = yield from fetch(job_request(route("checks", name, "run"), body))
         return CheckRun(reply["passed"], Execution.from_record(reply["execution"]))
 
-    def _tools(self, format: ToolFormat = "openai", *, with_results: bool = True) -> Plan[list[Json]]:
-        """The tools that `call_tool` can answer. With `with_results`, they describe the turn's results as of now."""
-        params = {"format": format, "conversation_id": self.id, "held_checks": ",".join(self._checks)}
-        return fetch(Request("GET", route("tools"), params={**params, "results": None if with_results else "false"}))
+    def _tools(
+        self, format: ToolFormat = "openai", *, with_results: bool = True, max_description_length: int | None = None
+    ) -> Plan[list[Json]]:
+        """The tools that `call_tool` can answer. With `with_results`, they describe the turn's results as of now.
+
+        `max_description_length` caps each description, in characters.
+        """
+        request = tools_request(
+            format,
+            max_description_length,
+            conversation_id=self.id,
+            held_checks=",".join(self._checks),
+            results=None if with_results else "false",
+        )
+        return fetch(request)
 
     def _call_tool(self, name: str, arguments: Mapping[str, Any] | str) -> Plan[ToolReply]:
         """Answers a model's tool call. A refusal becomes text for the model; a bad key or no reply still raises."""
@@ -127,13 +166,18 @@ class ConversationPlans:
             checked = _check_arguments(name, arguments)
             if name == "run_check":
                 run = yield from self._run_check(**checked)
-                return ToolReply(run.execution.text, run.passed, run.execution)
+                return ToolReply(run.execution.text, run.passed is True, run.execution)
             execution = yield from self._exec(**checked)
         except (Unauthorized, Forbidden):
             raise
         except (ServiceError, NotRecorded) as error:
             return ToolReply(error.text, ok=False)
         return ToolReply(execution.text, execution.ok, execution)
+
+
+def is_absent(argument: Any) -> bool:
+    """Models fill an optional argument that they do not need with null, "" or 0."""
+    return argument is None or argument in ("", 0)
 
 
 def _check_arguments(tool: str, arguments: Mapping[str, Any] | str) -> Json:
@@ -148,4 +192,4 @@ def _check_arguments(tool: str, arguments: Mapping[str, Any] | str) -> Json:
         raise InvalidRequest(f"{tool} needs `{allowed[0]}` as a string that is not empty")
     if unknown := [name for name in parsed if name not in allowed]:
         raise InvalidRequest(f"{tool} takes only {', '.join(allowed)}, not {unknown}")
-    return dict(parsed)
+    return {name: value for name, value in parsed.items() if not is_absent(value)}

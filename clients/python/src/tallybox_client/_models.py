@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
 Json = dict[str, Any]
-ToolFormat = Literal["openai", "anthropic"]
+ToolFormat = Literal["openai", "openai-responses", "anthropic"]
 _Model = TypeVar("_Model", bound="DataclassInstance")
 
 
@@ -59,6 +59,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Failure:
+    """`hint` is for the application and its operator. `model_hint` is the advice that a model's tool can follow."""
+
     category: str
     kind: str
     type: str | None
@@ -66,11 +68,24 @@ class Failure:
     line: int | None
     traceback: str | None
     hint: str | None
+    model_hint: str | None = None
+
+
+@dataclass(frozen=True)
+class Runner:
+    """What ran the code: the service's version, and the hash of the Python that it sent into the sandbox."""
+
+    version: str
+    guest_sha256: str
 
 
 @dataclass(frozen=True)
 class Execution:
-    """The record of one run. `text` is the message for the model, and `record` is the whole reply."""
+    """The record of one run. `text` is the message for the model, and `record` is the whole reply.
+
+    `final_expression` is the value that the code ended in, if it also assigned another to `result`. `runner` is None on
+    a record that does not name one.
+    """
 
     id: str
     status: Literal["queued", "running", "succeeded", "failed", "stopped"]
@@ -88,6 +103,8 @@ class Execution:
     sources: Json = field(repr=False)
     hashes: dict[str, str | None] = field(repr=False)
     record: Json = field(repr=False)
+    final_expression: Any = field(default=None, repr=False)
+    runner: Runner | None = field(default=None, repr=False)
 
     @property
     def ok(self) -> bool:
@@ -100,6 +117,7 @@ class Execution:
             record,
             record=record,
             error=build(Failure, record["error"]) if record.get("error") else None,
+            runner=build(Runner, record["runner"]) if record.get("runner") else None,
             output_incomplete=bool(record.get("output_incomplete")),
             warnings=record.get("warnings") or [],
             tables=[build(Table, table) for table in record.get("tables") or []],
@@ -119,7 +137,9 @@ class Check:
 
 @dataclass(frozen=True)
 class CheckRun:
-    passed: bool
+    """`passed` is None when the check was stopped or lost, and so has no verdict."""
+
+    passed: bool | None
     execution: Execution
 
 

@@ -4,8 +4,10 @@ Each operation is written once, as a plan: a generator that yields requests and 
 `TallyboxError` that retries could not cure. `_blocking` and `_asynchronous` only carry plans out.
 """
 
+import ipaddress
 import json
 import os
+import socket
 import time
 import uuid
 from collections.abc import Generator, Iterator, Mapping
@@ -71,6 +73,20 @@ class Endpoint:
             "headers": {**headers, **request.headers},
             "timeout": httpx.Timeout(self.exec_timeout if request.slow else self.timeout, connect=_CONNECT_SECONDS),
         }
+
+
+def is_loopback(url: str) -> bool:
+    """Whether the URL names this machine. A proxy would take it to mean its own, and would see the key and the rows."""
+    host = httpx.URL(url).host.removesuffix(".")
+    if host == "localhost" or host.endswith(".localhost"):
+        return True
+    try:
+        # `inet_aton` also reads short forms such as 127.1, as the resolver does.
+        address = ipaddress.ip_address(host if ":" in host else socket.inet_aton(host))
+    except (OSError, ValueError):
+        return False
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
 
 
 def new_id(prefix: str) -> str:

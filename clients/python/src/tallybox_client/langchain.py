@@ -11,14 +11,17 @@ from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
 from ._asynchronous import AsyncConversation
 from ._blocking import Conversation
-from ._conversation import TOOL_ARGUMENTS
+from ._conversation import TOOL_ARGUMENTS, is_absent
 from ._models import Json, ToolReply
 
 __all__ = ["aload_tools", "load_tools"]
 
 
-def load_tools(conversation: Conversation) -> list[BaseTool]:
-    """`python_exec`, and `run_check` if there is a check that the conversation can run."""
+def load_tools(conversation: Conversation, *, max_description_length: int | None = None) -> list[BaseTool]:
+    """`python_exec`, and `run_check` if there is a check that the conversation can run.
+
+    `max_description_length` caps each description, in characters.
+    """
 
     def bind(definition: Json) -> BaseTool:
         def run(runtime: Any = None, **arguments: Any) -> tuple[str, Json]:
@@ -27,10 +30,11 @@ def load_tools(conversation: Conversation) -> list[BaseTool]:
 
         return _tool(definition, func=run)
 
-    return [bind(definition) for definition in conversation.tools("anthropic", with_results=False)]
+    definitions = conversation.tools("anthropic", with_results=False, max_description_length=max_description_length)
+    return [bind(definition) for definition in definitions]
 
 
-async def aload_tools(conversation: AsyncConversation) -> list[BaseTool]:
+async def aload_tools(conversation: AsyncConversation, *, max_description_length: int | None = None) -> list[BaseTool]:
     """The same tools, for `ainvoke`."""
 
     def bind(definition: Json) -> BaseTool:
@@ -40,7 +44,10 @@ async def aload_tools(conversation: AsyncConversation) -> list[BaseTool]:
 
         return _tool(definition, coroutine=run)
 
-    return [bind(definition) for definition in await conversation.tools("anthropic", with_results=False)]
+    definitions = await conversation.tools(
+        "anthropic", with_results=False, max_description_length=max_description_length
+    )
+    return [bind(definition) for definition in definitions]
 
 
 def _tool(definition: Json, **implementation: Any) -> BaseTool:
@@ -63,7 +70,7 @@ def _refuse_race(runtime: Any, arguments: Json) -> None:
     messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
     calls: list[Json] = next((m.tool_calls for m in reversed(messages or []) if getattr(m, "tool_calls", None)), [])
     others = sorted({call["name"] for call in calls} - set(TOOL_ARGUMENTS))
-    if others and not arguments.get("data_ref"):
+    if others and is_absent(arguments.get("data_ref")):
         raise ToolException(
             f"The code was not run, because it was sent together with {', '.join(others)}, which may change `data`. "
             "Send the same call again now, in a message of its own."
