@@ -1,4 +1,4 @@
-"""A self-correcting analysis agent for any OpenAI-compatible endpoint.
+"""A self-correcting analysis agent for any endpoint that speaks OpenAI's Chat Completions or Responses API.
 
     python examples/agent.py "Does systolic pressure rise with age?"
 
@@ -16,10 +16,10 @@ import time
 import uuid
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import httpx
-from tallybox_client import Client, Conversation, QueryResult, TallyboxError, ToolReply
+from model_apis import ChatCompletions, Dialogue, ModelError, ModelReply, Refused, Responses
+from tallybox_client import Client, Conversation, QueryResult, TallyboxError, ToolReply, is_loopback
 
 MAX_MODEL_CALLS = 16
 MAX_ROWS = 50_000
@@ -34,15 +34,17 @@ Fetch rows with query_sql, then compute with python_exec, where they are in `dat
 yourself. If a call fails, read its hint and correct it. Finish with a short answer in words."""
 
 QUERY_TOOL = {
-    "type": "function",
-    "function": {
-        "name": "query_sql",
-        "description": "Run one SELECT. Its rows become `data` in python_exec; you get their columns and count.",
-        "parameters": {"type": "object", "properties": {"sql": {"type": "string"}}, "required": ["sql"]},
-    },
+    "name": "query_sql",
+    "description": "Run one SELECT. Its rows become `data` in python_exec; you get their columns and count.",
+    "parameters": {"type": "object", "properties": {"sql": {"type": "string"}}, "required": ["sql"]},
 }
 
-Message = dict[str, Any]
+# What each value of --api tries, in order. More servers have Chat Completions, but some models take no tools there.
+APIS: dict[str, list[type[Dialogue]]] = {
+    "auto": [ChatCompletions, Responses],
+    "chat": [ChatCompletions],
+    "responses": [Responses],
+}
 
 
 class GaveUp(Exception):
@@ -77,9 +79,8 @@ class Database:
 
 
 class Agent:
-    def __init__(self, llm: httpx.Client, model: str, chat: Conversation, database: Database) -> None:
-        self.llm = llm
-        self.model = model
+    def __init__(self, dialogues: list[Dialogue], chat: Conversation, database: Database) -> None:
+        self.dialogues = dialogues
         self.chat = chat
         self.database = database
         self.queries = 0
@@ -87,39 +88,42 @@ class Agent:
     def answer(self, question: str, max_failures: int) -> tuple[str, str]:
         """The answer, and the id of the execution behind it."""
         self.chat.start_turn(question)
-        messages: list[Message] = [
-            {"role": "system", "content": INSTRUCTIONS.format(schema=self.database.schema())},
-            {"role": "user", "content": question},
-        ]
+        dialogue, said = self.open_dialogue(question)
         evidence, failures = None, 0
-        for _ in range(MAX_MODEL_CALLS):
-            message = self.ask_model(messages)
-            messages.append(message)
-            calls = message.get("tool_calls") or []
-            if not calls and evidence:
-                return message.get("content") or "", evidence
+        for asked in range(MAX_MODEL_CALLS):
+            if asked:
+                said = self.ask_model(dialogue)
+            if not said.calls and evidence:
+                return said.text, evidence
             # In order, so that code sees a query from the same message.
-            replies = [self.call_tool(call["function"]["name"], call["function"]["arguments"]) for call in calls]
-            for call, reply in zip(calls, replies, strict=True):
-                messages.append({"role": "tool", "tool_call_id": call["id"], "content": reply.text})
+            replies = [self.call_tool(call.name, call.arguments) for call in said.calls]
+            for call, reply in zip(said.calls, replies, strict=True):
+                dialogue.answer_call(call, reply.text)
                 # After a new query or a failure, an earlier computation no longer backs the answer.
                 evidence = reply.execution.id if reply.ok and reply.execution else None
             problems = [reply.text for reply in replies if not reply.ok]
-            if not calls:
+            if not said.calls:
                 problems.append("Nothing supports that answer yet. Compute it with python_exec.")
-                messages.append({"role": "user", "content": problems[0]})
+                dialogue.say("user", problems[0])
             failures += bool(problems)
             if problems and failures >= max_failures:
                 raise GaveUp(f"no answer after {failures} failed attempts; the last:\n{problems[-1]}")
         raise GaveUp(f"no answer after {MAX_MODEL_CALLS} replies from the model")
 
-    def ask_model(self, messages: list[Message]) -> Message:
-        tools = [QUERY_TOOL, *self.chat.tools("openai")]
-        response = self.llm.post("chat/completions", json={"model": self.model, "messages": messages, "tools": tools})
-        if response.is_error:
-            raise GaveUp(f"the model's endpoint answered {response.status_code}: {response.text[:500]}")
-        message: Message = response.json()["choices"][0]["message"]
-        return message
+    def open_dialogue(self, question: str) -> tuple[Dialogue, ModelReply]:
+        """Asks the question over the first API that takes it."""
+        refusals = []
+        for dialogue in self.dialogues:
+            dialogue.say("system", INSTRUCTIONS.format(schema=self.database.schema()))
+            dialogue.say("user", question)
+            try:
+                return dialogue, self.ask_model(dialogue)
+            except Refused as refusal:
+                refusals.append(str(refusal))
+        raise ModelError("\n".join(refusals))
+
+    def ask_model(self, dialogue: Dialogue) -> ModelReply:
+        return dialogue.ask([dialogue.define_tool(QUERY_TOOL), *self.chat.tools(dialogue.tool_format)])
 
     def call_tool(self, name: str, arguments: str) -> ToolReply:
         reply = self.query(arguments) if name == "query_sql" else self.chat.call_tool(name, arguments)
@@ -150,21 +154,25 @@ def main() -> None:
     parser.add_argument("--database", type=Path, help="a SQLite file (default: made-up clinic visits)")
     parser.add_argument("--base-url", default=os.environ.get("OPENAI_BASE_URL", "http://127.0.0.1:11434/v1"))
     parser.add_argument("--model", default=os.environ.get("OPENAI_MODEL", "qwen3"))
+    parser.add_argument("--api", choices=APIS, default="auto", help="default: chat, and responses if that is refused")
     parser.add_argument("--max-failures", type=int, default=4, help="failed attempts before giving up (default: 4)")
     args = parser.parse_args()
     key = os.environ.get("OPENAI_API_KEY")
     headers = {"Authorization": f"Bearer {key}"} if key else {}
+    # Given a transport, httpx ignores the environment's proxies, which cannot reach a model on this machine.
+    transport = httpx.HTTPTransport() if is_loopback(args.base_url) else None
     try:
         with (
-            httpx.Client(base_url=args.base_url, headers=headers, timeout=MODEL_SECONDS) as llm,
+            httpx.Client(base_url=args.base_url, headers=headers, timeout=MODEL_SECONDS, transport=transport) as llm,
             Client() as client,
             closing(Database(args.database)) as database,
         ):
-            agent = Agent(llm, args.model, client.conversation(f"example-{uuid.uuid4().hex}"), database)
+            dialogues = [api(llm, args.model) for api in APIS[args.api]]
+            agent = Agent(dialogues, client.conversation(f"example-{uuid.uuid4().hex}"), database)
             answer, execution_id = agent.answer(args.question, args.max_failures)
     except httpx.RequestError as error:
         sys.exit(f"error: no reply from the model at {args.base_url}: {error}")
-    except (GaveUp, TallyboxError, sqlite3.Error) as error:
+    except (GaveUp, ModelError, TallyboxError, sqlite3.Error) as error:
         sys.exit(f"error: {error}")
     print(f"{answer}\n\nExecution: {execution_id}")
 

@@ -6,15 +6,12 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from fault_proxy import QuietHandler, serving
+from fault_proxy import serving
+from scripted_model import ScriptedModel
 
 
 def calls(*named_arguments):
-    tool_calls = [
-        {"id": f"call_{index}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
-        for index, (name, arguments) in enumerate(named_arguments)
-    ]
-    return {"role": "assistant", "content": None, "tool_calls": tool_calls}
+    return list(named_arguments)
 
 
 def sql(text):
@@ -26,22 +23,19 @@ def python(code):
 
 
 def says(text):
-    return {"role": "assistant", "content": text}
+    return text
 
 
 @pytest.fixture
-def run_agent(run_example):
-    def run(script, *arguments):
-        requests = []
+def run_agent(run_example, require):
+    require("openai")
 
-        class Model(QuietHandler):
-            def do_POST(self):
-                requests.append(json.loads(self.read_body()))
-                body = json.dumps({"choices": [{"message": script[len(requests) - 1]}]}).encode()
-                self.reply(200 if self.path == "/v1/chat/completions" else 404, body, {})
-
-        with serving(Model) as url:
-            return run_example("agent.py", "A question?", "--base-url", f"{url}/v1", *arguments), requests
+    def run(script, *arguments, **behaviour):
+        model = ScriptedModel(script, **behaviour)
+        with serving(model.handler()) as url:
+            process = run_example("agent.py", "A question?", "--base-url", f"{url}/v1", *arguments)
+        assert model.faults == []
+        return process, model.requests
 
     return run
 
@@ -103,3 +97,50 @@ def test_the_model_can_read_a_database_but_not_change_it_or_copy_it(run_agent, d
     ]
     process, _ = run_agent(script, "--database", path)
     assert (cited(process, direct).result, copy.exists()) == (2, False)
+
+
+COUNT = [calls(sql("SELECT rid FROM visits"), python("len(data)")), says("240.")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "chat_status"), [(["--api", "responses"], 200), ([], 400), ([], 404)], ids=["chosen", "400", "404"]
+)
+def test_the_agent_works_over_the_responses_api(run_agent, direct, arguments, chat_status):
+    script = [
+        says("About 70."),
+        calls(sql("SELECT day, age FROM visits"), python("max(row['years'] for row in data)")),
+        calls(("python_exec", {"code": "max(row['age'] for row in data)", "data_ref": "", "timeout_seconds": 0})),
+        says("The oldest is 77."),
+    ]
+    process, requests = run_agent(script, *arguments, chat_status=chat_status)
+    assert cited(process, direct).result == 77
+    assert process.stdout.startswith("The oldest is 77.\n")
+    tools = [(tool["name"], tool["strict"]) for tool in requests[0]["tools"]]
+    assert tools == [("query_sql", False), ("python_exec", False)]
+    queried, failed = requests[2]["input"][-2:]
+    assert json.loads(queried["output"])["row_count"] == 240 and "KeyError" in failed["output"]
+    assert all(request["store"] is False for request in requests)
+    assert "2024-03-01" not in json.dumps(requests)
+
+
+@pytest.mark.parametrize(("arguments", "status"), [(["--api", "chat"], 400), ([], 401)])
+def test_a_chosen_api_or_a_refused_key_is_reported_and_no_other_api_is_tried(run_agent, arguments, status):
+    process, requests = run_agent(COUNT, *arguments, chat_status=status)
+    assert (process.returncode, requests) == (1, [])
+    assert f"answered {status}" in process.stderr and "Traceback" not in process.stderr
+
+
+def test_a_response_that_was_cut_short_is_not_acted_on(run_agent):
+    process, _ = run_agent(COUNT, "--api", "responses", finishes=False)
+    assert (process.returncode, process.stdout) == (1, "")
+    assert "max_output_tokens" in process.stderr and "query_sql" not in process.stderr
+
+
+def test_the_agent_reaches_a_local_model_past_the_proxy(run_agent, direct, web_proxy):
+    process, _ = run_agent(COUNT)
+    assert (cited(process, direct).result, web_proxy) == (240, [])
+
+
+def test_the_agent_reaches_a_remote_model_through_the_proxy(run_example, web_proxy):
+    process = run_example("agent.py", "A question?", "--base-url", "http://model.invalid/v1")
+    assert web_proxy == ["http://model.invalid/v1/chat/completions"] and "418" in process.stderr
