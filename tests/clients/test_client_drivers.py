@@ -180,6 +180,8 @@ def test_numpy_masks_records_and_units_are_kept(require):
     records = np.ma.array([(1, 2.5)], dtype=[("id", "i4"), ("kg", "f8")], mask=[(False, True)])
     assert encoded(records) == [{"id": 1, "kg": None}]
     assert value([np.ma.masked, np.ma.array(3, mask=True), np.ma.array(3, mask=False)]) == [None, None, 3]
+    with pytest.raises(EncodingError, match="no unit"):
+        value(np.timedelta64(5))
     durations = [np.timedelta64(*span) for span in ((1, "Y"), (-1, "ns"), (200_000, "D"), ("NaT", "ns"))]
     assert value(durations) == ["P12M", "-PT0.000000001S", "PT17280000000S", None]
     assert value([np.longdouble("0.5"), np.bool_(True), np.str_("a"), np.float64("inf")]) == [
@@ -198,6 +200,23 @@ def test_arrow_intervals_keep_their_months_also_through_pandas(require):
     for result in (table, table.to_pandas()):
         assert [row["v"] for row in encoded(result)] == wanted
     assert value([table["v"], table["v"][1]]) == [wanted, "P1M"]
+
+
+def test_arrow_keeps_pandas_periods_and_a_times_nanoseconds(require):
+    pa, pd = require("pyarrow"), require("pandas")
+    frame = pd.DataFrame({"month": pd.PeriodIndex(["2024-01", None], freq="M"), "age": pd.interval_range(0, 2)})
+    table = pa.table(frame).append_column("at", pa.array([1, None], pa.time64("ns")))
+    for result in (table, table.to_batches()[0]):
+        assert encoded(result) == [
+            {"month": "2024-01", "age": {"lower": 0, "upper": 1, "bounds": "(]"}, "at": "00:00:00.000000001"},
+            {"month": None, "age": {"lower": 1, "upper": 2, "bounds": "(]"}, "at": None},
+        ]
+
+
+def test_pandas_rows_keep_their_labels_and_nullable_arrays_their_gaps(require):
+    pd = require("pandas")
+    assert encoded([pd.Series({1: "one", 0: "zero"})]) == [{"1": "one", "0": "zero"}]
+    assert value([pd.array([1, None]), pd.Categorical(["a", None])]) == [[1, None], ["a", None]]
 
 
 def test_arrow_columns_of_one_name_are_refused(require):

@@ -10,7 +10,7 @@ from decimal import Decimal
 from json.encoder import encode_basestring_ascii as quote
 from typing import Any
 
-from ._values import fields_of, named, plain, require_distinct
+from ._values import arrow_values, fields_of, named, plain, require_distinct
 from .errors import EncodingError
 
 
@@ -30,10 +30,13 @@ def rows_of(result: Any) -> list[Mapping[Any, Any]]:
     """The rows of a DataFrame, an Arrow table or a list of records."""
     if hasattr(result, "reset_index") and hasattr(result, "columns"):
         return _pandas_rows(result)
+    if hasattr(result, "column_names") and hasattr(result, "to_pylist"):
+        names = result.column_names
+        return [named(names, row) for row in zip(*map(arrow_values, result.columns), strict=True)]
     for method in ("to_dicts", "to_pylist"):
         if hasattr(result, method):
             # Either method would keep only one of two columns with the same name.
-            require_distinct(getattr(result, "column_names", None) or getattr(result, "columns", ()))
+            require_distinct(getattr(result, "columns", ()))
             return rows_of(getattr(result, method)())
     if getattr(getattr(result, "dtype", None), "names", None):
         return rows_of(list(result))

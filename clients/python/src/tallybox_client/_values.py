@@ -53,6 +53,8 @@ def fields_of(record: Any) -> Mapping[Any, Any] | None:
         return {column.key: getattr(record, column.key) for column in mapper.column_attrs}
     if names := getattr(getattr(record, "dtype", None), "names", None):
         return {name: record[name] for name in names}
+    if hasattr(type(record), "iloc"):
+        return named(list(record.index), record) if record.ndim == 1 else None
     if callable(getattr(record, "keys", None)):
         with suppress(TypeError, LookupError):
             return named(list(record.keys()), (record[index] for index in range(len(record))))
@@ -76,6 +78,14 @@ def require_distinct(names: Iterable[Any]) -> None:
         if name in seen:
             raise EncodingError(f"two columns are called {name!r}; rename one")
         seen.add(name)
+
+
+def arrow_values(array: Any) -> Any:
+    """An Arrow array as a list. `to_pylist` alone gives a pandas period's ordinal, and drops a time's nanoseconds."""
+    kind = getattr(array, "type", None)
+    if getattr(kind, "extension_name", "").startswith("pandas."):
+        return array.to_pandas().tolist()
+    return (array.cast("string") if str(kind) == "time64[ns]" else array).to_pylist()
 
 
 @functools.lru_cache(maxsize=256)
@@ -139,7 +149,8 @@ def _period(value: Any) -> str:
             return label
     except ValueError:
         pass
-    return f"{value.start_time.isoformat()}/{(value + 1).start_time.isoformat()}"
+    last = value.end_time
+    return f"{value.start_time.isoformat()}/{(last + last.resolution).isoformat()}"
 
 
 def _duration(nanoseconds: int, months: int = 0, days: int = 0) -> str:
@@ -186,6 +197,8 @@ def _numpy_time(value: Any) -> str | None:
         return None
     if value.dtype.kind == "M":
         return str(value)
+    if value.dtype.name == "timedelta64":
+        raise EncodingError("a timedelta64 has no unit; convert it first")
     if value.dtype.name.endswith(("Y]", "M]")):
         return _duration(0, months=int(value.astype("timedelta64[M]").astype("int64")))
     # In two parts, since 64 bits of nanoseconds hold only 292 years.
@@ -240,6 +253,7 @@ _BY_BASE: list[tuple[type | tuple[type, ...], Callable[[Any], Any]]] = [
 _BY_SHAPE: list[tuple[tuple[str, ...], Callable[[Any], Any]]] = [
     (("isempty", "lower_inc", "upper_inc"), _database_range),
     (("as_py",), lambda scalar: scalar.as_py()),
-    (("to_pylist",), lambda array: array.to_pylist()),
+    (("to_pylist",), arrow_values),
     (("dtype", "ndim", "item"), _numpy),
+    (("dtype", "tolist"), lambda array: array.tolist()),
 ]
