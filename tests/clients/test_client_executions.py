@@ -13,8 +13,13 @@ CHECK = "import sys\nsys.exit(0 if data[0]['n'] > 0 else 1)"
 def test_failed_code_is_a_record_with_a_hint_and_not_an_exception(client):
     execution = client.exec("data[0]['weight']", data=[{"kg": 70}])
     assert (execution.ok, execution.error.type, execution.error.line) == (False, "KeyError", 1)
-    assert "kg" in execution.error.hint
+    assert "kg" in execution.error.hint and "kg" in execution.error.model_hint
     assert client.execution(execution.id).hashes == execution.hashes
+
+
+def test_the_models_hint_leaves_out_what_only_the_application_can_do(client):
+    error = client.exec("while True: pass", timeout_seconds=1).error
+    assert "profile" in error.hint and "profile" not in error.model_hint
 
 
 def test_refusals_are_typed(client):
@@ -161,11 +166,15 @@ def test_descriptions_can_be_capped(client, chat):
         assert len(capped) <= 300 < len(whole)
 
 
-def test_an_execution_shows_its_runner_and_both_of_two_answers(client):
+def test_an_execution_shows_both_of_two_answers(client):
     execution = client.exec("result = 1\nresult + 1")
     assert (execution.result, execution.final_expression) == (1, 2)
-    assert len(execution.runner.guest_sha256) == 64 and execution.runner.version
     assert client.exec("result = 1").final_expression is None
+
+
+def test_an_execution_names_its_runner_unless_its_record_does_not(client):
+    execution = client.exec("1")
+    assert len(execution.runner.guest_sha256) == 64 and execution.runner.version
     old = {name: value for name, value in execution.record.items() if name != "runner"}
     assert Execution.from_record(old).runner is None
 

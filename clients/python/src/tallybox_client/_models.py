@@ -59,7 +59,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Failure:
-    """`hint` is for the application and its operator. `model_hint` is the advice that a model's tool can follow."""
+    """`hint` is all of the advice, and `model_hint` the part of it that a model can follow with its tool."""
 
     category: str
     kind: str
@@ -69,6 +69,11 @@ class Failure:
     traceback: str | None
     hint: str | None
     model_hint: str | None = None
+
+    @classmethod
+    def from_record(cls, error: Json) -> "Failure":
+        # The record has a `model_hint` only where it differs from the `hint`.
+        return build(cls, error, model_hint=error.get("model_hint", error.get("hint")))
 
 
 @dataclass(frozen=True)
@@ -116,7 +121,7 @@ class Execution:
             cls,
             record,
             record=record,
-            error=build(Failure, record["error"]) if record.get("error") else None,
+            error=Failure.from_record(record["error"]) if record.get("error") else None,
             runner=build(Runner, record["runner"]) if record.get("runner") else None,
             output_incomplete=bool(record.get("output_incomplete")),
             warnings=record.get("warnings") or [],
