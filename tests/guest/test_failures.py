@@ -130,7 +130,7 @@ def test_a_missing_file_lists_the_staged_ones(run):
         ("sum(r['ward'] for r in data)", ["text"]),
         ("np.mean([1])", ["import numpy as np"]),
         ("x = null", ["None"]),
-        ("input()", ["variables"]),
+        ("input()", ["in the code"]),
         ("import math\nmath.sqr(2)", ["Did you mean 'sqrt'"]),
         ("!ls", ["notebook"]),
         ("return 1", ["`result`"]),

@@ -147,3 +147,68 @@ fonts.json_dump(fonts.fontManager, f'fontlist-v{fonts.FontManager.__version__}.j
             (tmp_path / name.removeprefix("files/")).write_bytes(content)
     read = "from matplotlib.font_manager import fontManager\n'Marker' in fontManager.get_font_names()"
     assert result(run(read, env={"TALLYBOX_FONT_CACHE": str(tmp_path)})) is True
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        "plt.text(2023, 2, 'peak')",
+        "plt.text(2023, 5000, 'peak')",
+        "plt.text(-60, 1, 'peak')",
+        "plt.text(1.9e9, 1, 'peak')",
+        "plt.text(0, 1e15, 'peak', bbox={'color': 'red'})",
+        "plt.annotate('peak', (1, 2), (2023, 900), arrowprops={})",
+        "plt.figtext(900, 900, 'peak')",
+        "plt.title('peak', y=900)",
+        "plt.legend(['peak'], bbox_to_anchor=(900, 900))",
+        "plt.text(2023, 900, 'peak'); plt.savefig('a.png', dpi=200, bbox_inches='tight')",
+    ],
+)
+def test_a_label_far_outside_is_left_out_with_a_warning(warm, label):
+    outcome = succeeded(warm(PLOTS + f"plt.bar(['2022', '2023'], [1, 2]); {label}; plt.show()"))
+    (figure,) = figures(outcome)
+    assert max(size(figure)) < 1500
+    assert ["far outside" in warning for warning in outcome.exit["warnings"]] == [True]
+
+
+def titled(warm, *titles):
+    return figures(
+        quiet(warm(PLOTS + "for title in titles: plt.title(title); plt.show()", variables={"titles": titles}))
+    )
+
+
+@pytest.mark.parametrize(
+    "title",
+    [
+        "From $10 to $50",
+        "$10-$50",
+        "$1.5M–$2M for plan_a_b",
+        "Cost ($) and price ($)",
+        "cost_usd ($/kg) vs price_usd ($/lb)",
+        "10$ - 50$",
+        "US$/CA$",
+        "Sales in $ and costs in $",
+        "$5 fee (up 3%), in US$",
+        "$AAPL, $MSFT",
+        "$$",
+        "$0, $5, $10, $20",
+    ],
+)
+def test_dollar_signs_that_mean_money_are_set_as_typed(warm, title):
+    typed, escaped = titled(warm, title, title.replace("$", r"\$"))
+    assert typed == escaped
+
+
+@pytest.mark.parametrize(
+    "title",
+    ["$x$", "$2x$", "$R^2$ = 0.9", "CO$_2$ and N$_2$", r"$\pm$5", "$p = $0.03", "$ y = ax + b $", "$f(x)$ vs $g(x)$"]
+    + ["$1$ to $5$", "$n$ of $10$", "$p < 0.05$", "$[0, 1)$", "$(a)(b)$", "$(x + 1)(x - 1)$"],
+)
+def test_a_formula_stays_a_formula(warm, title):
+    code = PLOTS + "plt.title(title)._preprocess_math(title)"
+    assert result(warm(code, variables={"title": title})) == [title, True]
+
+
+def test_money_and_a_formula_can_share_a_label(warm):
+    typed, escaped = titled(warm, "$5 to $9 per $m^2$", r"\$5 to \$9 per $m^2$")
+    assert typed == escaped

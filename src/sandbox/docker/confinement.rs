@@ -47,6 +47,8 @@ pub(super) fn job(image: &Image, limits: &Limits, engine: &SystemInfo, runtime: 
     let scratch = |bytes: u64| format!("rw,nosuid,nodev,noexec,size={bytes},uid=65534,gid=65534,mode=1777");
     let mut tmpfs: HashMap<_, _> = image.volumes.iter().map(|path| (path.clone(), "ro,size=4096".to_owned())).collect();
     tmpfs.extend([("/workspace".into(), scratch(limits.workspace_bytes)), ("/tmp".into(), scratch(limits.tmp_bytes))]);
+    // The guest puts one link here, from /mnt/data to the workspace.
+    tmpfs.insert("/mnt".into(), "rw,nosuid,nodev,noexec,size=4096,nr_inodes=16,uid=65534,gid=65534,mode=755".into());
     let ulimit = |name: &str, value: u64| ResourcesUlimits {
         name: Some(name.into()),
         soft: Some(value as i64),

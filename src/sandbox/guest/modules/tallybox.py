@@ -41,7 +41,7 @@ def table(rows_or_frame: Any, name: str | None = None) -> None:
 def cite(rows_or_rids: Any) -> None:
     """Record the source rows behind the answer, given as rows, rids, one of either, a DataFrame or a Series of rids.
 
-    Raises ValueError, and records nothing, if any of them is not in the sources.
+    Raises ValueError, and records nothing, unless each of them is certainly one of the source rows.
     """
     outputs = _job("cite")
     with outputs.lock:

@@ -1,67 +1,71 @@
-"""Finds the source rows that a job cites, and refuses anything that is not among them.
+"""Finds the source rows that a job cites, and refuses whenever it is not sure which rows are meant.
 
-A row is recognised as the very object, else by its `rid`, else by its values. Positions are those at the time this
-class is made, which the runner arranges to be before the code runs.
+A row is recognised as the very object, else by its `rid`, else by its values. A DataFrame's index is never evidence
+on its own, since it may have been reset. Positions are those at the time this class is made, which the runner
+arranges to be before the code runs.
 """
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterable, Mapping
 
 from . import values
+from .source_rows import Source, comparable, is_number, plain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from .inputs import Inputs
+    from .source_rows import Reading
 
     # The number of a source and a position in it.
     Place = tuple[int, int]
+    Row = Mapping[Any, Any]
 
-
-class _Source:
-    def __init__(self, call_id: str | None, rows: list[Any]) -> None:
-        self.call_id = call_id
-        self.rows = list(rows)
-        self.rids = [row.get("rid") if type(row) is dict else None for row in rows]
-        self.columns = list(rows[0]) if rows and type(rows[0]) is dict else []
-        self._by_rid: dict[Any, list[int]] | None = None
-        self._by_values: dict[tuple[Any, ...], dict[Any, list[int]]] = {}
-
-    def with_rid(self, rid: Any) -> list[int]:
-        if self._by_rid is None:
-            self._by_rid = _positions(map(_comparable, self.rids))
-        return self._by_rid.get(_comparable(rid), []) if _comparable(rid) is not None else []
-
-    def matching(self, row: Mapping[Any, Any]) -> tuple[list[int], bool]:
-        """The rows that agree with `row` on the columns they share, and whether those are all the columns."""
-        # A column that the code converted, say to dates, no longer compares with its source.
-        shared = tuple(name for name in self.columns if name in row and _is_json(row[name]))
-        if not shared:
-            return [], False
-        if shared not in self._by_values:
-            self._by_values[shared] = _positions(
-                _comparable([own.get(name) for name in shared]) if type(own) is dict else None for own in self.rows
-            )
-        found = self._by_values[shared].get(_comparable([row[name] for name in shared]), [])
-        return found, len(shared) == len(self.columns)
+_HOW = "Pass rows of `data` themselves, unchanged copies with every column, or the rows' own `rid` values"
+_SEVERAL = f"cannot cite a row without a rid that matches several source rows. {_HOW}"
+_AGGREGATE = f"cannot cite what may be an aggregate: cite the rows that it was computed from. {_HOW}"
 
 
 class Citations:
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: Inputs, code: str) -> None:
         results = sorted(inputs.results, key=lambda result: result["data"] is not inputs.data)
-        self._sources = [_Source(result.get("tool_call_id"), result["data"]) for result in results]
+        self._sources = [Source(result.get("tool_call_id"), result["data"]) for result in results]
         if inputs.has_data and not (results and results[0]["data"] is inputs.data):
-            self._sources.insert(0, _Source(None, inputs.data))
+            self._sources.insert(0, Source(None, inputs.data))
+        self._code = code
+        self._sees_only_data = inputs.has_data and not any("results" in t for t in (code, *inputs.libraries.values()))
+        self._may_shift_times = "tz_convert" in code or "astimezone" in code
         self._by_identity: dict[int, Place] | None = None
         self.cited: dict[Place, None] = {}
 
     def add(self, rows_or_rids: Any) -> None:
+        items, index_names = _items(rows_or_rids)
         places: dict[Place, None] = {}
-        for item, label in _items(rows_or_rids):
-            places.update(dict.fromkeys(self._find(item, label, places)))
+        with_rids: dict[int, list[tuple[Row, int]]] = {}
+        without_rids: dict[int, list[Row]] = {}
+        twins: dict[int, _Twins] = {}
+        for item, label in items:
+            if place := self._as_object(item):
+                found = [place]
+            elif not isinstance(item, Mapping):
+                found = self._with_rid(item, {})
+            elif comparable(item.get("rid")) is not None:
+                found = self._with_rid(item["rid"], item)
+                with_rids.setdefault(found[0][0], []).append((item, found[0][1]))
+            else:
+                found = [self._with_values(item, label, twins)]
+                without_rids.setdefault(found[0][0], []).append(item)
+            places.update(dict.fromkeys(found))
+        if not all(group.is_settled() for group in twins.values()):
+            raise ValueError(_SEVERAL)
+        for number, copies in with_rids.items():
+            _check_copies_with_rids(self._sources[number], copies)
+        for number, rows in without_rids.items():
+            _check_copies_without_rids(self._sources[number], rows, index_names)
         self.cited.update(places)
 
     def to_json(self) -> bytes:
@@ -70,94 +74,204 @@ class Citations:
             [{"tool_call_id": source.call_id, "rid": source.rids[at], "position": at} for source, at in cited]
         )
 
-    def _find(self, item: Any, label: Any, taken: dict[Place, None]) -> list[Place]:
-        if isinstance(item, (Mapping, list)):
-            if self._by_identity is None:
-                self._by_identity = {
-                    id(row): (number, position)
-                    for number, source in enumerate(self._sources)
-                    for position, row in enumerate(source.rows)
-                }
-            if id(item) in self._by_identity:
-                return [self._by_identity[id(item)]]
-        if not isinstance(item, Mapping):
-            return self._with_rid(item, {})
-        if _comparable(item.get("rid")) is not None:
-            return self._with_rid(item["rid"], item)
-        return [self._with_values(item, label, taken)]
+    def _as_object(self, item: Any) -> Place | None:
+        if not isinstance(item, (Mapping, list)):
+            return None
+        if self._by_identity is None:
+            self._by_identity = {
+                id(row): (number, position)
+                for number, source in enumerate(self._sources)
+                for position, row in enumerate(source.originals)
+            }
+        return self._by_identity.get(id(item))
 
-    def _with_rid(self, rid: Any, row: Mapping[Any, Any]) -> list[Place]:
+    def _with_rid(self, rid: Any, row: Row) -> list[Place]:
         places = [(number, at) for number, source in enumerate(self._sources) for at in source.with_rid(rid)]
         if not places:
-            raise ValueError(f"cannot cite rid {_plain(rid)!r:.80}: no row of the sources has it")
-        if len(places) > 1:  # Results may number their rows alike; the row's other values tell them apart.
-            places = [place for place in places if place[1] in self._sources[place[0]].matching(row)[0]] or places
+            raise ValueError(f"cannot cite rid {plain(rid)!r:.80}: no row of the sources has it")
+        if len(places) > 1 and row:  # Results may number their rows alike; the row's other values tell them apart.
+            scores = [self._agreement(row, place) for place in places]
+            best = max(scores)
+            places = [place for place, score in zip(places, scores, strict=True) if score == best]
+        if self._is_in_doubt(places):
+            # A text that was read from a row is that row's own object.
+            places = [(number, at) for number, at in places if self._sources[number].rids[at] is rid] or places
+        if self._is_in_doubt(places) and (row or not self._is_written_out(rid)):
+            raise ValueError(f"cannot cite rid {plain(rid)!r:.80}: several results have it. Pass the whole rows")
         return [place for place in places if place[0] == places[0][0]]
 
-    def _with_values(self, row: Mapping[Any, Any], label: Any, taken: dict[Place, None]) -> Place:
-        by_overlap = sorted(enumerate(self._sources), key=lambda entry: -sum(name in row for name in entry[1].columns))
-        for number, source in by_overlap:
-            found, whole = source.matching(row)
-            if len(found) == 1:
-                return number, found[0]
-            if isinstance(label, int) and label in found:  # A DataFrame's index still holds the row's position.
-                return number, label
-            if found and whole:  # Twins: each copy stands for the next.
-                return next(((number, at) for at in found if (number, at) not in taken), (number, found[0]))
-            if found:
-                raise ValueError("cannot cite a row without a rid that matches several source rows: keep all columns")
-        raise ValueError("cannot cite a row that has no rid and matches no source row: pass the original rows")
+    def _agreement(self, row: Row, place: Place) -> int:
+        source = self._sources[place[0]]
+        return sum(source.agrees(row, reading, place[1]) for reading in source.readings(row))
+
+    def _is_in_doubt(self, places: list[Place]) -> bool:
+        """Whether `places` are unlike rows of different results, any of which the code may have read."""
+        first, at = places[0]
+        if first == 0 and self._sees_only_data:
+            return False
+        row = self._sources[first].rows[at]
+        return any(number != first and self._sources[number].rows[other] != row for number, other in places)
+
+    def _is_written_out(self, rid: Any) -> bool:
+        """A rid in the call itself, as in `cite("r1")`, means the row of `data`."""
+        arguments = ",".join(re.findall(r"cite\(\s*[\[({]?([^()\[\]{}]*)[\])}]", self._code))
+        return str(rid) in (argument.strip().strip("'\"") for argument in arguments.split(","))
+
+    def _with_values(self, row: Row, label: Any, twins: dict[int, _Twins]) -> Place:
+        overlaps = [sum(name in row for name in source.columns()) for source in self._sources]
+        matches = []
+        for number, source in enumerate(self._sources):
+            if overlaps[number] < max(overlaps):
+                continue
+            copy = row if self._may_shift_times else source.without_added_zones(row)
+            readings = source.readings(copy)
+            if readings and (found := source.matching(copy, readings)):
+                matches.append((number, found, _is_whole(source, readings)))
+        if not matches:
+            raise ValueError("cannot cite a row that has no rid and matches no source row: pass the original rows")
+        matches = [match for match in matches if match[2]] or matches
+        number, found, whole = matches[0]
+        if self._is_in_doubt([(other, positions[0]) for other, positions, _ in matches]):
+            raise ValueError(_SEVERAL)
+        if len(found) == 1:
+            return number, found[0]
+        if id(found) not in twins:
+            rows = self._sources[number].rows
+            twins[id(found)] = _Twins(found, whole and all(rows[at] == rows[found[0]] for at in found))
+        return number, twins[id(found)].take(label)
 
 
-def _items(cited: Any) -> Iterable[tuple[Any, Any]]:
-    """Each row or rid in `cited`, with its DataFrame index label if it has one."""
+class _Twins:
+    """Source rows that one copy matches. Any is right if they are equal, or if one call cites them all."""
+
+    def __init__(self, positions: list[int], are_equal: bool) -> None:
+        self._positions = positions
+        self._are_equal = are_equal
+        self._free = set(positions)
+        self._in_order = iter(positions)
+
+    def take(self, label: Any) -> int:
+        if isinstance(label, int) and label in self._free:
+            position = label
+        elif self._are_equal:
+            position = next((at for at in self._in_order if at in self._free), self._positions[0])
+        else:
+            raise ValueError(_SEVERAL)
+        self._free.discard(position)
+        return position
+
+    def is_settled(self) -> bool:
+        return self._are_equal or not self._free
+
+
+def _is_whole(source: Source, readings: tuple[Reading, ...]) -> bool:
+    return {name for name, _ in readings}.issuperset(source.first_columns)
+
+
+def _check_copies_with_rids(source: Source, copies: list[tuple[Row, int]]) -> None:
+    """A copy may have converted values. But `groupby().max()` also yields a rid, beside the values of other rows."""
+    changed: dict[Any, list[Row]] = {}
+    for row, at in copies:
+        for name, original in source.rows[at].items():
+            if _is_changed(row.get(name), original):
+                changed.setdefault(name, []).append(row)
+    first = copies[0][0]
+    is_numbered = is_number(plain(first["rid"]))  # Then the rid may itself be a count or a sum.
+    is_partial = any(name not in first for name in source.first_columns)
+    if not changed and not (is_numbered and is_partial):
+        return
+    from .aggregates import Aggregates
+
+    aggregates = Aggregates(source)
+    keys = tuple(reading for reading in source.readings(first) if reading[0] != "rid" and reading[0] not in changed)
+    if is_numbered and keys and aggregates.counts_rows([row for row, _ in copies], "rid", keys):
+        raise ValueError(_AGGREGATE)
+    for name, rows in changed.items():
+        if aggregates.explain_column(rows, name, keys):
+            raise ValueError(_AGGREGATE)
+        if is_numbered and all(source.matching(row, ((name, "json"),)) for row in rows):
+            raise ValueError(f"cannot cite a row whose rid belongs to a source row with other values. {_HOW}")
+
+
+def _is_changed(value: Any, original: Any) -> bool:
+    """False also for a value that was only tidied, rounded, filled in or given another type."""
+    if type(value) is type(original) and type(value) in (str, int, float) and value == original:
+        return False
+    value = plain(value)
+    if isinstance(value, str) and isinstance(original, str):
+        return value.strip().casefold() != original.strip().casefold()
+    if not is_number(value) or not (is_number(original) or isinstance(original, str)) or value == original:
+        return False
+    from .aggregates import is_rounded
+
+    try:
+        return not is_rounded(value, float(original) if isinstance(original, str) else original)
+    except ValueError:
+        return True
+
+
+def _check_copies_without_rids(source: Source, rows: list[Row], index_names: list[Any] | None) -> None:
+    """Each of `rows` agrees with a source row, as a group's mean or count can by chance."""
+    first = rows[0]
+    readings = source.readings(first)
+    is_partial = any(name not in first for name in source.first_columns)
+    index = tuple(reading for reading in readings if reading[0] in (index_names or ()))
+    is_grouped = bool(index) and not source.tells_apart(index)
+    if is_partial:
+        has_new_columns = any(name not in source.columns() for name in first)
+        if index_names is None or is_grouped or (has_new_columns and not source.tells_apart(readings)):
+            raise ValueError(_AGGREGATE)
+    if is_partial or is_grouped or index_names is None or any(_became_float(source, first, n) for n, _ in readings):
+        from .aggregates import Aggregates
+
+        if Aggregates(source).explain_rows(rows, readings):
+            raise ValueError(_AGGREGATE)
+
+
+def _became_float(source: Source, row: Row, name: Any) -> bool:
+    return isinstance(row[name], float) and all(type(own.get(name)) is int for own in source.rows)
+
+
+def _items(cited: Any) -> tuple[list[tuple[Any, Any]], list[Any] | None]:
+    """Each row or rid in `cited` with its index label, if it has one, and the names of the index's levels.
+
+    The names are None for a Series that no DataFrame had as a row, such as `df.mean()`.
+    """
     frame = values.as_frame(cited)
-    if frame is not None and frame.ndim == 1 and "rid" in frame.index:  # One row of a DataFrame.
-        return [(frame.to_dict(), frame.name)]
-    if frame is not None and "rid" in frame.index.names:
-        return [(rid, None) for rid in frame.index.get_level_values("rid")]
-    if frame is not None and frame.ndim == 2:
-        return zip(frame.to_dict("records"), frame.index.tolist(), strict=True)
-    if frame is not None and frame.name != "rid" and frame.index.inferred_type == "string":
-        return [(frame.to_dict(), _plain(frame.name))]
-    if isinstance(cited, (str, Mapping)) or hasattr(cited, "_asdict") or not isinstance(cited, Iterable):
-        cited = [cited]
-    return [
-        (item._asdict(), getattr(item, "Index", None)) if hasattr(item, "_asdict") else _unwrapped(item)
-        for item in cited
-    ]
+    if frame is None:
+        if isinstance(cited, getattr(sys.modules.get("pandas"), "Index", ())):
+            _check_are_rids(cited)
+        if isinstance(cited, (str, Mapping)) or hasattr(cited, "_asdict") or not isinstance(cited, Iterable):
+            cited = [cited]
+        return [_unwrapped(item) for item in cited], []
+    names = [name for name in frame.index.names if name is not None]
+    has_columns_as_index = frame.ndim == 1 and not names and frame.index.inferred_type == "string"
+    if has_columns_as_index and ("rid" in frame.index or frame.name != "rid"):  # One row of a DataFrame.
+        return [_unwrapped(frame)], None if frame.name is None else []
+    if frame.ndim == 1 and "rid" in names:
+        return [(rid, None) for rid in frame.index.get_level_values("rid")], []
+    if frame.ndim == 1 and not (names and frame.name == "rid"):
+        _check_are_rids(frame)
+        return [(rid, None) for rid in frame], []
+    table = frame.to_frame() if frame.ndim == 1 else frame
+    rows = table.to_dict("records") if len(table.columns) else [{} for _ in range(len(table))]
+    for name in names:
+        for row, value in zip(rows, frame.index.get_level_values(name), strict=True):
+            row.setdefault(name, value)
+    return list(zip(rows, [None] * len(rows) if names else frame.index.tolist(), strict=True)), names
+
+
+def _check_are_rids(column: Any) -> None:
+    """Where rids are numbers, any count, measurement or index label could pass for one."""
+    is_unnamed_series = column.name is None and hasattr(column, "index") and column.index.names == [None]
+    is_named_rid = re.search(r"(?<![a-z])rids?(?![a-z])", str(column.name).lower())
+    if len(column) and column.dtype.kind in "iufb" and not is_unnamed_series and not is_named_rid:
+        raise ValueError(f"cannot cite numbers that are not the `rid` column. {_HOW}")
 
 
 def _unwrapped(item: Any) -> tuple[Any, Any]:
+    if hasattr(item, "_asdict"):
+        row = item._asdict()
+        return row, row.pop("Index", None)
     series = values.as_frame(item)
-    return (item, None) if series is None else (series.to_dict(), _plain(getattr(series, "name", None)))
-
-
-def _plain(value: Any) -> Any:
-    """`value` as JSON would have given it, where numpy or pandas only changed its type."""
-    if type(value).__module__ == "numpy" and value.ndim == 0:
-        value = value.item()
-    if value is getattr(sys.modules.get("pandas"), "NA", None) or (isinstance(value, float) and value != value):
-        return None
-    return value
-
-
-def _is_json(value: Any) -> bool:
-    return isinstance(_plain(value), (str, int, float, list, dict, type(None)))
-
-
-def _comparable(value: Any) -> Any:
-    if type(value) in (str, int):
-        return value
-    if isinstance(value, list):
-        return tuple(map(_comparable, value))
-    if isinstance(value, dict):
-        return frozenset((key, _comparable(item)) for key, item in value.items())
-    return _plain(value) if _is_json(value) else object()
-
-
-def _positions(keys: Iterable[Any]) -> dict[Any, list[int]]:
-    positions: dict[Any, list[int]] = {}
-    for position, key in enumerate(keys):
-        positions.setdefault(key, []).append(position)
-    return positions
+    return (item, None) if series is None else (series.to_dict(), plain(getattr(series, "name", None)))

@@ -24,7 +24,7 @@ _MAX_HINT = 2000
 # Raised inside an `except` block, these are slips of their own and no consequence of what was caught.
 _SLIPS = (NameError, LookupError, AttributeError, TypeError, ArithmeticError)
 _NO_ROUTE = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENETDOWN, errno.EADDRNOTAVAIL)
-_WRITABLE = f"Only {paths.WORKSPACE} (the working directory) and /tmp can be written."
+_WRITABLE = f"Save files in {paths.WORKSPACE}, the working directory, from where they are returned."
 
 
 def from_compiling(error: Exception, job: Job) -> dict[str, Any]:
@@ -131,7 +131,7 @@ def _limit(error: BaseException, limits: dict[str, int]) -> Verdict | None:
     if isinstance(error, MemoryError) or number == errno.ENOMEM:
         return "out_of_memory", (
             f"The job may use {limits['memory_bytes'] >> 20} MiB. Work in chunks, load only the columns you need, "
-            "avoid large intermediate copies, or ask for the heavy profile."
+            "and avoid large intermediate copies."
         )
     no_thread = isinstance(error, RuntimeError) and "can't start new thread" in tracebacks.message(error)
     if no_thread or (number == errno.EAGAIN and hints.was_starting_a_process(error)):
@@ -149,10 +149,7 @@ def _limit(error: BaseException, limits: dict[str, int]) -> Verdict | None:
 
 def _denial(error: BaseException, chain: list[BaseException], job: Job) -> Verdict | None:
     if type(error).__name__ == "InstallBlocked":
-        return "blocked", (
-            "pip install was blocked: a job cannot install packages. Import what the environment has, or ask an "
-            "administrator to add the package to it."
-        )
+        return "blocked", "pip install was blocked: a job cannot install packages. Use those that are installed."
     if not isinstance(error, OSError):
         return None
     # Only a confined job has the real /workspace. It also has its own loopback, with none of the host's ports.
@@ -162,7 +159,7 @@ def _denial(error: BaseException, chain: list[BaseException], job: Job) -> Verdi
         subject = f"Network access to {host} was blocked" if host else "Network access was blocked"
         if job.request["network"]:
             return "blocked", f"{subject}: only HTTP and HTTPS pass, through the proxy that requests and urllib use."
-        return "blocked", f"{subject}: this job has no network. Use `data`, `results` and the staged files."
+        return "blocked", f"{subject}: this job has no network. Use `data`, `results` and the files in the workspace."
     path = repr(error.filename) if error.filename is not None else None
     if error.errno == errno.EROFS:
         return "blocked", f"Writing to {path or 'a read-only file system'} was blocked. {_WRITABLE}"
@@ -183,8 +180,8 @@ def _refused_host(chain: list[BaseException], job: Job) -> Verdict | None:
     if not (named or "403" in text or any(type(link).__name__ == "JSONDecodeError" for link in chain)):
         return None
     return "blocked", (
-        f"Network access to {', '.join(named or hosts)} was blocked. A job can reach only the hosts that its request "
-        "lists in `network` and the operator allows, within its limit on connections."
+        f"Network access to {', '.join(named or hosts)} was blocked. A job can reach only the hosts that it was "
+        "allowed, within its limit on connections. Do without this one, or say that it cannot be reached."
     )
 
 

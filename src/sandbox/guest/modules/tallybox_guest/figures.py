@@ -1,4 +1,4 @@
-"""Captures matplotlib figures as `figures/figure-N.png`: never a blank one, and never the same one twice.
+"""Captures plots and images as `figures/figure-N.png`: never a blank one, and never the same one twice.
 
 Showing a figure closes it, as in a notebook, so the next plotting call starts a new one.
 """
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # Deep enough for the lists of artists in the tuples and dicts that plotting calls return.
 _MAX_NESTING = 3
+# What the font engine raises for a text at a huge coordinate, such as a time stamp on an axis of categories.
+_OVERFLOWS = (RuntimeError, TypeError, OverflowError)
 
 
 class Gallery:
@@ -30,6 +32,7 @@ class Gallery:
         self._shown: weakref.WeakKeyDictionary[Any, tuple[str | None, int]] = weakref.WeakKeyDictionary()
         self._plot: tuple[Any, Any, Any] | None = None
         self._saved: png.Saved | None = None
+        self._pictures: dict[int, str | None] = {}
 
     def show_open(self, *, strict: bool = True) -> None:
         managers = sys.modules["matplotlib._pylab_helpers"].Gcf.get_all_fig_managers()
@@ -40,6 +43,8 @@ class Gallery:
         """Capture `figure` and return its name. Unless `strict`, one that cannot be drawn only costs a warning."""
         if not self._outputs.in_job_process():
             return None
+        if _is_picture(figure):
+            return self._show_picture(figure, strict=strict)
         if _is_blank(figure):
             if not figure.axes:  # Empty axes may still be drawn on.
                 _close(figure)
@@ -61,16 +66,42 @@ class Gallery:
 
     def _capture(self, figure: Any) -> None:
         outputs = self._outputs
-        content = png.render(figure, self._saved) if self.kept < outputs.limits["figures"] else b""
+        content = b""
+        if self.kept < outputs.limits["figures"]:
+            try:
+                content = png.render(figure, self._saved)
+            except _OVERFLOWS:
+                if not _hide_undrawable_labels(figure):
+                    raise
+                content = png.render(figure, None)
         if figure in self._shown and self._shown[figure][1] == hash(content):
             return
+        self._shown[figure] = self._send(content), hash(content)
+
+    def _show_picture(self, picture: Any, *, strict: bool) -> str | None:
+        from . import pictures
+
+        try:
+            content = pictures.to_png(picture)
+        except Exception as error:
+            if strict:
+                raise
+            self._warn(error)
+            return None
+        with self._outputs.lock:
+            if hash(content) not in self._pictures:
+                self._pictures[hash(content)] = self._send(content)
+            return self._pictures[hash(content)]
+
+    def _send(self, content: bytes) -> str | None:
+        outputs = self._outputs
         self.total += 1
-        name = None
-        if content and len(content) <= outputs.room:
-            self.kept += 1
-            name = f"figure-{self.kept}.png"
-            outputs.send(f"figures/{name}", content)
-        self._shown[figure] = name, hash(content)
+        if not content or len(content) > outputs.room or self.kept >= outputs.limits["figures"]:
+            return None
+        self.kept += 1
+        name = f"figure-{self.kept}.png"
+        outputs.send(f"figures/{name}", content)
+        return name
 
     def _warn(self, error: Exception) -> None:
         reason = paths.portable(" ".join(str(error).split()))[:300]
@@ -81,14 +112,21 @@ class Gallery:
         if self._last is not None and not figure.axes and _is_blank(figure):
             figure = self._last
         stale = figure.stale
-        savefig(figure, *args, **options)
+        try:
+            savefig(figure, *args, **options)
+        except _OVERFLOWS:
+            if not _hide_undrawable_labels(figure):
+                raise
+            savefig(figure, *args, **options)
         is_png = options.get("format") == "png" or (not options and args and str(args[0]).endswith(".png"))
         self._saved = png.Saved(figure) if is_png and len(options) <= 1 else None
         if figure in self._shown:
             figure.stale = stale  # Saving is no change that would make it worth showing again.
 
     def figure_of(self, value: Any) -> Any:
-        """The figure that an artist, a seaborn grid or a plotnine plot belongs to, else None."""
+        """The figure that an artist, a seaborn grid or a plotnine plot belongs to, an image itself, else None."""
+        if _is_picture(value):
+            return value
         if _is_artist(value):
             figure = value.figure
             while figure is not None and figure.figure is not figure:  # A subfigure.
@@ -121,8 +159,19 @@ class Gallery:
         return True
 
 
+def _hide_undrawable_labels(figure: Any) -> bool:
+    from . import far_labels
+
+    return far_labels.hide_undrawable(figure)
+
+
 def _is_artist(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("matplotlib.artist"), "Artist", ()))
+
+
+def _is_picture(value: Any) -> bool:
+    modules = ("PIL.Image", f"{__package__}.notebook", "IPython.core.display")
+    return any(isinstance(value, getattr(sys.modules.get(module), "Image", ())) for module in modules)
 
 
 def _package(value: Any) -> str:
@@ -148,13 +197,13 @@ def _draw_copy(plot: Any) -> Any:
 
 
 def _holds_only_drawing(value: Any, drawn: list[Any], nesting: int) -> bool:
-    numpy = sys.modules["numpy"]
-    if isinstance(value, numpy.ndarray) and value.dtype != object:
+    array: Any = getattr(sys.modules.get("numpy"), "ndarray", ())
+    if isinstance(value, array) and value.dtype != object:
         return True  # `hist` and `xticks` return their numbers beside their artists.
-    if isinstance(value, (list, tuple, dict, numpy.ndarray)):
+    if isinstance(value, (list, tuple, dict, array)):
         items = value.values() if isinstance(value, dict) else value.flat if hasattr(value, "flat") else value
         return nesting > 0 and all(item is None or _holds_only_drawing(item, drawn, nesting - 1) for item in items)
-    is_drawing = _is_artist(value) or _is_plotnine_plot(value) or _owner(value) is not None
+    is_drawing = _is_artist(value) or _is_picture(value) or _is_plotnine_plot(value) or _owner(value) is not None
     if is_drawing:
         drawn.append(value)
     return is_drawing

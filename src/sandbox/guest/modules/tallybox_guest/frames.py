@@ -101,7 +101,7 @@ class Channel:
         self._blocked = b""
 
     def part(self, name: str, content: bytes) -> None:
-        """Send `result.json`, `citations.json`, a table or a figure. Each name can be sent once."""
+        """Send the result, the final expression, the citations, a table or a figure. Each name can be sent once."""
         if os.getpid() != self._pid:
             return
         with self._lock:

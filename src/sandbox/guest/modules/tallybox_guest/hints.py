@@ -40,11 +40,11 @@ _USUAL_IMPORTS = {
 }
 _JSON_WORDS = {"null": "None", "true": "True", "false": "False", "NaN": "float('nan')"}
 _MAKE_A_FRAME = "`data` is a list of dicts, one per row, not a DataFrame. Make one: `df = pd.DataFrame(data)`."
-_NO_DATA = "`data` is not defined because this request has no rows. Run a query first, or send `data` with the request."
+_NO_DATA = "`data` is not defined because this request has no rows. Run a query first."
 _AS_TEXT = "Some values are text. Convert them first, with `float(x)` or `pd.to_numeric(column, errors='coerce')`."
 # Each is matched against "TypeName: message"; the first match wins.
 _BY_MESSAGE = (
-    (r"^EOFError: EOF when reading", "Nobody can answer input(). Put the value in the code or send it in `variables`."),
+    (r"^EOFError: EOF when reading", "Nobody can answer input(). Put the value in the code."),
     (
         r"^TypeError: (unsupported operand|.* not supported between|.* real number|.*convert type|bad operand)"
         r".*NoneType|^TypeError: float\(\) argument.*NoneType|^TypeError: unsupported format string.*NoneType",
@@ -91,15 +91,25 @@ _BY_MESSAGE = (
         r"^ImportError: cannot import name|unexpected keyword argument",
         "The name is misspelt, or not in the installed version. `help(function)` or `dir(module)` prints what is.",
     ),
-    (r"^ValueError: cannot cite", "Cite only rows of `data` or `results`, or their own `rid` values."),
+    (
+        r"^ValueError: cannot cite",
+        "Cite only rows of `data` or `results`, or their own `rid` values. If the rows have no rid, keep each one's "
+        "position from the start: `df = pd.DataFrame(data); df['at'] = df.index`, then "
+        "`cite([data[at] for at in chosen['at']])`.",
+    ),
     (rf"\[Errno {errno.EMFILE}\]", "Too many files are open. Close each one, with a `with` block."),
 )
 
 
 def for_syntax_error(error: SyntaxError, lines: list[str]) -> str:
     line = lines[error.lineno - 1].strip() if error.lineno and error.lineno <= len(lines) else ""
+    if any("\\" in text or "&" in text for text in lines):
+        from . import escapes
+
+        if hint := escapes.syntax_hint(error, lines):
+            return hint
     if re.match(r"[!%]?\s*(pip3?|conda) install\b", line):
-        return "A job cannot install packages. Remove this line and import what the environment has."
+        return "A job cannot install packages. Remove this line and use those that are installed."
     if line.startswith(("!", "%")):
         return (
             "This is a script, not a notebook: `!` and `%` lines do not work. Use Python instead, or remove the line."
@@ -132,6 +142,11 @@ def for_return_var(name: str, job: Job) -> str:
 def for_exception(error: BaseException, job: Job) -> str:
     error = next(iter(tracebacks.members(error)), error)
     text = f"{type(error).__name__}: {tracebacks.message(error)}"
+    if "&" in (line := _failing_line(error, job)):
+        from . import escapes
+
+        if hint := escapes.failure_hint(error, text, line):
+            return hint
     suspects = Suspects(error, job)
     try:
         hint = _misused_rows(text, suspects) or suspects.wrong_name(text) or _undefined(error, job, suspects)
@@ -202,18 +217,20 @@ def for_missing_file(error: OSError, job: Job) -> str:
     names = list(_workspace_files(job))
     parts = [nearest(re.split(r"[/\\]", wanted)[-1], names) + _files(job)]
     folder = os.path.dirname(paths.virtual(wanted))
-    if re.match(r"~|[A-Za-z]:[/\\]|/(?!(workspace|tmp)(/|$))", folder or wanted):
+    if re.match(r"~|[A-Za-z]:[/\\]|/(?!(workspace|tmp|mnt/data)(/|$))", folder or wanted):
         parts.append(f"The sandbox cannot see anyone's own computer; read and write files in {paths.WORKSPACE}.")
     elif folder and not os.path.isdir(os.path.dirname(wanted)):
         parts.append(f"To write into a new folder below {paths.WORKSPACE}, create it first with os.makedirs.")
-    parts.append("A file from an earlier run or an upload must be staged with `files`.")
+    parts.append("No file is kept from earlier runs: make it again in this code if you need it.")
     if job.inputs.has_data:
         parts.append("The query's rows are already in `data`.")
     return " ".join(parts)
 
 
 def _files(job: Job) -> str:
-    return f"Staged in {paths.WORKSPACE}: {listing(job.inputs.staged)}." if job.inputs.staged else "No file is staged."
+    if not job.inputs.staged:
+        return "This job was given no files."
+    return f"The files given to this job, in {paths.WORKSPACE}: {listing(job.inputs.staged)}."
 
 
 def _workspace_files(job: Job) -> Iterator[str]:
@@ -230,8 +247,11 @@ def was_starting_a_process(error: BaseException) -> bool:
     return any(name.startswith(("fork", "_fork", "posix_spawn")) for name in names)
 
 
-def host_on_failing_line(error: BaseException, job: Job) -> str | None:
+def _failing_line(error: BaseException, job: Job) -> str:
     line = tracebacks.deepest_line(error)
-    text = "".join(source.split_lines(job.text)[line - 1 : line]) if line else ""
-    match = re.search(r"""['"](?:\w+://)?([\w-]+(?:\.[\w-]+)+)""", text)
+    return "".join(source.split_lines(job.text)[line - 1 : line]) if line else ""
+
+
+def host_on_failing_line(error: BaseException, job: Job) -> str | None:
+    match = re.search(r"""['"](?:\w+://)?([\w-]+(?:\.[\w-]+)+)""", _failing_line(error, job))
     return match[1] if match else None

@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 
-from . import determinism, paths
+from . import determinism, outputs, paths
 from .import_hooks import after_import, before_import
 
 TYPE_CHECKING = False
@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 # 2000-01-01: matplotlib writes this date into SVG and PDF files, and zip archives cannot hold one before 1980.
 _EMBEDDED_DATE = "946684800"
+
+# Enough for a row for each day of a year. pandas shortens anything longer to its first and last five rows.
+_PRINTED_ROWS = 400
+_PRINTED_ARRAY_ITEMS = 2000
 
 _installed = False
 
@@ -38,12 +42,17 @@ def install() -> None:
     after_import("traceback", _shorten_traceback_paths)
     after_import("threading", _report_thread_failures)
     after_import("pandas", _print_frames_whole)
+    after_import("numpy", _print_arrays_whole)
+    after_import("socket", _resolve_localhost)
+    after_import("PIL.Image", _show_images_as_figures)
     after_import("requests.adapters", _raise_on_refusal)
     after_import("numpy", _hook("renames", "numpy"))
     after_import("matplotlib.pyplot", _hook("renames", "pyplot"))
     before_import("matplotlib", _hook("plotting", "lend_font_cache"))
     after_import("matplotlib", _hook("plotting", "fix_embedded_ids"))
     after_import("matplotlib.font_manager", _hook("plotting", "add_fallback_fonts"))
+    after_import("matplotlib.text", _hook("plotting", "adapt_text"))
+    after_import("matplotlib._tight_bbox", _hook("plotting", "bound_tight_boxes"))
     after_import("matplotlib.figure", _hook("plotting", "adapt_figure"))
     after_import("matplotlib.pyplot", _hook("plotting", "adapt_pyplot"))
     after_import("plotnine", _hook("plotting", "adapt_plotnine"))
@@ -125,3 +134,43 @@ def _print_frames_whole(pandas: Any) -> None:
     pandas.set_option("display.max_columns", None)
     pandas.set_option("display.max_colwidth", None)
     pandas.set_option("display.expand_frame_repr", False)
+    for option in ("max_rows", "max_seq_items", "max_info_columns"):
+        pandas.set_option(f"display.{option}", _PRINTED_ROWS)
+    shortened = pandas.Categorical.__repr__
+
+    def all_values(self: Any) -> str:
+        """No option governs a Categorical, such as a column's `unique()`, which prints ten values at most."""
+        text: str = shortened(self)
+        if not 10 < len(self) <= _PRINTED_ROWS:
+            return text
+        tens = (shortened(self[at : at + 10]).partition("\n")[0][1:-1] for at in range(0, len(self), 10))
+        return "\n".join([f"[{', '.join(tens)}]", text.partition("\n")[2]])
+
+    pandas.Categorical.__repr__ = all_values
+
+
+def _print_arrays_whole(numpy: Any) -> None:
+    # Since numpy 2.1, `set_printoptions` holds only in the thread or task that happened to import numpy.
+    if options := sys.modules.get("numpy._core.printoptions"):
+        options.format_options.get()["threshold"] = _PRINTED_ARRAY_ITEMS
+    else:
+        numpy.set_printoptions(threshold=_PRINTED_ARRAY_ITEMS)
+
+
+def _resolve_localhost(socket: Any) -> None:
+    try:
+        is_listed = os.path.getsize("/etc/hosts") > 0
+    except OSError:
+        is_listed = False
+    if not is_listed:
+        from . import loopback
+
+        loopback.name_it(socket)
+
+
+def _show_images_as_figures(pillow: Any) -> None:
+    def show(self: Any, title: str | None = None) -> None:
+        assert outputs.current is not None, "images are shown only while a job runs"
+        outputs.current.gallery().show(self)
+
+    pillow.Image.show = show

@@ -18,12 +18,12 @@ _EXPLANATIONS = {
     "timeout": (
         "the job did not finish before its deadline",
         "The limit is {seconds:g} s. Look for a loop that never ends, use vectorised operations, try a sample first, "
-        "or ask for a longer timeout_seconds or the heavy profile.",
+        "or set a longer timeout_seconds.",
     ),
     "out_of_memory": (
         "the job ran out of memory",
         "The limit is {memory:g} MiB, and files in the scratch folders count toward it. Keep only the columns you "
-        "need, work in chunks, avoid copies and cross joins, or ask for the heavy profile.",
+        "need, work in chunks, and avoid copies and cross joins.",
     ),
     "process_limit": (
         "the job tried to run too many processes or threads",
@@ -36,11 +36,11 @@ _EXPLANATIONS = {
     "inputs_too_large": (
         "the inputs did not fit in memory or scratch space, so the code never ran",
         "The code is not at fault. The limit is {memory:g} MiB, and parsed rows take many times their JSON size. "
-        "Query fewer rows or columns, stage the data as a file, or ask for the heavy profile.",
+        "Query fewer rows or columns.",
     ),
     "inputs_too_slow": (
         "the deadline passed while the inputs were loading, so the code never ran",
-        "The code is not at fault. The limit is {seconds:g} s. Query fewer rows or ask for a longer timeout_seconds.",
+        "The code is not at fault. The limit is {seconds:g} s. Query fewer rows or set a longer timeout_seconds.",
     ),
 }
 _WHILE_LOADING = {"out_of_memory": "inputs_too_large", "timeout": "inputs_too_slow"}

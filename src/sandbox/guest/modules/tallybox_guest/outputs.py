@@ -20,17 +20,18 @@ if TYPE_CHECKING:
     from .tables import Tables
 
 _MAX_WARNINGS = 20
+_DRAWING_MODULES = ("matplotlib.figure", "plotnine", "PIL.Image", f"{__package__}.notebook")
 
 current: Outputs | None = None
 
 
 def may_have_plots() -> bool:
     """plotnine makes its plots without matplotlib, which it imports only to draw one."""
-    return "matplotlib.figure" in sys.modules or "plotnine" in sys.modules
+    return any(name in sys.modules for name in _DRAWING_MODULES)
 
 
 class Outputs:
-    def __init__(self, limits: dict[str, int], inputs: Inputs, channel: Channel) -> None:
+    def __init__(self, limits: dict[str, int], inputs: Inputs, channel: Channel, code: str) -> None:
         self.limits = limits
         self.channel = channel
         self.room = limits["output_bytes"]
@@ -38,6 +39,8 @@ class Outputs:
         self.left_out: list[dict[str, Any]] = []
         self.lock = _thread.RLock()
         self._inputs = inputs
+        self._code = code
+        self._result = b""
         self._pid = os.getpid()
         self._tables: Tables | None = None
         self._gallery: Gallery | None = None
@@ -64,7 +67,7 @@ class Outputs:
         if self._citations is None:
             from .citations import Citations
 
-            self._citations = Citations(self._inputs)
+            self._citations = Citations(self._inputs, self._code)
         return self._citations
 
     def send(self, name: str, content: bytes) -> None:
@@ -80,7 +83,7 @@ class Outputs:
         self.left_out.append({"part": part, "kept": kept, "total": total, "unit": unit})
 
     def display(self, *objects: Any, **_notebook_options: Any) -> None:
-        """Show each object: a DataFrame or Series as a table, a plot as a figure, anything else as printed text."""
+        """Show each object: a DataFrame or Series as a table, a plot or image as a figure, the rest as text."""
         from . import values
 
         for value in objects:
@@ -99,23 +102,35 @@ class Outputs:
         return may_have_plots() and self.gallery().show_if_drawing(value, strict=strict)
 
     def send_result(self, value: Any, name: str) -> None:
+        self._result = self._send_value("result.json", value, name)
+
+    def send_expression(self, value: Any) -> None:
+        """Send the value of a final expression, unless it says the same as the result."""
+        if self._tables is not None:
+            self._tables.repeat_none()
+        self._send_value("expression.json", value, "expression")
+
+    def _send_value(self, part: str, value: Any, name: str) -> bytes:
+        """Returns the value's JSON as it was before any shortening."""
         from . import values
 
         limit = self.limits["result_bytes"]
         converter = values.Converter(self, limit, name)
         plain = converter.convert(value)
-        content = values.to_json(plain)
+        content = fitted = values.to_json(plain)
+        if content == self._result:
+            return content
         if len(content) > limit or converter.skipped:
             from . import shortening
 
             short, fitted = shortening.fit(plain, content, limit)
             if converter.skipped:
                 total = shortening.count_items(plain) + converter.skipped
-                self.leave_out("result.json", shortening.count_items(short), total, "items")
+                self.leave_out(part, shortening.count_items(short), total, "items")
             else:
-                self.leave_out("result.json", len(fitted), len(content), "bytes")
-            content = fitted
-        self.channel.part("result.json", content)
+                self.leave_out(part, len(fitted), len(content), "bytes")
+        self.channel.part(part, fitted)
+        return content
 
     def close(self) -> dict[str, Any]:
         """Send the citations, and return the `warnings` and `left_out` of the `Exit` frame."""

@@ -7,6 +7,9 @@ import re
 import sys
 
 WORKSPACE = "/workspace"
+MOUNTS = "/mnt"
+# Where hosted code interpreters keep files, and so where models look for them. It is a link to the workspace.
+DATA_FOLDER = f"{MOUNTS}/data"
 CODE_FILE = "<code>"
 
 _scratch: list[tuple[str, str]] = []
@@ -15,10 +18,14 @@ _scratch: list[tuple[str, str]] = []
 def set_scratch(workspace: str, tmp: str) -> None:
     """Say where `/workspace` and `/tmp` really are."""
     _scratch.clear()
-    for real, shown in ((workspace, WORKSPACE), (tmp, "/tmp")):
-        if real != shown:
-            _scratch.extend((spelling, shown) for spelling in {real, os.path.realpath(real)})
-    _scratch.sort(key=lambda pair: -len(pair[0]))
+    add_scratch(workspace, WORKSPACE)
+    add_scratch(tmp, "/tmp")
+
+
+def add_scratch(real: str, shown: str) -> None:
+    if real != shown:
+        _scratch.extend((spelling, shown) for spelling in {real, os.path.realpath(real)})
+        _scratch.sort(key=lambda pair: -len(pair[0]))
 
 
 def virtual(text: str) -> str:

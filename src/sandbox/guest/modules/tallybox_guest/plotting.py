@@ -29,6 +29,9 @@ _CJK_FAMILY = re.compile(
 )
 _MAX_FALLBACKS = 3
 _FIRST_CJK = 0x2E80
+# A figure grows to fit its labels up to this side and this area, or to twice its own if that is more.
+_GROWN_INCHES = 40
+_GROWN_PIXELS = 25_000_000
 _FONT_PACKAGE = "noto_cjk_sans_jp_regular"
 _WINDOWED = re.compile(r"tk|qt|gtk|wx|macosx|nbagg|notebook|webagg|inline|module://(matplotlib_inline|ipympl)", re.I)
 
@@ -115,6 +118,45 @@ def adapt_figure(module: Any) -> None:
 
     module.Figure.savefig = savefig
     module.Figure.show = show
+
+
+def bound_tight_boxes(module: Any) -> None:
+    """The module resizes a figure for `bbox_inches="tight"`, just before its pixels are allocated."""
+    resize = module.adjust_bbox
+
+    def adjust_bbox(figure: Any, box: Any, *args: Any, **kwargs: Any) -> Any:
+        if _is_overgrown(box, figure):
+            from . import far_labels
+
+            box = far_labels.box_without_them(figure)
+        return resize(figure, box, *args, **kwargs)
+
+    module.adjust_bbox = adjust_bbox
+
+
+def _is_overgrown(box: Any, figure: Any) -> bool:
+    width, height = figure.get_size_inches()
+    most_area = max(_GROWN_PIXELS / figure.dpi**2, 2 * width * height)
+    too_long = box.width > max(_GROWN_INCHES, 2 * width) or box.height > max(_GROWN_INCHES, 2 * height)
+    return bool(too_long or box.width * box.height > most_area)
+
+
+def adapt_text(module: Any) -> None:
+    """Dollar signs that mean money are set as they are."""
+    preprocess, is_math_text = module.Text._preprocess_math, module.cbook.is_math_text
+
+    def escaped(text: Any) -> Any:
+        if not isinstance(text, str) or text.count("$") < 2 or text.startswith(r"$\mathdefault"):
+            return text
+        from . import dollars
+
+        return dollars.escape_money(text)
+
+    def preprocess_math(self: Any, text: str) -> Any:
+        return preprocess(self, escaped(text) if self.get_parse_math() and not self.get_usetex() else text)
+
+    module.Text._preprocess_math = preprocess_math
+    module.cbook.is_math_text = lambda text: is_math_text(escaped(text))
 
 
 def adapt_pyplot(pyplot: Any) -> None:

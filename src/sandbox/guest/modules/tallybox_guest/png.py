@@ -11,7 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_MAX_SIDE_PIXELS = 4000
+MAX_SIDE_PIXELS = 4000
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _FASTEST = 1
 _SHORT_LABEL = 5
 
@@ -37,7 +38,7 @@ class Saved:
 
 
 def render(figure: Any, saved: Saved | None) -> bytes:
-    dpi = min(figure.dpi, _MAX_SIDE_PIXELS / max(figure.get_size_inches()))
+    dpi = min(figure.dpi, MAX_SIDE_PIXELS / max(figure.get_size_inches()))
     if dpi == figure.dpi:
         pixels, renderer = (saved and saved.drawing_of(figure)) or _draw(figure)
         if not _touches_edge(pixels) and not _has_label_outside(figure, renderer):
@@ -96,4 +97,4 @@ def _encode(pixels: Any) -> bytes:
         b"IEND",
     )
     framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+    return SIGNATURE + b"".join(framed)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _STANDARD = "collections csv dataclasses datetime decimal fcntl fractions functools itertools json linecache math"
 _MORE_STANDARD = "operator pathlib random re statistics string textwrap time typing tallybox"
-_OWN = "citations failures hints objects policy relocation repair shortening tables values"
+_OWN = "citations failures hints objects policy relocation repair shortening side_effects stray_files tables values"
 _MODULES = {
     "stdlib": [*_STANDARD.split(), *_MORE_STANDARD.split(), *(f"{__package__}.{name}" for name in _OWN.split())],
     "numpy": ["numpy", "numpy.random"],
@@ -107,7 +107,7 @@ def _perform(code: str) -> None:
         for n in range(12)
     ]
     inputs: Any = SimpleNamespace(has_data=True, data=rows, results=[], variables={}, staged=[])
-    inputs.workspace = paths.WORKSPACE
+    inputs.workspace, inputs.tmp = paths.WORKSPACE, "/tmp"
     channel: Any = SimpleNamespace(part=lambda name, content: None, blocked_hosts=list)
     request = {"code": code, "seed": 0, "return_var": None, "limits": _LIMITS, "deny": [], "check": False}
     with warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""Keeps code that says `/workspace` working where the workspace is another folder.
+"""Keeps code that says `/workspace` or `/mnt/data` working where the workspace is another folder.
 
 Paths in the code's string constants are pointed at the real folder, and printed text is translated back, so the
 output is the same as in a container.
@@ -6,6 +6,7 @@ output is the same as in a container.
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 
@@ -14,12 +15,34 @@ from . import paths
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast
+    from collections.abc import Callable
     from typing import Any
 
+    from .inputs import Inputs
+
 _PATH = re.compile(rf"^(\w+:/{{0,3}})?{paths.WORKSPACE}(?=/|$)|(?<=[\s'\"=]){paths.WORKSPACE}(?=[/\s'\"]|$)")
+# Only the /mnt of each path is matched. That folder alone is the start of a path that is joined from pieces.
+_MOUNTS = rf"^(\w+:/{{0,3}})?{paths.MOUNTS}(?=/?$|/data(/|$))|(?<=[\s'\"=>]){paths.MOUNTS}(?=/data([/\s'\";]|$))"
 
 
 def rewrite_constants(tree: ast.Module, workspace: str) -> None:
+    _rewrite(tree, _PATH, workspace, lambda _: False)
+
+
+def stand_in_for_data_folder(tree: ast.Module, inputs: Inputs) -> None:
+    """Make a link like /mnt/data among the temporary files, and point the code at it."""
+    mounts = f"{inputs.tmp}/.mnt"
+    os.makedirs(mounts, exist_ok=True)
+    os.symlink(inputs.workspace, f"{mounts}/data")
+    paths.add_scratch(mounts, paths.MOUNTS)
+    if inputs.workspace == paths.WORKSPACE:  # Else it is translated already.
+        translate_output()
+    # Rows about disks and files hold such paths too, and a constant that is compared with them must stay as it is.
+    rows = repr([inputs.data, inputs.results])
+    _rewrite(tree, re.compile(_MOUNTS), mounts, rows.__contains__)
+
+
+def _rewrite(tree: ast.Module, path: re.Pattern[str], real: str, is_data: Callable[[str], bool]) -> None:
     import ast
 
     # In f"{root}/workspace", the constant continues another path.
@@ -27,7 +50,9 @@ def rewrite_constants(tree: ast.Module, workspace: str) -> None:
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             start = "." if id(node) in continuations else ""
-            node.value = _PATH.sub(lambda match: (match[1] or "") + workspace, start + node.value)[len(start) :]
+            rewritten = path.sub(lambda match: (match[1] or "") + real, start + node.value)[len(start) :]
+            if rewritten != node.value and not is_data(node.value):
+                node.value = rewritten
 
 
 def translate_output() -> None:

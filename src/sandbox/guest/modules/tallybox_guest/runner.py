@@ -13,11 +13,13 @@ from . import determinism, interpreter, outputs, paths, shutdown, source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import ast
     from types import CodeType
     from typing import Any
 
     from .frames import Channel
     from .inputs import Inputs
+    from .loop_variable import Watcher
 
 _CO_COROUTINE = 0x80
 _SUCCESS: dict[str, Any] = {
@@ -43,6 +45,7 @@ def run(request: dict[str, Any], inputs: Inputs, channel: Channel) -> dict[str, 
     shutdown.join_threads()
     ending = job.collect(ending)
     shutdown.finish()
+    job.mention_stray_files()
     return {**ending, **job.outputs.close()}
 
 
@@ -55,7 +58,10 @@ class Job:
         self.channel = channel
         self.text: str = request["code"]
         self._last_line = 1
-        self.outputs = outputs.Outputs(request["limits"], inputs, channel)
+        self._final_expression: ast.expr | None = None
+        self._watcher: Watcher | None = None
+        self._uses_shared_tmp = inputs.tmp != "/tmp" and "/tmp" in self.text
+        self.outputs = outputs.Outputs(request["limits"], inputs, channel, self.text)
         self.module = type(sys)("__main__")
         self.namespace = vars(self.module)
         self.namespace.update(
@@ -85,6 +91,10 @@ class Job:
             from . import relocation
 
             relocation.translate_output()
+        if self._uses_shared_tmp:
+            from . import stray_files
+
+            stray_files.watch_shared_tmp()
         if "pip" in self.text and "install" in self.text:
             from . import installs
 
@@ -154,14 +164,43 @@ class Job:
 
             if denial := policy.first_denial(tree, self.text, self.request["deny"]):
                 return denial
+        self._warn_of_escapes(tree)
+        self._adapt(tree)
+        return source.build(tree)
+
+    def _warn_of_escapes(self, tree: ast.Module) -> None:
+        text = self.text
+        in_comment = "\\n" in text and any("\\n" in line.partition("#")[2] for line in text.split("\n"))
+        has_entity = "&" in text and any(start in text for start in ("&amp;", "&lt;", "&gt;", "&quot;", "&apos;", "&#"))
+        if in_comment or has_entity:
+            from . import escapes
+
+            if in_comment and (warning := escapes.comment_warning(text, tree)):
+                self.outputs.warn(warning)
+            if has_entity and (warning := escapes.entity_warning(tree, self.inputs)):
+                self.outputs.warn(warning)
+
+    def _adapt(self, tree: ast.Module) -> None:
         if self.inputs.workspace != paths.WORKSPACE and paths.WORKSPACE in self.text:
             from . import relocation
 
             relocation.rewrite_constants(tree, self.inputs.workspace)
-        self._last_line = tree.body[-1].lineno if tree.body else 1
+        if paths.MOUNTS in self.text and os.path.realpath(paths.DATA_FOLDER) != self.inputs.workspace:
+            from . import relocation
+
+            relocation.stand_in_for_data_folder(tree, self.inputs)
         if "IPython" in self.text:
-            source.drop_display_import(tree)
-        return source.build(tree)
+            from . import notebook
+
+            notebook.redirect_imports(tree, self.text)
+        self._last_line = tree.body[-1].lineno if tree.body else 1
+        self._final_expression = source.keep_final_value(tree)
+        # A caller that names the variable, or code that ends with it, means whatever it holds.
+        is_asked_for = self.request["return_var"] or getattr(self._final_expression, "id", None) == "result"
+        if not is_asked_for and source.may_use_in_passing(tree.body, "result"):
+            from .loop_variable import Watcher
+
+            self._watcher = Watcher(tree, self.namespace)
 
     def collect(self, ending: dict[str, Any]) -> dict[str, Any]:
         """Send the result and the figures that are still open. A job that broke off has no result."""
@@ -172,8 +211,15 @@ class Job:
             final = None
         if not ending["clean"]:
             return ending
+        if self._watcher and self._watcher.restore():
+            self.outputs.warn(
+                "The name `result` was used again, by a loop or the like, after the code assigned it. The result is "
+                "the value that was assigned. Give the other variable a name of its own."
+            )
         if name in self.namespace:
             self.outputs.send_result(self.namespace[name], name)
+            if final is not None and final is not self.namespace[name] and self._ends_in_an_answer():
+                self.outputs.send_expression(final)
         elif self.request["return_var"]:
             from . import failures
 
@@ -181,6 +227,25 @@ class Job:
         elif final is not None:
             self.outputs.send_result(final, name)
         return ending
+
+    def _ends_in_an_answer(self) -> bool:
+        if self.request["check"] or self._final_expression is None:  # A check answers by its result alone.
+            return False
+        from . import side_effects
+
+        return not side_effects.is_only_effect(self._final_expression, self.namespace)
+
+    def mention_stray_files(self) -> None:
+        tmp = self.inputs.tmp
+        try:
+            is_untouched = os.listdir(tmp) == ["home"] and not os.listdir(f"{tmp}/home")
+        except OSError:
+            is_untouched = False
+        if self._uses_shared_tmp or not is_untouched:
+            from . import stray_files
+
+            if warning := stray_files.warning(self.inputs.workspace, tmp, self.text):
+                self.outputs.warn(warning)
 
 
 def _means_success(code: object) -> bool:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 FINAL_VALUE = "__final_value__"
-_MARKUP = ("HTML", "Latex", "Markdown")
+_BLOCKS = ("body", "orelse", "finalbody", "handlers")
 
 _remembered: dict[str, tuple[int, None, list[str], str]] = {}
 
@@ -25,28 +25,36 @@ def parse(text: str) -> _ast.Module:
     return tree
 
 
-def build(tree: _ast.Module) -> CodeType:
-    """Compile `tree` so that the value of a final expression is left in the variable `FINAL_VALUE`."""
+def keep_final_value(tree: _ast.Module) -> _ast.expr | None:
+    """Make a final expression leave its value in the variable `FINAL_VALUE`, and return that expression."""
     last = tree.body[-1] if tree.body else None
-    if isinstance(last, _ast.Expr):
-        place: Any = {name: getattr(last, name) for name in last._attributes}
-        tree.body[-1] = _ast.Assign([_ast.Name(FINAL_VALUE, _ast.Store(), **place)], last.value, **place)
+    if not isinstance(last, _ast.Expr):
+        return None
+    place: Any = {name: getattr(last, name) for name in last._attributes}
+    tree.body[-1] = _ast.Assign([_ast.Name(FINAL_VALUE, _ast.Store(), **place)], last.value, **place)
+    return last.value
+
+
+def build(tree: _ast.Module) -> CodeType:
     code: CodeType = compile(tree, CODE_FILE, "exec", _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     return code
 
 
-def drop_display_import(tree: _ast.Module) -> None:
-    """Importing from `IPython.display` is a habit from notebooks. The job has its own `display`, and markup is text."""
-    for index, statement in enumerate(tree.body):
-        if isinstance(statement, _ast.ImportFrom) and statement.module == "IPython.display":
-            names = [alias for alias in statement.names if (alias.name, alias.asname) != ("display", None)]
-            if all(alias.name in _MARKUP for alias in names):
-                for alias in names:
-                    alias.name, alias.asname = "str", alias.asname or alias.name
-                statement.module, statement.names = "builtins", names
-                if not names:
-                    place: Any = {name: getattr(statement, name) for name in statement._attributes}
-                    tree.body[index] = _ast.Pass(**place)
+def may_use_in_passing(block: list[Any], name: str) -> bool:
+    """Whether a loop, `with`, `case` or definition may bind `name`. Only statements are visited, which is quick."""
+    for node in block:
+        targets = [item.optional_vars for item in getattr(node, "items", ())]
+        if isinstance(node, (_ast.For, _ast.AsyncFor)):
+            targets.append(node.target)
+        for target in targets:  # The list grows by the parts of each tuple.
+            if getattr(target, "id", None) == name:
+                return True
+            targets += [target.value] if isinstance(target, _ast.Starred) else getattr(target, "elts", ())
+        if isinstance(node, _ast.Match) or getattr(node, "name", None) == name:
+            return True
+        if hasattr(node, "body") and any(may_use_in_passing(getattr(node, field, []), name) for field in _BLOCKS):
+            return True
+    return False
 
 
 def split_lines(text: str) -> list[str]:

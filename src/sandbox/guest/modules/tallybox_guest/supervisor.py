@@ -69,7 +69,11 @@ def main() -> NoReturn:
         sys.exit(f"tallybox guest: the first frame is of kind {kind}, not Start")
     start = json.loads(payload)
     _make_scratch(start)
-    worker = None if start["reuse"] else Worker(start, None, stream)
+    worker = None
+    if not start["reuse"]:
+        if _has_own_mounts_folder(start):
+            _link_data_folder()
+        worker = Worker(start, None, stream)
 
     from .cgroup import Counters
     from .host import Dismissed, Host
@@ -115,16 +119,33 @@ def _make_scratch(start: dict[str, Any]) -> None:
     os.chdir(start["workspace"])
 
 
+def _has_own_mounts_folder(start: dict[str, Any]) -> bool:
+    """A container gets an empty /mnt, since an engine cannot mount the workspace twice or add a link to an image."""
+    is_confined = os.getpid() == 1 and start["workspace"] == "/workspace"
+    return is_confined and os.path.ismount("/mnt") and os.access("/mnt", os.W_OK)
+
+
+def _link_data_folder() -> None:
+    try:
+        os.symlink("/workspace", "/mnt/data")
+        os.chmod("/mnt", 0o555)  # A file saved beside the link would be lost in silence.
+    except OSError:
+        pass  # The worker then points the code's own paths at the workspace.
+
+
 def _serve_many(start: dict[str, Any], host: Host, family: Family, counters: Counters, stream: list[int]) -> None:
     from .huge_pages import collapse_heap
     from .job import Job
     from .wipe import CleanSlate
     from .worker import warm_up
 
-    slate = CleanSlate(start)
+    has_mounts = _has_own_mounts_folder(start)
+    slate = CleanSlate(start, ["/mnt"] if has_mounts else [])
     preloaded = warm_up(start["preload"])
     collapse_heap()
     while True:
+        if has_mounts:
+            _link_data_folder()
         worker = Worker(start, preloaded, stream + family.fds + counters.fds)
         if not Job(start, host, family, counters, worker).serve():
             return

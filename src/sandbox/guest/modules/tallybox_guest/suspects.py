@@ -99,7 +99,7 @@ class Suspects:
         key = self._error.args[0] if self._error.args else None
         subscripted = self._operands(subscripted=True)
         if any(type(value).__name__ == "_Environ" for value in subscripted):
-            return "That environment variable is not set. A secret named in `secrets` arrives as SECRET_<NAME>."
+            return "That environment variable is not set. Any secret that the job has is in SECRET_<NAME>."
         # A comprehension's own variable is gone by now, but the list that it ran over is not.
         rows = [row for value in self._operands() if isinstance(value, list) for row in value[:_SAMPLED_ROWS]]
         candidates = [*subscripted, *rows, *(self.job.inputs.data if self.job.inputs.has_data else ())]

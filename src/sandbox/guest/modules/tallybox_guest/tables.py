@@ -32,6 +32,12 @@ class Tables:
         self._outputs = outputs
         self._names: set[str] = set()
         self._displayed: dict[tuple[int, int], str] = {}
+        self._by_content: dict[int, str] = {}
+        self._may_repeat = True
+
+    def repeat_none(self) -> None:
+        """From here on, a table that equals an earlier one goes by that one's name and is not sent."""
+        self._may_repeat = False
 
     def add(self, source: Any, name: str | None = None, *, in_result: bool = False) -> str | None:
         """Send `source` as a table and return its name, or None if there was no room for it."""
@@ -55,6 +61,9 @@ class Tables:
             fingerprint = (id(source), hash((columns, body)))
             if in_result and fingerprint in self._displayed:
                 return self._displayed[fingerprint]
+            content = hash((fingerprint[1], total_rows))
+            if not self._may_repeat and content in self._by_content:
+                return self._by_content[content]
             self.total += 1
             if room < 0:
                 return None
@@ -62,6 +71,7 @@ class Tables:
                 self._displayed[fingerprint] = name
             self.kept += 1
             self._names.add(name)
+            self._by_content[content] = name
             part = f"tables/{self.kept}.json"
             outputs.send(part, head + body + tail)
             if kept_rows < total_rows:

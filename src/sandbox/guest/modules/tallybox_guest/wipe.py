@@ -26,10 +26,10 @@ _RLIMITS = [number for name, number in vars(resource).items() if name.startswith
 class CleanSlate:
     """Remembers the sandbox as it is now, before any job."""
 
-    def __init__(self, start: dict[str, Any]) -> None:
+    def __init__(self, start: dict[str, Any], more_folders: list[str]) -> None:
         # Anywhere else, shared memory and IPC objects belong to the whole machine.
         self._owns_namespaces = os.getpid() == 1
-        roots = [start["workspace"], start["tmp"]]
+        roots = [start["workspace"], start["tmp"], *more_folders]
         if self._owns_namespaces:
             roots += filter(os.path.isdir, ("/dev/shm", _QUEUES))
             if not os.path.ismount(_QUEUES) and sys.platform == "linux":

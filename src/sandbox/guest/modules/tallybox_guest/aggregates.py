@@ -1,0 +1,110 @@
+"""Tells whether rows that are being cited may be totals, means or counts that only look like source rows.
+
+An aggregate keeps no trace of how it was made, so this recomputes the usual ones over the likely groups.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+
+from .source_rows import is_number, plain
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from .source_rows import Reading, Source
+
+    Row = Mapping[Any, Any]
+
+_MOST_DECIMALS = 4
+
+
+def is_rounded(value: Any, exact: Any) -> bool:
+    """Whether `value` is `exact`, give or take rounding."""
+    if not (is_number(value) and is_number(exact)) or max(abs(value), abs(exact)) > 2**53:
+        return bool(value == exact)
+    close = math.isclose(value, exact, rel_tol=1e-7)
+    return close or any(value == round(exact, decimals) for decimals in range(_MOST_DECIMALS + 1))
+
+
+class Aggregates:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._figures: dict[tuple[Any, ...], tuple[list[Any], list[Any]]] = {}
+
+    def explain_column(self, rows: Sequence[Row], name: Any, keys: tuple[Reading, ...]) -> bool:
+        """Whether, for some grouping by `keys`, column `name` of every row is an aggregate of the row's group."""
+        return any(
+            all(self._kind(row, name, grouping) in ("computed", "picked") for row in rows)
+            for grouping in _groupings(rows[0], keys)
+            if not grouping or self._has_one_row_a_group(rows, grouping)
+        )
+
+    def explain_rows(self, rows: Sequence[Row], readings: tuple[Reading, ...]) -> bool:
+        """Whether grouping by some of these columns and aggregating the rest gives exactly such rows.
+
+        Minima and maxima alone do not count: a source row that holds them all is the right one to cite.
+        """
+        for grouping in _groupings(rows[0], readings):
+            names = [name for name, form in readings if (name, form) not in grouping]
+            are_numbers = all(is_number(plain(rows[0][name])) for name in names)
+            if not (names and are_numbers and self._has_one_row_a_group(rows, grouping)):
+                continue
+            kinds = set()
+            for kind in (self._kind(row, name, grouping) for row in rows for name in names):
+                kinds.add(kind)
+                if kind is None:
+                    break
+            if "computed" in kinds and None not in kinds:
+                return True
+        return False
+
+    def counts_rows(self, rows: Sequence[Row], name: Any, keys: tuple[Reading, ...]) -> bool:
+        """Whether column `name` is the size of each row's group, and some group has several rows."""
+        sizes = [len(self._source.matching(row, keys)) for row in rows]
+        return max(sizes) > 1 and all(plain(row[name]) == size for row, size in zip(rows, sizes, strict=True))
+
+    def _has_one_row_a_group(self, rows: Sequence[Row], grouping: tuple[Reading, ...]) -> bool:
+        seen = set()
+        for row in rows:
+            group = self._source.matching(row, grouping)
+            if not group or group[0] in seen:
+                return False
+            seen.add(group[0])
+        return True
+
+    def _kind(self, row: Row, name: Any, grouping: tuple[Reading, ...]) -> str | None:
+        """How the row's value can come from its group: "computed", "picked" from it, as its "only" row, or None."""
+        group, value = self._source.matching(row, grouping), plain(row.get(name))
+        if not group or not isinstance(value, (str, int, float)):
+            return None
+        if (key := (grouping, group[0], name)) not in self._figures:
+            self._figures[key] = _figures([self._source.rows[at].get(name) for at in group])
+        computed, picked = self._figures[key]
+        if len(group) == 1:
+            return "only" if value in picked else "computed" if value == 1 else None
+        if value in picked:
+            return "picked"
+        return "computed" if any(is_rounded(value, figure) for figure in computed) else None
+
+
+def _groupings(row: Row, keys: tuple[Reading, ...]) -> list[tuple[Reading, ...]]:
+    """No column, each column, all the columns, and those that are no numbers."""
+    labels = tuple(key for key in keys if not is_number(plain(row.get(key[0]))))
+    return list(dict.fromkeys([(), *((key,) for key in keys), labels, keys]))
+
+
+def _figures(cells: list[Any]) -> tuple[list[Any], list[Any]]:
+    """What the usual aggregates compute from `cells`, and which cells they pick."""
+    numbers = [cell for cell in cells if is_number(cell) and abs(cell) < 1e150]
+    present = numbers or [cell for cell in cells if isinstance(cell, str)]
+    computed: list[Any] = [len(cells), len(present), len(set(present))]
+    if len(numbers) > 1:
+        total = math.fsum(numbers)
+        mean = total / len(numbers)
+        variance = math.fsum((number - mean) ** 2 for number in numbers) / (len(numbers) - 1)
+        computed += [total, mean, statistics.median(numbers), variance, math.sqrt(variance)]
+    return computed, [min(present), max(present)] if present else []

@@ -1,0 +1,92 @@
+"""What code imports from `IPython.display`, out of habit from notebooks.
+
+The code's own import statements are pointed here. A module named IPython would make libraries believe in a notebook.
+"""
+
+from __future__ import annotations
+
+import ast
+import binascii
+import importlib.util
+import os
+import re
+import sys
+from types import SimpleNamespace
+
+from . import outputs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+__all__ = ["HTML", "Image", "Latex", "Markdown", "display"]
+
+HTML = Latex = Markdown = str
+display_module = sys.modules[__name__]
+IPython = SimpleNamespace(display=display_module, core=SimpleNamespace(display=display_module))
+
+_DISPLAY_MODULES = ("IPython.display", "IPython.core.display")
+# How PNG, JPEG and GIF files begin in base64.
+_BASE64 = re.compile(r"data:image/[\w+.-]+;base64,|(?=iVBORw0KGgo|/9j/|R0lGOD)")
+
+
+def display(*objects: Any, **_options: Any) -> None:
+    assert outputs.current is not None, "this module is imported only by a running job"
+    outputs.current.display(*objects)
+
+
+class Image:
+    """A picture from bytes, base64 or a file. `data` is None for one on the web, which is never fetched."""
+
+    def __init__(self, data: Any = None, url: Any = None, filename: Any = None, *_: Any, **_options: Any) -> None:
+        source = next((given for given in (data, filename, url) if given is not None), None)
+        self.data: bytes | None = None
+        if isinstance(source, str) and (prefix := _BASE64.match(source)):
+            self.data = binascii.a2b_base64(source[prefix.end() :])
+        elif isinstance(source, (bytes, bytearray, memoryview)):
+            self.data = bytes(source)
+        elif not isinstance(source, (str, os.PathLike)):
+            raise TypeError(f"Image() takes bytes or a file's name, not {type(source).__name__}")
+        elif not str(source).startswith(("http://", "https://")):
+            with open(source, "rb") as file:
+                self.data = file.read()
+
+    def __repr__(self) -> str:
+        return "<IPython.core.display.Image object>"
+
+
+def redirect_imports(tree: ast.Module, text: str) -> None:
+    _Redirection(in_try_blocks="Image" in text).visit(tree)
+
+
+class _Redirection(ast.NodeTransformer):
+    def __init__(self, *, in_try_blocks: bool) -> None:
+        self._in_try_blocks = in_try_blocks
+        self._is_installed = importlib.util.find_spec("IPython") is not None
+
+    def visit_Try(self, node: ast.Try) -> ast.AST:
+        """Code that is ready for a missing IPython keeps its own fallback, unless that would lose a picture."""
+        return self.generic_visit(node) if self._in_try_blocks else node
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST:
+        names = {alias.name for alias in node.names}
+        if node.module in _DISPLAY_MODULES and names.issubset(__all__ if self._is_installed else [*__all__, "*"]):
+            node.module = __name__
+        elif node.module == "IPython" and names == {"display"} and not self._is_installed:
+            return _own_import("display_module", node.names[0].asname or "display", node)
+        return node
+
+    def visit_Import(self, node: ast.Import) -> list[ast.AST]:
+        statements: list[ast.AST] = []
+        for alias in node.names:
+            if self._is_installed or alias.name not in ("IPython", *_DISPLAY_MODULES):
+                statements.append(ast.copy_location(ast.Import([alias]), node))
+            else:
+                name = "display_module" if alias.asname and alias.name != "IPython" else "IPython"
+                statements.append(_own_import(name, alias.asname or "IPython", node))
+        return statements
+
+
+def _own_import(name: str, bound_as: str, place: ast.AST) -> ast.AST:
+    statement = ast.ImportFrom(__name__, [ast.alias(name, bound_as)], 0)
+    return ast.fix_missing_locations(ast.copy_location(statement, place))
