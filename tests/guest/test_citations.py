@@ -101,6 +101,7 @@ def assert_refused(outcome):
         ("cite(df.set_index('day').tail(1))", [5]),
         ("cite(df.groupby('ward').head(1))", [0, 3]),
         ("cite(df.loc[df.groupby('ward').kg.idxmax()])", [1, 3]),
+        ("cite(df[['ward', 'kg']].nlargest(1, 'kg'))", [3]),
         ("cite(df.assign(lb=df.kg * 2.2).tail(1))", [5]),
         ("cite(df.drop(columns='ward').tail(2))", [4, 5]),
         ("cite(df.astype({'kg': float, 'ward': 'category'}).tail(2))", [4, 5]),
@@ -154,6 +155,7 @@ def test_a_rid_outlasts_the_conversion_of_other_columns(warm, rids, code):
         "df.groupby('ward', as_index=False).max()",
         "df.groupby('ward').kg.mean()",
         "df.groupby('ward')[['kg']].max()",
+        "df.groupby('ward', as_index=False).kg.min()",
         "df.groupby('ward').kg.mean().reset_index().head(1)",
         "df.groupby('ward', as_index=False).count()",
         "df.groupby('kg', as_index=False).size().tail(1)",
@@ -221,6 +223,12 @@ def test_a_date_that_may_be_either_of_two_rows_is_refused(warm):
 def test_rows_that_look_alike_can_be_cited_all_together(warm):
     assert positions(warm(DF + "cite(df[['ward', 'kg']])", data=VISITS)) == [0, 1, 2, 3, 4, 5]
     assert positions(warm(DF + "cite(df.tail(1))", data=[{"kg": 70}] * 3)) == [2]
+
+
+@needs("pandas")
+@pytest.mark.parametrize("rids", ["texts", "numbers"])
+def test_a_converted_value_may_equal_another_rows(warm, rids):
+    assert positions(warm(DF + "df['kg'] -= 1; cite(df[1:2])", data=visits(rids))) == [1]
 
 
 def test_a_rid_read_from_an_earlier_result_is_never_taken_for_the_latest_ones(warm):

@@ -35,7 +35,7 @@ def only_figure(outcome):
         "import IPython\nIPython.display.Image('a.png')",
         "def show():\n    from IPython.core.display import Image\n    display(Image('a.png'))\nshow()",
         "try: from IPython.display import Image\nexcept ImportError: Image = str\nImage('a.png')",
-        "import base64 as b\nfrom IPython.display import Image\nImage(b.b64encode(open('a.png', 'rb').read()).decode())",
+        "import base64, IPython.display as d\nd.Image(base64.b64encode(open('a.png', 'rb').read()).decode())",
     ],
 )
 def test_an_image_is_one_figure_and_no_result(run, code):

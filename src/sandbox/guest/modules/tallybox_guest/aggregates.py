@@ -38,15 +38,18 @@ class Aggregates:
     def explain_column(self, rows: Sequence[Row], name: Any, keys: tuple[Reading, ...]) -> bool:
         """Whether, for some grouping by `keys`, column `name` of every row is an aggregate of the row's group."""
         return any(
-            all(self._kind(row, name, grouping) in ("computed", "picked") for row in rows)
+            all(
+                self._kind(row, name, grouping) in ("computed", "picked") and self._has_rid_of_group(row, grouping)
+                for row in rows
+            )
             for grouping in _groupings(rows[0], keys)
             if not grouping or self._has_one_row_a_group(rows, grouping)
         )
 
-    def explain_rows(self, rows: Sequence[Row], readings: tuple[Reading, ...]) -> bool:
+    def explain_rows(self, rows: Sequence[Row], readings: tuple[Reading, ...], *, with_extremes: bool) -> bool:
         """Whether grouping by some of these columns and aggregating the rest gives exactly such rows.
 
-        Minima and maxima alone do not count: a source row that holds them all is the right one to cite.
+        Minima and maxima alone count only `with_extremes`, since the rows that hold them are often cited on purpose.
         """
         for grouping in _groupings(rows[0], readings):
             names = [name for name, form in readings if (name, form) not in grouping]
@@ -58,7 +61,7 @@ class Aggregates:
                 kinds.add(kind)
                 if kind is None:
                     break
-            if "computed" in kinds and None not in kinds:
+            if None not in kinds and ("computed" in kinds or (with_extremes and "picked" in kinds)):
                 return True
         return False
 
@@ -66,6 +69,17 @@ class Aggregates:
         """Whether column `name` is the size of each row's group, and some group has several rows."""
         sizes = [len(self._source.matching(row, keys)) for row in rows]
         return max(sizes) > 1 and all(plain(row[name]) == size for row, size in zip(rows, sizes, strict=True))
+
+    def _has_rid_of_group(self, row: Row, grouping: tuple[Reading, ...]) -> bool:
+        """Whether the row's rid is the first, the last or an aggregate of those of its group."""
+        group, rids = self._source.matching(row, grouping), self._source.rids
+        computed, picked = self._of_group("rid", grouping, group)
+        return plain(row["rid"]) in (rids[group[0]], rids[group[-1]], *computed, *picked)
+
+    def _of_group(self, name: Any, grouping: tuple[Reading, ...], group: list[int]) -> tuple[list[Any], list[Any]]:
+        if (key := (grouping, group[0], name)) not in self._figures:
+            self._figures[key] = _figures([self._source.rows[at].get(name) for at in group])
+        return self._figures[key]
 
     def _has_one_row_a_group(self, rows: Sequence[Row], grouping: tuple[Reading, ...]) -> bool:
         seen = set()
@@ -81,9 +95,7 @@ class Aggregates:
         group, value = self._source.matching(row, grouping), plain(row.get(name))
         if not group or not isinstance(value, (str, int, float)):
             return None
-        if (key := (grouping, group[0], name)) not in self._figures:
-            self._figures[key] = _figures([self._source.rows[at].get(name) for at in group])
-        computed, picked = self._figures[key]
+        computed, picked = self._of_group(name, grouping, group)
         if len(group) == 1:
             return "only" if value in picked else "computed" if value == 1 else None
         if value in picked:

@@ -46,7 +46,7 @@ class Citations:
         items, index_names = _items(rows_or_rids)
         places: dict[Place, None] = {}
         with_rids: dict[int, list[tuple[Row, int]]] = {}
-        without_rids: dict[int, list[Row]] = {}
+        without_rids: dict[int, list[tuple[Row, bool]]] = {}
         twins: dict[int, _Twins] = {}
         for item, label in items:
             if place := self._as_object(item):
@@ -58,7 +58,7 @@ class Citations:
                 with_rids.setdefault(found[0][0], []).append((item, found[0][1]))
             else:
                 found = [self._with_values(item, label, twins)]
-                without_rids.setdefault(found[0][0], []).append(item)
+                without_rids.setdefault(found[0][0], []).append((item, isinstance(label, int) and label == found[0][1]))
             places.update(dict.fromkeys(found))
         if not all(group.is_settled() for group in twins.values()):
             raise ValueError(_SEVERAL)
@@ -189,7 +189,10 @@ def _check_copies_with_rids(source: Source, copies: list[tuple[Row, int]]) -> No
     for name, rows in changed.items():
         if aggregates.explain_column(rows, name, keys):
             raise ValueError(_AGGREGATE)
-        if is_numbered and all(source.matching(row, ((name, "json"),)) for row in rows):
+        is_confirmed = all(
+            len(source.matching(row, keys)) == 1 for row in rows
+        )  # By the columns that are as they were.
+        if is_numbered and not is_confirmed and all(source.matching(row, ((name, "json"),)) for row in rows):
             raise ValueError(f"cannot cite a row whose rid belongs to a source row with other values. {_HOW}")
 
 
@@ -210,8 +213,12 @@ def _is_changed(value: Any, original: Any) -> bool:
         return True
 
 
-def _check_copies_without_rids(source: Source, rows: list[Row], index_names: list[Any] | None) -> None:
-    """Each of `rows` agrees with a source row, as a group's mean or count can by chance."""
+def _check_copies_without_rids(source: Source, copies: list[tuple[Row, bool]], index_names: list[Any] | None) -> None:
+    """Each copy agrees with a source row, as a group's mean or count can by chance.
+
+    Beside each is whether its index label is that row's position, which speaks for a row that was selected.
+    """
+    rows = [row for row, _ in copies]
     first = rows[0]
     readings = source.readings(first)
     is_partial = any(name not in first for name in source.first_columns)
@@ -224,7 +231,8 @@ def _check_copies_without_rids(source: Source, rows: list[Row], index_names: lis
     if is_partial or is_grouped or index_names is None or any(_became_float(source, first, n) for n, _ in readings):
         from .aggregates import Aggregates
 
-        if Aggregates(source).explain_rows(rows, readings):
+        is_selection = not is_partial or all(has_own_label for _, has_own_label in copies)
+        if Aggregates(source).explain_rows(rows, readings, with_extremes=not is_selection):
             raise ValueError(_AGGREGATE)
 
 
