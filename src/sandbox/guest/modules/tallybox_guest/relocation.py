@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from .inputs import Inputs
 
 _PATH = re.compile(rf"^(\w+:/{{0,3}})?{paths.WORKSPACE}(?=/|$)|(?<=[\s'\"=]){paths.WORKSPACE}(?=[/\s'\"]|$)")
+# Whole, or in pieces as in `Path("/mnt") / "data"`.
+_NAMES_DATA_FOLDER = rf"{paths.MOUNTS}[/'\"), +]+data\b"
 # Only the /mnt of each path is matched. That folder alone is the start of a path that is joined from pieces.
 _MOUNTS = rf"^(\w+:/{{0,3}})?{paths.MOUNTS}(?=/?$|/data(/|$))|(?<=[\s'\"=>]){paths.MOUNTS}(?=/data([/\s'\";]|$))"
 
@@ -29,8 +31,10 @@ def rewrite_constants(tree: ast.Module, workspace: str) -> None:
     _rewrite(tree, _PATH, workspace, lambda _: False)
 
 
-def stand_in_for_data_folder(tree: ast.Module, inputs: Inputs) -> None:
+def stand_in_for_data_folder(tree: ast.Module, code: str, inputs: Inputs) -> None:
     """Make a link like /mnt/data among the temporary files, and point the code at it."""
+    if not re.search(_NAMES_DATA_FOLDER, code):
+        return
     mounts = f"{inputs.tmp}/.mnt"
     os.makedirs(mounts, exist_ok=True)
     os.symlink(inputs.workspace, f"{mounts}/data")

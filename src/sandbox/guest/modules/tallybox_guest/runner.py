@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .loop_variable import Watcher
 
 _CO_COROUTINE = 0x80
+_SCRATCH_WORDS = ("tmp", "temp", "home", "~")
 _SUCCESS: dict[str, Any] = {
     "exit_code": 0,
     "kind": None,
@@ -188,7 +189,7 @@ class Job:
         if paths.MOUNTS in self.text and os.path.realpath(paths.DATA_FOLDER) != self.inputs.workspace:
             from . import relocation
 
-            relocation.stand_in_for_data_folder(tree, self.inputs)
+            relocation.stand_in_for_data_folder(tree, self.text, self.inputs)
         if "IPython" in self.text:
             from . import notebook
 
@@ -236,7 +237,10 @@ class Job:
         return not side_effects.is_only_effect(self._final_expression, self.namespace)
 
     def mention_stray_files(self) -> None:
-        tmp = self.inputs.tmp
+        tmp, text = self.inputs.tmp, self.text.lower()
+        # A path can also come from a variable or a staged module. Other jobs are spared the search.
+        if not (self.inputs.variables or self.inputs.staged or any(word in text for word in _SCRATCH_WORDS)):
+            return
         try:
             is_untouched = os.listdir(tmp) == ["home"] and not os.listdir(f"{tmp}/home")
         except OSError:
