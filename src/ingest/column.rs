@@ -1,10 +1,10 @@
 //! A column's type, and the conversion of a cell to it. A cell that does not fit is never coerced.
 
+use super::Options;
 use super::date::{Moment, Order};
 use super::grid::Cell;
-use super::number::{Decimal, Number};
-use super::output::{Value, quoted};
-use super::{Error, Options};
+use super::number::{self, Decimal, Number};
+use super::output::Value;
 
 /// What stands for a missing value among numbers, dates or booleans, in any case.
 pub const MISSING: &[&str] = &[
@@ -57,11 +57,6 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn new(kind: Type, options: &Options) -> Self {
-        let decimal = options.decimal.unwrap_or(Decimal::Point);
-        Self { kind, decimal, order: options.date_order.unwrap_or(Order::DayFirst) }
-    }
-
     /// The cell's value, which may borrow `buffer`, or `None` if it does not fit the type.
     pub fn convert<'a>(self, cell: Cell<'a>, options: &Options, buffer: &'a mut String) -> Option<Value<'a>> {
         let text = cell.text;
@@ -77,7 +72,15 @@ impl Reading {
                 Some(Value::Json(if value { "true" } else { "false" }))
             }
             Type::Integer | Type::Number => {
-                let mut number = Number::parse(text, if cell.stored_number { Decimal::Point } else { self.decimal })?;
+                let decimal = if cell.stored_number { Decimal::Point } else { self.decimal };
+                let digits;
+                let mut number = match Number::parse(text, decimal) {
+                    Some(number) => number,
+                    None => {
+                        digits = number::split_unit(text).filter(|(_, unit)| number::can_drop(unit))?.0;
+                        Number::parse(&digits, decimal)?
+                    }
+                };
                 (self.kind == Type::Number || number.make_integer()).then(|| number.write(buffer))?;
                 Some(Value::Json(buffer))
             }
@@ -88,30 +91,11 @@ impl Reading {
             }
         }
     }
+}
 
-    /// Whether the cell has two readings, and no parameter chose between them.
-    pub fn assumes(self, cell: Cell<'_>, options: &Options) -> bool {
-        match self.kind {
-            Type::Integer | Type::Number if options.decimal.is_none() && !cell.stored_number => {
-                cell.text.contains(',') && Number::parse(cell.text, Decimal::Comma).is_some()
-            }
-            Type::Date | Type::Datetime if options.date_order.is_none() => {
-                Moment::parse(cell.text, Order::DayFirst) != Moment::parse(cell.text, Order::MonthFirst)
-            }
-            _ => false,
-        }
-    }
-
-    /// The error for a cell at `place` that [`Self::convert`] turned down.
-    pub fn misfit(self, place: &str, name: &str, text: &str) -> Error {
-        let parameters = match self.kind {
-            Type::Integer | Type::Number => "`types`, `null_values` or `decimal`",
-            Type::Date | Type::Datetime => "`types`, `null_values` or `date_order`",
-            _ => "`types` or `null_values`",
-        };
-        let (name, text, kind) = (quoted(name), quoted(text), self.kind.name());
-        Error::Invalid(format!("{place}, column {name}: {text} does not fit the type {kind}; check {parameters}"))
-    }
+/// A number, an amount or a date, as opposed to a name or a label.
+pub fn is_value(text: &str) -> bool {
+    number::is_amount(text) || [Order::DayFirst, Order::MonthFirst].iter().any(|o| Moment::parse(text, *o).is_some())
 }
 
 pub fn is_missing(text: &str, options: &Options) -> bool {

@@ -1,10 +1,15 @@
 //! Dates and times as people spell them, respelt as ISO 8601. Offsets and fractions are kept, never converted.
 
 use std::fmt::Write;
+use std::sync::LazyLock;
 
 use jiff::civil;
+use regex::Regex;
 
 const MAX_LENGTH: usize = 64;
+/// Two-digit years from this one on are in the 1900s, as in POSIX and Python.
+const CENTURY_PIVOT: i16 = 69;
+const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const MONTHS: [&str; 12] = [
     "january",
     "february",
@@ -24,12 +29,16 @@ const MONTHS: [&str; 12] = [
 pub enum Order {
     DayFirst,
     MonthFirst,
+    /// For two-digit years, as in `24/03/05`.
+    YearFirst,
 }
 
 #[derive(PartialEq, Eq)]
 pub struct Moment<'a> {
     date: civil::Date,
     clock: Option<Clock<'a>>,
+    /// The century was assumed.
+    pub has_short_year: bool,
 }
 
 #[derive(PartialEq, Eq)]
@@ -53,32 +62,43 @@ impl<'a> Moment<'a> {
             return None;
         }
         let (first, rest) = split_token(text)?;
-        let (separator, rest) = split_separator(rest)?;
+        let is_weekday = named(&WEEKDAYS, first).is_some();
+        let (first, rest) = if is_weekday { split_token(split_separator(rest).1)? } else { (first, rest) };
+        let (separator, rest) = split_separator(rest);
         let (second, rest) = split_token(rest)?;
-        let (second_separator, rest) = split_separator(rest)?;
+        let (second_separator, rest) = split_separator(rest);
         let (third, rest) = split_token(rest)?;
-        let (year, month, day) = if let Some(month) = month_named(second) {
-            (third, month, first)
-        } else if let Some(month) = month_named(first) {
+        let is_east_asian = matches!((separator, second_separator), ("年", "月") | ("년", "월"));
+        let year_first = first.len() == 4 || is_east_asian || (order == Order::YearFirst && third.len() != 4);
+        let (year, month, day) = if let Some(month) = named(&MONTHS, first) {
             (third, month, second)
-        } else if separator != second_separator || !matches!(separator, "-" | "/" | ".") {
+        } else if let Some(month) = named(&MONTHS, second) {
+            if year_first { (first, month, third) } else { (third, month, first) }
+        } else if !is_east_asian && (separator != second_separator || !matches!(separator, "-" | "/" | ".")) {
             return None;
-        } else if first.len() == 4 {
+        } else if year_first {
             (first, small(second)?, third)
         } else if order == Order::DayFirst || separator == "." {
             (third, small(second)?, first)
-        } else {
+        } else if order == Order::MonthFirst {
             (third, small(first)?, second)
-        };
-        if year.len() != 4 {
+        } else {
             return None;
-        }
-        let date = civil::Date::new(year.parse().ok()?, month, small(day)?).ok()?;
-        let clock = match rest {
-            "" => None,
-            _ => Some(Clock::parse(rest.strip_prefix(['T', ' ', ','])?.trim_start())?),
         };
-        Some(Self { date, clock })
+        let has_short_year = year.len() == 2;
+        let year = match (year.len(), year.parse::<i16>().ok()?) {
+            (4, year) => year,
+            (2, year) => year + if year < CENTURY_PIVOT { 2000 } else { 1900 },
+            _ => return None,
+        };
+        let date = civil::Date::new(year, month, small(day)?).ok()?;
+        let clock = match rest.strip_prefix(['.', '日', '일']).unwrap_or(rest) {
+            "" => None,
+            // SAS writes `05MAR2024:14:30`.
+            rest if separator.is_empty() && rest.starts_with(':') => Some(Clock::parse(&rest[1..])?),
+            rest => Some(Clock::parse(rest.strip_prefix(['T', ' ', ','])?.trim_start())?),
+        };
+        Some(Self { date, clock, has_short_year })
     }
 
     pub fn has_time(&self) -> bool {
@@ -130,14 +150,24 @@ impl<'a> Clock<'a> {
     }
 }
 
-/// `1/2/24`, whose century and order are both unknown.
-pub fn has_short_year(text: &str) -> bool {
-    let date = text.split(' ').next().unwrap_or(text);
-    let parts = || date.split(['/', '.', '-']);
-    date.len() <= 8 && parts().count() == 3 && parts().all(|part| small(part).is_some()) && {
-        // Unpadded and with dots, it is more likely a version.
-        date.contains('/') || date.len() == 8
-    }
+/// Whether text that is no readable date still looks like one: `2024-02-30`, `5 März 2024`, `Jan-15` or `03/2024`.
+pub fn is_alike(text: &str) -> bool {
+    static SHAPE: LazyLock<Regex> = LazyLock::new(|| {
+        let (day, year, mark) = ("[0-3]?[0-9]", "(?:1[89]|2[0-5])[0-9]{2}", "(?:[-/.年月년월] ?| )");
+        let word = r"[[:alpha:]\x{c0}-\x{52f}]";
+        let month = format!("(?i-u:{})[a-z]*", MONTHS.map(|month| &month[..3]).join("|"));
+        let shapes = [
+            format!("{year}{mark}{day}{mark}{day}"),
+            format!("{day}{mark}{day}{mark}{year}"),
+            format!("[0-9]{{1,2}}/{day}/[0-9]{{2}}|[0-9]{{2}}[-.][0-9]{{2}}[-.][0-9]{{2}}$"),
+            format!("{day}{mark}(?:de )?{word}{{3,10}}[.]?{mark}(?:de )?{year}|{day}-{word}{{3,4}}[.]?-[0-9]{{2}}"),
+            format!("{month}{mark}(?:{year}|[0-9]{{1,2}})|(?:{day}|{year}){mark}{month}$"),
+            format!("[01]?[0-9]/{year}|{year}[/年년] ?[01]?[0-9]"),
+        ];
+        let pattern = format!("^(?:{word}+[.]?, )?(?:{})(?:$|[^0-9A-SU-Za-z-])", shapes.join("|"));
+        Regex::new(&pattern).expect("the pattern is valid")
+    });
+    text.len() <= MAX_LENGTH && text.bytes().any(|byte| byte.is_ascii_digit()) && SHAPE.is_match(text)
 }
 
 pub fn is_named_like_a_date(column: &str) -> bool {
@@ -158,10 +188,11 @@ fn small(digits: &str) -> Option<i8> {
     (digits.len() <= 2 && digits.bytes().all(|byte| byte.is_ascii_digit())).then(|| digits.parse().ok())?
 }
 
-fn month_named(word: &str) -> Option<i8> {
-    let named =
-        |month: &&str| word.len() >= 3 && month.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
-    MONTHS.iter().position(named).map(|index| index as i8 + 1)
+/// The number, from 1, of the name that `word` spells or abbreviates.
+fn named(names: &[&str], word: &str) -> Option<i8> {
+    let is_word = word.len() >= 3 && word.starts_with(char::is_alphabetic);
+    let starts = |name: &&str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
+    is_word.then(|| names.iter().position(starts))?.map(|index| index as i8 + 1)
 }
 
 fn split_while(text: &str, keep: impl Fn(&u8) -> bool) -> (&str, &str) {
@@ -172,15 +203,20 @@ fn split_digits(text: &str) -> (&str, &str) {
     split_while(text, u8::is_ascii_digit)
 }
 
-/// A leading run of digits, or of letters.
+/// A leading run of letters, or of digits without the ending of `5th`.
 fn split_token(text: &str) -> Option<(&str, &str)> {
     match text.as_bytes().first()? {
-        b'0'..=b'9' => Some(split_digits(text)),
+        b'0'..=b'9' => {
+            let (digits, rest) = split_digits(text);
+            Some((digits, ["st", "nd", "rd", "th"].iter().find_map(|end| rest.strip_prefix(end)).unwrap_or(rest)))
+        }
         byte if byte.is_ascii_alphabetic() => Some(split_while(text, u8::is_ascii_alphabetic)),
         _ => None,
     }
 }
 
-fn split_separator(text: &str) -> Option<(&str, &str)> {
-    Some(split_while(text, |byte| b"-/., ".contains(byte))).filter(|(separator, _)| (1..=2).contains(&separator.len()))
+/// What stands between two parts of a date, which may be nothing, without the space after it.
+fn split_separator(text: &str) -> (&str, &str) {
+    let rest = text.strip_prefix(['-', '/', '.', ',', ' ', '年', '月', '년', '월']).unwrap_or(text);
+    (&text[..text.len() - rest.len()], rest.strip_prefix([' ', '-']).unwrap_or(rest))
 }

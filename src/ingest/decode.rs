@@ -1,14 +1,27 @@
 //! Bytes to text. No byte is ever replaced: a file decodes whole, or it is refused.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use regex::bytes::Regex;
 
 use super::Error;
 use super::output::Warnings;
 
-/// Western text rarely has this many accented letters in a row; Cyrillic, Greek and East Asian text always does.
-const FOREIGN_RUN: usize = 4;
+/// How much the detector reads after the first byte that is not UTF-8.
+const SAMPLE_BYTES: usize = 1 << 20;
+/// What Western text hardly has, spelt as Windows-1252 shows it: four letters in a row beyond ASCII, an unassigned byte,
+/// or one of `‚ƒŠŽšžŸ³¹¾ìðýþ` before a letter, `¿` after one, `ø` before an accent, or `œ` or `õ` out of their usual place.
+/// The detector is asked only about such text. On its own it takes `£` for the Polish `Ł`, `è` for the Czech `č` and `µg`
+/// for Chinese, and with a Western hint it never finds Czech.
+static NOT_WESTERN: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?x-u) [\x80-\xFF]{4} | [\x81\x8D\x8F\x90\x9D]
+        | [\x82\x83\x8A\x8E\x9A\x9E\x9F\xB3\xB9\xBE\xEC\xF0\xFD\xFE][a-zA-Z\xC0-\xFF]
+        | [a-z]\xBF | \xF8[\xC0-\xFF] | \x9C[a-df-hj-tv-z\xC0-\xFF] | \xF5[a-df-z]";
+    Regex::new(pattern).expect("the pattern is valid")
+});
 
 /// The start of an `.xls` file, and of any encrypted workbook.
 pub const COMPOUND_FILE: &[u8] = b"\xD0\xCF\x11\xE0";
@@ -29,19 +42,25 @@ pub fn to_text<'a>(
     if let Some((_, what)) = NOT_TEXT.iter().find(|(magic, _)| body.starts_with(magic)) {
         return Err(Error::Invalid(format!("the file is {what}")));
     }
-    let (encoding, body) = match (Encoding::for_bom(body), declared) {
+    let mark = Encoding::for_bom(body);
+    let (encoding, body) = match (mark, declared) {
         (Some((encoding, mark)), _) => (encoding, &body[mark..]),
         (None, Some(encoding)) => (encoding, body),
         (None, None) => (guess(body, warnings)?, body),
     };
     let name = encoding.name();
     if encoding.is_single_byte() && !body.is_ascii() && str::from_utf8(body).is_ok() {
-        warnings.add(format!("the file was read as {name} but looks like UTF-8; if so, pass `encoding=utf-8`"));
+        let what = format!("the file was read as {name} but looks like UTF-8, so letters may be garbled");
+        warnings.doubt(format!("{what}; if so, pass `encoding=utf-8`"), what);
     }
     let text = encoding.decode_without_bom_handling_and_without_replacement(body).ok_or_else(|| {
         let (lossy, _) = encoding.decode_without_bom_handling(body);
         let line = lossy.chars().take_while(|c| *c != char::REPLACEMENT_CHARACTER).filter(|c| *c == '\n').count() + 1;
-        Error::Invalid(format!("line {line} is not valid {name}; pass the file's `encoding`, such as windows-1252"))
+        let advice = match mark {
+            Some(_) => "its byte-order mark says that it is, so correct that line or save the file again",
+            None => "pass the file's `encoding`, such as windows-1252",
+        };
+        Error::Invalid(format!("line {line} is not valid {name}; {advice}"))
     })?;
     if text.lines().next().is_some_and(|line| line.contains('\0')) {
         return Err(Error::Invalid("line 1 holds NUL bytes; if the file is text, pass its `encoding`".into()));
@@ -68,16 +87,22 @@ fn guess(body: &[u8], warnings: &mut Warnings) -> Result<&'static Encoding, Erro
         return Ok(UTF_8);
     };
     let line = body[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count() + 1;
-    let partly_utf8 = body.utf8_chunks().any(|chunk| !chunk.valid().is_ascii());
-    let foreign = body.split(u8::is_ascii).any(|run| run.len() >= FOREIGN_RUN);
-    if partly_utf8 || foreign {
+    let sample = &body[..body.len().min(error.valid_up_to() + SAMPLE_BYTES)];
+    // A detector would garble all the sound letters of a UTF-8 file for the sake of one broken one.
+    let sound: usize = sample.utf8_chunks().map(|chunk| chunk.valid().chars().filter(|c| !c.is_ascii()).count()).sum();
+    if sound >= sample.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).count() {
         return Err(Error::Invalid(format!(
-            "line {line} is not valid UTF-8, and the file does not look like Windows-1252; \
-             pass its `encoding`, such as shift_jis, gbk or windows-1251"
+            "line {line} is not valid UTF-8, though most of the file is; correct that line, or pass the file's `encoding`"
         )));
     }
-    warnings.add(format!(
-        "line {line} is not valid UTF-8, so the file was read as Windows-1252; pass `encoding` if it is another"
-    ));
-    Ok(WINDOWS_1252)
+    let encoding = if NOT_WESTERN.is_match(sample) {
+        let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+        detector.feed(sample, sample.len() == body.len());
+        detector.guess(None, Utf8Detection::Deny)
+    } else {
+        WINDOWS_1252
+    };
+    let what = format!("line {line} is not valid UTF-8, so the file was read as {}, which is a guess", encoding.name());
+    warnings.note(format!("{what}; if letters look wrong, pass the file's `encoding`"), what);
+    Ok(encoding)
 }

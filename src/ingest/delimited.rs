@@ -95,6 +95,9 @@ fn fit(text: &str, delimiter: u8, options: &Options) -> Option<Fit> {
 fn detect(text: &str, usual: u8, options: &Options, warnings: &mut Warnings) -> Result<u8, Error> {
     let fits = DELIMITERS.into_iter().filter_map(|delimiter| fit(text, delimiter, options));
     let mut fits: Vec<_> = fits.filter(|fit| fit.plausible || fit.delimiter == usual).collect();
+    if fits.iter().any(|fit| fit.plausible && fit.delimiter != b'\t' && tabs_are_padding(text, fit.delimiter)) {
+        fits.retain(|fit| fit.delimiter != b'\t');
+    }
     fits.sort_by_key(|fit| Reverse((fit.records, fit.delimiter == b'\t', fit.width)));
     match fits.as_slice() {
         [] => Ok(usual),
@@ -106,20 +109,36 @@ fn detect(text: &str, usual: u8, options: &Options, warnings: &mut Warnings) -> 
                     "the lines split equally well at {one:?} and at {other:?}; pass `delimiter`"
                 )));
             }
-            warnings.add(format!("the lines were split at {one:?}; pass `delimiter` if {other:?} was meant"));
+            let what = format!("the lines were split at {one:?}, but also split evenly at {other:?}");
+            warnings.doubt(format!("{what}; if that was meant, pass `delimiter={other}`"), what);
             Ok(best.delimiter)
         }
         [best, ..] => Ok(best.delimiter),
     }
 }
 
-/// Checks that every quoted field closes where it ends and that no record is too wide to hold. Spaces before an opening
-/// quote are removed, since the reader would take that quote for text.
+/// Banks put a tab beside a value to keep a spreadsheet from changing it. Such a tab touches the real delimiter or the
+/// end of the line, and so separates nothing.
+fn tabs_are_padding(text: &str, delimiter: u8) -> bool {
+    let (mut touching, mut separating) = (0, 0);
+    for line in text[..text.floor_char_boundary(SAMPLE_BYTES)].split(['\r', '\n']).take(SAMPLE_RECORDS) {
+        let pieces = line.split('\t').map(|piece| piece.trim_matches([' ', '"']).as_bytes());
+        let pieces: Vec<_> = pieces.filter(|piece| !piece.is_empty()).collect();
+        for pair in pieces.windows(2) {
+            let touches = pair[0].ends_with(&[delimiter]) || pair[1].starts_with(&[delimiter]);
+            *(if touches { &mut touching } else { &mut separating }) += 1;
+        }
+    }
+    separating == 0 || touching > separating
+}
+
+/// Checks that every quoted field closes where it ends and that no record is too wide to hold. Spaces and tabs before an
+/// opening quote are removed, since the reader would take that quote for text.
 fn check_fields<'a>(text: &'a str, delimiter: u8, options: &Options) -> Result<Cow<'a, str>, Error> {
     let bytes = text.as_bytes();
     let ends_field = |byte: &u8| *byte == delimiter || matches!(byte, b'\r' | b'\n');
-    let after_spaces =
-        |at: usize| at + bytes[at..].iter().take_while(|byte| **byte == b' ' && delimiter != b' ').count();
+    let is_space = |byte: &&u8| matches!(byte, b' ' | b'\t') && **byte != delimiter;
+    let after_spaces = |at: usize| at + bytes[at..].iter().take_while(is_space).count();
     let broken = |at: usize, what: &str| {
         let line = line_breaks(&bytes[..at]) + 1;
         Error::Invalid(format!(

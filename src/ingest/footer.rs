@@ -1,103 +1,169 @@
-//! Totals and notes below a table, which would be counted as data. A total is left out only when it says so and adds
-//! up; anything less certain stays, with a warning.
+//! Notes and totals, which would be counted as data. Only what stands below the table and cannot be one of its rows is
+//! left out; anything less certain stays, with a warning.
 
 use std::collections::BTreeMap;
 
-use super::grid::{Grid, Row};
-use super::number::{self, Decimal, Number};
+use super::Options;
+use super::column::{is_missing, is_value};
+use super::grid::{Cell, Grid, Row};
 use super::output::{Warnings, quoted};
+use super::totals::{self, SUBTOTAL_ROWS, Sums};
 
-const MAX_NOTES: usize = 10;
-/// With fewer rows above it, an unlabelled row equals their sum too often by chance.
-const MIN_ROWS_FOR_UNLABELLED: usize = 3;
-const TOTAL_LABELS: &[&str] = &[
-    "total",
-    "totals",
-    "grand total",
-    "subtotal",
-    "sub-total",
-    "sum",
-    "summe",
-    "gesamt",
-    "gesamtergebnis",
-    "insgesamt",
-    "totale",
-    "totaal",
-    "total général",
-    "total general",
-    "合计",
-    "总计",
-    "合計",
-    "総計",
-];
+const SAMPLE_ROWS: usize = 100;
+const MAX_NAMED_TOTALS: usize = 10;
+/// With fewer rows above it, a sparse last row is not unusual.
+const MIN_ROWS_ABOVE_SPARSE: usize = 3;
 
-pub fn drop_from(grid: &Grid, rows: &mut Vec<Row>, warnings: &mut Warnings) {
-    drop_notes(grid, rows, warnings);
-    if let Some((&last, above)) = rows.split_last() {
-        let (place, line) = (grid.place(last.line), last.line);
-        let alone = || !above.iter().any(|row| is_labelled_total(grid, *row));
-        let unlabelled =
-            || above.len() >= MIN_ROWS_FOR_UNLABELLED && above.iter().all(|row| row.filled() > last.filled());
-        if is_labelled_total(grid, last) && alone() && adds_up(grid, last, above) {
-            warnings.add(format!("{place} is the total of the rows above and was left out; `footer=keep` keeps it"));
-            rows.pop();
-        } else if unlabelled() && (last.filled() == 1 || adds_up(grid, last, above)) {
-            warnings.add(format!("{place} was kept, but may be a total or a note; `skip_rows={line}` leaves it out"));
+/// How many of `rows` are the table itself. The rest is its footer, which the caller leaves out unless told to keep it.
+pub fn find(grid: &Grid, rows: &[Row], options: &Options, warnings: &mut Warnings) -> usize {
+    let shape = Shape::of(grid, rows, options);
+    let table = &rows[..shape.start_of_notes(rows)];
+    if let Some(first) = rows.get(table.len()).filter(|_| !options.keep_footer) {
+        let what = format!("the notes from {} on were left out", grid.place(first.line));
+        let text = quoted(grid.first_text(*first));
+        warnings.doubt(format!("{what}, starting with {text}; `footer=keep` keeps them"), what);
+    }
+    let Some(&last) = table.last() else { return 0 };
+
+    let sums = Sums::new(grid, table);
+    let mut found = sums.totals();
+    let adding_up = found.len();
+    found.extend((0..table.len()).filter(|at| totals::is_label(grid.first_text(table[*at]))));
+    found.sort_unstable();
+    found.dedup();
+    // "Total protein" can be a row among other names, but not among dates.
+    let is_astray_total = |cell: Cell<'_>| shape.is_among_values(cell) && totals::mentions_label(cell.text);
+    let is_no_row = totals::is_label(grid.first_text(last)) || grid.cells(last).take(1).any(is_astray_total);
+    let ends_in_total = found == [table.len() - 1] && is_no_row && sums.last_adds_up();
+    if ends_in_total && !options.keep_footer {
+        let what = format!("{} is the total of the rows above and was left out", grid.place(last.line));
+        warnings.note(format!("{what}; `footer=keep` keeps it"), what);
+    } else if !found.is_empty() {
+        warn_of_totals(grid, table, &found, adding_up > 0 || ends_in_total, options, warnings);
+    } else if !options.keep_footer {
+        warn_of_sparse_end(grid, table, options, warnings);
+    }
+    table.len() - usize::from(ends_in_total)
+}
+
+fn warn_of_totals(
+    grid: &Grid,
+    rows: &[Row],
+    found: &[usize],
+    add_up: bool,
+    options: &Options,
+    warnings: &mut Warnings,
+) {
+    let totals = || found.iter().map(|at| rows[*at]);
+    let named = |with_label: bool| {
+        let name = |row: Row| {
+            let labels = grid.cells(row).map(|cell| cell.text).filter(|text| with_label && !is_value(text));
+            let labels: Vec<_> = labels.take(2).map(quoted).collect();
+            let place = grid.place(row.line);
+            if labels.is_empty() { place } else { format!("{place} ({})", labels.join(", ")) }
+        };
+        let mut names: Vec<_> = totals().take(MAX_NAMED_TOTALS).map(name).collect();
+        if found.len() > MAX_NAMED_TOTALS {
+            names.push(format!("and {} more", found.len() - MAX_NAMED_TOTALS));
         }
-    }
-    if let Some(row) = rows.iter().find(|row| is_labelled_total(grid, **row)) {
-        warnings.add(format!(
-            "{} is labelled as a total but was kept, so sums may count it twice; leave such rows out with `skip_rows`",
-            grid.place(row.line)
-        ));
-    }
-}
-
-/// Notes are lone phrases at the end: below a blank row, or marked like `# end` and a database's `(3 rows)`.
-fn drop_notes(grid: &Grid, rows: &mut Vec<Row>, warnings: &mut Warnings) {
-    let is_phrase = |row: &&Row| {
-        let text = grid.first_text(**row);
-        row.filled() == 1 && text.contains([' ', ':']) && text.contains(char::is_alphabetic)
+        names.join(", ")
     };
-    let starts_notes = |row: &Row| {
-        let text = grid.first_text(*row);
-        row.after_blank || text.starts_with("# ") || (text.starts_with('(') && text.contains(" row"))
+    let is_complete = found.len() == 1 || rows.len() <= SUBTOTAL_ROWS;
+    let (subject, them) = match (found.len(), is_complete) {
+        (1, _) => ("a row that looks like a total is".to_owned(), "it"),
+        (count, true) => (format!("{count} rows that look like totals are"), "them"),
+        (count, false) => (format!("at least {count} rows that look like totals are"), "them"),
     };
-    let tail = rows.len() - rows.iter().rev().take(MAX_NOTES).take_while(is_phrase).count();
-    if let Some(offset) = rows[tail..].iter().position(starts_notes) {
-        let first = rows[tail + offset];
-        warnings.add(format!(
-            "the notes from {} on were left out, starting with {}; `footer=keep` keeps them",
-            grid.place(first.line),
-            quoted(grid.first_text(first))
-        ));
-        rows.truncate(tail + offset);
+    let sign = if add_up { "sums" } else { "label" };
+    let what = format!("by the {sign}, {subject} among the rows, so a sum over all rows may count values twice");
+    let indexes: Vec<_> = found.iter().take(MAX_NAMED_TOTALS).map(usize::to_string).collect();
+    let skip = options.skipping(totals().map(|row| row.line)).filter(|_| is_complete);
+    let advice = skip.map_or(String::new(), |skip| format!(", or post the file with {skip}"));
+    warnings.doubt(
+        format!(
+            "{what}: {}, at index {} of the rows, from 0; leave {them} out of any calculation{advice}",
+            named(true),
+            indexes.join(", ")
+        ),
+        format!("{what}: {}", named(false)),
+    );
+}
+
+/// Rows at the end that are sparser than all the others: lone cells, or whatever follows the last blank row.
+fn warn_of_sparse_end(grid: &Grid, rows: &[Row], options: &Options, warnings: &mut Warnings) {
+    let lone = rows.iter().rposition(|row| row.filled() > 1).map(|at| at + 1);
+    let is_sparse_from = |start: &usize| {
+        let (above, end) = rows.split_at(*start);
+        let widest = end.iter().map(|row| row.filled()).max();
+        above.len() >= MIN_ROWS_ABOVE_SPARSE && widest.is_some_and(|most| above.iter().all(|row| row.filled() > most))
+    };
+    let set_apart = rows.iter().rposition(|row| row.after_blank).filter(|at| *at > 0 && !rows[at - 1].after_blank);
+    if let Some(start) = set_apart.into_iter().chain(lone).find(is_sparse_from) {
+        let place = grid.place(rows[start].line);
+        let what =
+            format!("the rows from {place} on were kept, but may be notes or a total, which counts would include");
+        let skip = options.skipping(rows[start..].iter().map(|row| row.line));
+        let advice = skip.map_or(String::new(), |skip| format!("; {skip} leaves them out"));
+        warnings.doubt(format!("{what}; they start with {}{advice}", quoted(grid.first_text(rows[start]))), what);
     }
 }
 
-fn is_labelled_total(grid: &Grid, row: Row) -> bool {
-    let label = grid.first_text(row).trim_end_matches(':');
-    TOTAL_LABELS.iter().any(|known| known.eq_ignore_ascii_case(label))
+/// What the rows at the top of a table look like, to tell notes from them.
+struct Shape<'a> {
+    grid: &'a Grid,
+    options: &'a Options,
+    /// The positions of the columns that hold numbers or dates.
+    of_values: Vec<usize>,
 }
 
-/// Whether some number in `total` is the sum of its column, to the precision of cents.
-fn adds_up(grid: &Grid, total: Row, above: &[Row]) -> bool {
-    let has_number = grid.cells(total).any(|cell| number::parse_either(cell.text).is_some());
-    has_number
-        && [Decimal::Point, Decimal::Comma].into_iter().any(|decimal| {
-            let numbers = |row: Row| {
-                grid.cells(row).filter_map(move |cell| {
-                    let number = Number::parse(cell.text, if cell.stored_number { Decimal::Point } else { decimal })?;
-                    Some((cell.column, number.approximate()))
-                })
-            };
-            let mut sums = BTreeMap::<usize, f64>::new();
-            for (column, value) in above.iter().flat_map(|row| numbers(*row)) {
-                *sums.entry(column).or_default() += value;
-            }
-            numbers(total).any(|(column, stated)| {
-                let tolerance = (stated.abs() * 1e-3).min(0.005).max(stated.abs() * 1e-9);
-                stated != 0.0 && sums.get(&column).is_some_and(|sum| (sum - stated).abs() <= tolerance)
-            })
-        })
+impl<'a> Shape<'a> {
+    fn of(grid: &'a Grid, rows: &[Row], options: &'a Options) -> Self {
+        let mut lead = BTreeMap::<usize, isize>::new();
+        let full = rows.iter().take(SAMPLE_ROWS).filter(|row| row.filled() > 1);
+        for cell in full.flat_map(|row| grid.cells(*row)).filter(|cell| !is_missing(cell.text, options)) {
+            *lead.entry(cell.column).or_default() += if is_value(cell.text) { 1 } else { -1 };
+        }
+        let of_values = lead.into_iter().filter(|(_, lead)| *lead > 0).map(|(column, _)| column).collect();
+        Self { grid, options, of_values }
+    }
+
+    fn is_among_values(&self, cell: Cell<'_>) -> bool {
+        self.of_values.binary_search(&cell.column).is_ok()
+    }
+
+    /// Notes are rows at the end without the table's numbers and dates, from the first that is plainly not data.
+    fn start_of_notes(&self, rows: &[Row]) -> usize {
+        let text = |row: &Row| self.grid.first_text(*row);
+        let is_keyed = |row: &Row| text(row).ends_with(':') && !text(&rows[0]).ends_with(':');
+        let could_be_note = |row: &&Row| {
+            let mut cells = self.grid.cells(**row).filter(|cell| self.is_among_values(*cell)).peekable();
+            let is_sparse = row.filled() == 1 || (row.filled() == 2 && !self.of_values.is_empty());
+            // A footnote's own number is no value.
+            cells.next_if(|cell| cell.column == 0 && cell.text.len() <= 2 && row.filled() == 2);
+            let has_shape = is_sparse || cells.peek().is_some();
+            let has_values = cells.any(|cell| is_value(cell.text) || is_missing(cell.text, self.options));
+            (has_shape && !has_values) || (is_keyed(row) && !totals::is_label(text(row)))
+        };
+        let (table, tail) = rows.split_at(rows.len() - rows.iter().rev().take_while(could_be_note).count());
+        if tail.is_empty() {
+            return rows.len();
+        }
+        let is_phrase = |text: &str| text.contains([' ', ':']) && text.contains(char::is_alphabetic);
+        let is_marked = |text: &str| text.starts_with(['#', '*', '†']) || text.ends_with(':') || text.contains(": ");
+        let marks_are_unusual = !table.is_empty() && !table.iter().any(|row| is_marked(text(row)));
+        let blanks_are_unusual = !table.is_empty() && !table.iter().skip(1).any(|row| row.after_blank);
+        let longest = table.iter().map(|row| text(row).len()).max().unwrap_or(usize::MAX);
+        let starts_notes = |row: &Row| {
+            let (text, is_lone) = (text(row), row.filled() == 1);
+            let is_astray = self.grid.cells(*row).any(|cell| self.is_among_values(cell) && is_phrase(cell.text));
+            let is_sentence = text.split(' ').count() > 4 && text.len() / 2 > longest;
+            let is_heading = is_lone && text.contains(char::is_alphabetic) && (tail.len() > 1 || !text.is_ascii());
+            let is_comment = text.starts_with("# ") || (text.starts_with('(') && text.contains(" row"));
+            (is_lone && is_phrase(text) && (row.after_blank || is_comment || is_astray))
+                || (row.after_blank && blanks_are_unusual && (is_heading || is_astray))
+                || (marks_are_unusual && is_marked(text))
+                || is_sentence
+        };
+        table.len() + tail.iter().position(starts_notes).unwrap_or(tail.len())
+    }
 }

@@ -14,6 +14,14 @@ const SLACK: usize = 64 * 1024;
 pub enum Source {
     Delimited(u8),
     Sheet,
+    JsonLines,
+}
+
+impl Source {
+    /// "line 3" or "row 3", as the user's editor would say.
+    pub fn place(self, line: u32) -> String {
+        format!("{} {line}", if self == Self::Sheet { "row" } else { "line" })
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -91,24 +99,32 @@ impl Grid {
     }
 
     pub fn cells(&self, row: Row) -> impl Iterator<Item = Cell<'_>> {
-        (row.first as usize..row.end as usize).map(|index| {
-            let start = index.checked_sub(1).map_or(0, |before| self.slots[before].end);
-            let slot = &self.slots[index];
-            let text = &self.text[start as usize..slot.end as usize];
-            Cell { column: slot.column.into(), text, stored_number: slot.stored_number }
-        })
+        (row.first as usize..row.end as usize).map(|index| self.cell_at(index))
+    }
+
+    pub fn cell(&self, row: Row, column: usize) -> Option<Cell<'_>> {
+        let slots = &self.slots[row.first as usize..row.end as usize];
+        let offset = slots.binary_search_by_key(&column, |slot| slot.column.into()).ok()?;
+        Some(self.cell_at(row.first as usize + offset))
+    }
+
+    pub fn text(&self, row: Row, column: usize) -> Option<&str> {
+        self.cell(row, column).map(|cell| cell.text)
     }
 
     pub fn first_text(&self, row: Row) -> &str {
         self.cells(row).next().map_or("", |cell| cell.text)
     }
 
-    /// "line 3" or "row 3", as the user's editor would say.
     pub fn place(&self, line: u32) -> String {
-        match self.source {
-            Source::Delimited(_) => format!("line {line}"),
-            Source::Sheet => format!("row {line}"),
-        }
+        self.source.place(line)
+    }
+
+    fn cell_at(&self, index: usize) -> Cell<'_> {
+        let start = index.checked_sub(1).map_or(0, |before| self.slots[before].end);
+        let slot = &self.slots[index];
+        let text = &self.text[start as usize..slot.end as usize];
+        Cell { column: slot.column.into(), text, stored_number: slot.stored_number }
     }
 }
 

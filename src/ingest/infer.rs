@@ -1,192 +1,95 @@
-//! Decides a column's type from all of its cells.
+//! Decides how to read each column, from all of its cells.
 //!
 //! A column has a type only if every cell fits it; otherwise it stays text. The decimal mark and the order of day and
 //! month come from a parameter, else from the column, else from the file's other columns, and are never assumed where
-//! the two readings are both likely.
+//! the two readings are both likely. A message names a parameter only if it would work on the whole column.
 
-use std::net::Ipv4Addr;
-
-use super::column::{Reading, Type, is_missing, parse_boolean};
-use super::date::{self, Moment, Order};
-use super::grid::{Cell, Grid, Source};
-use super::number::{self, Decimal, Number};
-use super::output::{Warnings, quoted};
+use super::column::{Reading, Type};
+use super::date::{self, Order};
+use super::grid::{Cell, Source};
+use super::number::Decimal;
+use super::options::typing;
+use super::output::{Value, Warnings, quoted};
+use super::profile::{Example, MAX_MISFITS, Profile};
 use super::{Error, Options};
 
-/// A line and a cell on it, to show in a message.
-type Example<'a> = Option<(u32, &'a str)>;
-
-/// How a column's cells fare under two rival conventions.
-#[derive(Default)]
-struct Rivals<'a> {
-    fits: [usize; 2],
-    /// Cells that fit at least one.
-    either: usize,
-    /// The first cell that fits both, with different values.
-    ambiguous: Example<'a>,
-    /// The first cell that fits only that one.
-    only: [Example<'a>; 2],
-}
-
-impl<'a> Rivals<'a> {
-    fn add(&mut self, fits: [bool; 2], differ: bool, example: (u32, &'a str)) {
-        self.either += 1;
-        self.fits[0] += usize::from(fits[0]);
-        self.fits[1] += usize::from(fits[1]);
-        match fits {
-            [true, true] if differ => self.ambiguous = self.ambiguous.or(Some(example)),
-            [true, false] => self.only[0] = self.only[0].or(Some(example)),
-            [false, true] => self.only[1] = self.only[1].or(Some(example)),
-            _ => {}
-        }
-    }
-
-    /// The convention that alone fits all of a column's `values`.
-    fn proven<T>(&self, values: usize, [first, second]: [T; 2]) -> Option<T> {
-        match self.fits.map(|fits| fits == values) {
-            [true, false] => Some(first),
-            [false, true] => Some(second),
-            _ => None,
-        }
-    }
-}
-
-const DECIMALS: [Decimal; 2] = [Decimal::Point, Decimal::Comma];
-const ORDERS: [Order; 2] = [Order::DayFirst, Order::MonthFirst];
-
-/// What has been seen of one column.
-#[derive(Default)]
-pub struct Profile<'a> {
-    values: usize,
-    missing: usize,
-    booleans: usize,
-    codes: usize,
-    addresses: usize,
-    decorated: usize,
-    short_years: usize,
-    serials: usize,
-    numbers: Rivals<'a>,
-    dates: Rivals<'a>,
-    fractional: [bool; 2],
-    timed: bool,
-    accounting: Example<'a>,
-    long_integer: Example<'a>,
-    rounded: Example<'a>,
-    misfit: Example<'a>,
-}
-
-impl<'a> Profile<'a> {
-    pub fn add(&mut self, cell: Cell<'a>, line: u32, options: &Options) {
-        let (text, example) = (cell.text, (line, cell.text));
-        if is_missing(text, options) {
-            self.missing += 1;
-            return;
-        }
-        self.values += 1;
-        if self.add_number(cell, line) || self.add_date(text, line) {
-            return;
-        }
-        if parse_boolean(text).is_some() {
-            self.booleans += 1;
-        } else if date::has_short_year(text) {
-            self.short_years += 1;
-        } else if number::is_decorated(text) {
-            self.decorated += 1;
-        }
-        self.misfit = self.misfit.or(Some(example));
-    }
-
-    fn add_number(&mut self, cell: Cell<'a>, line: u32) -> bool {
-        let example = (line, cell.text);
-        let marked = !cell.stored_number && cell.text.contains(['.', ',']);
-        let point = Number::parse(cell.text, Decimal::Point);
-        let comma = marked.then(|| Number::parse(cell.text, Decimal::Comma)).flatten();
-        let readings = [point.as_ref(), if marked { comma.as_ref() } else { point.as_ref() }];
-        let Some(number) = readings[0].or(readings[1]) else {
-            return false;
-        };
-        self.numbers.add(readings.map(|reading| reading.is_some()), marked, example);
-        for (fractional, reading) in self.fractional.iter_mut().zip(readings) {
-            *fractional |= reading.is_some_and(|number| !number.is_integer());
-        }
-        self.serials += usize::from(number.could_be_serial_date());
-        self.codes += usize::from(number.is_code());
-        self.addresses += usize::from(point.is_none() && cell.text.parse::<Ipv4Addr>().is_ok());
-        if number.accounting {
-            self.accounting = self.accounting.or(Some(example));
-        }
-        if number.is_long_integer() {
-            let first = if cell.stored_number { &mut self.rounded } else { &mut self.long_integer };
-            *first = first.or(Some(example));
-        }
-        true
-    }
-
-    fn add_date(&mut self, text: &'a str, line: u32) -> bool {
-        let [day_first, month_first] = ORDERS.map(|order| Moment::parse(text, order));
-        let Some(moment) = day_first.as_ref().or(month_first.as_ref()) else {
-            return false;
-        };
-        self.timed |= moment.has_time();
-        self.dates.add([day_first.is_some(), month_first.is_some()], day_first != month_first, (line, text));
-        true
-    }
-
-    /// Digits that name things.
-    fn is_codes(&self) -> bool {
-        self.codes > 0 || (self.addresses > 0 && self.addresses == self.values)
-    }
-
-    fn proven_decimal(&self) -> Option<Decimal> {
-        self.numbers.proven(self.values, DECIMALS).filter(|_| !self.is_codes())
-    }
-
-    fn proven_order(&self) -> Option<Order> {
-        self.dates.proven(self.values, ORDERS)
-    }
-}
+const MAX_MARKER_BYTES: usize = 60;
 
 /// Settles the columns of one file.
 pub struct Judge<'a> {
-    grid: &'a Grid,
+    source: Source,
     options: &'a Options,
     /// What the columns that prove a convention say; a convention is lent to the others only if they all agree.
     decimals: Vec<Decimal>,
     orders: Vec<Order>,
+    /// Whether some column cannot prove its convention, so that the parameter may be meant for that column alone.
+    needs_decimal: bool,
+    needs_order: bool,
+    /// What means null already. `null_values` replaces it, so advice has to repeat it.
+    markers: Vec<String>,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(grid: &'a Grid, options: &'a Options, names: &[String], profiles: &[Profile<'_>]) -> Self {
-        let witnesses = || {
-            let columns = names.iter().zip(profiles);
-            columns.filter(|(name, _)| options.types.get(*name) != Some(&Type::Text)).map(|(_, profile)| profile)
+    pub fn new<'p>(
+        source: Source,
+        options: &'a Options,
+        columns: impl Iterator<Item = (&'p String, &'p Profile)>,
+    ) -> Self {
+        let mut judge = Self {
+            source,
+            options,
+            decimals: Vec::new(),
+            orders: Vec::new(),
+            needs_decimal: false,
+            needs_order: false,
+            markers: options.null_values.clone().unwrap_or_default(),
         };
-        let mut decimals: Vec<_> = witnesses().filter_map(Profile::proven_decimal).collect();
-        let mut orders: Vec<_> = witnesses().filter_map(Profile::proven_order).collect();
-        decimals.dedup();
-        orders.dedup();
-        Self { grid, options, decimals, orders }
+        for (name, profile) in columns {
+            let kind = options.types.get(name).copied().unwrap_or_else(|| profile.plain_type(options));
+            match kind {
+                Type::Integer | Type::Number => {
+                    judge.decimals.extend(profile.proven_decimal());
+                    judge.needs_decimal |= profile.proven_decimal().is_none() && profile.numbers.ambiguous.is_some();
+                }
+                Type::Date | Type::Datetime => {
+                    judge.orders.extend(profile.proven_order());
+                    judge.needs_order |= profile.proven_order().is_none() && profile.dates.ambiguous.is_some();
+                }
+                _ => {}
+            }
+            if kind != Type::Text || profile.numbers.either + profile.dates.either > 0 {
+                judge.markers.extend(profile.markers.iter().map(|marker| marker.text.clone()));
+            }
+        }
+        judge.decimals.dedup();
+        judge.orders.dedup();
+        judge.markers.sort_unstable();
+        judge.markers.dedup();
+        judge
     }
 
     pub fn settle(
         &self,
         name: &str,
-        profile: &Profile<'_>,
+        profile: &Profile,
         rows: usize,
         warnings: &mut Warnings,
     ) -> Result<Reading, Error> {
         let declared = self.options.types.get(name).copied();
-        let mut reading = Reading::new(declared.unwrap_or_else(|| self.infer(profile)), self.options);
-        if let (None, Some(example)) = (declared, profile.rounded) {
+        let kind = declared.unwrap_or_else(|| profile.plain_type(self.options));
+        let mut reading = Reading { kind, decimal: Decimal::Point, order: Order::DayFirst };
+        if let (None, Some(example)) = (declared, &profile.rounded) {
             return Err(Error::Invalid(format!(
                 "{} has more digits than a spreadsheet number holds, so its last ones may be wrong; \
-                 store the column as text, or accept it by naming the column in `types`",
-                self.point_at(name, example)
+                 store the column as text, or accept it with {}",
+                self.point_at(name, example),
+                typing(name, Type::Text)
             )));
         }
-        match reading.kind {
+        match kind {
             Type::Integer | Type::Number => {
                 reading.decimal = self.decimal(name, profile, warnings)?;
+                self.check_unit(name, profile, warnings)?;
                 if declared.is_none() {
                     if !profile.fractional[reading.decimal as usize] {
                         reading.kind = Type::Integer;
@@ -194,47 +97,83 @@ impl<'a> Judge<'a> {
                     self.warn_of_numbers(name, profile, rows, warnings);
                 }
             }
-            Type::Date | Type::Datetime => reading.order = self.order(name, profile)?,
+            Type::Date | Type::Datetime => {
+                reading.order = self.order(name, profile, warnings)?;
+                if profile.short_year.is_some() {
+                    let what = format!("the two-digit years in column {} were read as 1969 to 2068", quoted(name));
+                    warnings.doubt(format!("{what}, so an earlier date, such as a birth, is a century late"), what);
+                }
+            }
             Type::Text if declared.is_none() => self.warn_of_text(name, profile, warnings),
             _ => {}
         }
         Ok(reading)
     }
 
-    fn infer(&self, profile: &Profile<'_>) -> Type {
-        let all = |count: usize| count == profile.values;
-        if profile.values == 0 {
-            // With nothing beside it, `NA` may be Namibia.
-            let only_words = profile.missing > 0 && self.options.null_values.is_none();
-            if only_words { Type::Text } else { Type::Null }
-        } else if profile.numbers.fits.into_iter().any(all) && !profile.is_codes() {
-            Type::Number
-        } else if profile.dates.fits.into_iter().any(all) {
-            if profile.timed { Type::Datetime } else { Type::Date }
-        } else if all(profile.booleans) {
-            Type::Boolean
-        } else {
-            Type::Text
-        }
+    /// The cell's value, which may borrow `buffer`, or the refusal of a cell that does not fit its column's type.
+    pub fn convert<'b>(
+        &self,
+        (name, profile, reading): (&str, &Profile, Reading),
+        cell: Cell<'b>,
+        line: u32,
+        buffer: &'b mut String,
+    ) -> Result<Value<'b>, Error> {
+        reading.convert(cell, self.options, buffer).ok_or_else(|| {
+            let (numbers, dates) = (&profile.numbers, &profile.dates);
+            let advice = match reading.kind {
+                Type::Integer | Type::Number if numbers.all_fit() => match profile.proven_decimal() {
+                    Some(Decimal::Point) if reading.decimal != Decimal::Point => Some("pass `decimal=point`".into()),
+                    Some(Decimal::Comma) if reading.decimal != Decimal::Comma => Some("pass `decimal=comma`".into()),
+                    _ => Some(format!("pass {}", typing(name, Type::Number))),
+                },
+                Type::Date | Type::Datetime if dates.all_fit() => match profile.proven_order() {
+                    Some(Order::DayFirst) if reading.order != Order::DayFirst => Some("pass `date_order=dmy`".into()),
+                    Some(Order::MonthFirst) if reading.order != Order::MonthFirst => {
+                        Some("pass `date_order=mdy`".into())
+                    }
+                    _ => {
+                        (reading.kind != profile.date_type()).then(|| format!("pass {}", typing(name, Type::Datetime)))
+                    }
+                },
+                Type::Integer | Type::Number if !numbers.conflict() => self.nulling(&numbers.misfits),
+                Type::Date | Type::Datetime if !dates.conflict() => self.nulling(&dates.misfits),
+                _ => None,
+            };
+            Error::Invalid(format!(
+                "{} does not fit the type {}; {}, or keep the column as it is with {}",
+                self.point_at(name, &Example { line, text: cell.text.to_owned() }),
+                reading.kind.name(),
+                advice.unwrap_or_else(|| "correct the file".into()),
+                typing(name, Type::Text)
+            ))
+        })
     }
 
-    fn decimal(&self, name: &str, profile: &Profile<'_>, warnings: &mut Warnings) -> Result<Decimal, Error> {
-        if let Some(decimal) = self.options.decimal.or(profile.numbers.proven(profile.values, DECIMALS)) {
-            return Ok(decimal);
+    fn decimal(&self, name: &str, profile: &Profile, warnings: &mut Warnings) -> Result<Decimal, Error> {
+        match (self.options.decimal, profile.proven_decimal()) {
+            (Some(given), Some(own)) if given != own && self.needs_decimal => {
+                warn_of_exception(name, "decimal", warnings);
+                return Ok(own);
+            }
+            (Some(decimal), _) | (None, Some(decimal)) => return Ok(decimal),
+            (None, None) => {}
         }
-        let Some(example) = profile.numbers.ambiguous else {
-            return Ok(if profile.numbers.only[0].is_none() { Decimal::Comma } else { Decimal::Point });
+        // A column with a misfit is refused for that cell, whichever mark it has.
+        let Some(example) = profile.numbers.ambiguous.as_ref().filter(|_| profile.numbers.all_fit()) else {
+            return Ok(if profile.numbers.only[1].is_some() { Decimal::Comma } else { Decimal::Point });
         };
-        let has_point = example.1.contains('.');
-        match (self.decimals.as_slice(), self.grid.source) {
+        let has_point = example.text.contains('.');
+        match (self.decimals.as_slice(), self.source) {
             // Where commas separate fields, one column of `"1,5"` is too little to turn 1.234 into a thousand.
             ([Decimal::Comma], Source::Delimited(b',')) if has_point => {}
+            ([], Source::Delimited(b',')) | (_, Source::JsonLines) if has_point => return Ok(Decimal::Point),
             ([decimal], _) => return Ok(*decimal),
-            ([], Source::Delimited(b',')) if has_point => return Ok(Decimal::Point),
             ([], source) if has_point && source != Source::Delimited(b';') => {
                 let cell = self.point_at(name, example);
-                warnings
-                    .add(format!("{cell} was read with a decimal point; pass `decimal=comma` if it marks thousands"));
+                warnings.doubt(
+                    format!("{cell} was read with a decimal point; pass `decimal=comma` if it marks thousands"),
+                    format!("the points in column {} were read as decimal, but may mark thousands", quoted(name)),
+                );
                 return Ok(Decimal::Point);
             }
             _ => {}
@@ -245,61 +184,113 @@ impl<'a> Judge<'a> {
         )))
     }
 
-    fn order(&self, name: &str, profile: &Profile<'_>) -> Result<Order, Error> {
-        match (self.options.date_order.or(profile.proven_order()), profile.dates.ambiguous, self.orders.as_slice()) {
-            (Some(order), ..) | (None, Some(_), &[order]) => Ok(order),
-            (None, None, _) => Ok(if profile.dates.only[0].is_none() { Order::MonthFirst } else { Order::DayFirst }),
-            (None, Some(example), _) => Err(Error::Invalid(format!(
+    fn order(&self, name: &str, profile: &Profile, warnings: &mut Warnings) -> Result<Order, Error> {
+        let ambiguous = profile.dates.ambiguous.as_ref().filter(|_| profile.dates.all_fit());
+        match (self.options.date_order, profile.proven_order(), ambiguous, self.orders.as_slice()) {
+            (Some(given), Some(own), ..) if given != own && given != Order::YearFirst && self.needs_order => {
+                warn_of_exception(name, "date_order", warnings);
+                Ok(own)
+            }
+            (Some(order), ..) | (None, Some(order), ..) | (None, None, Some(_), &[order]) => Ok(order),
+            (None, None, None, _) => {
+                Ok(if profile.dates.only[1].is_some() { Order::MonthFirst } else { Order::DayFirst })
+            }
+            (None, None, Some(example), _) => Err(Error::Invalid(format!(
                 "{} could have the day or the month first; pass `date_order=dmy` or `date_order=mdy`",
                 self.point_at(name, example)
             ))),
         }
     }
 
-    fn warn_of_numbers(&self, name: &str, profile: &Profile<'_>, rows: usize, warnings: &mut Warnings) {
+    /// Numbers lose their unit only if they all have the same one.
+    fn check_unit(&self, name: &str, profile: &Profile, warnings: &mut Warnings) -> Result<(), Error> {
+        if let Some(example) = profile.odd_unit() {
+            return Err(Error::Invalid(format!(
+                "{} is in another unit than other numbers of the column; correct the file, or keep the units with {}",
+                self.point_at(name, example),
+                typing(name, Type::Text)
+            )));
+        }
+        if profile.unit == "%" {
+            let what = format!("column {} holds percentages, out of 100 and not out of 1", quoted(name));
+            warnings.note(format!("{what}: only the percent sign was dropped"), what);
+        }
+        Ok(())
+    }
+
+    fn warn_of_numbers(&self, name: &str, profile: &Profile, rows: usize, warnings: &mut Warnings) {
+        let (column, as_text) = (quoted(name), typing(name, Type::Text));
         if profile.serials == profile.values && date::is_named_like_a_date(name) {
-            warnings.add(format!(
-                "column {} was read as numbers, but they look like a spreadsheet's day counts; \
-                 format it as dates and save again, or confirm with `types`",
-                quoted(name)
-            ));
+            let what = format!("column {column} was read as numbers, but they look like a spreadsheet's day counts");
+            let confirm = typing(name, Type::Number);
+            warnings.doubt(format!("{what}; format it as dates and save again, or confirm with {confirm}"), what);
         }
-        if let Some(example) = profile.accounting {
-            let cell = self.point_at(name, example);
-            warnings.add(format!("{cell} was read as negative; if it is not, make the column text with `types`"));
+        if let Some(example) = &profile.accounting {
+            warnings.doubt(
+                format!("{} was read as negative; if it is not, pass {as_text}", self.point_at(name, example)),
+                format!("numbers in brackets or before a minus in column {column} were read as negative"),
+            );
         }
-        if let Some(example) = profile.long_integer.filter(|_| profile.values < rows) {
-            warnings.add(format!(
-                "{} is exact, but pandas rounds long integers in a column with nulls; \
-                 if they are identifiers, make the column text with `types`",
-                self.point_at(name, example)
-            ));
+        if let Some(example) = profile.long_integer.as_ref().filter(|_| profile.values < rows) {
+            warnings.doubt(
+                format!(
+                    "{} is exact, but pandas rounds long integers in a column with nulls; \
+                     if they are identifiers, pass {as_text}",
+                    self.point_at(name, example)
+                ),
+                format!("column {column} has nulls and long integers, which pandas rounds"),
+            );
         }
     }
 
-    fn warn_of_text(&self, name: &str, profile: &Profile<'_>, warnings: &mut Warnings) {
+    /// Warns of a column that stays text although it looks like numbers or dates.
+    pub fn warn_of_text(&self, name: &str, profile: &Profile, warnings: &mut Warnings) {
         let mostly = |count: usize| count > 0 && count * 2 >= profile.values;
-        let (what, example) = if mostly(profile.numbers.either + profile.decorated) && !profile.is_codes() {
-            ("numbers", profile.misfit.or(profile.numbers.only[1]))
-        } else if mostly(profile.dates.either + profile.short_years) {
-            ("dates", profile.misfit.or(profile.dates.only[1]))
-        } else if mostly(profile.numbers.either) && profile.fractional.contains(&true) {
-            ("numbers", None)
+        let (numbers, dates) = (&profile.numbers, &profile.dates);
+        let is_names = profile.is_codes() && (self.source == Source::JsonLines || !profile.fractional.contains(&true));
+        let (rivals, kind, looks, wrong, needs_type) = if mostly(numbers.either + numbers.alike) && !is_names {
+            (numbers, Type::Number, "numbers", "sum, max and sort", profile.with_unit.as_ref())
+        } else if mostly(dates.either + dates.alike) {
+            (dates, profile.date_type(), "dates", "min, max and sort", profile.short_year.as_ref())
         } else {
             return;
         };
-        let cause = match example {
-            Some((line, text)) => format!("{} on {}", quoted(text), self.grid.place(line)),
-            None => "values that look like codes".into(),
+        let odd_unit = profile.odd_unit().filter(|_| kind == Type::Number);
+        let obstacle = odd_unit.or(rivals.only[1].as_ref().filter(|_| rivals.conflict()));
+        let cause = rivals.misfits.first().or(obstacle).or(needs_type).map_or(String::new(), |example| {
+            format!("; the first cause is {} on {}", quoted(&example.text), self.source.place(example.line))
+        });
+        let convert = typing(name, kind);
+        let is_enough = needs_type.is_none() && !profile.is_codes() && self.source != Source::JsonLines;
+        let advice = match self.nulling(&rivals.misfits).filter(|_| mostly(rivals.either)) {
+            _ if obstacle.is_some() => "write all its values in one way in the file".into(),
+            _ if rivals.misfits.is_empty() => format!("post the file with {convert}"),
+            Some(nulling) if is_enough => nulling,
+            Some(nulling) => format!("{nulling} and {convert}"),
+            None => "correct the file".into(),
         };
-        warnings.add(format!(
-            "column {} is mostly {what} but was kept as text because of {cause}; \
-             settle it with `null_values`, `skip_rows` or `types`",
+        let what = format!(
+            "column {} looks like {looks} but is text, so {wrong} are wrong until it is converted",
             quoted(name)
-        ));
+        );
+        warnings.doubt(format!("{what}{cause}; convert it in the code, or {advice}"), what);
     }
 
-    fn point_at(&self, name: &str, (line, text): (u32, &str)) -> String {
-        format!("{}, column {}: {}", self.grid.place(line), quoted(name), quoted(text))
+    /// The advice to read `misfits` as null, if they are few and short.
+    fn nulling(&self, misfits: &[Example]) -> Option<String> {
+        let is_short = |example: &Example| example.text.len() <= MAX_MARKER_BYTES;
+        ((1..=MAX_MISFITS).contains(&misfits.len()) && misfits.iter().all(is_short)).then(|| {
+            let texts: Vec<_> = misfits.iter().map(|example| &example.text).chain(&self.markers).collect();
+            format!("if such cells mean no value, pass `null_values={}`", serde_json::json!(texts))
+        })
     }
+
+    fn point_at(&self, name: &str, example: &Example) -> String {
+        format!("{}, column {}: {}", self.source.place(example.line), quoted(name), quoted(&example.text))
+    }
+}
+
+fn warn_of_exception(name: &str, parameter: &str, warnings: &mut Warnings) {
+    let what = format!("column {} does not fit `{parameter}`, and was read in the one way that fits it", quoted(name));
+    warnings.doubt(what.clone(), what);
 }

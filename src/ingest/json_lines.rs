@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
+use indexmap::map::Entry;
 use regex::{Captures, Regex};
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
@@ -13,22 +14,91 @@ use serde_json::value::RawValue;
 
 use super::column::{Reading, Type};
 use super::date::{Moment, Order};
-use super::grid::Cell;
+use super::grid::{Cell, Source};
+use super::infer::Judge;
+use super::options::typing;
 use super::output::{JsonRows, Value, Warnings, json_key, quoted};
-use super::{Error, MAX_COLUMNS, Options, Table, number};
+use super::profile::Profile;
+use super::{Error, MAX_COLUMNS, Options, Table};
 
 /// Python parses JSON by recursion.
 const MAX_DEPTH: usize = 100;
 
+/// Reads in two passes: one to see every value, one to write.
 pub fn read(text: &str, options: &Options, max_json_bytes: usize, mut warnings: Warnings) -> Result<Table, Error> {
-    let mut reader =
-        Reader { options, columns: IndexMap::new(), json: JsonRows::new(max_json_bytes), buffer: String::new() };
-    let mut respelt = None;
-    for (line, text) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
-        let text = text.trim_start_matches('\u{feff}');
-        if text.trim().is_empty() || options.skips(line) {
-            continue;
+    let mut columns = IndexMap::<String, Column>::new();
+    let respelt = for_each_row(text, options, |line, members| {
+        for (name, raw) in members {
+            if columns.len() == MAX_COLUMNS && !columns.contains_key(&name) {
+                return Err(Error::too_wide());
+            }
+            let entry = columns.entry(name);
+            if matches!(&entry, Entry::Occupied(column) if column.get().last_line == line) {
+                return Err(Error::Invalid(format!(
+                    "line {line} has the key {} twice; rename one",
+                    quoted(entry.key())
+                )));
+            }
+            entry.or_insert_with_key(|name| Column::new(name)).add(raw.get(), line, options);
         }
+        Ok(())
+    })?;
+    if let Some(line) = respelt {
+        let what = format!("NaN became null and infinities became text, first on line {line}");
+        warnings.doubt(format!("{what}; JSON has neither"), what);
+    }
+
+    let judge = Judge::new(Source::JsonLines, options, columns.iter().map(|(name, column)| (name, &column.profile)));
+    let (mut kinds, mut readings) = (Vec::new(), Vec::<Option<Reading>>::new());
+    for (name, column) in &columns {
+        let declared = options.types.get(name);
+        readings.push(declared.map(|_| judge.settle(name, &column.profile, 0, &mut warnings)).transpose()?);
+        kinds.push((name.clone(), declared.map_or(column.kind, |kind| kind.name())));
+        match (declared, column.mixed_from) {
+            (None, Some(line)) => warn_of_mixed(name, &column.profile, line, &mut warnings),
+            (None, None) if column.has_text => judge.warn_of_text(name, &column.profile, &mut warnings),
+            _ => {}
+        }
+    }
+    if !kinds.is_empty() {
+        options.check_types_name_columns(&kinds)?;
+    }
+
+    let (mut json, mut buffer) = (JsonRows::new(max_json_bytes), String::new());
+    for_each_row(text, options, |line, members| {
+        json.open_row();
+        for (name, raw) in members {
+            let Some((index, _, column)) = columns.get_full(&name) else { continue };
+            let raw = raw.get();
+            let Some(reading) = readings[index].filter(|_| !is_null(raw, options)) else {
+                let value = if is_null(raw, options) { "null".into() } else { compact(raw, line)? };
+                json.member(&column.key, Value::Json(&value))?;
+                continue;
+            };
+            let text = unquote(raw);
+            let value = match (reading.kind, cell(raw, &text)) {
+                (Type::Text, _) => Value::Text(&text),
+                (_, None) => Value::NULL,
+                (_, Some(cell)) => judge.convert((&name, &column.profile, reading), cell, line, &mut buffer)?,
+            };
+            json.member(&column.key, value)?;
+        }
+        json.close_row()
+    })?;
+    Ok(Table { rows: json.finish()?, columns: kinds, warnings: warnings.finish() })
+}
+
+/// Calls `visit` with each line's number and members. Returns the first line that has a bare `NaN` or `Infinity`.
+fn for_each_row(
+    text: &str,
+    options: &Options,
+    mut visit: impl FnMut(u32, Vec<(String, &RawValue)>) -> Result<(), Error>,
+) -> Result<Option<u32>, Error> {
+    let lines = (1..).zip(text.lines().flat_map(|line| line.split('\r')));
+    let lines = lines.map(|(line, text)| (line, text.trim_start_matches('\u{feff}')));
+    let lines = lines.filter(|(line, text)| !text.trim().is_empty() && !options.skips(*line));
+    let mut respelt = None;
+    for (line, text) in lines.clone() {
         let standard = respell_non_finite(text);
         if standard != text {
             respelt = respelt.or(Some(line));
@@ -36,32 +106,28 @@ pub fn read(text: &str, options: &Options, max_json_bytes: usize, mut warnings: 
         let Members(members) = serde_json::from_str(&standard).map_err(|error| {
             let error = error.to_string();
             let cause = error.rsplit_once(" at line ").map_or(error.as_str(), |(cause, _)| cause);
+            let is_broken =
+                |(_, text): &(u32, &str)| serde_json::from_str::<Members<'_>>(&respell_non_finite(text)).is_err();
+            let broken = lines.clone().filter(is_broken);
+            // Leaving out most of a file, such as an indented JSON array, is no way to read it.
+            let is_rare = broken.clone().count() * 2 <= lines.clone().count();
+            let skip = options.skipping(broken.map(|(line, _)| line)).filter(|_| is_rare);
             Error::Invalid(format!(
-                "line {line} is not one whole JSON object ({}); put each row on a line of its own, \
-                 or leave this one out with `skip_rows={line}`",
-                quoted(cause)
+                "line {line} is not one whole JSON object ({}); put each row on a line of its own{}",
+                quoted(cause),
+                skip.map_or(String::new(), |skip| format!(", or leave such lines out with {skip}"))
             ))
         })?;
-        reader.add_row(line, members)?;
+        visit(line, members)?;
     }
-    if let Some(line) = respelt {
-        warnings.add(format!("NaN became null and infinities became text, first on line {line}; JSON has neither"));
-    }
-    let mut columns = Vec::new();
-    for (name, column) in reader.columns {
-        if let Some(line) = column.mixed_from {
-            let name = quoted(&name);
-            warnings
-                .add(format!("column {name} changes its type on line {line}; settle it with `types` or `null_values`"));
-        } else if column.numerals * 2 > column.strings && !column.has_code {
-            warnings.add(format!("column {} is mostly numbers written as text; settle it with `types`", quoted(&name)));
-        }
-        columns.push((name, column.kind));
-    }
-    if !columns.is_empty() {
-        options.check_types_name_columns(&columns)?;
-    }
-    Ok(Table { rows: reader.json.finish()?, columns, warnings: warnings.finish() })
+    Ok(respelt)
+}
+
+fn warn_of_mixed(name: &str, profile: &Profile, line: u32, warnings: &mut Warnings) {
+    let is_numbers = profile.numbers.all_fit() && profile.odd_unit().is_none() && !profile.is_codes();
+    let settle = typing(name, if is_numbers { Type::Number } else { Type::Text });
+    let what = format!("column {} changes its type on line {line}, so sum, max and sort may be wrong", quoted(name));
+    warnings.doubt(format!("{what}; convert it in the code, or post the file with {settle}"), what);
 }
 
 /// An object's members in order, repeated keys included.
@@ -93,17 +159,33 @@ impl<'de> Visitor<'de> for Members<'de> {
 
 struct Column {
     key: String,
-    declared: Option<Type>,
     kind: &'static str,
     mixed_from: Option<u32>,
     last_line: u32,
-    strings: usize,
-    /// Strings that hold a number.
-    numerals: usize,
-    has_code: bool,
+    /// Whether it has a string that is not an ISO date.
+    has_text: bool,
+    profile: Profile,
 }
 
 impl Column {
+    fn new(name: &str) -> Self {
+        let (key, profile) = (json_key(name), Profile::default());
+        Self { key, kind: "null", mixed_from: None, last_line: 0, has_text: false, profile }
+    }
+
+    fn add(&mut self, raw: &str, line: u32, options: &Options) {
+        self.last_line = line;
+        if is_null(raw, options) {
+            return;
+        }
+        let kind = kind_of(raw);
+        self.note(kind, line);
+        if let Some(cell) = cell(raw, &unquote(raw)) {
+            self.has_text |= kind == "text";
+            self.profile.add(cell, line, options);
+        }
+    }
+
     fn note(&mut self, kind: &'static str, line: u32) {
         self.kind = match (self.kind, kind) {
             (old, new) if old == new => return,
@@ -119,72 +201,14 @@ impl Column {
     }
 }
 
-struct Reader<'a> {
-    options: &'a Options,
-    columns: IndexMap<String, Column>,
-    json: JsonRows,
-    buffer: String,
+fn is_null(raw: &str, options: &Options) -> bool {
+    raw == "null" || options.null_values.iter().flatten().any(|value| *value == unquote(raw))
 }
 
-impl Reader<'_> {
-    fn add_row(&mut self, line: u32, members: Vec<(String, &RawValue)>) -> Result<(), Error> {
-        self.json.open_row();
-        for (name, raw) in members {
-            let entry = self.columns.entry(name);
-            let index = entry.index();
-            if index == MAX_COLUMNS {
-                return Err(Error::too_wide());
-            }
-            entry.or_insert_with_key(|name| {
-                let declared = self.options.types.get(name).copied();
-                let kind = declared.map_or("null", Type::name);
-                Column {
-                    key: json_key(name),
-                    declared,
-                    kind,
-                    mixed_from: None,
-                    last_line: 0,
-                    strings: 0,
-                    numerals: 0,
-                    has_code: false,
-                }
-            });
-            self.add_member(line, index, raw.get())?;
-        }
-        self.json.close_row()
-    }
-
-    fn add_member(&mut self, line: u32, index: usize, raw: &str) -> Result<(), Error> {
-        let Some((name, column)) = self.columns.get_index_mut(index) else {
-            return Ok(());
-        };
-        if std::mem::replace(&mut column.last_line, line) == line {
-            return Err(Error::Invalid(format!("line {line} has the key {} twice; rename one", quoted(name))));
-        }
-        let is_null = |values: &Vec<String>| values.iter().any(|value| *value == unquote(raw));
-        if raw == "null" || self.options.null_values.as_ref().is_some_and(is_null) {
-            return self.json.member(&column.key, Value::NULL);
-        }
-        let Some(declared) = column.declared else {
-            column.note(kind_of(raw), line);
-            if raw.starts_with('"') {
-                column.strings += 1;
-                if let Some(number) = number::parse_either(raw.trim_matches('"')) {
-                    column.numerals += 1;
-                    column.has_code |= number.is_code();
-                }
-            }
-            return self.json.member(&column.key, Value::Json(&compact(raw, line)?));
-        };
-        let (text, reading) = (unquote(raw), Reading::new(declared, self.options));
-        if declared != Type::Text && text.trim().is_empty() {
-            return self.json.member(&column.key, Value::NULL);
-        }
-        let cell = Cell { column: index, text: &text, stored_number: !raw.starts_with('"') };
-        let value =
-            reading.convert(cell, self.options, &mut self.buffer).filter(|_| !reading.assumes(cell, self.options));
-        self.json.member(&column.key, value.ok_or_else(|| reading.misfit(&format!("line {line}"), name, &text))?)
-    }
+/// A value as a table's cell, given its JSON and its text. A blank string is none.
+fn cell<'a>(raw: &str, text: &'a str) -> Option<Cell<'a>> {
+    Some(Cell { column: 0, text: text.trim(), stored_number: !raw.starts_with('"') })
+        .filter(|cell| !cell.text.is_empty())
 }
 
 /// A string's content, or any other value's JSON.
@@ -201,11 +225,13 @@ fn kind_of(raw: &str) -> &'static str {
         [b'{', ..] => "object",
         [b'[', ..] => "list",
         [b't' | b'f', ..] => "boolean",
-        [b'"', _, _, _, _, b'-', ..] => match Moment::parse(raw.trim_matches('"'), Order::DayFirst) {
-            Some(moment) if moment.has_time() => "datetime",
-            Some(_) => "date",
-            None => "text",
-        },
+        [b'"', b'0'..=b'9', _, _, b'0'..=b'9', b'-', b'0'..=b'9', _, b'-', ..] => {
+            match Moment::parse(raw.trim_matches('"'), Order::DayFirst) {
+                Some(moment) if moment.has_time() => "datetime",
+                Some(_) => "date",
+                None => "text",
+            }
+        }
         [b'"', ..] => "text",
         _ if raw.contains(['.', 'e', 'E']) => "number",
         _ => "integer",

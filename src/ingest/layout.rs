@@ -1,8 +1,8 @@
 //! Finds the table in a grid: its header, its columns and its rows. Every filled row that is left out is reported.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::column::MISSING;
+use super::column::{self, MISSING};
 use super::date::{Moment, Order};
 use super::grid::{Grid, Row, Source};
 use super::output::{Warnings, quoted};
@@ -12,6 +12,8 @@ const SAMPLE_ROWS: usize = 100;
 /// How far down and across a title can pass for a header.
 const TITLE_ROWS: usize = 5;
 const TITLE_COLUMNS: usize = 8;
+/// How far down a header is looked for that is wider than what stands above it.
+const PREAMBLE_ROWS: usize = 30;
 
 pub struct Layout {
     /// Each column's position in the grid, ascending.
@@ -38,18 +40,17 @@ pub fn find(grid: &Grid, options: &Options, warnings: &mut Warnings) -> Result<L
         drop_furniture(grid, header, &mut rows, warnings);
     }
     let model = header.unwrap_or(grid.rows[0]);
-    if !options.keep_footer && model.filled() > 1 {
-        footer::drop_from(grid, &mut rows, warnings);
-    }
+    let table = if model.filled() > 1 { footer::find(grid, &rows, options, warnings) } else { rows.len() };
     if grid.source != Source::Sheet {
-        check_field_counts(grid, model, &rows, options)?;
+        check_field_counts(grid, model, &rows[..table], options)?;
+    }
+    if !options.keep_footer {
+        rows.truncate(table);
     }
     let (positions, names) = name_columns(grid, header, &rows, warnings);
     if let (Some(row), [_]) = (rows.iter().find(|row| row.after_blank), names.as_slice()) {
-        warnings.add(format!(
-            "blank rows were left out, the first above {}; if they are missing values, write them as NA",
-            grid.place(row.line)
-        ));
+        let what = format!("blank rows were left out, the first above {}", grid.place(row.line));
+        warnings.doubt(format!("{what}; if they are missing values, write them as NA"), what);
     }
     Ok(Layout { positions, names, rows })
 }
@@ -69,20 +70,25 @@ fn find_header(grid: &Grid, warnings: &mut Warnings) -> Result<usize, Error> {
         let labelled = grid.first_text(*row).ends_with(':');
         is_comment(*row) || (!lacks_only_first && (row.filled() * 2 <= usual || set_apart || labelled))
     };
-    let index = sample[..first_full].iter().enumerate().take_while(|entry| is_preamble(*entry)).count();
+    let mut index = sample[..first_full].iter().enumerate().take_while(|entry| is_preamble(*entry)).count();
+    if let Some(at) = rival_header(grid, &sample[index..]).map(|at| index + at) {
+        let (title, rival) = (sample[index], sample[at]);
+        // A header may leave one column unnamed, but hardly two.
+        if sample[..at].iter().any(|row| row.filled() + 2 > rival.filled()) {
+            let or_else = format!(", or else `header_row={}`", title.line);
+            return Err(Error::Invalid(format!(
+                "{} may be a title, with the header on {}; pass `header_row={}` if so{}",
+                grid.place(title.line),
+                grid.place(rival.line),
+                rival.line,
+                if title.fields >= rival.fields { &or_else } else { "" }
+            )));
+        }
+        index = at;
+    }
     let header = sample[index];
     let place = grid.place(header.line);
-
-    if let Some(rival) = rival_header(grid, &sample[index + 1..]) {
-        return Err(Error::Invalid(format!(
-            "{place} may be a title, with the header on {}; pass `header_row={}` if so, or else `header_row={}`",
-            grid.place(rival.line),
-            rival.line,
-            header.line
-        )));
-    }
-    let is_year = |text: &str| text.parse::<u16>().is_ok_and(|year| (1800..=2200).contains(&year));
-    let values: Vec<_> = grid.cells(header).map(|cell| cell.text).filter(|text| is_value(text)).collect();
+    let values: Vec<_> = grid.cells(header).map(|cell| cell.text).filter(|text| is_no_name(text)).collect();
     let advice = "pass `header_row` with the header's number, or 0 if there is none";
     // Below a skipped row, a value in the header suggests that the skipped row was the real one.
     let odd_value = values.iter().find(|text| !is_year(text));
@@ -93,39 +99,51 @@ fn find_header(grid: &Grid, warnings: &mut Warnings) -> Result<usize, Error> {
         return Err(Error::Invalid(format!("{place} holds values where column names belong; {advice}{or_delimiter}")));
     }
     if let Some(text) = odd_value {
-        warnings.add(format!("{place} was taken as the header, though {} looks like a value; {advice}", quoted(text)));
+        warnings.doubt(
+            format!("{place} was taken as the header, though {} looks like a value; {advice}", quoted(text)),
+            format!("{place} was taken as the header, but may be a row of data"),
+        );
     }
     if index > 0 {
-        warnings.add(format!(
-            "{place} was taken as the header, and what is above it was left out, starting with {}; \
-             pass `header_row` to choose another",
-            quoted(grid.first_text(sample[0]))
-        ));
+        let what = format!("{place} was taken as the header, and what is above it was left out");
+        let title = quoted(grid.first_text(sample[0]));
+        warnings.note(format!("{what}, starting with {title}; pass `header_row` to choose another"), what);
     }
     Ok(index)
 }
 
-fn is_value(text: &str) -> bool {
-    number::parse_either(text).is_some() || Moment::parse(text, Order::DayFirst).is_some()
+fn is_year(text: &str) -> bool {
+    text.parse::<u16>().is_ok_and(|year| (1800..=2200).contains(&year))
 }
 
-/// A title that holds a delimiter can be as wide as the table. The sign is a row of words below the first blank line,
-/// with a column of values that begins only under it.
-fn rival_header(grid: &Grid, rows: &[Row]) -> Option<Row> {
-    let at = rows.iter().take(TITLE_ROWS).position(|row| row.after_blank)?;
-    let (above, rival, below) = (&rows[..at], rows[at], &rows[at + 1..]);
+/// A plain number or a date. `5 mg` could name a column.
+fn is_no_name(text: &str) -> bool {
+    let is_date = |order| Moment::parse(text, order).is_some();
+    number::parse_either(text).is_some() || is_date(Order::DayFirst) || is_date(Order::MonthFirst)
+}
+
+/// A title can fill as many cells as the table's rows do, and so pass for the header, which is `rows[0]`. The sign is a
+/// row of words further down with a column of values that begins only under it. That row stands below the first blank
+/// line, or is wider than the title, or the title holds a value.
+fn rival_header(grid: &Grid, rows: &[Row]) -> Option<usize> {
     let is_missing = |text: &str| MISSING.iter().any(|marker| marker.eq_ignore_ascii_case(text));
-    let text_in = |row: &Row, column| grid.cells(*row).find(|cell| cell.column == column).map(|cell| cell.text);
-    let begins_values = |column| {
-        let mut texts = below.iter().filter_map(|row| text_in(row, column)).filter(|text| !is_missing(text)).peekable();
-        texts.peek().is_some()
-            && texts.all(is_value)
-            && !above.iter().filter_map(|row| text_in(row, column)).any(is_value)
-    };
-    let is_words = grid.cells(rival).all(|cell| !is_value(cell.text) && !is_missing(cell.text));
-    let heads_a_table = rival.filled() > 1 && below.first().is_some_and(|row| !row.after_blank);
-    (is_words && heads_a_table && grid.cells(rival).take(TITLE_COLUMNS).any(|cell| begins_values(cell.column)))
-        .then_some(rival)
+    let after_blank = (1..rows.len().min(TITLE_ROWS + 1)).find(|at| rows[*at].after_blank);
+    let has_value = grid.cells(rows[0]).any(|cell| is_no_name(cell.text) && !is_year(cell.text));
+    (1..rows.len().min(PREAMBLE_ROWS)).find(|&at| {
+        let (above, rival, below) = (&rows[1..at], rows[at], &rows[at + 1..]);
+        let begins_values = |column| {
+            let texts = below.iter().filter_map(|row| grid.text(*row, column)).filter(|text| !is_missing(text));
+            let (values, words): (Vec<_>, Vec<_>) = texts.partition(|text| column::is_value(text));
+            values.len() > 3 * words.len() && !above.iter().filter_map(|row| grid.text(*row, column)).any(is_no_name)
+        };
+        let stands_out = after_blank == Some(at) || rival.filled() + usize::from(has_value) > rows[0].filled();
+        let is_words = grid.cells(rival).all(|cell| !column::is_value(cell.text) && !is_missing(cell.text));
+        let heads_a_table = rival.filled() > 1 && below.first().is_some_and(|row| !row.after_blank);
+        stands_out
+            && is_words
+            && heads_a_table
+            && grid.cells(rival).take(TITLE_COLUMNS).any(|cell| begins_values(cell.column))
+    })
 }
 
 /// Drops rules such as `---,---`, and the header where joined files or pages repeat it.
@@ -137,11 +155,12 @@ fn drop_furniture(grid: &Grid, header: Row, rows: &mut Vec<Row>, warnings: &mut 
     };
     let lines: Vec<_> = rows.extract_if(.., is_furniture).map(|row| row.line).collect();
     if let Some(first) = lines.first() {
-        warnings.add(format!(
+        let what = format!(
             "rows that repeat the header or only draw a rule were left out: {} in all, the first on {}",
             lines.len(),
             grid.place(*first)
-        ));
+        );
+        warnings.note(what.clone(), what);
     }
 }
 
@@ -149,25 +168,33 @@ fn drop_furniture(grid: &Grid, header: Row, rows: &mut Vec<Row>, warnings: &mut 
 fn check_field_counts(grid: &Grid, header: Row, rows: &[Row], options: &Options) -> Result<(), Error> {
     let extent = |row: Row| grid.cells(row).last().map_or(0, |cell| cell.column as u32 + 1);
     let named = if options.header_row == Some(0) { header.fields } else { extent(header) };
-    // A delimiter at the end of every line is a habit; at the end of one line it is a slip.
-    let uniform = rows.iter().all(|row| row.fields == rows[0].fields);
-    for row in rows {
-        let advice = if row.fields < named && !options.pad_short_rows {
-            "pass `short_rows=pad` if its last cells are empty"
-        } else if row.fields > header.fields && (!uniform || extent(*row) > header.fields) {
-            "quote any value that holds the delimiter, pass the right `delimiter` or `header_row`"
-        } else {
-            continue;
-        };
-        let (line, fields) = (row.line, row.fields);
-        return Err(Error::Invalid(format!(
-            "line {line} has {fields} field{} but line {} has {}; {advice}, or leave it out with `skip_rows={line}`",
-            if fields == 1 { "" } else { "s" },
-            header.line,
-            header.fields
-        )));
-    }
-    Ok(())
+    // A delimiter at the end of most lines is a habit; at the end of a few it is a slip.
+    let mut counts = HashMap::<u32, usize>::new();
+    rows.iter().for_each(|row| *counts.entry(row.fields).or_default() += 1);
+    let usual = rows.iter().rev().max_by_key(|row| counts[&row.fields]);
+    let habit = usual.filter(|row| row.fields > header.fields && extent(**row) <= header.fields);
+    let (model, least) = habit.map_or((header, named), |row| (*row, row.fields));
+    let is_short = |row: &Row| row.fields < least && !options.pad_short_rows;
+    let is_long = |row: &Row| row.fields > model.fields || extent(*row) > header.fields;
+    let slipped: Vec<_> = rows.iter().filter(|row| is_short(row) || is_long(row)).collect();
+    let Some(row) = slipped.iter().find(|row| is_long(row)).or(slipped.first()) else {
+        return Ok(());
+    };
+    let (model, advice) = match is_long(row) {
+        true => (header, "quote any value that holds the delimiter, or pass the right `delimiter` or `header_row`"),
+        false => (model, "pass `short_rows=pad` if its last cells are empty"),
+    };
+    let skip = options.skipping(slipped.iter().map(|row| row.line)).filter(|_| slipped.len() < rows.len());
+    let them = if slipped.len() == 1 { "it" } else { "all such lines" };
+    Err(Error::Invalid(format!(
+        "line {} has {} field{} but line {} has {}; {advice}{}",
+        row.line,
+        row.fields,
+        if row.fields == 1 { "" } else { "s" },
+        model.line,
+        model.fields,
+        skip.map_or(String::new(), |skip| format!(", or leave {them} out with {skip}"))
+    )))
 }
 
 /// A column exists if it has a name or a value.
@@ -187,15 +214,15 @@ fn name_columns(grid: &Grid, header: Option<Row>, rows: &[Row], warnings: &mut W
             name = format!("{name}_{number}");
         }
         match given {
-            Some(given) if *given != name => warnings.add(format!(
-                "the header repeats {}, so column {number} is called {}; rename it in the file to choose",
-                quoted(given),
-                quoted(&name)
-            )),
-            None if header.is_some() => warnings.add(format!(
-                "column {number} has values but no name, so it is called {}; check `header_row` if that is unexpected",
-                quoted(&name)
-            )),
+            Some(given) if *given != name => {
+                let what =
+                    format!("the header repeats {}, so column {number} is called {}", quoted(given), quoted(&name));
+                warnings.note(format!("{what}; rename it in the file to choose"), what);
+            }
+            None if header.is_some() => {
+                let what = format!("column {number} has values but no name, so it is called {}", quoted(&name));
+                warnings.note(format!("{what}; check `header_row` if that is unexpected"), what);
+            }
             _ => {}
         }
         used.insert(name.clone());

@@ -16,13 +16,17 @@ mod layout;
 mod number;
 mod options;
 mod output;
+mod profile;
 mod tabulate;
 #[cfg(test)]
 mod tests;
+mod totals;
 mod xlsx;
 
 pub use options::Options;
 use output::Warnings;
+
+use crate::domain::rows::ReadWarning;
 
 /// As many as a spreadsheet holds.
 const MAX_COLUMNS: usize = 16_384;
@@ -75,7 +79,8 @@ pub struct Table {
     /// Each column's name and type: `integer`, `number`, `boolean`, `text`, `date`, `datetime`, `null`, `mixed`,
     /// `list` or `object`.
     pub columns: Vec<(String, &'static str)>,
-    pub warnings: Vec<String>,
+    /// What was assumed, doubted or left out. Those that can make a number wrong come first.
+    pub warnings: Vec<ReadWarning>,
 }
 
 /// Why a file or a parameter was refused, in words for the caller.

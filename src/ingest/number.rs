@@ -5,6 +5,15 @@ const MAX_LENGTH: usize = 100;
 /// `+4930123456` is a telephone number.
 const PHONE_DIGITS: usize = 7;
 const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
+const CURRENCY_SIGNS: &str = "$€£¥￥₹₩₽₺₪₫₴₦₱฿¢円元";
+/// Letters before a number make it a name, such as `P 12`, unless they are one of these.
+const CURRENCY_CODES: &str =
+    "USD EUR GBP CHF JPY CNY RMB INR CAD AUD NZD HKD SGD SEK NOK DKK PLN CZK BRL MXN ZAR Rs Rp kr";
+/// Signs that make a number a bound, an estimate or the subject of a footnote.
+const QUALIFIERS: &str = "<>≤≥~≈+*†";
+/// What exports put around digits to keep a spreadsheet from reading them as a number: `="12"`, `'12`.
+const GUARDS: &str = "=\"'`";
+const MAX_UNIT_CHARS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decimal {
@@ -44,6 +53,9 @@ impl<'a> Number<'a> {
         let digits = negative.or_else(|| text.strip_prefix('+')).unwrap_or(text);
         let (mantissa, exponent) = digits.split_at(digits.find(['e', 'E']).unwrap_or(digits.len()));
         let (mark, thousands) = decimal.marks();
+        // `3504.` is a whole number under either mark, as is the rank `1.`.
+        let is_whole = |whole: &&str| all_digits(whole) || (decimal == Decimal::Point && !whole.contains('.'));
+        let mantissa = mantissa.strip_suffix('.').filter(is_whole).unwrap_or(mantissa);
         let (whole, fraction) = match mantissa.split_once(mark) {
             Some((_, "")) => return None,
             Some(parts) => parts,
@@ -59,6 +71,10 @@ impl<'a> Number<'a> {
 
     pub fn is_integer(&self) -> bool {
         self.fraction.is_empty() && self.exponent.is_empty()
+    }
+
+    pub fn decimals(&self) -> usize {
+        if self.exponent.contains('-') { usize::MAX } else { self.fraction.len() }
     }
 
     /// Digits that name something, and would lose part of the name as a number: `00420`, `+4930123456`, `2310009E13`.
@@ -116,14 +132,47 @@ pub fn parse_either(text: &str) -> Option<Number<'_>> {
     Number::parse(text, Decimal::Point).or_else(|| Number::parse(text, Decimal::Comma))
 }
 
-/// A number with a currency, a comparison or a unit: `$5`, `<0.1`, `12 %`, `70 kg`.
-pub fn is_decorated(text: &str) -> bool {
-    const SYMBOLS: [char; 11] = ['$', '€', '£', '¥', '₹', '%', '<', '>', '≤', '≥', '~'];
-    const MAX_UNIT_BYTES: usize = 6;
-    let is_unit = |unit: &str| unit.len() <= MAX_UNIT_BYTES && !unit.contains(|c: char| c.is_ascii_digit());
-    let bare = text.rsplit_once([' ', '\u{a0}']).filter(|(_, unit)| is_unit(unit)).map_or(text, |(bare, _)| bare);
-    let bare = bare.trim_start_matches('-').trim_matches(SYMBOLS).trim();
-    bare.len() < text.len() && parse_either(bare).is_some()
+/// A number, with or without a unit.
+pub fn is_amount(text: &str) -> bool {
+    parse_either(text).is_some() || split_unit(text).is_some()
+}
+
+/// The signed digits of `-$5`, `(€1,200)`, `12 %`, `70kg` or `<0.1`, and what else is written around them.
+pub fn split_unit(text: &str) -> Option<(String, String)> {
+    if text.len() > MAX_LENGTH {
+        return None;
+    }
+    let mut start = text.find(|c: char| c.is_ascii_digit())?;
+    let end = text.rfind(|c: char| c.is_ascii_digit())? + 1;
+    // The point of `$.50` belongs to the number, and that of `Rs.50` to the currency.
+    if text[..start].strip_suffix(['.', ',']).is_some_and(|rest| !rest.ends_with(char::is_alphabetic)) {
+        start -= 1;
+    }
+    parse_either(&text[start..end])?;
+    let split = |side: &str, signs: &str| -> (String, String) {
+        side.chars().filter(|c| !c.is_whitespace()).partition(|c| signs.contains(*c))
+    };
+    let ((sign, prefix), (closing, suffix)) = (split(&text[..start], "-−+("), split(&text[end..], "-)"));
+    let is_prefix =
+        is_currency(&prefix) || prefix.chars().all(|c| c == '%' || QUALIFIERS.contains(c) || GUARDS.contains(c));
+    // `12A` is a seat, `3 Mill Road` an address, and the dash of `5,-` no minus.
+    let is_name = suffix.len() == 1 && text[end..].starts_with(|c: char| c.is_alphabetic() && !"kKmMgLhs".contains(c));
+    let is_suffix = !is_name && !suffix.starts_with(['.', ',']) && text[end..].split_whitespace().count() <= 1;
+    let (digits, unit) = (format!("{sign}{}{closing}", &text[start..end]), prefix + &suffix);
+    let is_unit = is_prefix && is_suffix && (1..=MAX_UNIT_CHARS).contains(&unit.chars().count());
+    (is_unit && parse_either(&digits).is_some()).then_some((digits, unit))
+}
+
+/// `$`, `R$` or `EUR`, but not `$k`, which also scales the number.
+pub fn is_currency(unit: &str) -> bool {
+    let sign = unit.trim_start_matches(|c: char| c.is_ascii_uppercase() && unit.ends_with('$'));
+    let is_sign = sign.chars().count() == 1 && CURRENCY_SIGNS.contains(sign);
+    is_sign || CURRENCY_CODES.split(' ').any(|code| code == unit.trim_end_matches('.'))
+}
+
+/// Whether a number is the same without this unit. `<5` is not 5, and the `DR` of a bank statement is a minus.
+pub fn can_drop(unit: &str) -> bool {
+    !unit.contains(|c| QUALIFIERS.contains(c)) && !unit.to_ascii_uppercase().ends_with("DR")
 }
 
 fn all_digits(text: &str) -> bool {

@@ -48,7 +48,7 @@ impl Options {
         ),
         ("header_row", "The line or sheet row that holds the column names, from 1; 0 when there is none"),
         ("sheet", "The worksheet, by name or by position from 1"),
-        ("date_order", "How to read a date such as 01/02/2024: `dmy` or `mdy`"),
+        ("date_order", "How to read a date such as 01/02/2024: `dmy` or `mdy`, or `ymd` for 24/02/01"),
         ("skip_rows", "Lines or sheet rows to leave out, such as `2,40-42`"),
         ("footer", "`keep` reads totals and notes below the table as data; the default is `auto`"),
         ("short_rows", "`pad` fills a line that has too few fields with nulls; the default is `refuse`"),
@@ -79,6 +79,7 @@ impl Options {
             ("sheet", _) => self.sheet = Some(value.to_owned()),
             ("date_order", "dmy") => self.date_order = Some(Order::DayFirst),
             ("date_order", "mdy") => self.date_order = Some(Order::MonthFirst),
+            ("date_order", "ymd") => self.date_order = Some(Order::YearFirst),
             ("skip_rows", _) => self.skip_rows = parse_ranges(value)?,
             ("footer", "auto" | "keep") => self.keep_footer = word == "keep",
             ("short_rows", "refuse" | "pad") => self.pad_short_rows = word == "pad",
@@ -90,6 +91,25 @@ impl Options {
 
     pub(super) fn skips(&self, line: u32) -> bool {
         self.skip_rows.iter().any(|range| range.contains(&line))
+    }
+
+    /// The parameter that leaves out these ascending lines as well as those skipped already, unless they are too many.
+    pub(super) fn skipping(&self, lines: impl Iterator<Item = u32>) -> Option<String> {
+        let mut ranges = self.skip_rows.clone();
+        for line in lines {
+            match ranges.last_mut() {
+                Some(last) if last.end().checked_add(1) == Some(line) => *last = *last.start()..=line,
+                _ => ranges.push(line..=line),
+            }
+            if ranges.len() > MAX_LIST_ITEMS {
+                return None;
+            }
+        }
+        let spell = |range: &RangeInclusive<u32>| match (range.start(), range.end()) {
+            (first, last) if first == last => first.to_string(),
+            (first, last) => format!("{first}-{last}"),
+        };
+        Some(format!("`skip_rows={}`", ranges.iter().map(spell).collect::<Vec<_>>().join(",")))
     }
 
     /// `encoding` is let through for xlsx, because clients add a charset to any content type.
@@ -122,6 +142,19 @@ impl Options {
             ))),
             None => Ok(()),
         }
+    }
+}
+
+/// The parameter that gives a column this type, for a message.
+pub(super) fn typing(column: &str, kind: Type) -> String {
+    const MAX_NAME_BYTES: usize = 200;
+    let kind = kind.name();
+    if column.len() > MAX_NAME_BYTES {
+        format!("{kind} as its entry in `types`")
+    } else if column.contains([',', '{']) || column.contains(char::is_control) || column.trim() != column {
+        format!("`types={}`", serde_json::json!({ column: kind }))
+    } else {
+        format!("`types={column}:{kind}`")
     }
 }
 

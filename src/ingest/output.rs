@@ -1,6 +1,7 @@
 //! What a read produces, each part bounded: the JSON, the warnings, and the user's text quoted in a message.
 
 use super::Error;
+use crate::domain::rows::ReadWarning;
 
 const MAX_WARNINGS: usize = 20;
 const MAX_QUOTED_CHARS: usize = 60;
@@ -77,26 +78,36 @@ pub fn json_key(name: &str) -> String {
     serde_json::Value::from(name).to_string()
 }
 
+/// Each warning comes in full, and as a short sentence that holds no cell's value.
 #[derive(Default)]
 pub struct Warnings {
-    kept: Vec<String>,
-    left_out: usize,
+    doubts: Vec<ReadWarning>,
+    notes: Vec<ReadWarning>,
+    count: usize,
 }
 
 impl Warnings {
-    pub fn add(&mut self, warning: String) {
-        if self.kept.len() < MAX_WARNINGS {
-            self.kept.push(warning);
-        } else {
-            self.left_out += 1;
-        }
+    /// Adds a warning of something that can make a number wrong.
+    pub fn doubt(&mut self, message: String, without_values: String) {
+        self.count += 1;
+        self.doubts.push(ReadWarning { message, without_values });
+        self.doubts.truncate(MAX_WARNINGS);
     }
 
-    pub fn finish(mut self) -> Vec<String> {
-        if self.left_out > 0 {
-            self.kept.push(format!("{} more warnings are not shown", self.left_out));
+    /// Adds any other warning. These come last, and are the first to go when there are too many.
+    pub fn note(&mut self, message: String, without_values: String) {
+        self.count += 1;
+        self.notes.push(ReadWarning { message, without_values });
+        self.notes.truncate(MAX_WARNINGS);
+    }
+
+    pub fn finish(self) -> Vec<ReadWarning> {
+        let mut kept: Vec<_> = self.doubts.into_iter().chain(self.notes).take(MAX_WARNINGS).collect();
+        if self.count > MAX_WARNINGS {
+            let message = format!("{} more warnings are not shown", self.count - MAX_WARNINGS);
+            kept.push(ReadWarning { without_values: message.clone(), message });
         }
-        self.kept
+        kept
     }
 }
 

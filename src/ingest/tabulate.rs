@@ -1,8 +1,9 @@
 //! A grid to typed JSON rows, in two passes: one to see every cell, one to write. Every row gets every column.
 
 use super::grid::Grid;
-use super::infer::{Judge, Profile};
+use super::infer::Judge;
 use super::output::{JsonRows, Value, Warnings, json_key};
+use super::profile::Profile;
 use super::{Error, Options, Table, layout};
 
 pub fn to_table(grid: &Grid, options: &Options, max_json_bytes: usize, mut warnings: Warnings) -> Result<Table, Error> {
@@ -17,7 +18,7 @@ pub fn to_table(grid: &Grid, options: &Options, max_json_bytes: usize, mut warni
     }
     let mut columns: Vec<_> = names.iter().map(|name| (name.clone(), "null")).collect();
     options.check_types_name_columns(&columns)?;
-    let judge = Judge::new(grid, options, &names, &profiles);
+    let judge = Judge::new(grid.source, options, names.iter().zip(&profiles));
     let mut readings = Vec::new();
     for ((name, kind), profile) in columns.iter_mut().zip(&profiles) {
         let reading = judge.settle(name, profile, rows.len(), &mut warnings)?;
@@ -33,9 +34,9 @@ pub fn to_table(grid: &Grid, options: &Options, max_json_bytes: usize, mut warni
         json.open_row();
         for (index, reading) in readings.iter().enumerate() {
             let value = match cells.next_if(|cell| cell.column == positions[index]) {
-                Some(cell) => reading
-                    .convert(cell, options, &mut buffer)
-                    .ok_or_else(|| reading.misfit(&grid.place(row.line), &names[index], cell.text))?,
+                Some(cell) => {
+                    judge.convert((&names[index], &profiles[index], *reading), cell, row.line, &mut buffer)?
+                }
                 None => Value::NULL,
             };
             json.member(&keys[index], value)?;

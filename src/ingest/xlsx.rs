@@ -33,6 +33,10 @@ pub fn read(body: &[u8], options: &Options, max_json_bytes: usize, warnings: &mu
             "the workbook is in the old xls format or has a password; save it as plain xlsx".into(),
         ));
     }
+    if body.is_empty() {
+        return Err(Error::Invalid("the file is empty: it has 0 bytes, so it is no workbook".into()));
+    }
+    let body = &*with_agreeing_times(body)?;
     check_archive(body, max_json_bytes as u64)?;
     let mut workbook = Xlsx::new(Cursor::new(body)).map_err(unreadable)?;
     let sheet = choose_sheet(&mut workbook, options.sheet.as_deref())?;
@@ -44,10 +48,8 @@ pub fn read(body: &[u8], options: &Options, max_json_bytes: usize, warnings: &mu
     if grid.rows.windows(2).any(|pair| pair[0].filled() != pair[1].filled()) {
         let merged = workbook.merge_cells_by_sheet_name(&sheet).map_err(unreadable)?;
         if let Some(range) = merged.iter().find(|range| range.end.0 > range.start.0) {
-            warnings.add(format!(
-                "cell {} is merged with those below it, which were read as null; unmerge and fill them to repeat it",
-                address(range.start)
-            ));
+            let what = format!("cell {} is merged with those below it, which were read as null", address(range.start));
+            warnings.doubt(format!("{what}; unmerge and fill them to repeat it"), what);
         }
     }
     Ok(grid)
@@ -55,6 +57,32 @@ pub fn read(body: &[u8], options: &Options, max_json_bytes: usize, warnings: &mu
 
 fn unreadable(error: impl std::fmt::Display) -> Error {
     Error::Invalid(format!("the file is not a readable xlsx workbook: {}", quoted(&error.to_string())))
+}
+
+/// A zip archive states each part's time twice, and some programs read the clock once for each. The `zip` crate refuses
+/// the difference and calamine has no setting for it, so the directory's time is copied over the other.
+fn with_agreeing_times(body: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
+    const TIME_IN_PART_HEADER: usize = 10;
+    const TIME_IN_DIRECTORY: usize = 12;
+    let archive = zip::ZipArchive::new(Cursor::new(body)).map_err(|error| {
+        Error::Invalid(if body.starts_with(b"PK") {
+            format!("the xlsx workbook is cut off or damaged; save or send it again ({})", quoted(&error.to_string()))
+        } else {
+            "the file is not an xlsx workbook; if it is text, such as CSV, send it as that format".into()
+        })
+    })?;
+    let mut patched = Cow::Borrowed(body);
+    for index in 0..archive.len() {
+        let part = archive.by_index_data(index).map_err(unreadable)?;
+        let time = |start: u64, offset: usize| body.get(usize::try_from(start).ok()?..)?.get(offset..offset + 4);
+        let own = time(part.header_start(), TIME_IN_PART_HEADER);
+        if let (Some(own), Some(listed)) = (own, time(part.central_header_start(), TIME_IN_DIRECTORY))
+            && own != listed
+        {
+            patched.to_mut()[part.header_start() as usize + TIME_IN_PART_HEADER..][..4].copy_from_slice(listed);
+        }
+    }
+    Ok(patched)
 }
 
 fn check_archive(body: &[u8], max_json_bytes: u64) -> Result<(), Error> {
@@ -132,7 +160,13 @@ fn choose_sheet(workbook: &mut Workbook<'_>, wanted: Option<&str>) -> Result<Str
         }
     }
     match filled.as_slice() {
-        [] => Err(Error::Invalid("every visible sheet is empty; pass `sheet` to read a hidden one".into())),
+        [] => {
+            let hidden = sheets.iter().filter(|sheet| sheet.visible != SheetVisible::Visible);
+            Err(Error::Invalid(match listed(hidden.map(|sheet| sheet.name.as_str())).as_str() {
+                "" => "the workbook is empty; a result without rows still needs its header".into(),
+                names => format!("every visible sheet is empty; pass `sheet` to read a hidden one: {names}"),
+            }))
+        }
         [only] => Ok((*only).to_owned()),
         _ => Err(Error::Invalid(format!(
             "several sheets hold data: {}; choose one with `sheet`",
@@ -191,7 +225,8 @@ fn read_cells(
     }
     end_row(&mut grid, line);
     if let Some(first) = first_error {
-        warnings.add(format!("cells that show an error were read as null: {errors} in all, the first {first}"));
+        let what = format!("cells that show an error were read as null: {errors} in all");
+        warnings.doubt(format!("{what}, the first {first}"), what);
     }
     Ok((grid, has_empty_cells))
 }
@@ -199,17 +234,22 @@ fn read_cells(
 /// Libraries write formulas without calculating them, and such a cell would pass for an empty one.
 fn check_formulas(workbook: &mut Workbook<'_>, sheet: &str, options: &Options) -> Result<(), Error> {
     let mut cells = workbook.worksheet_cells_reader(sheet).map_err(unreadable)?;
+    let (mut first, mut lines) = (None, Vec::new());
     while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(unreadable)? {
         let line = cell.pos.0.saturating_add(1);
-        if cell.value == DataRef::Empty && cell.formula.is_some() && !options.skips(line) {
-            return Err(Error::Invalid(format!(
-                "cell {} has a formula that was never calculated; open and save the workbook in a spreadsheet \
-                 program, or leave the row out with `skip_rows={line}`",
-                address(cell.pos)
-            )));
+        if cell.value == DataRef::Empty && cell.formula.is_some() && !options.skips(line) && lines.last() != Some(&line)
+        {
+            first.get_or_insert(cell.pos);
+            lines.push(line);
         }
     }
-    Ok(())
+    let Some(first) = first else { return Ok(()) };
+    let skip = options.skipping(lines.into_iter());
+    Err(Error::Invalid(format!(
+        "cell {} has a formula that was never calculated; open and save the workbook in a spreadsheet program{}",
+        address(first),
+        skip.map_or(String::new(), |skip| format!(", or leave such rows out with {skip}"))
+    )))
 }
 
 /// What a number format adds to a value's meaning.

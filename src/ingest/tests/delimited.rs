@@ -3,10 +3,6 @@ use super::*;
 const CLEAN: &str = "name,zip,kg\nZoë,00420,1.5\nBo,10115,\n";
 const ROWS: &str = r#"[{"name":"Zoë","zip":"00420","kg":1.5},{"name":"Bo","zip":"10115","kg":null}]"#;
 
-fn csv(body: impl AsRef<[u8]>, parameters: Parameters<'_>) -> Result<Table, Error> {
-    read_with(Format::Csv, body, parameters)
-}
-
 /// The values of a one-column table, as JSON.
 fn column(cells: &[&str], parameters: Parameters<'_>) -> Result<(String, Table), Error> {
     let table = csv(format!("v\n\"{}\"", cells.join("\"\n\"")), parameters)?;
@@ -30,6 +26,9 @@ fn every_way_of_saving_gives_the_clean_rows_without_a_warning() {
         CLEAN.replace('\n', ",\n").into(),
         CLEAN.replace(',', ";").replace('.', ",").into(),
         format!("sep=|\n{}", CLEAN.replace(',', "|")).into(),
+        "name,zip,kg\n\"Zoë\"\t,\t\"00420\",1.5\nBo\t,10115\t,".into(),
+        "name,zip,kg\nZoë\t,00420\t,1.5,\nBo\t,10115\t, ,".into(),
+        CLEAN.replace('\n', "\t\n").into(),
         "name, \"zip\", kg\n\"Zoë\" , \"00420\", 1.5\nBo, 10115, NA".into(),
     ];
     for body in bodies {
@@ -53,31 +52,107 @@ fn what_surrounds_the_table_is_left_out_with_a_warning() {
     for (body, word) in cases {
         let table = csv(&body, &[]).unwrap();
         assert_eq!(json(&table), ROWS, "{body:?}");
-        assert_mentions(&table.warnings[0], &[word]);
+        assert_mentions(&table.warnings[0].message, &[word]);
     }
 }
 
 #[test]
-fn a_doubtful_total_is_kept_with_a_warning() {
-    for (last, parameter) in [("Total,99", "skip_rows"), (",6", "skip_rows=5")] {
-        let table = csv(format!("k,n\na,1\nb,2\nc,3\n{last}"), &[]).unwrap();
-        assert_eq!(json(&table).matches('{').count(), 4);
-        assert_mentions(&table.warnings[0], &["line 5", parameter]);
+fn an_encoding_is_guessed_aloud() {
+    use encoding_rs::{GBK, SHIFT_JIS, WINDOWS_1250, WINDOWS_1251, WINDOWS_1252};
+    let cases = [
+        (WINDOWS_1252, "Zoë"),
+        (WINDOWS_1252, "£7 a week"),
+        (WINDOWS_1252, "Crème brûlée à 3 €"),
+        (WINDOWS_1252, "Søren Ærø på Møn"),
+        (WINDOWS_1252, "5 m³ at 20 °C ± ½ for £3"),
+        (WINDOWS_1252, "5 µg 6 µg 7 µg 8 µg"),
+        (WINDOWS_1252, "Hélène Lefèvre et sa sœur Geneviève"),
+        (WINDOWS_1250, "Małgorzata Wiśniewska"),
+        (WINDOWS_1250, "Příjem léků před jídlem a večeře"),
+        (WINDOWS_1251, "Москва"),
+        (SHIFT_JIS, "東京のさくら病院"),
+        (GBK, "北京市人民医院"),
+    ];
+    for (encoding, text) in cases {
+        let table = csv(encoding.encode(&format!("note\n{text}\n")).0, &[]).unwrap();
+        assert_eq!(json(&table), format!(r#"[{{"note":"{text}"}}]"#));
+        assert_mentions(&table.warnings[0].message, &["line 2", encoding.name(), "`encoding`"]);
     }
-    let kept = csv("k,n\na,1\nTotal,1", &[("footer", "keep")]).unwrap();
-    assert_eq!(json(&kept), r#"[{"k":"a","n":1},{"k":"Total","n":1}]"#);
 }
 
 #[test]
-fn windows_1252_is_assumed_aloud_and_other_encodings_must_be_named() {
-    let table = csv(encoding_rs::WINDOWS_1252.encode(CLEAN).0, &[]).unwrap();
-    assert_eq!(json(&table), ROWS);
-    assert_mentions(&table.warnings[0], &["line 2", "`encoding`"]);
-
+fn a_named_encoding_replaces_the_guess_and_a_broken_byte_is_refused() {
     let russian = encoding_rs::WINDOWS_1251.encode("town\nМосква").0;
-    assert_invalid(csv(&russian, &[]), &["line 2", "`encoding`"]);
     assert_invalid(csv(&russian, &[("encoding", "utf-8")]), &["line 2", "UTF-8"]);
-    assert_eq!(json(&csv(&russian, &[("encoding", "cp1251")]).unwrap()), r#"[{"town":"Москва"}]"#);
+    let table = csv(&russian, &[("encoding", "cp1251")]).unwrap();
+    assert_eq!((json(&table), table.warnings.len()), (r#"[{"town":"Москва"}]"#, 0));
+    assert_invalid(csv(b"name\nZo\xC3\xAB\nRen\xE9e", &[]), &["line 3", "UTF-8"]);
+    assert_invalid(csv(b"\xEF\xBB\xBFname\nRen\xE9e", &[]), &["line 2", "byte-order mark"]);
+}
+
+#[test]
+fn a_title_above_sparse_rows_is_not_the_header() {
+    let table = "at,kind,mgdl,scan,insulin,carbs,note\n2031-08-01,0,115,,,,\n2031-08-02,0,130,,,,\n";
+    let clean = csv(table, &[]).unwrap();
+    for title in ["Glucose,Made on,8/22/31,By,Clinic\n", "Glucose,Made by,Clinic,,,,\nPatient 4,2/3/01,,,,,\n"] {
+        let read = csv(format!("{title}{table}"), &[]).unwrap();
+        assert_eq!(json(&read), json(&clean));
+        assert_mentions(&read.warnings[0].message, &["Glucose", "`header_row`"]);
+    }
+}
+
+#[test]
+fn a_declared_type_takes_money_percentages_and_two_digit_years() {
+    let cases: [(&[&str], Parameters<'_>, &str); _] = [
+        (&["£7", "-£1,200.50", "(£3)", "£.50", "4"], &[("types", "v:number")], "[7,-1200.50,-3,0.50,4]"),
+        (&["1.200,50 €", "-3 €"], &[("types", "v:number")], "[1200.50,-3]"),
+        (&["USD 5", "USD -6"], &[("types", "v:integer")], "[5,-6]"),
+        (&["12.5%", "7 %", "0"], &[("types", "v:number")], "[12.5,7,0]"),
+        (&["23-Jan-15", "1-Feb-69"], &[("types", "v:date")], r#"["2015-01-23","1969-02-01"]"#),
+        (&["12/30/19 4:07"], &[("types", "v:datetime")], r#"["2019-12-30T04:07:00"]"#),
+        (&["24/03/05"], &[("types", "v:date"), ("date_order", "ymd")], r#"["2024-03-05"]"#),
+    ];
+    for (cells, parameters, expected) in cases {
+        assert_eq!(column(cells, parameters).unwrap().0, expected);
+    }
+    assert_mentions(&column(&["12%"], &[("types", "v:number")]).unwrap().1.warnings[0].message, &["out of 100"]);
+    assert_mentions(&column(&["5-Mar-45"], &[("types", "v:date")]).unwrap().1.warnings[0].message, &["2068"]);
+}
+
+#[test]
+fn a_declared_type_drops_nothing_that_changes_a_number() {
+    for cells in
+        [["$5", "€5"], ["70 kg", "150 lb"], ["0.5", "5%"], ["900", "2k"], ["$9", "$2M"], ["1", "<5"], ["1", "5,-"]]
+    {
+        assert_invalid(column(&cells, &[("types", "v:number")]).map(|(_, table)| table), &["line 3", cells[1]]);
+    }
+}
+
+#[test]
+fn names_with_digits_in_them_get_no_warning() {
+    for name in ["P001", "Room 5", "12A", "3 Mill Road", "1.2.3", "555-12-3456", "SEPT2", "2024-03", "10:30"] {
+        assert_eq!(column(&[name], &[]).unwrap().1.warnings, [], "{name}");
+    }
+}
+
+#[test]
+fn warnings_are_bounded_and_those_that_can_make_a_number_wrong_come_first() {
+    let table = csv(format!("{}fee\n{}$5\n", "a,".repeat(30), "x,".repeat(30)), &[]).unwrap();
+    assert_eq!(table.warnings.len(), 21);
+    assert_mentions(&table.warnings[0].without_values, &["fee", "text"]);
+    assert_mentions(&table.warnings[20].message, &["10 more"]);
+}
+
+#[test]
+fn the_short_form_of_a_warning_holds_no_value() {
+    let body = "Secret title\n\nk,n,fee,at,debt\nSecret all,777,$777,7-Jul-77,(777)\na,700,$700,7-Jul-77,(700)\n\
+                b,70,$70,7-Jul-77,(70)\nc,7,$7,7-Jul-77,(7)\n\nSecret note here\n";
+    let table = csv(body, &[]).unwrap();
+    assert_eq!(table.warnings.len(), 6);
+    for warning in table.warnings {
+        let has_value = |text: &str| text.contains("Secret") || text.contains("77");
+        assert!(has_value(&warning.message) && !has_value(&warning.without_values), "{warning:?}");
+    }
 }
 
 #[test]
@@ -87,6 +162,12 @@ fn a_column_takes_the_type_that_all_its_cells_fit() {
         (&["0.10000000000000000001", "2.50", ".5", "1E-3"], "number", "[0.10000000000000000001,2.50,0.5,1E-3]"),
         (&["1,234.5", "12,34,567", "−1 000", "NA"], "number", "[1234.5,1234567,-1000,null]"),
         (&["1.234,5", "1.234"], "number", "[1234.5,1234]"),
+        (&["3504.", "-12."], "integer", "[3504,-12]"),
+        (&["3504.", "2,5"], "number", "[3504,2.5]"),
+        (&["2031.04.19.", "2031. 4. 20.", "21. 4. 2031"], "date", r#"["2031-04-19","2031-04-20","2031-04-21"]"#),
+        (&["2031年4月19日", "2031년 4월 20일"], "date", r#"["2031-04-19","2031-04-20"]"#),
+        (&["Sat, 19 Apr 2031", "April 20th, 2031", "21APR2031"], "date", r#"["2031-04-19","2031-04-20","2031-04-21"]"#),
+        (&["2031年4月19日 8:05", "2031.04.19. 9:05"], "datetime", r#"["2031-04-19T08:05:00","2031-04-19T09:05:00"]"#),
         (&["00420", "10115"], "text", r#"["00420","10115"]"#),
         (&["+4930123456"], "text", r#"["+4930123456"]"#),
         (&["192.168.100.200"], "text", r#"["192.168.100.200"]"#),
@@ -113,11 +194,20 @@ fn text_that_is_mostly_numbers_or_dates_gets_a_warning_with_the_culprit() {
         &["12%"],
         &["2024-02-28", "2024-02-30"],
         &["1/2/24"],
+        &["23-Jan-15"],
+        &["5 März 2024"],
+        &["Jan-15"],
+        &["03/2024"],
+        &["2031年4月"],
+        &["2031年4月19日 8時5分"],
+        &["70kg"],
+        &["R$ 5"],
+        &["($1,200.50)"],
     ];
     for cells in columns {
         let (_, table) = column(cells, &[]).unwrap();
         assert_eq!(types(&table), ["text"]);
-        assert_mentions(&table.warnings[0], &[cells[cells.len() - 1], "`types`"]);
+        assert_mentions(&table.warnings[0].message, &[cells[cells.len() - 1], "is text"]);
     }
 }
 
@@ -212,5 +302,5 @@ fn a_small_file_cannot_grow_without_bound() {
 fn dates_that_lost_their_format_get_a_warning() {
     let table = csv("visit_date,salary\n45306,45306", &[]).unwrap();
     assert_eq!((types(&table), table.warnings.len()), (vec!["integer", "integer"], 1));
-    assert_mentions(&table.warnings[0], &["visit_date", "day counts"]);
+    assert_mentions(&table.warnings[0].message, &["visit_date", "day counts"]);
 }

@@ -17,7 +17,7 @@ fn values_keep_their_exact_text() {
 fn bare_nan_becomes_null_and_quoted_nan_stays() {
     let table = lines(r#"{"a": NaN, "b": "\" NaN", "c": -Infinity}"#, &[]).unwrap();
     assert_eq!(json(&table), r#"[{"a":null,"b":"\" NaN","c":"-Infinity"}]"#);
-    assert_mentions(&table.warnings[0], &["line 1"]);
+    assert_mentions(&table.warnings[0].message, &["line 1"]);
 }
 
 #[test]
@@ -25,7 +25,7 @@ fn a_mixed_column_is_reported_and_can_be_settled() {
     let body = "{\"n\":1}\n{\"n\":\"2\"}\n{\"n\":\"?\"}";
     let table = lines(body, &[]).unwrap();
     assert_eq!(types(&table), ["mixed"]);
-    assert_mentions(&table.warnings[0], &["line 2", "`types`"]);
+    assert_mentions(&table.warnings[0].message, &["line 2", "`types=n:number`"]);
     let settled = lines(body, &[("types", "n:integer"), ("null_values", "?")]).unwrap();
     assert_eq!(json(&settled), r#"[{"n":1},{"n":2},{"n":null}]"#);
 }
@@ -48,5 +48,15 @@ fn a_line_that_is_not_one_sound_object_is_refused() {
 fn quoted_numbers_stay_text_with_a_warning_unless_they_are_codes() {
     let table = lines(r#"{"kg": "1.5", "zip": "00420"}"#, &[]).unwrap();
     assert_eq!((types(&table), table.warnings.len()), (vec!["text", "text"], 1));
-    assert_mentions(&table.warnings[0], &["kg", "`types`"]);
+    assert_mentions(&table.warnings[0].message, &["kg", "`types=kg:number`"]);
+    assert_eq!(lines(r#"{"id": "15"}"#, &[("types", "id:text")]).unwrap().warnings, []);
+}
+
+#[test]
+fn money_and_dates_in_strings_get_a_warning_unless_the_dates_are_iso() {
+    let body = "{\"fee\":\"$9\",\"day\":\"13/2/2024\",\"at\":\"2024-02-13\"}\n{\"at\":\"2024-02-13T10:00\"}";
+    let warnings = lines(body, &[]).unwrap().warnings;
+    assert_eq!(warnings.len(), 2);
+    assert_mentions(&warnings[0].without_values, &["fee", "numbers"]);
+    assert_mentions(&warnings[1].without_values, &["day", "dates"]);
 }

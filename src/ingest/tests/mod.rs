@@ -1,6 +1,8 @@
 //! Whole files in, exact JSON out.
 
+mod advice;
 mod delimited;
+mod footer;
 mod json_lines;
 mod properties;
 mod xlsx;
@@ -17,6 +19,10 @@ fn read_with(format: Format, body: impl AsRef<[u8]>, parameters: Parameters<'_>)
         options.set(name, value)?;
     }
     read(format, body.as_ref(), &options, LIMIT)
+}
+
+fn csv(body: impl AsRef<[u8]>, parameters: Parameters<'_>) -> Result<Table, Error> {
+    read_with(Format::Csv, body, parameters)
 }
 
 fn json(table: &Table) -> &str {

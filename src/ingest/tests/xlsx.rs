@@ -64,7 +64,7 @@ fn several_filled_sheets_need_a_choice() {
 fn an_error_cell_is_null_with_a_warning() {
     let table = sheet(&["a", "b"], r#"<c><v>1</v></c><c t="e"><v>#DIV/0!</v></c>"#, &[]).unwrap();
     assert_eq!(json(&table), r#"[{"a":1,"b":null}]"#);
-    assert_mentions(&table.warnings[0], &["#DIV/0!", "B2"]);
+    assert_mentions(&table.warnings[0].message, &["#DIV/0!", "B2"]);
 }
 
 #[test]
@@ -75,7 +75,9 @@ fn a_formula_gives_its_saved_value_and_is_refused_without_one() {
 
 #[test]
 fn an_id_too_long_for_a_spreadsheet_number_is_refused() {
-    assert_invalid(sheet(&["id"], "<c><v>9007199254740993</v></c>", &[]), &["row 2", "`types`"]);
+    assert_invalid(sheet(&["id"], "<c><v>9007199254740993</v></c>", &[]), &["row 2", "`types=id:text`"]);
+    let accepted = sheet(&["id"], "<c><v>9007199254740992</v></c>", &[("types", "id:text")]).unwrap();
+    assert_eq!(json(&accepted), r#"[{"id":"9007199254740992"}]"#);
 }
 
 #[test]
@@ -83,7 +85,7 @@ fn a_cell_in_the_far_corner_costs_one_row_and_one_column() {
     let rows = format!(r#"{}<row r="1048576"><c r="XFD1048576"><v>1</v></c></row>"#, words(&["a"]));
     let table = read_with(Format::Xlsx, workbook(STYLES, &[&rows]), &[]).unwrap();
     assert_eq!(json(&table), r#"[{"a":null,"column_16384":1}]"#);
-    assert_mentions(&table.warnings[0], &["16384"]);
+    assert_mentions(&table.warnings[0].message, &["16384"]);
 }
 
 #[test]
@@ -94,6 +96,30 @@ fn a_workbook_that_would_swell_in_memory_is_too_large() {
     for body in [workbook(STYLES, &[&" ".repeat(9 << 20)]), workbook(&swollen_styles, &[""])] {
         assert!(matches!(read(Format::Xlsx, &body, &Options::default(), 1_000), Err(Error::TooLarge(_))));
     }
+}
+
+#[test]
+fn a_part_whose_two_times_differ_is_read() {
+    let mut body = workbook(STYLES, &[&format!("{}{}", words(&["a"]), words(&["x"]))]);
+    // The lowest bit of the first part's time stands for two seconds.
+    body[10] ^= 1;
+    assert_eq!(json(&read_with(Format::Xlsx, body, &[]).unwrap()), r#"[{"a":"x"}]"#);
+}
+
+#[test]
+fn an_empty_or_cut_off_workbook_is_called_that() {
+    let body = workbook(STYLES, &[""]);
+    assert_invalid(read_with(Format::Xlsx, "", &[]), &["the file is empty"]);
+    assert_invalid(read_with(Format::Xlsx, &body, &[]), &["the workbook is empty"]);
+    assert_invalid(read_with(Format::Xlsx, &body[..body.len() / 2], &[]), &["cut off"]);
+}
+
+#[test]
+fn all_rows_with_an_uncalculated_formula_are_named_at_once() {
+    let formula = "<row><c><f>1+1</f><v/></c></row>";
+    let body = workbook(STYLES, &[&format!("{}{}{formula}{formula}", words(&["a"]), words(&["x"]))]);
+    assert_invalid(read_with(Format::Xlsx, &body, &[]), &["A3", "`skip_rows=3-4`"]);
+    assert_eq!(json(&read_with(Format::Xlsx, &body, &[("skip_rows", "3-4")]).unwrap()), r#"[{"a":"x"}]"#);
 }
 
 #[test]

@@ -1,0 +1,213 @@
+//! What the cells of one column could be, gathered one cell at a time.
+
+use std::net::Ipv4Addr;
+
+use super::Options;
+use super::column::{Type, is_missing, parse_boolean};
+use super::date::{self, Moment, Order};
+use super::grid::Cell;
+use super::number::{self, Decimal, Number};
+
+/// With more different misfits than this, a column does not just lack a few `null_values`.
+pub const MAX_MISFITS: usize = 8;
+const DECIMALS: [Decimal; 2] = [Decimal::Point, Decimal::Comma];
+const ORDERS: [Order; 2] = [Order::DayFirst, Order::MonthFirst];
+
+/// A cell to show in a message.
+pub struct Example {
+    pub line: u32,
+    pub text: String,
+}
+
+fn keep_first(first: &mut Option<Example>, line: u32, text: &str) {
+    first.get_or_insert_with(|| Example { line, text: text.to_owned() });
+}
+
+fn keep_distinct(examples: &mut Vec<Example>, line: u32, text: &str) {
+    if examples.len() <= MAX_MISFITS && examples.iter().all(|example| example.text != text) {
+        examples.push(Example { line, text: text.to_owned() });
+    }
+}
+
+/// How a column's cells fare as numbers, or as dates, under two rival conventions.
+#[derive(Default)]
+pub struct Rivals {
+    /// Cells that fit at least one.
+    pub either: usize,
+    /// Cells that fit neither but look the part, such as `<5` or `Mar 2024`.
+    pub alike: usize,
+    /// The first cell that fits both, with different values.
+    pub ambiguous: Option<Example>,
+    /// The first cell that fits only that one.
+    pub only: [Option<Example>; 2],
+    /// The first few different cells that fit neither.
+    pub misfits: Vec<Example>,
+}
+
+impl Rivals {
+    fn add(&mut self, fits: [bool; 2], differ: bool, line: u32, text: &str) {
+        self.either += 1;
+        match fits {
+            [true, true] if differ => keep_first(&mut self.ambiguous, line, text),
+            [true, false] => keep_first(&mut self.only[0], line, text),
+            [false, true] => keep_first(&mut self.only[1], line, text),
+            _ => {}
+        }
+    }
+
+    /// Whether some cells need one convention and some the other.
+    pub fn conflict(&self) -> bool {
+        self.only.iter().all(Option::is_some)
+    }
+
+    pub fn all_fit(&self) -> bool {
+        self.misfits.is_empty() && !self.conflict()
+    }
+
+    /// The convention that alone fits every cell.
+    fn proven<T>(&self, [first, second]: [T; 2]) -> Option<T> {
+        match &self.only {
+            [Some(_), None] if self.all_fit() => Some(first),
+            [None, Some(_)] if self.all_fit() => Some(second),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Profile {
+    pub values: usize,
+    /// The different ways in which a missing value is written.
+    pub markers: Vec<Example>,
+    pub numbers: Rivals,
+    pub dates: Rivals,
+    /// Whether a number has a fraction, for each decimal mark.
+    pub fractional: [bool; 2],
+    pub serials: usize,
+    pub timed: bool,
+    pub accounting: Option<Example>,
+    pub long_integer: Option<Example>,
+    pub rounded: Option<Example>,
+    pub short_year: Option<Example>,
+    /// The first number with a currency or a unit, and that unit.
+    pub with_unit: Option<Example>,
+    pub unit: String,
+    with_other_unit: Option<Example>,
+    /// Whether a number other than zero has no unit.
+    has_bare_number: bool,
+    booleans: usize,
+    codes: usize,
+    addresses: usize,
+}
+
+impl Profile {
+    pub fn add(&mut self, cell: Cell<'_>, line: u32, options: &Options) {
+        let text = cell.text;
+        if is_missing(text, options) {
+            return keep_distinct(&mut self.markers, line, text);
+        }
+        self.values += 1;
+        if self.add_number(cell, text, line) {
+            self.has_bare_number = self.has_bare_number || text.contains(|c| matches!(c, '1'..='9'));
+            return keep_distinct(&mut self.dates.misfits, line, text);
+        }
+        if self.add_date(text, line) {
+            return keep_distinct(&mut self.numbers.misfits, line, text);
+        }
+        keep_distinct(&mut self.dates.misfits, line, text);
+        if date::is_alike(text) {
+            self.dates.alike += 1;
+        } else if let Some((digits, unit)) = number::split_unit(text) {
+            if number::can_drop(&unit) && self.add_number(cell, &digits, line) {
+                if self.with_unit.is_none() {
+                    keep_first(&mut self.with_unit, line, text);
+                    self.unit = unit;
+                } else if unit != self.unit {
+                    keep_first(&mut self.with_other_unit, line, text);
+                }
+                return;
+            }
+            self.numbers.alike += 1;
+        }
+        self.booleans += usize::from(parse_boolean(text).is_some());
+        keep_distinct(&mut self.numbers.misfits, line, text);
+    }
+
+    /// `digits` is the cell's text without any unit.
+    fn add_number(&mut self, cell: Cell<'_>, digits: &str, line: u32) -> bool {
+        let marked = !cell.stored_number && digits.trim_end_matches('.').contains(['.', ',']);
+        let point = Number::parse(digits, Decimal::Point);
+        let comma = marked.then(|| Number::parse(digits, Decimal::Comma)).flatten();
+        let readings = [point.as_ref(), if marked { comma.as_ref() } else { point.as_ref() }];
+        let Some(number) = readings[0].or(readings[1]) else {
+            return false;
+        };
+        self.numbers.add(readings.map(|reading| reading.is_some()), marked, line, cell.text);
+        for (fractional, reading) in self.fractional.iter_mut().zip(readings) {
+            *fractional |= reading.is_some_and(|number| !number.is_integer());
+        }
+        self.serials += usize::from(number.could_be_serial_date());
+        self.codes += usize::from(number.is_code());
+        self.addresses += usize::from(point.is_none() && digits.parse::<Ipv4Addr>().is_ok());
+        if number.accounting {
+            keep_first(&mut self.accounting, line, cell.text);
+        }
+        if number.is_long_integer() {
+            keep_first(if cell.stored_number { &mut self.rounded } else { &mut self.long_integer }, line, cell.text);
+        }
+        true
+    }
+
+    fn add_date(&mut self, text: &str, line: u32) -> bool {
+        let [day_first, month_first] = ORDERS.map(|order| Moment::parse(text, order));
+        let Some(moment) = day_first.as_ref().or(month_first.as_ref()) else {
+            return false;
+        };
+        self.timed |= moment.has_time();
+        if moment.has_short_year {
+            keep_first(&mut self.short_year, line, text);
+        }
+        self.dates.add([day_first.is_some(), month_first.is_some()], day_first != month_first, line, text);
+        true
+    }
+
+    /// The type that the cells have without `types`: nothing is dropped from them, and no century is assumed.
+    pub fn plain_type(&self, options: &Options) -> Type {
+        if self.values == 0 {
+            // With nothing beside it, `NA` may be Namibia.
+            let only_words = !self.markers.is_empty() && options.null_values.is_none();
+            if only_words { Type::Text } else { Type::Null }
+        } else if self.numbers.all_fit() && self.with_unit.is_none() && !self.is_codes() {
+            Type::Number
+        } else if self.dates.all_fit() && self.short_year.is_none() {
+            self.date_type()
+        } else if self.booleans == self.values {
+            Type::Boolean
+        } else {
+            Type::Text
+        }
+    }
+
+    pub fn date_type(&self) -> Type {
+        if self.timed { Type::Datetime } else { Type::Date }
+    }
+
+    /// Digits that name things.
+    pub fn is_codes(&self) -> bool {
+        self.codes > 0 || (self.addresses > 0 && self.addresses == self.values)
+    }
+
+    /// A number that may be in another unit than the rest. A currency is often written on only some of the rows.
+    pub fn odd_unit(&self) -> Option<&Example> {
+        let among_bare = self.with_unit.as_ref().filter(|_| self.has_bare_number && !number::is_currency(&self.unit));
+        self.with_other_unit.as_ref().or(among_bare)
+    }
+
+    pub fn proven_decimal(&self) -> Option<Decimal> {
+        self.numbers.proven(DECIMALS)
+    }
+
+    pub fn proven_order(&self) -> Option<Order> {
+        self.dates.proven(ORDERS)
+    }
+}
