@@ -26,6 +26,7 @@ const MONTHS: [&str; 12] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::enum_variant_names, reason = "`Order::Day` would say less")]
 pub enum Order {
     DayFirst,
     MonthFirst,
@@ -162,9 +163,9 @@ pub fn is_alike(text: &str) -> bool {
             format!("[0-9]{{1,2}}/{day}/[0-9]{{2}}|[0-9]{{2}}[-.][0-9]{{2}}[-.][0-9]{{2}}$"),
             format!("{day}{mark}(?:de )?{word}{{3,10}}[.]?{mark}(?:de )?{year}|{day}-{word}{{3,4}}[.]?-[0-9]{{2}}"),
             format!("{month}{mark}(?:{year}|[0-9]{{1,2}})|(?:{day}|{year}){mark}{month}$"),
-            format!("[01]?[0-9]/{year}|{year}[/年년] ?[01]?[0-9]"),
+            format!("[01]?[0-9]/{year}|{year}[/年년] ?[01]?[0-9]|[^0-9]{{0,2}}[0-9]{{1,3}}年{day}月{day}"),
         ];
-        let pattern = format!("^(?:{word}+[.]?, )?(?:{})(?:$|[^0-9A-SU-Za-z-])", shapes.join("|"));
+        let pattern = format!("^(?:{word}+[.]?, |{word}{{2,3}}[.]? )?(?:{})(?:$|[^0-9A-SU-Za-z-])", shapes.join("|"));
         Regex::new(&pattern).expect("the pattern is valid")
     });
     text.len() <= MAX_LENGTH && text.bytes().any(|byte| byte.is_ascii_digit()) && SHAPE.is_match(text)

@@ -12,10 +12,10 @@ use super::output::Warnings;
 
 /// How much the detector reads after the first byte that is not UTF-8.
 const SAMPLE_BYTES: usize = 1 << 20;
-/// What Western text hardly has, spelt as Windows-1252 shows it: four letters in a row beyond ASCII, an unassigned byte,
-/// or one of `‚ƒŠŽšžŸ³¹¾ìðýþ` before a letter, `¿` after one, `ø` before an accent, or `œ` or `õ` out of their usual place.
-/// The detector is asked only about such text. On its own it takes `£` for the Polish `Ł`, `è` for the Czech `č` and `µg`
-/// for Chinese, and with a Western hint it never finds Czech.
+/// What Western text hardly has, spelt as Windows-1252 shows it: four letters in a row beyond ASCII, an unassigned
+/// byte, or one of `‚ƒŠŽšžŸ³¹¾ìðýþ` before a letter, `¿` after one, `ø` before an accent, or `œ` or `õ` out of their
+/// usual place. The detector is asked only about such text. On its own it takes `£` for the Polish `Ł`, `è` for the
+/// Czech `č` and `µg` for Chinese, and with a Western hint it never finds Czech.
 static NOT_WESTERN: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?x-u) [\x80-\xFF]{4} | [\x81\x8D\x8F\x90\x9D]
         | [\x82\x83\x8A\x8E\x9A\x9E\x9F\xB3\xB9\xBE\xEC\xF0\xFD\xFE][a-zA-Z\xC0-\xFF]
@@ -92,7 +92,8 @@ fn guess(body: &[u8], warnings: &mut Warnings) -> Result<&'static Encoding, Erro
     let sound: usize = sample.utf8_chunks().map(|chunk| chunk.valid().chars().filter(|c| !c.is_ascii()).count()).sum();
     if sound >= sample.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).count() {
         return Err(Error::Invalid(format!(
-            "line {line} is not valid UTF-8, though most of the file is; correct that line, or pass the file's `encoding`"
+            "line {line} is not valid UTF-8, though most of the file is; \
+             correct that line, or pass the file's `encoding`"
         )));
     }
     let encoding = if NOT_WESTERN.is_match(sample) {

@@ -95,9 +95,13 @@ fn fit(text: &str, delimiter: u8, options: &Options) -> Option<Fit> {
 fn detect(text: &str, usual: u8, options: &Options, warnings: &mut Warnings) -> Result<u8, Error> {
     let fits = DELIMITERS.into_iter().filter_map(|delimiter| fit(text, delimiter, options));
     let mut fits: Vec<_> = fits.filter(|fit| fit.plausible || fit.delimiter == usual).collect();
-    if fits.iter().any(|fit| fit.plausible && fit.delimiter != b'\t' && tabs_are_padding(text, fit.delimiter)) {
-        fits.retain(|fit| fit.delimiter != b'\t');
-    }
+    let rivals: Vec<_> = fits.iter().filter(|fit| fit.plausible).map(|fit| fit.delimiter).collect();
+    let is_within_fields = |delimiter: u8, rival: u8| match delimiter {
+        b'\t' => tabs_are_padding(text, rival),
+        b',' => rival == b';' && commas_are_among_semicolons(text),
+        _ => false,
+    };
+    fits.retain(|fit| !rivals.iter().any(|rival| *rival != fit.delimiter && is_within_fields(fit.delimiter, *rival)));
     fits.sort_by_key(|fit| Reverse((fit.records, fit.delimiter == b'\t', fit.width)));
     match fits.as_slice() {
         [] => Ok(usual),
@@ -117,11 +121,21 @@ fn detect(text: &str, usual: u8, options: &Options, warnings: &mut Warnings) -> 
     }
 }
 
+fn first_lines(text: &str) -> impl Iterator<Item = &str> {
+    text[..text.floor_char_boundary(SAMPLE_BYTES)].split(['\r', '\n']).take(SAMPLE_RECORDS)
+}
+
+/// Decimal commas can split more lines evenly than semicolons do, when the lines around the table vary in width.
+fn commas_are_among_semicolons(text: &str) -> bool {
+    first_lines(text).all(|line| line.contains(';') || !line.contains(','))
+        && first_lines(text).any(|line| line.contains(';') && !line.contains(','))
+}
+
 /// Banks put a tab beside a value to keep a spreadsheet from changing it. Such a tab touches the real delimiter or the
 /// end of the line, and so separates nothing.
 fn tabs_are_padding(text: &str, delimiter: u8) -> bool {
     let (mut touching, mut separating) = (0, 0);
-    for line in text[..text.floor_char_boundary(SAMPLE_BYTES)].split(['\r', '\n']).take(SAMPLE_RECORDS) {
+    for line in first_lines(text) {
         let pieces = line.split('\t').map(|piece| piece.trim_matches([' ', '"']).as_bytes());
         let pieces: Vec<_> = pieces.filter(|piece| !piece.is_empty()).collect();
         for pair in pieces.windows(2) {
@@ -132,8 +146,8 @@ fn tabs_are_padding(text: &str, delimiter: u8) -> bool {
     separating == 0 || touching > separating
 }
 
-/// Checks that every quoted field closes where it ends and that no record is too wide to hold. Spaces and tabs before an
-/// opening quote are removed, since the reader would take that quote for text.
+/// Checks that every quoted field closes where it ends and that no record is too wide to hold. Spaces and tabs before
+/// an opening quote are removed, since the reader would take that quote for text.
 fn check_fields<'a>(text: &'a str, delimiter: u8, options: &Options) -> Result<Cow<'a, str>, Error> {
     let bytes = text.as_bytes();
     let ends_field = |byte: &u8| *byte == delimiter || matches!(byte, b'\r' | b'\n');

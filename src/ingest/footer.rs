@@ -40,7 +40,8 @@ pub fn find(grid: &Grid, rows: &[Row], options: &Options, warnings: &mut Warning
         warnings.note(format!("{what}; `footer=keep` keeps it"), what);
     } else if !found.is_empty() {
         warn_of_totals(grid, table, &found, adding_up > 0 || ends_in_total, options, warnings);
-    } else if !options.keep_footer {
+    }
+    if !options.keep_footer && found.last() != Some(&(table.len() - 1)) {
         warn_of_sparse_end(grid, table, options, warnings);
     }
     table.len() - usize::from(ends_in_total)
@@ -74,8 +75,8 @@ fn warn_of_totals(
         (count, true) => (format!("{count} rows that look like totals are"), "them"),
         (count, false) => (format!("at least {count} rows that look like totals are"), "them"),
     };
-    let sign = if add_up { "sums" } else { "label" };
-    let what = format!("by the {sign}, {subject} among the rows, so a sum over all rows may count values twice");
+    let sign = if add_up { "numbers" } else { "label" };
+    let what = format!("{subject} among the rows, going by the {sign}, so sums over all rows may count values twice");
     let indexes: Vec<_> = found.iter().take(MAX_NAMED_TOTALS).map(usize::to_string).collect();
     let skip = options.skipping(totals().map(|row| row.line)).filter(|_| is_complete);
     let advice = skip.map_or(String::new(), |skip| format!(", or post the file with {skip}"));
@@ -137,12 +138,12 @@ impl<'a> Shape<'a> {
         let is_keyed = |row: &Row| text(row).ends_with(':') && !text(&rows[0]).ends_with(':');
         let could_be_note = |row: &&Row| {
             let mut cells = self.grid.cells(**row).filter(|cell| self.is_among_values(*cell)).peekable();
-            let is_sparse = row.filled() == 1 || (row.filled() == 2 && !self.of_values.is_empty());
+            let is_sparse = row.filled() == 2 && !self.of_values.is_empty();
             // A footnote's own number is no value.
             cells.next_if(|cell| cell.column == 0 && cell.text.len() <= 2 && row.filled() == 2);
             let has_shape = is_sparse || cells.peek().is_some();
             let has_values = cells.any(|cell| is_value(cell.text) || is_missing(cell.text, self.options));
-            (has_shape && !has_values) || (is_keyed(row) && !totals::is_label(text(row)))
+            row.filled() == 1 || (has_shape && !has_values) || (is_keyed(row) && !totals::is_label(text(row)))
         };
         let (table, tail) = rows.split_at(rows.len() - rows.iter().rev().take_while(could_be_note).count());
         if tail.is_empty() {
@@ -159,9 +160,14 @@ impl<'a> Shape<'a> {
             let is_sentence = text.split(' ').count() > 4 && text.len() / 2 > longest;
             let is_heading = is_lone && text.contains(char::is_alphabetic) && (tail.len() > 1 || !text.is_ascii());
             let is_comment = text.starts_with("# ") || (text.starts_with('(') && text.contains(" row"));
+            // One such line may be a row that was cut off, and is refused as that.
+            let is_undelimited = row.fields == 1 && tail.len() > 1 && !self.options.pad_short_rows;
+            let is_announced =
+                ["note", "notes", "source", "sources"].iter().any(|word| word.eq_ignore_ascii_case(text));
             (is_lone && is_phrase(text) && (row.after_blank || is_comment || is_astray))
                 || (row.after_blank && blanks_are_unusual && (is_heading || is_astray))
                 || (marks_are_unusual && is_marked(text))
+                || (is_heading && !table.is_empty() && (is_undelimited || is_announced))
                 || is_sentence
         };
         table.len() + tail.iter().position(starts_notes).unwrap_or(tail.len())

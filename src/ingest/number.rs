@@ -53,9 +53,10 @@ impl<'a> Number<'a> {
         let digits = negative.or_else(|| text.strip_prefix('+')).unwrap_or(text);
         let (mantissa, exponent) = digits.split_at(digits.find(['e', 'E']).unwrap_or(digits.len()));
         let (mark, thousands) = decimal.marks();
-        // `3504.` is a whole number under either mark, as is the rank `1.`.
+        // `3504.` is a whole number under either mark, as is the rank `1.`. The dash of the price `5.-` is no minus.
         let is_whole = |whole: &&str| all_digits(whole) || (decimal == Decimal::Point && !whole.contains('.'));
-        let mantissa = mantissa.strip_suffix('.').filter(is_whole).unwrap_or(mantissa);
+        let mantissa =
+            mantissa.strip_suffix('.').filter(is_whole).filter(|_| !text.ends_with(".-")).unwrap_or(mantissa);
         let (whole, fraction) = match mantissa.split_once(mark) {
             Some((_, "")) => return None,
             Some(parts) => parts,
@@ -122,9 +123,10 @@ impl<'a> Number<'a> {
 
     /// For comparing sums only; never for output.
     pub fn approximate(&self) -> f64 {
-        let mut json = String::new();
-        self.write(&mut json);
-        json.parse().unwrap_or(f64::NAN)
+        let digits = self.whole.bytes().chain(self.fraction.bytes()).filter(u8::is_ascii_digit);
+        let size = digits.fold(0.0, |size, digit| size * 10.0 + f64::from(digit - b'0'));
+        let power = self.exponent.get(1..).and_then(|power| power.parse().ok()).unwrap_or(0);
+        size * 10_f64.powi(power - self.fraction.len() as i32) * if self.negative { -1.0 } else { 1.0 }
     }
 }
 
@@ -161,6 +163,12 @@ pub fn split_unit(text: &str) -> Option<(String, String)> {
     let (digits, unit) = (format!("{sign}{}{closing}", &text[start..end]), prefix + &suffix);
     let is_unit = is_prefix && is_suffix && (1..=MAX_UNIT_CHARS).contains(&unit.chars().count());
     (is_unit && parse_either(&digits).is_some()).then_some((digits, unit))
+}
+
+/// A number in a spelling that is not read: full-width `７１．５`, or `1'200.-` with a dash for no cents.
+pub fn is_alike(text: &str) -> bool {
+    let is_wide = text.contains(|c| matches!(c, '０'..='９')) && !text.contains(char::is_alphabetic);
+    is_wide || [".-", ",-"].iter().filter_map(|dash| text.split_once(dash)).any(|(whole, _)| is_amount(whole))
 }
 
 /// `$`, `R$` or `EUR`, but not `$k`, which also scales the number.

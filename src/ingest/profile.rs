@@ -128,6 +128,8 @@ impl Profile {
                 return;
             }
             self.numbers.alike += 1;
+        } else if number::is_alike(text) {
+            self.numbers.alike += 1;
         }
         self.booleans += usize::from(parse_boolean(text).is_some());
         keep_distinct(&mut self.numbers.misfits, line, text);

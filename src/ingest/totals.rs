@@ -12,6 +12,8 @@ const TOTAL_BITS: f64 = 6.5;
 const SUBTOTAL_BITS: f64 = 10.0;
 /// What a run of subtotals gains when its groups reach the end of the table.
 const COVER_BITS: f64 = 8.0;
+/// The most that a total gains from the number of rows that it sums.
+const MAX_SIZE_BITS: f64 = 8.0;
 /// What a word such as "total" adds, or an empty cell where the next row has a label.
 const HINT_BITS: f64 = 5.0;
 /// What each number or date costs that is neither a sum nor shared with the next row.
@@ -28,12 +30,15 @@ const MAX_GROUP_ROWS: usize = 1_000;
 const SHORT_GROUP_ROWS: usize = 16;
 
 /// A label is a hint, and the only sign of a total that is too small to tell from chance or that does not add up.
-const LABELS: &str = "total,totals,grand total,subtotal,sub-total,sum,summe,gesamt,gesamtergebnis,insgesamt,totale,\
-                      totaal,total général,total general,合计,总计,合計,総計";
+#[rustfmt::skip]
+const LABELS: [&str; 18] = [
+    "total", "totals", "grand total", "subtotal", "sub-total", "sum", "summe", "gesamt", "gesamtergebnis", "insgesamt",
+    "totale", "totaal", "total général", "total general", "合计", "总计", "合計", "総計",
+];
 
 pub fn is_label(text: &str) -> bool {
     let text = text.trim_end_matches(':');
-    text.starts_with(char::is_alphabetic) && LABELS.split(',').any(|label| label.eq_ignore_ascii_case(text))
+    LABELS.iter().any(|label| label.eq_ignore_ascii_case(text))
 }
 
 pub fn mentions_label(text: &str) -> bool {
@@ -142,8 +147,9 @@ impl<'a> Sums<'a> {
             let next = rows[if at == 0 { 1 } else { at - 1 }];
             let Some((bits, parts)) = self.weigh(rows[at], next, &sums) else { return false };
             let at_an_end = at == 0 || at == rows.len() - 1;
-            // An ordinary row is seldom as large as many others together.
-            bits + 4.0 * (parts - 1.0).log2() - if at_an_end { 0.0 } else { (rows.len() as f64).log2() } >= TOTAL_BITS
+            // An ordinary row is seldom as large as many others together, though real data has such outliers.
+            let size = (4.0 * (parts - 1.0).log2()).min(MAX_SIZE_BITS);
+            bits + size - if at_an_end { 0.0 } else { (rows.len() as f64).log2() } >= TOTAL_BITS
         };
         // From the end, where most totals are. Each try reads the whole table.
         let candidates = (0..rows.len()).rev().filter(|at| rows.len() > 2 && is_half(rows[*at]));
@@ -160,7 +166,7 @@ impl<'a> Sums<'a> {
         if bits >= SUBTOTAL_BITS { run } else { Vec::new() }
     }
 
-    /// The weight and the subtotals of the best run of groups, in which each group starts after the last one's subtotal.
+    /// The weight and the subtotals of the best run of groups, where each starts after the last one's subtotal.
     fn best_run(&self, rows: &[usize]) -> (f64, Vec<usize>) {
         // For each row: the weight of the best run that ends in it, and the subtotal before it in that run.
         let mut runs: Vec<(f64, Option<usize>)> = Vec::new();

@@ -102,6 +102,12 @@ fn a_title_above_sparse_rows_is_not_the_header() {
 }
 
 #[test]
+fn decimal_commas_around_a_table_are_not_its_delimiter() {
+    let body = "Account:;1234\nBalance:;1.000,00\nLimit:;50,00\n\nk;m;n\na;x;-5,50\nb;y;1.500,00\n\nClosing:;2.494,50";
+    assert_eq!(json(&csv(body, &[]).unwrap()), r#"[{"k":"a","m":"x","n":-5.50},{"k":"b","m":"y","n":1500.00}]"#);
+}
+
+#[test]
 fn a_declared_type_takes_money_percentages_and_two_digit_years() {
     let cases: [(&[&str], Parameters<'_>, &str); _] = [
         (&["£7", "-£1,200.50", "(£3)", "£.50", "4"], &[("types", "v:number")], "[7,-1200.50,-3,0.50,4]"),
@@ -201,6 +207,10 @@ fn text_that_is_mostly_numbers_or_dates_gets_a_warning_with_the_culprit() {
         &["2031年4月"],
         &["2031年4月19日 8時5分"],
         &["70kg"],
+        &["７１．５"],
+        &["1'200.-"],
+        &["Tue Mar 5 14:30:00 2024"],
+        &["令和6年3月5日"],
         &["R$ 5"],
         &["($1,200.50)"],
     ];

@@ -67,6 +67,8 @@ fn rows_that_add_up_by_chance_get_no_warning() {
         "k,month,kg/a,1,71.5/a,2,71.1/a,3,70.4/a,6,69.0/a,12,68.2",
         "day,k,n/2031-01-01,a,10/2031-01-02,b,20/2031-01-03,c,30/2031-01-04,d,60",
         "k,n/a,12.34/rent,1500/b,500/c,2000/d,7.05",
+        "k,n,x,y,z,w/a,29,4,16,7,3/b,9,5,12,8,9/c,6,3,11,6,4/d,4,4,9,9,5/e,3,6,14,7,8/f,3,2,13,5,2/\
+         g,2,5,12,6,6/h,2,3,10,8,7",
         "k,n/Total protein,7/Albumin,4/Sodium,140",
     ];
     for rows in cases {
@@ -93,6 +95,8 @@ fn several_lines_of_notes_are_left_out() {
         "/* provisional,,//Contact the clinic,,",
         "/All weights were taken before breakfast,,/End,,",
         "//注/体重は概数",
+        "/Notes,,/Weights are rounded,,",
+        "/End/Printed by Ann/2031",
         &many,
     ];
     for footer in footers {
