@@ -95,7 +95,11 @@ impl Reading {
 
 /// A number, an amount or a date, as opposed to a name or a label.
 pub fn is_value(text: &str) -> bool {
-    number::is_amount(text) || [Order::DayFirst, Order::MonthFirst].iter().any(|o| Moment::parse(text, *o).is_some())
+    number::is_amount(text) || is_date(text)
+}
+
+pub fn is_date(text: &str) -> bool {
+    [Order::DayFirst, Order::MonthFirst].into_iter().any(|order| Moment::parse(text, order).is_some())
 }
 
 pub fn is_missing(text: &str, options: &Options) -> bool {

@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 
 use super::Options;
-use super::column::{is_missing, is_value};
+use super::column::{is_date, is_missing, is_value};
+use super::date;
 use super::grid::{Cell, Grid, Row};
 use super::output::{Warnings, quoted};
 use super::totals::{self, SUBTOTAL_ROWS, Sums};
@@ -42,7 +43,7 @@ pub fn find(grid: &Grid, rows: &[Row], options: &Options, warnings: &mut Warning
         warn_of_totals(grid, table, &found, adding_up > 0 || ends_in_total, options, warnings);
     }
     if !options.keep_footer && found.last() != Some(&(table.len() - 1)) {
-        warn_of_sparse_end(grid, table, options, warnings);
+        warn_of_odd_end(&shape, table, warnings);
     }
     table.len() - usize::from(ends_in_total)
 }
@@ -90,8 +91,15 @@ fn warn_of_totals(
     );
 }
 
-/// Rows at the end that are sparser than all the others: lone cells, or whatever follows the last blank row.
-fn warn_of_sparse_end(grid: &Grid, rows: &[Row], options: &Options, warnings: &mut Warnings) {
+/// Rows at the end that are sparser than all the others, or that start with words where the others have a date.
+fn warn_of_odd_end(shape: &Shape<'_>, rows: &[Row], warnings: &mut Warnings) {
+    let (grid, options) = (shape.grid, shape.options);
+    let is_dated = |row: &Row| date::is_alike(grid.first_text(*row)) || is_date(grid.first_text(*row));
+    let has_words_for_date = |row: &Row| {
+        let is_astray = |cell: Cell<'_>| shape.is_among_values(cell) && !is_missing(cell.text, options);
+        !is_dated(row) && grid.cell(*row, 0).is_some_and(is_astray) && is_dated(&rows[0])
+    };
+    let undated = rows.iter().rposition(|row| !has_words_for_date(row)).map(|at| at + 1).filter(|at| *at < rows.len());
     let lone = rows.iter().rposition(|row| row.filled() > 1).map(|at| at + 1);
     let is_sparse_from = |start: &usize| {
         let (above, end) = rows.split_at(*start);
@@ -99,10 +107,11 @@ fn warn_of_sparse_end(grid: &Grid, rows: &[Row], options: &Options, warnings: &m
         above.len() >= MIN_ROWS_ABOVE_SPARSE && widest.is_some_and(|most| above.iter().all(|row| row.filled() > most))
     };
     let set_apart = rows.iter().rposition(|row| row.after_blank).filter(|at| *at > 0 && !rows[at - 1].after_blank);
-    if let Some(start) = set_apart.into_iter().chain(lone).find(is_sparse_from) {
+    if let Some(start) = set_apart.into_iter().chain(lone).find(is_sparse_from).into_iter().chain(undated).min() {
         let place = grid.place(rows[start].line);
-        let what =
-            format!("the rows from {place} on were kept, but may be notes or a total, which counts would include");
+        let what = format!(
+            "the rows from {place} on were kept, but may be notes or a total, which counts and sums would include"
+        );
         let skip = options.skipping(rows[start..].iter().map(|row| row.line));
         let advice = skip.map_or(String::new(), |skip| format!("; {skip} leaves them out"));
         warnings.doubt(format!("{what}; they start with {}{advice}", quoted(grid.first_text(rows[start]))), what);

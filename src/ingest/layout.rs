@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::column::{self, MISSING};
-use super::date::{Moment, Order};
 use super::grid::{Grid, Row, Source};
 use super::output::{Warnings, quoted};
 use super::{Error, Options, footer, number};
@@ -118,8 +117,7 @@ fn is_year(text: &str) -> bool {
 
 /// A plain number or a date. `5 mg` could name a column.
 fn is_no_name(text: &str) -> bool {
-    let is_date = |order| Moment::parse(text, order).is_some();
-    number::parse_either(text).is_some() || is_date(Order::DayFirst) || is_date(Order::MonthFirst)
+    number::parse_either(text).is_some() || column::is_date(text)
 }
 
 /// A title can fill as many cells as the table's rows do, and so pass for the header, which is `rows[0]`. The sign is a

@@ -107,6 +107,13 @@ fn several_lines_of_notes_are_left_out() {
 }
 
 #[test]
+fn a_closing_balance_below_dated_rows_gets_a_warning() {
+    let table = table("day,n/2031-01-02,-500/2031-01-03,1500/Closing balance,2000");
+    assert_eq!(row_count(&table), 3);
+    assert_mentions(&table.warnings[0].message, &["Closing balance", "sums", "`skip_rows=4`"]);
+}
+
+#[test]
 fn sparse_rows_at_the_end_stay() {
     let doubted = table("k,n/a,1/b,5/c,9/Mary Ann,/Bo,");
     assert_eq!(row_count(&doubted), 5);
