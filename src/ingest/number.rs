@@ -74,8 +74,9 @@ impl<'a> Number<'a> {
         self.fraction.is_empty() && self.exponent.is_empty()
     }
 
+    /// The decimal places that it needs: none for `12.00`.
     pub fn decimals(&self) -> usize {
-        if self.exponent.contains('-') { usize::MAX } else { self.fraction.len() }
+        if self.exponent.contains('-') { usize::MAX } else { self.fraction.trim_end_matches('0').len() }
     }
 
     /// Digits that name something, and would lose part of the name as a number: `00420`, `+4930123456`, `2310009E13`.

@@ -299,7 +299,7 @@ impl Column {
     }
 }
 
-/// A cell's number without any unit, and how many decimals it shows.
+/// A cell's number without any unit, and how many decimal places it needs.
 fn amount(cell: Cell<'_>, decimal: Decimal) -> Option<(f64, usize)> {
     let read = |text: &str| {
         let number = Number::parse(text, if cell.stored_number { Decimal::Point } else { decimal })?;
