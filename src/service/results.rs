@@ -93,12 +93,7 @@ impl ResultPost {
                     .take(500)
                     .map(|(name, kind)| Column { name: clip(&name, 200), kind: kind.into() });
                 result.summary.columns = columns.collect();
-                result.summary.set_warnings(
-                    table
-                        .warnings
-                        .into_iter()
-                        .map(|message| crate::domain::rows::ReadWarning { without_values: String::new(), message }),
-                );
+                result.summary.set_warnings(table.warnings);
                 result
             }
         };

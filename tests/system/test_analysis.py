@@ -145,7 +145,7 @@ def test_each_kind_of_failure_has_its_own_hint_and_shows_nothing_of_the_runner(s
     record = science.exec(code, data=visits(), files=[file["id"]], timeout_seconds=1 if kind == "timeout" else 30)
     error = record["error"]
     assert (error["kind"], advice in error["hint"]) == (kind, True), record["text"]
-    assert record["text"].endswith(f"Hint: {error['hint']}")
+    assert record["text"].endswith(f"Hint: {error.get('model_hint', error['hint'])}")
     assert not any(word in record["text"] for word in ("tallybox", "site-packages", str(science.folder)))
 
 

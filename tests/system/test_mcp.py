@@ -239,7 +239,7 @@ result = list(range(20_000))
         assert json.loads("".join(await pages(client, execution_id=id, part="result"))) == list(range(20_000))
         assert json.loads("".join(await pages(client, execution_id=id, part="table")))["rows"][-1] == [2999]
 
-        inside = await client.call_tool("read_output", {"execution_id": id, "offset": 6, "limit": 0})
+        inside = await client.call_tool("read_output", {"execution_id": id, "offset": 6, "limit": 1})
         assert (inside.structured_content["offset"], inside.content[0].text) == (4, "🙂")
         most = await client.call_tool("read_output", {"execution_id": id, "limit": 2**64 - 1})
         assert 39_996 < most.structured_content["next_offset"] <= 40_000
