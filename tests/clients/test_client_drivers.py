@@ -9,7 +9,8 @@ from decimal import Decimal
 
 import pytest
 from harness import prerequisites
-from tallybox_client._encoding import encode, rows_of
+from tallybox_client._encoding import encode
+from tallybox_client._rows import rows_of
 from tallybox_client.errors import EncodingError
 
 ID = "00112233-4455-6677-8899-aabbccddeeff"

@@ -11,10 +11,9 @@ from contextlib import closing
 from decimal import Decimal
 
 import pytest
-from tallybox_client import Output
-from tallybox_client._encoding import encode, rows_of
-from tallybox_client._wire import EventParser
-from tallybox_client.errors import EncodingError, StoreUnavailable, TransportError
+from tallybox_client._encoding import encode
+from tallybox_client._rows import rows_of
+from tallybox_client.errors import EncodingError
 
 
 def encoded(result):
@@ -41,6 +40,12 @@ def encoded(result):
         (enum.IntEnum("Grade", {"HIGH": 3}).HIGH, "3"),
         (collections.namedtuple("Pair", "x y")(1, 2), "[1,2]"),
         ({1: [True, None]}, '{"1":[true,null]}'),
+        ([Decimal("2.50"), Decimal("1E+400"), Decimal("-0")], "[2.50,1E+400,-0]"),
+        ([Decimal("sNaN"), Decimal("Infinity")], '[null,"Infinity"]'),
+        ([1.0, -0.0, 1e22, 5e-324], "[1.0,-0.0,1e+22,5e-324]"),
+        ("é😀\u2028\x7f\f/\ud83d", r'"\u00e9\ud83d\ude00\u2028\u007f\f/\ud83d"'),
+        ({"b": 1, "é": 2, "a": 3, "\ud83d": 4}, r'{"b":1,"\u00e9":2,"a":3,"\ud83d":4}'),
+        ({None: 1, (1, "a"): 2, dt.date(2024, 1, 2): 3}, r'{"null":1,"[1,\"a\"]":2,"2024-01-02":3}'),
     ],
 )
 def test_a_value_keeps_its_meaning(value, text):
@@ -64,6 +69,7 @@ def test_records_of_any_kind_become_objects():
         ([{"scan": io.BytesIO()}], '"scan": a BytesIO'),
         ([{"z": [1j]}], '"z": a complex'),
         ([{1: "a", "1": "b"}], "two keys"),
+        ([{"😀": "a", "\ud83d\ude00": "b"}], "two keys"),
     ],
 )
 def test_what_has_no_faithful_form_is_refused(result, cause):
@@ -101,18 +107,8 @@ def test_numpy_times_do_not_become_integers(require):
     assert json.loads(encode(values)) == ["2024-01-02T03:04:05.000000000", None, "PT1S"]
 
 
-def test_events_survive_any_chunking_and_an_early_end_is_an_error():
-    stream = ': keep-alive\n\nevent: stdout\r\ndata: {"text": "春\u2028"}\r\n\r\n'.encode()
-    parser = EventParser()
-    assert [event for byte in stream for event in parser.feed(bytes([byte]))] == [Output("stdout", "春\u2028")]
-    with pytest.raises(TransportError):
-        parser.end()
-
-
-def test_a_refusal_within_a_stream_is_typed():
-    with pytest.raises(StoreUnavailable, match="away"):
-        list(
-            EventParser().feed(
-                b'event: error\ndata: {"status": 503, "code": "store_unavailable", "detail": "away"}\n\n'
-            )
-        )
+def test_a_value_that_contains_itself_is_refused():
+    row = {}
+    row["self"] = [row]
+    with pytest.raises(EncodingError, match="contains itself"):
+        encode(row)

@@ -3,6 +3,7 @@
 from . import errors
 from ._asynchronous import AsyncClient, AsyncConversation
 from ._blocking import Client, Conversation
+from ._endpoint import is_loopback
 from ._models import (
     Artifact,
     Check,
@@ -21,7 +22,6 @@ from ._models import (
     ToolReply,
 )
 from ._retry import Retry
-from ._wire import is_loopback
 from .errors import TallyboxError
 
 __all__ = [

@@ -14,9 +14,12 @@ import httpx
 from . import _recording
 from ._client import ClientPlans
 from ._conversation import ConversationPlans
+from ._endpoint import Endpoint, is_loopback
+from ._events import aread_events
 from ._models import Check, Event
+from ._replies import error_from_response, raising_transport_errors
+from ._requests import UPLOAD_CHUNK_BYTES, Plan, Request
 from ._retry import Retry
-from ._wire import CHUNK_BYTES, Endpoint, EventParser, Plan, Request, is_loopback, refusal, typed_errors
 from .errors import TallyboxError
 
 P = ParamSpec("P")
@@ -38,7 +41,7 @@ def _awaitable(plan: Callable[Concatenate[S, P], Plan[T]]) -> Callable[Concatena
 
 async def _chunks(path: Path) -> AsyncIterator[bytes]:
     with path.open("rb") as file:
-        while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
+        while chunk := await asyncio.to_thread(file.read, UPLOAD_CHUNK_BYTES):
             yield chunk
 
 
@@ -113,23 +116,21 @@ class AsyncClient(ClientPlans):
 
     async def _send_once(self, request: Request, stream: bool) -> httpx.Response:
         content = _chunks(request.body) if isinstance(request.body, Path) else request.body
-        with typed_errors():
+        with raising_transport_errors():
             built = self._http.build_request(**self._endpoint.arguments(request), content=content)
             response = await self._http.send(built, stream=stream)
             if response.is_success:
                 return response
             async with aclosing(response):
                 await response.aread()
-        raise refusal(response)
+        raise error_from_response(response)
 
     async def _events(self, request: Request) -> AsyncGenerator[Event, None]:
-        parser = EventParser()
         async with aclosing(await self._send(request, stream=True)) as response:
-            with typed_errors():
-                async for chunk in response.aiter_bytes():
-                    for event in parser.feed(chunk):
+            with raising_transport_errors():
+                async with aclosing(aread_events(response.aiter_bytes())) as events:
+                    async for event in events:
                         yield event
-        parser.end()
 
 
 class AsyncConversation(ConversationPlans):

@@ -14,9 +14,12 @@ import httpx
 from . import _recording
 from ._client import ClientPlans
 from ._conversation import ConversationPlans
+from ._endpoint import Endpoint, is_loopback
+from ._events import read_events
 from ._models import Check, Event
+from ._replies import error_from_response, raising_transport_errors
+from ._requests import UPLOAD_CHUNK_BYTES, Plan, Request
 from ._retry import Retry
-from ._wire import CHUNK_BYTES, Endpoint, EventParser, Plan, Request, is_loopback, refusal, typed_errors
 from .errors import TallyboxError
 
 P = ParamSpec("P")
@@ -38,7 +41,7 @@ def _blocking(plan: Callable[Concatenate[S, P], Plan[T]]) -> Callable[Concatenat
 
 def _chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
-        while chunk := file.read(CHUNK_BYTES):
+        while chunk := file.read(UPLOAD_CHUNK_BYTES):
             yield chunk
 
 
@@ -117,21 +120,18 @@ class Client(ClientPlans):
 
     def _send_once(self, request: Request, stream: bool) -> httpx.Response:
         content = _chunks(request.body) if isinstance(request.body, Path) else request.body
-        with typed_errors():
+        with raising_transport_errors():
             built = self._http.build_request(**self._endpoint.arguments(request), content=content)
             response = self._http.send(built, stream=stream)
             if response.is_success:
                 return response
             with closing(response):
                 response.read()
-        raise refusal(response)
+        raise error_from_response(response)
 
     def _events(self, request: Request) -> Generator[Event, None, None]:
-        parser = EventParser()
-        with closing(self._send(request, stream=True)) as response, typed_errors():
-            for chunk in response.iter_bytes():
-                yield from parser.feed(chunk)
-        parser.end()
+        with closing(self._send(request, stream=True)) as response, raising_transport_errors():
+            yield from read_events(response.iter_bytes())
 
 
 class Conversation(ConversationPlans):

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from ._endpoint import Endpoint
 from ._ledger import Ledger
-from ._models import Artifact, Execution, Json, ToolFormat, build
+from ._models import Artifact, Execution, Json, ToolFormat, from_json
+from ._requests import Plan, Request, fetch, json_body, new_id, route
 from ._retry import Retry
-from ._wire import Endpoint, Plan, Request, fetch, json_body, new_id, route
 from .errors import TransportError
 
 
@@ -39,7 +40,9 @@ def upload(source: bytes | str | os.PathLike[str], name: str | None, conversatio
     size = len(body) if isinstance(body, bytes) else body.stat().st_size
     headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
     params = {"name": name, "conversation_id": conversation_id}
-    return build(Artifact, (yield from fetch(Request("POST", route("files"), body, params, headers, repeatable=False))))
+    return from_json(
+        Artifact, (yield from fetch(Request("POST", route("files"), body, params, headers, repeatable=False)))
+    )
 
 
 def _refuse_conversation(fields: Mapping[str, Any]) -> None:

@@ -8,11 +8,12 @@ from typing import Any
 
 from . import _recording
 from ._client import job_request, stream_request, tools_request, upload
-from ._encoding import well_formed
+from ._encoding import replace_lone_surrogates
 from ._ledger import Call, Ledger
 from ._models import Artifact, Check, CheckRun, Execution, Json, StoredResult, ToolFormat, ToolReply
+from ._replies import read_json
+from ._requests import Plan, Request, fetch, json_body, new_id, route, without_none
 from ._turn_starts import Start
-from ._wire import Plan, Request, fetch, given, json_body, new_id, read_json, route
 from .errors import EncodingError, Forbidden, InvalidRequest, NotRecorded, ServiceError, Unauthorized
 
 # All that a model may set. The first argument of each tool is required.
@@ -42,7 +43,7 @@ class ConversationPlans:
         unresolved = failed_before if id and failed_before and failed_before.turn_id != id else None
         try:
             body = json_body(
-                id=start.turn_id, question=well_formed(question) if isinstance(question, str) else question
+                id=start.turn_id, question=replace_lone_surrogates(question) if isinstance(question, str) else question
             )
             response = yield Request("POST", f"{self._path}/turns", body)
             turn_id = str(read_json(response)["id"])
@@ -115,7 +116,7 @@ class ConversationPlans:
         yield from _recording.pay_debts(self._ledger, self.id)
         if call := self._ledger.unknown_to_service(self.id):
             raise NotRecorded(f"query {call.id} has not reached Tallybox yet; try again when it has finished")
-        return {**given(fields), "turn_id": turn_id, "conversation_id": self.id}
+        return {**without_none(fields), "turn_id": turn_id, "conversation_id": self.id}
 
     def _exec(
         self,

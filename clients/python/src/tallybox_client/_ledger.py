@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from ._requests import new_id
 from ._turn_starts import Start, TurnStarts
-from ._wire import new_id
 from .errors import StaleTurn
 
 MAX_DEBTS = 1000

@@ -12,7 +12,7 @@ ToolFormat = Literal["openai", "openai-responses", "anthropic"]
 _Model = TypeVar("_Model", bound="DataclassInstance")
 
 
-def build(model: type[_Model], reply: Json, **overrides: Any) -> _Model:
+def from_json(model: type[_Model], reply: Json, **overrides: Any) -> _Model:
     return model(**{**{part.name: reply.get(part.name) for part in fields(model)}, **overrides})
 
 
@@ -73,7 +73,7 @@ class Failure:
     @classmethod
     def from_record(cls, error: Json) -> "Failure":
         # The record has a `model_hint` only where it differs from the `hint`.
-        return build(cls, error, model_hint=error.get("model_hint", error.get("hint")))
+        return from_json(cls, error, model_hint=error.get("model_hint", error.get("hint")))
 
 
 @dataclass(frozen=True)
@@ -117,18 +117,18 @@ class Execution:
 
     @classmethod
     def from_record(cls, record: Json) -> "Execution":
-        return build(
+        return from_json(
             cls,
             record,
             record=record,
             error=Failure.from_record(record["error"]) if record.get("error") else None,
-            runner=build(Runner, record["runner"]) if record.get("runner") else None,
+            runner=from_json(Runner, record["runner"]) if record.get("runner") else None,
             output_incomplete=bool(record.get("output_incomplete")),
             warnings=record.get("warnings") or [],
-            tables=[build(Table, table) for table in record.get("tables") or []],
+            tables=[from_json(Table, table) for table in record.get("tables") or []],
             **{name: record.get(name) or "" for name in ("stdout", "stderr", "text")},
             **{name: record.get(name) or {} for name in ("sources", "hashes")},
-            **{name: [build(Artifact, item) for item in record.get(name) or []] for name in ("figures", "files")},
+            **{name: [from_json(Artifact, item) for item in record.get(name) or []] for name in ("figures", "files")},
         )
 
 

@@ -7,10 +7,11 @@ cannot be delivered is owed, and is reported as a failed query before the conver
 from contextlib import suppress
 from typing import Any
 
-from ._encoding import rows_of, well_formed
+from ._encoding import replace_lone_surrogates
 from ._ledger import Call, Ledger
-from ._models import QueryResult, StoredResult, build
-from ._wire import Plan, Request, fetch, json_body, route
+from ._models import QueryResult, StoredResult, from_json
+from ._requests import Plan, Request, fetch, json_body, route
+from ._rows import rows_of
 from .errors import Conflict, InvalidRequest, NotFound, NotRecorded, StaleTurn, TallyboxError
 
 _MAX_ERROR_CHARS = 1000
@@ -82,7 +83,7 @@ def store(ledger: Ledger, call: Call, value: Any) -> Plan[StoredResult]:
             call.maybe_stored &= not isinstance(error, Conflict)
             call.error = _shorten(f"The query's result could not be stored: {error}")
             raise NotRecorded(f"the result of query {call.id} could not be stored: {error}") from error
-    return build(StoredResult, reply, columns=reply.get("columns") or [], warnings=reply.get("warnings") or [])
+    return from_json(StoredResult, reply, columns=reply.get("columns") or [], warnings=reply.get("warnings") or [])
 
 
 def fail(ledger: Ledger, call: Call, error: BaseException | str) -> Plan[None]:
@@ -134,4 +135,4 @@ def _post(call: Call, **fields: Any) -> Request:
 
 
 def _shorten(message: str) -> str:
-    return well_formed(message[:_MAX_ERROR_CHARS])
+    return replace_lone_surrogates(message[:_MAX_ERROR_CHARS])

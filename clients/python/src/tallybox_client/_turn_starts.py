@@ -9,7 +9,7 @@ import threading
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
-from ._wire import new_id
+from ._requests import new_id
 
 MAX_STARTS = 10_000
 _OVERFLOW_BITS = 1 << 20

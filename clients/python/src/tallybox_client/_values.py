@@ -30,8 +30,8 @@ _CALENDAR_UNITS = ("years", "months", "weeks", "days")
 _BSON_UUID_SUBTYPE = 4
 
 
-def plain(value: Any) -> Any:
-    """One step closer to JSON's own types."""
+def convert(value: Any) -> Any:
+    """Brings a value one step closer to JSON's own types. The result, or its parts, may need converting in turn."""
     kind: type = type(value)
     return _conversion(kind)(value)
 
