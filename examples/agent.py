@@ -52,7 +52,7 @@ class GaveUp(Exception):
 
 
 class Database:
-    """A SQLite file, or the sample, on which only reading is allowed."""
+    """A read-only SQLite database: a file, or else the sample in clinic.sql."""
 
     READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 
@@ -83,26 +83,28 @@ class Agent:
         self.dialogues = dialogues
         self.chat = chat
         self.database = database
-        self.queries = 0
+        self.query_count = 0
 
     def answer(self, question: str, max_failures: int) -> tuple[str, str]:
         """The answer, and the id of the execution behind it."""
         self.chat.start_turn(question)
-        dialogue, said = self.open_dialogue(question)
-        evidence, failures = None, 0
-        for asked in range(MAX_MODEL_CALLS):
-            if asked:
-                said = self.ask_model(dialogue)
-            if not said.calls and evidence:
-                return said.text, evidence
-            # In order, so that code sees a query from the same message.
-            replies = [self.call_tool(call.name, call.arguments) for call in said.calls]
-            for call, reply in zip(said.calls, replies, strict=True):
+        dialogue, message = self.open_dialogue(question)
+        # The execution that supports an answer, if the latest tool call was one that succeeded.
+        execution_id = None
+        failures = 0
+        for round_number in range(MAX_MODEL_CALLS):
+            if round_number > 0:
+                message = self.ask_model(dialogue)
+            if not message.calls and execution_id:
+                return message.text, execution_id
+            # The calls run in order, so that code sees the rows of a query earlier in the same message.
+            replies = [self.call_tool(call.name, call.arguments) for call in message.calls]
+            for call, reply in zip(message.calls, replies, strict=True):
                 dialogue.answer_call(call, reply.text)
                 # After a new query or a failure, an earlier computation no longer backs the answer.
-                evidence = reply.execution.id if reply.ok and reply.execution else None
+                execution_id = reply.execution.id if reply.ok and reply.execution else None
             problems = [reply.text for reply in replies if not reply.ok]
-            if not said.calls:
+            if not message.calls:
                 problems.append("Nothing supports that answer yet. Compute it with python_exec.")
                 dialogue.say("user", problems[0])
             failures += bool(problems)
@@ -111,7 +113,7 @@ class Agent:
         raise GaveUp(f"no answer after {MAX_MODEL_CALLS} replies from the model")
 
     def open_dialogue(self, question: str) -> tuple[Dialogue, ModelReply]:
-        """Asks the question over the first API that takes it."""
+        """Sends the question to each API in turn, and returns the first dialogue that works with the model's reply."""
         refusals = []
         for dialogue in self.dialogues:
             dialogue.say("system", INSTRUCTIONS.format(schema=self.database.schema()))
@@ -131,14 +133,14 @@ class Agent:
         return reply
 
     def query(self, arguments: str) -> ToolReply:
-        # The arguments are parsed inside, so that a garbled call also counts as a failed query.
+        # The arguments are parsed inside the decorated function, so that a garbled call also counts as a failed query.
         @self.chat.query
         def query_sql(tool_call_id: str) -> QueryResult:
             return self.database.select(json.loads(arguments)["sql"])
 
-        # Some endpoints give every tool call the same id.
-        self.queries += 1
-        ref = f"q{self.queries}"
+        # The query gets an id of our own, because some endpoints give every tool call the same id.
+        self.query_count += 1
+        ref = f"q{self.query_count}"
         try:
             result = query_sql(ref)
         except (sqlite3.Error, sqlite3.Warning, TallyboxError, ValueError, KeyError, TypeError) as error:

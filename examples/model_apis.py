@@ -97,7 +97,7 @@ Dialogue = ChatCompletions | Responses
 
 
 def post(http: httpx.Client, path: str, request: Json, expect: str) -> Json:
-    """The reply, which is finished and has something in its field `expect`."""
+    """Returns the reply's JSON. Raises `ModelError` if the model did not finish or the field `expect` is empty."""
     response = http.post(path, json=request)
     if response.is_error:
         error = Refused if response.status_code in (400, 404, 405) else ModelError

@@ -43,9 +43,9 @@ class Awaited:
 
     def __getattr__(self, name):
         member = getattr(self.target, name)
-        return (lambda *args, **kwargs: self.settle(member(*args, **kwargs))) if callable(member) else member
+        return (lambda *args, **kwargs: self.wait_for(member(*args, **kwargs))) if callable(member) else member
 
-    def settle(self, value):
+    def wait_for(self, value):
         if inspect.isasyncgen(value):
             return self.drain(value)
         if isinstance(value, AsyncConversation):
@@ -65,7 +65,7 @@ class Awaited:
         async def recorded(*args, **kwargs):
             return function(*args, **kwargs)
 
-        return lambda *args, **kwargs: self.settle(recorded(*args, **kwargs))
+        return lambda *args, **kwargs: self.wait_for(recorded(*args, **kwargs))
 
 
 @pytest.fixture(params=["blocking", "async"])

@@ -1,5 +1,6 @@
 """A loopback proxy in front of the real service that loses or refuses chosen requests."""
 
+import asyncio
 import json
 import threading
 from collections.abc import Callable
@@ -78,6 +79,19 @@ class FaultProxy:
 
     def inject(self, fault, *kinds, times=float("inf")):
         self.rules.append(Rule(kinds, fault, times))
+
+    def hold(self, kind):
+        """For asyncio tests. Returns an event that is set when such a request arrives, and one that lets it through."""
+        loop = asyncio.get_running_loop()
+        held = asyncio.Event()
+        release = asyncio.Event()
+
+        async def wait_for_release():
+            held.set()
+            await release.wait()
+
+        self.inject(lambda: asyncio.run_coroutine_threadsafe(wait_for_release(), loop).result(30), kind)
+        return held, release
 
     def heal(self):
         self.rules.clear()

@@ -242,13 +242,7 @@ def test_code_is_refused_while_a_mark_is_still_on_its_way(direct, service, proxy
     direct.conversation(conversation_id).add_result(OLD)
 
     async def scenario():
-        loop, held, release = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
-
-        async def hold():
-            held.set()
-            await release.wait()
-
-        proxy.inject(lambda: asyncio.run_coroutine_threadsafe(hold(), loop).result(30), "pending")
+        held, release = proxy.hold("pending")
         async with AsyncClient(proxy.url, service.key) as client:
             chat = client.conversation(conversation_id)
             adding = asyncio.create_task(chat.add_result(NEW))
@@ -265,7 +259,8 @@ def test_code_is_refused_while_a_mark_is_still_on_its_way(direct, service, proxy
 def test_a_cancelled_query_counts_as_failed(service, conversation_id):
     async def scenario():
         async with AsyncClient(service.url, service.key) as client:
-            chat, started = client.conversation(conversation_id), asyncio.Event()
+            chat = client.conversation(conversation_id)
+            started = asyncio.Event()
             await chat.add_result(OLD)
 
             @chat.query

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 from fault_proxy import LOSE_REPLY, LOSE_REQUEST, Refusal
-from tallybox_client import AsyncClient, _ledger, _turn_starts, errors
+from tallybox_client import AsyncClient, _queries, _turn_starts, errors
 
 OLD, NEW = [{"n": 1}], [{"n": 2}]
 
@@ -32,7 +32,8 @@ def assert_stale(conversation):
 
 @pytest.mark.parametrize("fault", [LOSE_REQUEST, Refusal(413), Refusal(422, "invalid_request"), Refusal(503)])
 def test_every_object_knows_of_a_start_that_never_arrived(client, chat, proxy, fault):
-    failing, last_turn = client.conversation(chat.id), chat.turn_id
+    failing = client.conversation(chat.id)
+    last_turn = chat.turn_id
     lose_a_start(failing, proxy, fault)
     for conversation in (failing, chat, client.conversation(chat.id)):
         assert_stale(conversation)
@@ -54,13 +55,7 @@ def test_every_object_knows_of_a_start_that_is_under_way_or_cancelled(observer, 
     observer.add_result(OLD)
 
     async def scenario():
-        loop, held, release = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
-
-        async def hold():
-            held.set()
-            await release.wait()
-
-        proxy.inject(lambda: asyncio.run_coroutine_threadsafe(hold(), loop).result(30), "turns")
+        held, release = proxy.hold("turns")
         async with AsyncClient(proxy.url, service.key) as client:
             starting = asyncio.create_task(client.conversation(observer.id).start_turn())
             await held.wait()
@@ -126,7 +121,7 @@ def test_memory_is_bounded_and_forgets_no_failed_start(client, chat, monkeypatch
     for id in (chat.id, *(f"other-{n}" for n in range(10))):
         with pytest.raises(errors.EncodingError):
             client.conversation(id).start_turn(object())
-    assert len(client._ledger.starts._starts) == 3
+    assert len(client._recorder.turn_starts._starts) == 3
     assert_stale(client.conversation(chat.id))
     chat.start_turn()
     chat.add_result(NEW)
@@ -134,16 +129,16 @@ def test_memory_is_bounded_and_forgets_no_failed_start(client, chat, monkeypatch
 
 
 def test_memory_is_bounded_and_forgets_no_lost_query(client, chat, proxy, monkeypatch):
-    monkeypatch.setattr(_ledger, "MAX_DEBTS", 2)
+    monkeypatch.setattr(_queries, "MAX_UNREPORTED", 2)
     proxy.inject(Refusal(403), "pending")
     for id in (chat.id, *(f"other-{n}" for n in range(4))):
         with pytest.raises(errors.NotRecorded):
             client.conversation(id).add_result(NEW)
-    assert len(client._ledger._debts) == 2
+    assert len(client._recorder.queries._unreported) == 2
     assert_stale(chat)
     assert_stale(client.conversation(chat.id))
 
 
 def test_turns_that_start_leave_nothing_in_memory(client, chat):
     chat.start_turn()
-    assert not client._ledger.starts._starts
+    assert not client._recorder.turn_starts._starts

@@ -1,4 +1,4 @@
-"""The asyncio client: carries out the same plans as the blocking one, with `httpx.AsyncClient`."""
+"""The asyncio client: runs the same operations as the blocking one, with `httpx.AsyncClient`."""
 
 import asyncio
 import functools
@@ -11,15 +11,12 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 import httpx
 
-from . import _recording
-from ._client import ClientPlans
-from ._conversation import ConversationPlans
-from ._endpoint import Endpoint, is_loopback
+from ._client_operations import ClientOperations
+from ._conversation_operations import ConversationOperations
 from ._events import aread_events
 from ._models import Check, Event
 from ._replies import error_from_response, raising_transport_errors
-from ._requests import UPLOAD_CHUNK_BYTES, Plan, Request
-from ._retry import Retry
+from ._requests import UPLOAD_CHUNK_BYTES, Operation, Request
 from .errors import TallyboxError
 
 P = ParamSpec("P")
@@ -27,14 +24,18 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 
-class _Runner(Protocol):
-    async def _run(self, plan: Plan[T]) -> T: ...
+class _RunsOperations(Protocol):
+    async def _run(self, operation: Operation[T]) -> T: ...
 
 
-def _awaitable(plan: Callable[Concatenate[S, P], Plan[T]]) -> Callable[Concatenate[S, P], Coroutine[Any, Any, T]]:
-    @functools.wraps(plan)
+def _awaitable(
+    operation: Callable[Concatenate[S, P], Operation[T]],
+) -> Callable[Concatenate[S, P], Coroutine[Any, Any, T]]:
+    """Turns an operation into an async method that runs it, with the same arguments and docstring."""
+
+    @functools.wraps(operation)
     async def method(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await cast(_Runner, self)._run(plan(self, *args, **kwargs))
+        return await cast(_RunsOperations, self)._run(operation(self, *args, **kwargs))
 
     return method
 
@@ -45,34 +46,19 @@ async def _chunks(path: Path) -> AsyncIterator[bytes]:
             yield chunk
 
 
-class AsyncClient(ClientPlans):
+class AsyncClient(ClientOperations[httpx.AsyncClient]):
     """`Client` for asyncio, with the same arguments and methods."""
 
-    def __init__(
-        self,
-        url: str | None = None,
-        key: str | None = None,
-        *,
-        retry: Retry | None = None,
-        timeout: float = 60,
-        exec_timeout: float = 900,
-        http: httpx.AsyncClient | None = None,
-    ) -> None:
-        super().__init__(Endpoint.resolve(url, key, timeout, exec_timeout), retry or Retry())
-        # Given a transport, httpx ignores the environment's proxies and still reads its certificate settings.
-        direct = is_loopback(self._endpoint.url)
-        self._http = http or httpx.AsyncClient(transport=httpx.AsyncHTTPTransport() if direct else None)
-
-    exec = _awaitable(ClientPlans._exec)
-    execution = _awaitable(ClientPlans._execution)
-    stop = _awaitable(ClientPlans._stop)
-    output = _awaitable(ClientPlans._output)
-    upload = _awaitable(ClientPlans._upload)
-    download = _awaitable(ClientPlans._download)
-    tools = _awaitable(ClientPlans._tools)
+    exec = _awaitable(ClientOperations._exec)
+    execution = _awaitable(ClientOperations._execution)
+    stop = _awaitable(ClientOperations._stop)
+    output = _awaitable(ClientOperations._output)
+    upload = _awaitable(ClientOperations._upload)
+    download = _awaitable(ClientOperations._download)
+    tools = _awaitable(ClientOperations._tools)
 
     def conversation(self, id: str, *, checks: Mapping[str, Check] | None = None) -> "AsyncConversation":
-        """A handle on a conversation, which comes into being on first use."""
+        """An object for one conversation. This sends nothing: the service creates the conversation on first use."""
         return AsyncConversation(self, id, checks)
 
     def stream(self, code: str, **fields: Any) -> AsyncGenerator[Event, None]:
@@ -88,18 +74,22 @@ class AsyncClient(ClientPlans):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _run(self, plan: Plan[T]) -> T:
-        # Closing the plan is what tells it of a cancellation.
-        with closing(plan):
+    def _new_http(self, ignore_proxies: bool) -> httpx.AsyncClient:
+        return httpx.AsyncClient(transport=httpx.AsyncHTTPTransport() if ignore_proxies else None)
+
+    async def _run(self, operation: Operation[T]) -> T:
+        """Sends each request that the operation yields, and returns the operation's result."""
+        # If the task is cancelled, closing the generator lets the operation remember what it left unfinished.
+        with closing(operation):
             try:
-                request = next(plan)
+                request = next(operation)
                 while True:
                     try:
                         response = await self._send(request)
                     except TallyboxError as error:
-                        request = plan.throw(error)
+                        request = operation.throw(error)
                     else:
-                        request = plan.send(response)
+                        request = operation.send(response)
             except StopIteration as done:
                 return cast(T, done.value)
 
@@ -133,26 +123,26 @@ class AsyncClient(ClientPlans):
                         yield event
 
 
-class AsyncConversation(ConversationPlans):
+class AsyncConversation(ConversationOperations):
     """`Conversation` for asyncio. Get it from `AsyncClient.conversation`."""
 
     def __init__(self, client: AsyncClient, id: str, checks: Mapping[str, Check] | None) -> None:
-        super().__init__(client._ledger, id, checks)
+        super().__init__(client._recorder, id, checks)
         self._client = client
         self._run = client._run
 
-    start_turn = _awaitable(ConversationPlans._start_turn)
-    repair = _awaitable(ConversationPlans._repair)
-    set_defaults = _awaitable(ConversationPlans._set_defaults)
-    read = _awaitable(ConversationPlans._read)
-    erase = _awaitable(ConversationPlans._erase)
-    upload = _awaitable(ConversationPlans._upload)
-    add_result = _awaitable(ConversationPlans._add_result)
-    add_failure = _awaitable(ConversationPlans._add_failure)
-    exec = _awaitable(ConversationPlans._exec)
-    run_check = _awaitable(ConversationPlans._run_check)
-    tools = _awaitable(ConversationPlans._tools)
-    call_tool = _awaitable(ConversationPlans._call_tool)
+    start_turn = _awaitable(ConversationOperations._start_turn)
+    repair = _awaitable(ConversationOperations._repair)
+    set_defaults = _awaitable(ConversationOperations._set_defaults)
+    read = _awaitable(ConversationOperations._read)
+    erase = _awaitable(ConversationOperations._erase)
+    upload = _awaitable(ConversationOperations._upload)
+    add_result = _awaitable(ConversationOperations._add_result)
+    add_failure = _awaitable(ConversationOperations._add_failure)
+    exec = _awaitable(ConversationOperations._exec)
+    run_check = _awaitable(ConversationOperations._run_check)
+    tools = _awaitable(ConversationOperations._tools)
+    call_tool = _awaitable(ConversationOperations._call_tool)
 
     async def stream(self, code: str, **fields: Any) -> AsyncGenerator[Event, None]:
         """Runs code on the turn's rows and yields its events, `Finished` last. Closing the generator stops the job."""
@@ -168,15 +158,15 @@ class AsyncConversation(ConversationPlans):
 
         @functools.wraps(function)
         async def recorded(*args: P.args, **kwargs: P.kwargs) -> T:
-            call = self._call_of(function, args, kwargs)
-            await self._run(_recording.mark(self._ledger, call))
+            query = self._query_for_call(function, args, kwargs)
+            await self._run(self._recorder.announce(query))
             try:
-                with self._ledger.owing_on_failure(call):
+                with self._recorder.queries.remembering_failure(query):
                     value: T = await function(*args, **kwargs)
             except Exception as error:
-                await self._run(_recording.fail(self._ledger, call, error))
+                await self._run(self._recorder.fail(query, error))
                 raise
-            await self._run(_recording.store(self._ledger, call, value))
+            await self._run(self._recorder.store(query, value))
             return value
 
         return recorded

@@ -1,4 +1,4 @@
-"""The blocking client: carries out plans with `httpx.Client`. One client can be shared between threads."""
+"""The blocking client: runs operations with `httpx.Client`. One client can be shared between threads."""
 
 import functools
 import inspect
@@ -11,15 +11,12 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 import httpx
 
-from . import _recording
-from ._client import ClientPlans
-from ._conversation import ConversationPlans
-from ._endpoint import Endpoint, is_loopback
+from ._client_operations import ClientOperations
+from ._conversation_operations import ConversationOperations
 from ._events import read_events
 from ._models import Check, Event
 from ._replies import error_from_response, raising_transport_errors
-from ._requests import UPLOAD_CHUNK_BYTES, Plan, Request
-from ._retry import Retry
+from ._requests import UPLOAD_CHUNK_BYTES, Operation, Request
 from .errors import TallyboxError
 
 P = ParamSpec("P")
@@ -27,14 +24,16 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 
-class _Runner(Protocol):
-    def _run(self, plan: Plan[T]) -> T: ...
+class _RunsOperations(Protocol):
+    def _run(self, operation: Operation[T]) -> T: ...
 
 
-def _blocking(plan: Callable[Concatenate[S, P], Plan[T]]) -> Callable[Concatenate[S, P], T]:
-    @functools.wraps(plan)
+def _blocking(operation: Callable[Concatenate[S, P], Operation[T]]) -> Callable[Concatenate[S, P], T]:
+    """Turns an operation into a method that runs it, with the same arguments and docstring."""
+
+    @functools.wraps(operation)
     def method(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return cast(_Runner, self)._run(plan(self, *args, **kwargs))
+        return cast(_RunsOperations, self)._run(operation(self, *args, **kwargs))
 
     return method
 
@@ -45,39 +44,24 @@ def _chunks(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
-class Client(ClientPlans):
+class Client(ClientOperations[httpx.Client]):
     """A connection to Tallybox. `url` and `key` default to `TALLYBOX_URL` and `TALLYBOX_API_KEY`.
 
-    `exec_timeout` bounds the wait for a job's reply and `timeout` every other wait, in seconds. An `http` client of
-    your own, for certificates or a proxy, is closed with this one. Without one, the environment's proxy settings apply
-    to every host but loopback.
+    `exec_timeout` is how many seconds to wait for the reply to running code, and `timeout` for any other reply. Pass
+    your own httpx client as `http` to set certificates or a proxy; closing this client closes it too. Without `http`,
+    the environment's proxy settings apply to every host but loopback.
     """
 
-    def __init__(
-        self,
-        url: str | None = None,
-        key: str | None = None,
-        *,
-        retry: Retry | None = None,
-        timeout: float = 60,
-        exec_timeout: float = 900,
-        http: httpx.Client | None = None,
-    ) -> None:
-        super().__init__(Endpoint.resolve(url, key, timeout, exec_timeout), retry or Retry())
-        # Given a transport, httpx ignores the environment's proxies and still reads its certificate settings.
-        direct = is_loopback(self._endpoint.url)
-        self._http = http or httpx.Client(transport=httpx.HTTPTransport() if direct else None)
-
-    exec = _blocking(ClientPlans._exec)
-    execution = _blocking(ClientPlans._execution)
-    stop = _blocking(ClientPlans._stop)
-    output = _blocking(ClientPlans._output)
-    upload = _blocking(ClientPlans._upload)
-    download = _blocking(ClientPlans._download)
-    tools = _blocking(ClientPlans._tools)
+    exec = _blocking(ClientOperations._exec)
+    execution = _blocking(ClientOperations._execution)
+    stop = _blocking(ClientOperations._stop)
+    output = _blocking(ClientOperations._output)
+    upload = _blocking(ClientOperations._upload)
+    download = _blocking(ClientOperations._download)
+    tools = _blocking(ClientOperations._tools)
 
     def conversation(self, id: str, *, checks: Mapping[str, Check] | None = None) -> "Conversation":
-        """A handle on a conversation, which comes into being on first use."""
+        """An object for one conversation. This sends nothing: the service creates the conversation on first use."""
         return Conversation(self, id, checks)
 
     def stream(self, code: str, **fields: Any) -> Generator[Event, None, None]:
@@ -93,17 +77,21 @@ class Client(ClientPlans):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(self, plan: Plan[T]) -> T:
-        with closing(plan):
+    def _new_http(self, ignore_proxies: bool) -> httpx.Client:
+        return httpx.Client(transport=httpx.HTTPTransport() if ignore_proxies else None)
+
+    def _run(self, operation: Operation[T]) -> T:
+        """Sends each request that the operation yields, and returns the operation's result."""
+        with closing(operation):
             try:
-                request = next(plan)
+                request = next(operation)
                 while True:
                     try:
                         response = self._send(request)
                     except TallyboxError as error:
-                        request = plan.throw(error)
+                        request = operation.throw(error)
                     else:
-                        request = plan.send(response)
+                        request = operation.send(response)
             except StopIteration as done:
                 return cast(T, done.value)
 
@@ -134,26 +122,26 @@ class Client(ClientPlans):
             yield from read_events(response.iter_bytes())
 
 
-class Conversation(ConversationPlans):
+class Conversation(ConversationOperations):
     """One conversation's turns, query results and executions. Get it from `Client.conversation`."""
 
     def __init__(self, client: Client, id: str, checks: Mapping[str, Check] | None) -> None:
-        super().__init__(client._ledger, id, checks)
+        super().__init__(client._recorder, id, checks)
         self._client = client
         self._run = client._run
 
-    start_turn = _blocking(ConversationPlans._start_turn)
-    repair = _blocking(ConversationPlans._repair)
-    set_defaults = _blocking(ConversationPlans._set_defaults)
-    read = _blocking(ConversationPlans._read)
-    erase = _blocking(ConversationPlans._erase)
-    upload = _blocking(ConversationPlans._upload)
-    add_result = _blocking(ConversationPlans._add_result)
-    add_failure = _blocking(ConversationPlans._add_failure)
-    exec = _blocking(ConversationPlans._exec)
-    run_check = _blocking(ConversationPlans._run_check)
-    tools = _blocking(ConversationPlans._tools)
-    call_tool = _blocking(ConversationPlans._call_tool)
+    start_turn = _blocking(ConversationOperations._start_turn)
+    repair = _blocking(ConversationOperations._repair)
+    set_defaults = _blocking(ConversationOperations._set_defaults)
+    read = _blocking(ConversationOperations._read)
+    erase = _blocking(ConversationOperations._erase)
+    upload = _blocking(ConversationOperations._upload)
+    add_result = _blocking(ConversationOperations._add_result)
+    add_failure = _blocking(ConversationOperations._add_failure)
+    exec = _blocking(ConversationOperations._exec)
+    run_check = _blocking(ConversationOperations._run_check)
+    tools = _blocking(ConversationOperations._tools)
+    call_tool = _blocking(ConversationOperations._call_tool)
 
     def stream(self, code: str, **fields: Any) -> Generator[Event, None, None]:
         """Runs code on the turn's rows and yields its events, `Finished` last. Closing the generator stops the job."""
@@ -162,22 +150,22 @@ class Conversation(ConversationPlans):
     def query(self, function: Callable[P, T]) -> Callable[P, T]:
         """Decorates a query function so that what it returns, or raises, becomes the turn's latest result.
 
-        The function does not run unless the call could be marked as pending; `NotRecorded` is raised instead.
+        The service is told first that the query is pending. If that fails, `NotRecorded` is raised and it does not run.
         """
         if inspect.iscoroutinefunction(function):
             raise TypeError("an async query function needs a conversation from AsyncClient")
 
         @functools.wraps(function)
         def recorded(*args: P.args, **kwargs: P.kwargs) -> T:
-            call = self._call_of(function, args, kwargs)
-            self._run(_recording.mark(self._ledger, call))
+            query = self._query_for_call(function, args, kwargs)
+            self._run(self._recorder.announce(query))
             try:
-                with self._ledger.owing_on_failure(call):
+                with self._recorder.queries.remembering_failure(query):
                     value = function(*args, **kwargs)
             except Exception as error:
-                self._run(_recording.fail(self._ledger, call, error))
+                self._run(self._recorder.fail(query, error))
                 raise
-            self._run(_recording.store(self._ledger, call, value))
+            self._run(self._recorder.store(query, value))
             return value
 
         return recorded

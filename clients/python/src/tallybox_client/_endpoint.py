@@ -29,7 +29,7 @@ class Endpoint:
         return cls(url.rstrip("/"), os.environ.get("TALLYBOX_API_KEY") if key is None else key, timeout, exec_timeout)
 
     def arguments(self, request: Request) -> Json:
-        """Everything for httpx's `build_request` but the content."""
+        """The arguments for httpx's `build_request`, except `content`."""
         headers = {"Content-Type": "application/json"} if request.body is not None else {}
         if self.key:
             headers["Authorization"] = f"Bearer {self.key}"
@@ -38,12 +38,17 @@ class Endpoint:
             "url": self.url + request.path,
             "params": without_none(request.params),
             "headers": {**headers, **request.headers},
-            "timeout": httpx.Timeout(self.exec_timeout if request.slow else self.timeout, connect=_CONNECT_SECONDS),
+            "timeout": httpx.Timeout(
+                self.exec_timeout if request.waits_for_job else self.timeout, connect=_CONNECT_SECONDS
+            ),
         }
 
 
 def is_loopback(url: str) -> bool:
-    """Whether the URL names this machine. A proxy would take it to mean its own, and would see the key and the rows."""
+    """Whether the URL names this machine.
+
+    Such a URL must not go through a proxy, which would connect to its own machine and would see the key and the rows.
+    """
     host = httpx.URL(url).host.removesuffix(".")
     if host == "localhost" or host.endswith(".localhost"):
         return True

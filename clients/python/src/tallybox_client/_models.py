@@ -1,4 +1,4 @@
-"""What goes in and comes back. Fields that a newer service adds are ignored, and stay readable in `record`."""
+"""The data classes that the client takes and returns. They ignore any field that a newer service adds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -13,6 +13,7 @@ _Model = TypeVar("_Model", bound="DataclassInstance")
 
 
 def from_json(model: type[_Model], reply: Json, **overrides: Any) -> _Model:
+    """Fills a data class from the reply's fields of the same names. A missing field becomes None."""
     return model(**{**{part.name: reply.get(part.name) for part in fields(model)}, **overrides})
 
 
@@ -78,7 +79,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class Runner:
-    """What ran the code: the service's version, and the hash of the Python that it sent into the sandbox."""
+    """What ran the code: the service's version, and the hash of Tallybox's own Python in the sandbox."""
 
     version: str
     guest_sha256: str
@@ -88,8 +89,8 @@ class Runner:
 class Execution:
     """The record of one run. `text` is the message for the model, and `record` is the whole reply.
 
-    `final_expression` is the value that the code ended in, if it also assigned another to `result`. `runner` is None on
-    a record that does not name one.
+    `final_expression` is the value of the code's last expression, if the code assigned a different value to `result`.
+    `runner` is None if the record has none.
     """
 
     id: str
@@ -134,7 +135,7 @@ class Execution:
 
 @dataclass(frozen=True)
 class Check:
-    """The script of a pinned check and its libraries by name. The service need hold only their hashes."""
+    """The script of a pinned check, and its libraries by name, for a check of which the service has only hashes."""
 
     code: str
     libraries: Mapping[str, str] | None = None

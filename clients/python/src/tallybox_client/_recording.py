@@ -1,137 +1,162 @@
-"""Plans that store a query's outcome so that older rows can never pass for it.
+"""Tells the service how each query ends, so that older rows can never pass for its result.
 
-The call is marked pending before the query starts, and its outcome is pinned to the turn that the mark landed in. What
-cannot be delivered is owed, and is reported as a failed query before the conversation's next query or execution.
+1. Before a query runs, `announce` posts it as `pending`. The reply says which turn it belongs to.
+2. `store` then posts its rows to that turn, or `fail` posts its error.
+3. If one of these requests fails, the query counts as failed. The client remembers that, and `report_failures` posts it
+   before the conversation's next query or execution.
 """
 
 from contextlib import suppress
 from typing import Any
 
 from ._encoding import replace_lone_surrogates
-from ._ledger import Call, Ledger
 from ._models import QueryResult, StoredResult, from_json
-from ._requests import Plan, Request, fetch, json_body, route
+from ._queries import Query, QueryTracker
+from ._requests import Operation, Request, fetch, json_body, route
 from ._rows import rows_of
+from ._turn_starts import TurnStart, UnconfirmedStarts
 from .errors import Conflict, InvalidRequest, NotFound, NotRecorded, StaleTurn, TallyboxError
 
 _MAX_ERROR_CHARS = 1000
 
 
-def turn_to_use(ledger: Ledger, conversation_id: str, pinned: str | None) -> Plan[str | None]:
-    """The turn that a request must name. After a failed start it is that turn, which the service then refuses."""
-    start = ledger.starts.unconfirmed(conversation_id)
-    if start is None:
-        return pinned
-    if not start.under_way:
-        # Only the reply may have been lost, or another process may have started a turn since.
-        with suppress(TallyboxError):
-            current = (yield from fetch(Request("GET", route("conversations", conversation_id))))["current_turn"]
-            start.turn_before = start.turn_before or current
-            if current == start.turn_id or current != start.turn_before:
-                ledger.starts.replace(conversation_id, start, None)
-                for call in ledger.debts(conversation_id):
-                    if call.turn_id == start.turn_id != current:
-                        ledger.settle(call)  # A report that names a turn which never started would end this one.
-                return pinned
-    if pinned not in (None, start.turn_id):
-        raise StaleTurn(f"`{pinned}` is over, and the next turn has not started.", status=409, code="stale_turn")
-    return start.turn_id
+class Recorder:
+    """A client has one, so that a failure on one `Conversation` object also stops the others with the same id."""
 
+    def __init__(self) -> None:
+        self.turn_starts = UnconfirmedStarts()
+        self.queries = QueryTracker(self.turn_starts)
 
-def mark(ledger: Ledger, call: Call, *, may_repeat: bool = False) -> Plan[None]:
-    """Holds the call's place, or raises. With `may_repeat`, a finished call is left for the final post to judge.
+    def turn_to_use(self, conversation_id: str, wanted: str | None) -> Operation[str | None]:
+        """The `turn_id` for a request: `wanted`, or after a failed start that start's id, which the service refuses."""
+        start = self.turn_starts.get(conversation_id)
+        if start is None:
+            return wanted
+        if not start.in_flight and (yield from self._clear_if_turn_began(conversation_id, start)):
+            return wanted
+        if wanted not in (None, start.turn_id):
+            raise StaleTurn(f"`{wanted}` is over, and the next turn has not started.", status=409, code="stale_turn")
+        return start.turn_id
 
-    So is one whose rows arrived although its caller was told that it failed, since that caller will try again.
-    """
-    unsure = next(
-        (debt for debt in ledger.debts(call.conversation_id) if debt.id == call.id and debt.maybe_stored), None
-    )
-    with ledger.marking(call):
+    def _clear_if_turn_began(self, conversation_id: str, start: TurnStart) -> Operation[bool]:
+        """A start can be cleared if only its reply was lost, or if another process has started a turn since."""
         try:
-            call.turn_id = yield from turn_to_use(ledger, call.conversation_id, call.turn_id)
-            yield from pay_debts(ledger, call.conversation_id)
-            reply = yield from fetch(_post(call, status="pending"))
-        except NotRecorded:
-            raise
-        except TallyboxError as error:
-            if isinstance(error, Conflict) and (may_repeat or unsure):
-                call.turn_id = unsure.turn_id if unsure else call.turn_id
-                return
-            raise NotRecorded(f"query {call.id} could not be marked as pending: {error}") from error
-        call.turn_id, call.marked = reply["turn_id"], True
+            conversation = yield from fetch(read_conversation(conversation_id))
+        except TallyboxError:
+            return False
+        current = conversation["current_turn"]
+        start.turn_at_first_check = start.turn_at_first_check or current
+        arrived = current == start.turn_id
+        if not arrived and current == start.turn_at_first_check:
+            return False
+        self.turn_starts.remove(conversation_id, start)
+        if not arrived:
+            # Reporting a failure in a turn that never started would make the service end the current turn.
+            unreported = self.queries.unreported(conversation_id)
+            self.queries.forget(*(query for query in unreported if query.turn_id == start.turn_id))
+        return True
+
+    def announce(self, query: Query, *, may_repeat: bool = False) -> Operation[None]:
+        """Posts the query as `pending`, or raises `NotRecorded`.
+
+        The service answers `conflict` if the query's id already has rows. That is let pass with `may_repeat`, or when
+        those rows come from a try whose caller was told that it failed. `store` then succeeds only with the same rows.
+        """
+        unreported = self.queries.unreported(query.conversation_id)
+        earlier_try = next((other for other in unreported if other.id == query.id and other.maybe_stored), None)
+        with self.queries.announcing(query):
+            try:
+                query.turn_id = yield from self.turn_to_use(query.conversation_id, query.turn_id)
+                yield from self.report_failures(query.conversation_id)
+                reply = yield from fetch(_post_result(query, status="pending"))
+            except NotRecorded:
+                raise
+            except TallyboxError as error:
+                if not (isinstance(error, Conflict) and (may_repeat or earlier_try)):
+                    raise NotRecorded(f"query {query.id} could not be marked as pending: {error}") from error
+                if earlier_try:
+                    query.turn_id = earlier_try.turn_id
+            else:
+                query.turn_id = reply["turn_id"]
+                query.announced = True
+
+    def store(self, query: Query, value: Any) -> Operation[StoredResult]:
+        """Posts what the query returned. If that cannot be encoded or sent, the query counts as failed."""
+        result = value if isinstance(value, QueryResult) else QueryResult(value)
+        with self.queries.remembering_failure(query):
+            try:
+                request = _post_result(
+                    query,
+                    status="partial" if result.partial else "ok",
+                    data=rows_of(result.rows),
+                    meta=result.meta,
+                    assumptions=result.assumptions,
+                    source=result.source,
+                )
+            except Exception as error:
+                yield from self.fail(query, error)
+                raise
+            query.maybe_stored = query.announced
+            try:
+                reply = yield from fetch(request)
+            except TallyboxError as error:
+                if isinstance(error, Conflict):
+                    query.maybe_stored = False
+                query.error = _shorten(f"The query's result could not be stored: {error}")
+                raise NotRecorded(f"the result of query {query.id} could not be stored: {error}") from error
+        return from_json(StoredResult, reply, columns=reply.get("columns") or [], warnings=reply.get("warnings") or [])
+
+    def fail(self, query: Query, error: BaseException | str) -> Operation[None]:
+        """Reports that the query failed, now or else later. It does not raise, so as not to hide the query's error."""
+        query.error = _shorten(error if isinstance(error, str) else f"{type(error).__name__}: {error}")
+        self.queries.remember_failure(query)
+        with suppress(NotRecorded):
+            yield from self.report_failures(query.conversation_id)
+
+    def report_failures(self, conversation_id: str) -> Operation[None]:
+        """Posts each of the conversation's unreported failures, or raises `NotRecorded`."""
+        for query in self.queries.unreported(conversation_id):
+            try:
+                yield from _report_failure(query)
+            except StaleTurn:
+                pass  # No code can run in the query's turn, so the report is not needed.
+            except TallyboxError as error:
+                raise NotRecorded(f"the failure of query {query.id} has not reached Tallybox: {error}") from error
+            self.queries.forget(query)
 
 
-def store(ledger: Ledger, call: Call, value: Any) -> Plan[StoredResult]:
-    result = value if isinstance(value, QueryResult) else QueryResult(value)
-    with ledger.owing_on_failure(call):
-        try:
-            request = _post(
-                call,
-                status="partial" if result.partial else "ok",
-                data=rows_of(result.rows),
-                meta=result.meta,
-                assumptions=result.assumptions,
-                source=result.source,
-            )
-        except Exception as error:
-            yield from fail(ledger, call, error)
-            raise
-        call.maybe_stored = call.marked
-        try:
-            reply = yield from fetch(request)
-        except TallyboxError as error:
-            call.maybe_stored &= not isinstance(error, Conflict)
-            call.error = _shorten(f"The query's result could not be stored: {error}")
-            raise NotRecorded(f"the result of query {call.id} could not be stored: {error}") from error
-    return from_json(StoredResult, reply, columns=reply.get("columns") or [], warnings=reply.get("warnings") or [])
+def read_conversation(conversation_id: str) -> Request:
+    return Request("GET", route("conversations", conversation_id))
 
 
-def fail(ledger: Ledger, call: Call, error: BaseException | str) -> Plan[None]:
-    """Reports that the query failed. If it cannot, the debt stays, and the caller still sees the query's own error."""
-    call.error = _shorten(error if isinstance(error, str) else f"{type(error).__name__}: {error}")
-    ledger.owe(call)
-    with suppress(NotRecorded):
-        yield from pay_debts(ledger, call.conversation_id)
-
-
-def pay_debts(ledger: Ledger, conversation_id: str) -> Plan[None]:
-    for call in ledger.debts(conversation_id):
-        try:
-            yield from _report(call)
-        except StaleTurn:
-            pass  # Nothing can compute on that turn any more.
-        except TallyboxError as error:
-            raise NotRecorded(f"the failure of query {call.id} has not reached Tallybox: {error}") from error
-        ledger.settle(call)
-
-
-def _report(call: Call) -> Plan[None]:
-    # Reporting a failure would withdraw rows that did arrive.
-    if call.maybe_stored and (yield from _has_rows(call)):
+def _report_failure(query: Query) -> Operation[None]:
+    # If the rows did arrive and only the reply was lost, reporting a failure would withdraw them.
+    if query.maybe_stored and (yield from _has_rows(query)):
         return
     try:
-        yield _post(call, status="error", error=call.error)
+        yield _post_result(query, status="error", error=query.error)
     except (Conflict, InvalidRequest) as error:
-        # After a mark, a conflict means that the call has rows, which the service then counts as failed.
-        if not (call.marked and isinstance(error, Conflict)):
-            spare = Call(call.conversation_id, call.spare_id, None, call.turn_id)
-            yield _post(spare, status="error", error=call.error)
+        if query.announced and isinstance(error, Conflict):
+            # The query has rows, and the conflict itself makes the service count it as failed.
+            return
+        substitute = Query(query.conversation_id, query.fallback_id, tool=None, turn_id=query.turn_id)
+        yield _post_result(substitute, status="error", error=query.error)
 
 
-def _has_rows(call: Call) -> Plan[bool]:
+def _has_rows(query: Query) -> Operation[bool]:
     try:
-        conversation = yield from fetch(Request("GET", route("conversations", call.conversation_id)))
+        conversation = yield from fetch(read_conversation(query.conversation_id))
     except NotFound:
         return False
-    results = (result for turn in conversation["turns"] if turn["id"] == call.turn_id for result in turn["results"])
-    return any(result["tool_call_id"] == call.id and result["status"] in ("ok", "partial") for result in results)
+    results = (result for turn in conversation["turns"] if turn["id"] == query.turn_id for result in turn["results"])
+    return any(result["tool_call_id"] == query.id and result["status"] in ("ok", "partial") for result in results)
 
 
-def _post(call: Call, **fields: Any) -> Request:
-    # The query string lets the service charge a body that is too large to read to the right call.
-    identity = {"tool_call_id": call.id, "turn_id": call.turn_id}
-    path = route("conversations", call.conversation_id, "results")
-    return Request("POST", path, json_body(**identity, tool=call.tool, **fields), params=identity)
+def _post_result(query: Query, **fields: Any) -> Request:
+    # The ids are also in the URL, so that the service knows which query failed when a body is too large to read.
+    ids = {"tool_call_id": query.id, "turn_id": query.turn_id}
+    path = route("conversations", query.conversation_id, "results")
+    return Request("POST", path, json_body(**ids, tool=query.tool, **fields), params=ids)
 
 
 def _shorten(message: str) -> str:

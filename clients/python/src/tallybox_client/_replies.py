@@ -37,6 +37,7 @@ def error_from_response(response: httpx.Response) -> ServiceError:
 
 
 def error_from_problem(problem: Json, status: int, retry_after: float | None = None) -> ServiceError:
+    """The error class for the `code` of an `application/problem+json` body."""
     code = str(problem.get("code", ""))
     detail = problem.get("detail") or f"HTTP {status} {httpx.codes.get_reason_phrase(status)}"
     error = ServiceError.by_code.get(code, ServiceError)
@@ -44,6 +45,7 @@ def error_from_problem(problem: Json, status: int, retry_after: float | None = N
 
 
 def _retry_after(header: str) -> float | None:
+    """The seconds to wait. The header holds either seconds or a date."""
     if header.isdecimal():
         return float(header)
     try:

@@ -29,14 +29,14 @@ class Request:
     body: bytes | Path | None = None
     params: Mapping[str, str | None] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
-    # Whether it is harmless to send again when the first try may have arrived.
+    # Whether the request is harmless to send again when the first try may have arrived.
     repeatable: bool = True
-    # Whether the reply waits for a job.
-    slow: bool = False
+    # Whether the reply comes only once code has run, and so gets the longer timeout.
+    waits_for_job: bool = False
 
 
 T = TypeVar("T")
-Plan = Generator[Request, httpx.Response, T]
+Operation = Generator[Request, httpx.Response, T]
 
 
 def new_id(prefix: str) -> str:
@@ -52,12 +52,13 @@ def json_body(**fields: Any) -> bytes:
 
 
 def route(*segments: str) -> str:
-    """A path under /v1 in which no id can act as anything but one segment."""
+    """A path under /v1. Each segment is escaped, so that an id such as `..` or `a/b` cannot change the route."""
     if not all(segments):
         raise ValueError("an id or name cannot be empty")
     escaped = (part.replace(".", "%2E") if part in (".", "..") else quote(part, safe="") for part in segments)
     return "/v1/" + "/".join(escaped)
 
 
-def fetch(request: Request) -> Plan[Any]:
+def fetch(request: Request) -> Operation[Any]:
+    """Has the request sent, and returns the JSON of its reply."""
     return read_json((yield request))

@@ -9,6 +9,7 @@ from .errors import ServiceError, TallyboxError
 
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 _TRANSIENT_STATUSES = (429, 502, 503, 504)
+# The service did nothing with a request that it refused with one of these codes, so any request can be repeated.
 _NOTHING_RAN = ("overloaded", "executor_unavailable")
 
 
@@ -27,10 +28,10 @@ class Retry:
         """The seconds to wait after the failure of try number `attempt`, or None to give up."""
         if isinstance(error, ServiceError):
             worthwhile = error.code in _NOTHING_RAN or (repeatable and error.status in _TRANSIENT_STATUSES)
-            asked = error.retry_after or 0.0
+            retry_after = error.retry_after or 0.0
         else:
             worthwhile = repeatable or isinstance(error.__cause__, _NEVER_SENT)
-            asked = 0.0
-        if not worthwhile or attempt >= self.attempts or asked > self.max_wait:
+            retry_after = 0.0
+        if not worthwhile or attempt >= self.attempts or retry_after > self.max_wait:
             return None
-        return min(self.max_wait, asked + self.backoff * 2.0 ** (attempt - 1) * random.uniform(0.5, 1))
+        return min(self.max_wait, retry_after + self.backoff * 2.0 ** (attempt - 1) * random.uniform(0.5, 1))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._values import arrow_values, fields_of, named, require_distinct
+from ._values import arrow_values, fields_of, pair_with_names, require_distinct
 from .errors import EncodingError
 
 
@@ -13,7 +13,7 @@ def rows_of(result: Any) -> list[Mapping[Any, Any]]:
         return _pandas_rows(result)
     if hasattr(result, "column_names") and hasattr(result, "to_pylist"):
         names = result.column_names
-        return [named(names, row) for row in zip(*map(arrow_values, result.columns), strict=True)]
+        return [pair_with_names(names, row) for row in zip(*map(arrow_values, result.columns), strict=True)]
     for method in ("to_dicts", "to_pylist"):
         if hasattr(result, method):
             # Either method would keep only one of two columns with the same name.
@@ -37,7 +37,7 @@ def _pandas_rows(frame: Any) -> list[Mapping[Any, Any]]:
     if has_labels and not repeats_columns:
         frame = frame.reset_index(allow_duplicates=True)
     columns = ["_".join(str(part) for part in c if part != "") if isinstance(c, tuple) else c for c in frame.columns]
-    return [named(columns, values) for values in frame.itertuples(index=False, name=None)]
+    return [pair_with_names(columns, values) for values in frame.itertuples(index=False, name=None)]
 
 
 def _row(row: Any) -> Mapping[Any, Any]:

@@ -1,7 +1,7 @@
-"""The values that databases and dataframes hold, as JSON's own types.
+"""Converts the values that databases and dataframes hold to JSON's own types.
 
-A value that has no faithful form is an error, never its `str()`. Libraries are never imported: a value is recognised by
-its shape where several of them share one, and otherwise by the name of its class.
+A value that JSON cannot represent is an error, and is never replaced by its `str()`. No driver or dataframe library is
+imported: a value is recognised by the name of its class or, where several libraries agree on them, by its attributes.
 """
 
 import base64
@@ -37,14 +37,14 @@ def convert(value: Any) -> Any:
 
 
 def fields_of(record: Any) -> Mapping[Any, Any] | None:
-    """A row or a composite value by its names, or None if it has none."""
+    """The fields of a row or a composite value by name, or None if it has no names."""
     if isinstance(record, Mapping):
         return record
-    # Some rows also offer each column as an attribute, so a name alone proves nothing.
+    # Some rows offer each column as an attribute, and a column may be called `_fields` or `keys`, so types are checked.
     if isinstance(names := getattr(record, "_fields", None), tuple | list):
-        return named(names, record)
+        return pair_with_names(names, record)
     if isinstance(description := getattr(record, "cursor_description", None), tuple | list):
-        return named([column[0] for column in description], record)
+        return pair_with_names([column[0] for column in description], record)
     if dataclasses.is_dataclass(record) and not isinstance(record, type):
         return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
     if callable(getattr(record, "model_dump", None)):
@@ -54,14 +54,14 @@ def fields_of(record: Any) -> Mapping[Any, Any] | None:
     if names := getattr(getattr(record, "dtype", None), "names", None):
         return {name: record[name] for name in names}
     if hasattr(type(record), "iloc"):
-        return named(list(record.index), record) if record.ndim == 1 else None
+        return pair_with_names(list(record.index), record) if record.ndim == 1 else None
     if callable(getattr(record, "keys", None)):
         with suppress(TypeError, LookupError):
-            return named(list(record.keys()), (record[index] for index in range(len(record))))
+            return pair_with_names(list(record.keys()), (record[index] for index in range(len(record))))
     return None
 
 
-def named(names: Sequence[Any], values: Iterable[Any]) -> Mapping[Any, Any]:
+def pair_with_names(names: Sequence[Any], values: Iterable[Any]) -> Mapping[Any, Any]:
     cells = tuple(values)
     row = dict(zip(names, cells, strict=False))
     if not len(row) == len(names) == len(cells):
@@ -96,7 +96,7 @@ def _conversion(kind: type) -> Callable[[Any], Any]:
     for bases, conversion in _BY_BASE:
         if issubclass(kind, bases):
             return conversion
-    for attributes, conversion in _BY_SHAPE:
+    for attributes, conversion in _BY_ATTRIBUTES:
         if all(hasattr(kind, attribute) for attribute in attributes):
             return conversion
     return _composite
@@ -107,15 +107,15 @@ def _composite(value: Any) -> Any:
         return dict(fields)
     if isinstance(value, Sequence):
         return list(value)
-    raise _no_form(value)
+    raise _unsupported(value)
 
 
-def _no_form(value: Any) -> EncodingError:
+def _unsupported(value: Any) -> EncodingError:
     return EncodingError(f"a {type(value).__name__} has no JSON form; convert it first")
 
 
 def _bytes(value: Any) -> dict[str, str]:
-    """Never text, even if it would decode: one column must not hold two forms."""
+    """Bytes are always base64, even if they are valid text, so that all of a column's values have one form."""
     return {"base64": base64.b64encode(bytes(value)).decode()}
 
 
@@ -142,7 +142,7 @@ def _database_range(value: Any) -> dict[str, Any]:
 
 
 def _period(value: Any) -> str:
-    """Its label, unless that reads back as another span, as a fiscal year's `2024Q1` does."""
+    """A period's label, or `start/end` if the label would be read as another span, as a fiscal year's `2024Q1` is."""
     label = str(value)
     try:
         if type(value)(label) == value:
@@ -154,7 +154,7 @@ def _period(value: Any) -> str:
 
 
 def _duration(nanoseconds: int, months: int = 0, days: int = 0) -> str:
-    """ISO 8601. Months and calendar days have no fixed length, so they stay apart, each with its own sign."""
+    """An ISO 8601 duration. Months and days have no fixed length, so they stay apart, each with its own sign."""
     whole, fraction = divmod(abs(nanoseconds), 10**9)
     seconds = f"{whole}.{fraction:09}".rstrip("0").rstrip(".")
     sign = "-" if nanoseconds < 0 else ""
@@ -170,10 +170,10 @@ def _timedelta(value: datetime.timedelta) -> str:
 
 
 def _date_offset(value: Any) -> str:
-    """What pandas makes of an Arrow interval. An offset such as "next Monday" is a rule, and has no length."""
+    """A DateOffset, which pandas makes of an Arrow interval. One such as "next Monday" has no length and is refused."""
     units = value.kwds
     if not units or not units.keys() <= {*_CALENDAR_UNITS, *_NANOSECONDS} or value.normalize:
-        raise _no_form(value)
+        raise _unsupported(value)
     years, months, weeks, days = (units.get(unit, 0) * value.n for unit in _CALENDAR_UNITS)
     nanoseconds = sum(units.get(unit, 0) * value.n * size for unit, size in _NANOSECONDS.items())
     return _duration(round(nanoseconds), years * 12 + months, weeks * 7 + days)
@@ -201,21 +201,22 @@ def _numpy_time(value: Any) -> str | None:
         raise EncodingError("a timedelta64 has no unit; convert it first")
     if value.dtype.name.endswith(("Y]", "M]")):
         return _duration(0, months=int(value.astype("timedelta64[M]").astype("int64")))
-    # In two parts, since 64 bits of nanoseconds hold only 292 years.
+    # Seconds and their fraction are converted separately, since 64 bits of nanoseconds hold only 292 years.
     seconds = value.astype("timedelta64[s]")
     rest = (value - seconds).astype("timedelta64[ns]")
     return _duration(int(seconds.astype("int64")) * 10**9 + int(rest.astype("int64")))
 
 
 def _set(value: Any) -> list[Any]:
-    """Sorted, so that equal rows have equal hashes."""
+    """A set is sorted, so that equal rows have equal hashes."""
     try:
         return sorted(value)
     except TypeError:
         return sorted(value, key=repr)
 
 
-# By top-level package and class. These come first, since some are subclasses of str, bytes, tuple or datetime.
+# Conversions by top-level package and class name. They are tried first, since some of these classes derive from str,
+# bytes, tuple or datetime.
 _BY_NAME: dict[tuple[str, str], Callable[[Any], Any]] = {
     ("asyncpg", "BitString"): lambda bits: bits.as_string().replace(" ", ""),
     ("asyncpg", "Path"): lambda path: {"points": path.points, "closed": path.is_closed},
@@ -250,7 +251,7 @@ _BY_BASE: list[tuple[type | tuple[type, ...], Callable[[Any], Any]]] = [
     ((set, frozenset), _set),
 ]
 
-_BY_SHAPE: list[tuple[tuple[str, ...], Callable[[Any], Any]]] = [
+_BY_ATTRIBUTES: list[tuple[tuple[str, ...], Callable[[Any], Any]]] = [
     (("isempty", "lower_inc", "upper_inc"), _database_range),
     (("as_py",), lambda scalar: scalar.as_py()),
     (("to_pylist",), arrow_values),

@@ -16,7 +16,7 @@ class TransportError(TallyboxError):
 
 
 class EncodingError(TallyboxError):
-    """A value has no faithful form in JSON."""
+    """A value cannot be written as JSON without changing its meaning."""
 
 
 class NotRecorded(TallyboxError):
@@ -62,7 +62,7 @@ class ToolDisabled(ServiceError, code="tool_disabled"):
 
 
 class NotFound(ServiceError, code="not_found"):
-    """Nothing has that id, for this tenant."""
+    """This tenant has nothing with that id."""
 
 
 class SourceError(ServiceError):

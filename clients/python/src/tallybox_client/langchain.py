@@ -1,7 +1,7 @@
 """Tallybox as LangChain tools, for LangGraph and Deep Agents. Needs the `langchain` extra.
 
-Names, descriptions and schemas come from the service. They describe the conversation's defaults when they are loaded,
-and omit the turn's results, since a tool outlives a turn.
+Names, descriptions and schemas come from the service. They reflect the conversation's defaults at the time of loading,
+and omit the turn's results, since the same tools are used in later turns.
 """
 
 from collections.abc import Mapping
@@ -11,8 +11,8 @@ from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
 from ._asynchronous import AsyncConversation
 from ._blocking import Conversation
-from ._conversation import TOOL_ARGUMENTS, is_absent
 from ._models import Json, ToolReply
+from ._tool_calls import TOOL_ARGUMENTS, is_absent
 
 __all__ = ["aload_tools", "load_tools"]
 
@@ -25,8 +25,8 @@ def load_tools(conversation: Conversation, *, max_description_length: int | None
 
     def bind(definition: Json) -> BaseTool:
         def run(runtime: Any = None, **arguments: Any) -> tuple[str, Json]:
-            _refuse_race(runtime, arguments)
-            return _message(conversation.call_tool(definition["name"], arguments))
+            _refuse_if_sent_with_other_tools(runtime, arguments)
+            return _content_and_artifact(conversation.call_tool(definition["name"], arguments))
 
         return _tool(definition, func=run)
 
@@ -39,8 +39,8 @@ async def aload_tools(conversation: AsyncConversation, *, max_description_length
 
     def bind(definition: Json) -> BaseTool:
         async def run(runtime: Any = None, **arguments: Any) -> tuple[str, Json]:
-            _refuse_race(runtime, arguments)
-            return _message(await conversation.call_tool(definition["name"], arguments))
+            _refuse_if_sent_with_other_tools(runtime, arguments)
+            return _content_and_artifact(await conversation.call_tool(definition["name"], arguments))
 
         return _tool(definition, coroutine=run)
 
@@ -61,10 +61,10 @@ def _tool(definition: Json, **implementation: Any) -> BaseTool:
     )
 
 
-def _refuse_race(runtime: Any, arguments: Json) -> None:
-    """LangGraph starts a message's calls together, so beside one that may be a query, "the latest" is left to chance.
+def _refuse_if_sent_with_other_tools(runtime: Any, arguments: Json) -> None:
+    """LangGraph starts a message's tool calls together, so code could run before a query in the same message.
 
-    It passes its state to a tool's parameter named `runtime`.
+    Code with a `data_ref` is safe, since it names its query. LangGraph passes `runtime` to any tool that takes it.
     """
     state = getattr(runtime, "state", None)
     messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
@@ -77,7 +77,7 @@ def _refuse_race(runtime: Any, arguments: Json) -> None:
         )
 
 
-def _message(reply: ToolReply) -> tuple[str, Json]:
+def _content_and_artifact(reply: ToolReply) -> tuple[str, Json]:
     """The model reads the text; the application finds the record in the message's `artifact`."""
     if not reply.ok or reply.execution is None:
         raise ToolException(reply.text)

@@ -1,29 +1,37 @@
-"""Plans for what belongs to no conversation: lone executions, records, files and tool definitions."""
+"""The operations behind the methods of `Client` and `AsyncClient`, which need no conversation."""
 
 import hashlib
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
-from ._endpoint import Endpoint
-from ._ledger import Ledger
+import httpx
+
+from ._endpoint import Endpoint, is_loopback
 from ._models import Artifact, Execution, Json, ToolFormat, from_json
-from ._requests import Plan, Request, fetch, json_body, new_id, route
+from ._recording import Recorder
+from ._requests import Operation, Request, fetch, json_body, new_id, route
 from ._retry import Retry
 from .errors import TransportError
 
+Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
+
 
 def job_request(path: str, fields: Mapping[str, Any], idempotency_key: str | None = None) -> Request:
-    """The key makes a retry join the first run instead of starting another."""
+    """A request that runs code. Its idempotency key makes a retry wait for the first run, not start another."""
     headers = {"Idempotency-Key": idempotency_key or new_id("key")}
-    return Request("POST", path, json_body(**fields), headers=headers, slow=True)
+    return Request("POST", path, json_body(**fields), headers=headers, waits_for_job=True)
 
 
 def stream_request(fields: Mapping[str, Any]) -> Request:
-    """It has no key, so that closing the stream stops the job; it is therefore retried only if nothing ran."""
+    """A request that runs code and streams its events.
+
+    It has no idempotency key, so that closing the stream stops the job. It is therefore retried only if nothing ran.
+    """
     headers = {"Accept": "text/event-stream"}
-    return Request("POST", route("exec"), json_body(**fields), headers=headers, repeatable=False, slow=True)
+    return Request("POST", route("exec"), json_body(**fields), headers=headers, repeatable=False, waits_for_job=True)
 
 
 def tools_request(format: ToolFormat, max_description_length: int | None, **params: str | None) -> Request:
@@ -31,7 +39,9 @@ def tools_request(format: ToolFormat, max_description_length: int | None, **para
     return Request("GET", route("tools"), params={"format": format, "max_description_length": cap, **params})
 
 
-def upload(source: bytes | str | os.PathLike[str], name: str | None, conversation_id: str | None) -> Plan[Artifact]:
+def upload(
+    source: bytes | str | os.PathLike[str], name: str | None, conversation_id: str | None
+) -> Operation[Artifact]:
     body = source if isinstance(source, bytes) else Path(source)
     if name is None:
         if isinstance(body, bytes):
@@ -40,9 +50,8 @@ def upload(source: bytes | str | os.PathLike[str], name: str | None, conversatio
     size = len(body) if isinstance(body, bytes) else body.stat().st_size
     headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
     params = {"name": name, "conversation_id": conversation_id}
-    return from_json(
-        Artifact, (yield from fetch(Request("POST", route("files"), body, params, headers, repeatable=False)))
-    )
+    reply = yield from fetch(Request("POST", route("files"), body, params, headers, repeatable=False))
+    return from_json(Artifact, reply)
 
 
 def _refuse_conversation(fields: Mapping[str, Any]) -> None:
@@ -50,13 +59,28 @@ def _refuse_conversation(fields: Mapping[str, Any]) -> None:
         raise TypeError("use client.conversation(id), which refuses to run after a lost query result")
 
 
-class ClientPlans:
-    def __init__(self, endpoint: Endpoint, retry: Retry) -> None:
-        self._endpoint = endpoint
-        self._retry = retry
-        self._ledger = Ledger()
+class ClientOperations(ABC, Generic[Http]):
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        retry: Retry | None = None,
+        timeout: float = 60,
+        exec_timeout: float = 900,
+        http: Http | None = None,
+    ) -> None:
+        self._endpoint = Endpoint.resolve(url, key, timeout, exec_timeout)
+        self._retry = retry or Retry()
+        self._recorder = Recorder()
+        ignore_proxies = is_loopback(self._endpoint.url)
+        self._http: Http = http or self._new_http(ignore_proxies)
 
-    def _exec(self, /, code: str, *, idempotency_key: str | None = None, **fields: Any) -> Plan[Execution]:
+    @abstractmethod
+    def _new_http(self, ignore_proxies: bool) -> Http:
+        """To ignore proxies, give httpx a transport. `trust_env=False` would also ignore the certificate settings."""
+
+    def _exec(self, /, code: str, *, idempotency_key: str | None = None, **fields: Any) -> Operation[Execution]:
         """Runs code outside any conversation. `fields` are those of `POST /v1/exec`, such as `data`."""
         _refuse_conversation(fields)
         request = job_request(route("exec"), {"code": code, **fields}, idempotency_key)
@@ -66,29 +90,31 @@ class ClientPlans:
         _refuse_conversation(fields)
         return stream_request({"code": code, **fields})
 
-    def _execution(self, execution_id: str) -> Plan[Execution]:
+    def _execution(self, execution_id: str) -> Operation[Execution]:
         """Reads an execution's record."""
         return Execution.from_record((yield from fetch(Request("GET", route("executions", execution_id)))))
 
-    def _stop(self, execution_id: str) -> Plan[Execution]:
+    def _stop(self, execution_id: str) -> Operation[Execution]:
         """Stops an execution and returns its record."""
         return Execution.from_record((yield from fetch(Request("POST", route("executions", execution_id, "stop")))))
 
-    def _output(self, execution_id: str, part: Literal["stdout", "stderr", "result"] = "stdout") -> Plan[bytes]:
-        """Reads the whole of an output that the record may have cut."""
+    def _output(self, execution_id: str, part: Literal["stdout", "stderr", "result"] = "stdout") -> Operation[bytes]:
+        """Reads an output in full. The copy in the execution's record may be shortened."""
         return (yield Request("GET", route("executions", execution_id, part))).content
 
-    def _upload(self, source: bytes | str | os.PathLike[str], *, name: str | None = None) -> Plan[Artifact]:
-        """Stores bytes, or streams the file at a path. Pass its id in `files` to stage it."""
+    def _upload(self, source: bytes | str | os.PathLike[str], *, name: str | None = None) -> Operation[Artifact]:
+        """Stores bytes, or streams the file at a path. Code can read the file if its id is passed in `files`."""
         return upload(source, name, None)
 
-    def _download(self, artifact: Artifact) -> Plan[bytes]:
+    def _download(self, artifact: Artifact) -> Operation[bytes]:
         """Fetches a figure or a file and checks it against its hash."""
         content = (yield Request("GET", route("files", artifact.id))).content
         if hashlib.sha256(content).hexdigest() != artifact.sha256:
             raise TransportError(f"the bytes of {artifact.name!r} do not match their SHA-256")
         return content
 
-    def _tools(self, format: ToolFormat = "openai", *, max_description_length: int | None = None) -> Plan[list[Json]]:
+    def _tools(
+        self, format: ToolFormat = "openai", *, max_description_length: int | None = None
+    ) -> Operation[list[Json]]:
         """This deployment's tool definitions. `max_description_length` caps each description, in characters."""
         return fetch(tools_request(format, max_description_length))

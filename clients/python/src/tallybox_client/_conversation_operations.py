@@ -1,0 +1,185 @@
+"""The operations behind the methods of `Conversation` and `AsyncConversation`.
+
+Every operation that runs code builds its request with `_execution_fields`, which refuses when the rows may be stale.
+"""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ._client_operations import job_request, stream_request, tools_request, upload
+from ._encoding import replace_lone_surrogates
+from ._models import Artifact, Check, CheckRun, Execution, Json, StoredResult, ToolFormat, ToolReply
+from ._queries import Query
+from ._recording import Recorder, read_conversation
+from ._replies import read_json
+from ._requests import Operation, Request, fetch, json_body, new_id, route, without_none
+from ._tool_calls import parse_arguments
+from ._turn_starts import TurnStart, unknown_turn_id
+from .errors import EncodingError, Forbidden, InvalidRequest, NotRecorded, ServiceError, Unauthorized
+
+
+class ConversationOperations:
+    def __init__(self, recorder: Recorder, id: str, checks: Mapping[str, Check] | None) -> None:
+        self.id = id
+        # The turn that this object's requests name. None leaves it to the service, which uses its current turn.
+        self.turn_id: str | None = None
+        self._path = route("conversations", id)
+        self._recorder = recorder
+        self._checks = dict(checks or {})
+
+    def _start_turn(self, question: str | None = None, *, id: str | None = None) -> Operation[str]:
+        """Starts a turn for a new question, and returns its id. This object's later calls belong to that turn.
+
+        If it fails, none of this client's objects for the conversation can use the previous turn's rows.
+        """
+        starts = self._recorder.turn_starts
+        old_failures = self._recorder.queries.unreported(self.id)
+        other_start = starts.get(self.id)
+        # The caller's `id` may only repeat the previous turn's, which does not make up for another start that failed.
+        # So that start is kept until the service says that this turn is new. A generated id is always new.
+        if not id or (other_start and other_start.turn_id == id):
+            other_start = None
+
+        # The start is noted before anything can fail, so that later calls are refused instead of seeing old rows.
+        start = TurnStart(id or new_id("turn"), in_flight=True)
+        self.turn_id = start.turn_id
+        starts.add(self.id, start)
+        try:
+            if isinstance(question, str):
+                question = replace_lone_surrogates(question)
+            response = yield Request("POST", f"{self._path}/turns", json_body(id=start.turn_id, question=question))
+            turn_id = str(read_json(response)["id"])
+        except BaseException as error:
+            if other_start or isinstance(error, EncodingError | InvalidRequest):
+                # The id may be invalid or the previous turn's, so later calls name one that is sure to be refused.
+                self.turn_id = start.turn_id = unknown_turn_id()
+            raise
+        finally:
+            start.in_flight = False
+
+        is_new = not id or response.status_code == 201
+        starts.remove(self.id, start, restore=None if is_new else other_start)
+        if is_new:
+            self._recorder.queries.forget(*old_failures)
+        return turn_id
+
+    def _repair(self) -> Operation[None]:
+        """Notes a follow-up message that corrects the answer. Unlike a new turn, it keeps the query results."""
+        yield Request("POST", f"{self._path}/turns", json_body(id=new_id("repair"), kind="repair"))
+
+    def _set_defaults(self, /, **defaults: Any) -> Operation[None]:
+        """Sets execution fields for calls that send only code: `environment`, `profile`, `files`, `labels`…"""
+        yield Request("PUT", self._path, json_body(defaults=defaults))
+
+    def _read(self) -> Operation[Json]:
+        """The conversation's turns and a summary of their results."""
+        return fetch(read_conversation(self.id))
+
+    def _erase(self) -> Operation[None]:
+        """Erases the conversation with its results, executions and files."""
+        old_failures = self._recorder.queries.unreported(self.id)
+        start = self._recorder.turn_starts.get(self.id)
+        yield Request("DELETE", self._path)
+        self.turn_id = None
+        if start:
+            self._recorder.turn_starts.remove(self.id, start)
+        self._recorder.queries.forget(*old_failures)
+
+    def _upload(self, source: bytes | str | os.PathLike[str], *, name: str | None = None) -> Operation[Artifact]:
+        """Stores a file that is erased with the conversation. Code can read it if its id is passed in `files`."""
+        return upload(source, name, self.id)
+
+    def _add_result(
+        self, rows: Any, *, tool_call_id: str | None = None, tool: str | None = None
+    ) -> Operation[StoredResult]:
+        """Stores rows, a DataFrame or a `QueryResult` as the result of the latest query.
+
+        Prefer the `query` decorator, which also keeps code from using older rows while the query runs.
+        """
+        query = self._new_query(tool_call_id, tool)
+        yield from self._recorder.announce(query, may_repeat=True)
+        return (yield from self._recorder.store(query, rows))
+
+    def _add_failure(self, error: str, *, tool_call_id: str | None = None, tool: str | None = None) -> Operation[None]:
+        """Records that the latest query failed."""
+        return self._recorder.fail(self._new_query(tool_call_id, tool), error)
+
+    def _new_query(self, tool_call_id: str | None, tool: str | None) -> Query:
+        return Query(self.id, tool_call_id or new_id("call"), tool, self.turn_id)
+
+    def _query_for_call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Json) -> Query:
+        """The `Query` for one call of a decorated function. Its id is the `tool_call_id` argument, if there is one."""
+        try:
+            arguments = {**kwargs, **inspect.signature(function).bind_partial(*args, **kwargs).arguments}
+        except TypeError:
+            # Calling the function will raise this error too, and that is recorded as the query's failure.
+            arguments = kwargs
+        return self._new_query(arguments.get("tool_call_id"), getattr(function, "__name__", None))
+
+    def _execution_fields(self, fields: Json) -> Operation[Json]:
+        """Adds the conversation and turn to `fields`. Raises unless the service knows of every query made so far."""
+        # A `turn_id` from the caller is checked like this object's own, so it cannot get past a failed start either.
+        turn_id = yield from self._recorder.turn_to_use(self.id, fields.get("turn_id") or self.turn_id)
+        yield from self._recorder.report_failures(self.id)
+        if query := self._recorder.queries.first_unannounced(self.id):
+            raise NotRecorded(f"query {query.id} has not reached Tallybox yet; try again when it has finished")
+        return {**without_none(fields), "turn_id": turn_id, "conversation_id": self.id}
+
+    def _exec(
+        self,
+        /,
+        code: str,
+        *,
+        data_ref: str | None = None,
+        timeout_seconds: float | None = None,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Operation[Execution]:
+        """Runs code on the turn's latest query, or on `data_ref`. `fields` are the others of `POST /v1/exec`."""
+        body = yield from self._execution_fields(
+            {"code": code, "data_ref": data_ref, "timeout_seconds": timeout_seconds, **fields}
+        )
+        return Execution.from_record((yield from fetch(job_request(route("exec"), body, idempotency_key))))
+
+    def _stream_request(self, code: str, fields: Json) -> Operation[Request]:
+        return stream_request((yield from self._execution_fields({"code": code, **fields})))
+
+    def _run_check(self, /, name: str, *, data_ref: str | None = None, **fields: Any) -> Operation[CheckRun]:
+        """Runs a pinned check. Its script comes from this object's `checks`, or else from the service."""
+        check = self._checks.get(name)
+        script = {"code": check.code, "libraries": check.libraries} if check else {}
+        body = yield from self._execution_fields({**fields, **script, "data_ref": data_ref})
+        reply = yield from fetch(job_request(route("checks", name, "run"), body))
+        return CheckRun(reply["passed"], Execution.from_record(reply["execution"]))
+
+    def _tools(
+        self, format: ToolFormat = "openai", *, with_results: bool = True, max_description_length: int | None = None
+    ) -> Operation[list[Json]]:
+        """The tools that `call_tool` can answer. With `with_results`, they describe the turn's results as of now.
+
+        `max_description_length` caps each description, in characters.
+        """
+        request = tools_request(
+            format,
+            max_description_length,
+            conversation_id=self.id,
+            held_checks=",".join(self._checks),
+            results=None if with_results else "false",
+        )
+        return fetch(request)
+
+    def _call_tool(self, name: str, arguments: Mapping[str, Any] | str) -> Operation[ToolReply]:
+        """Answers a model's tool call. A refusal becomes text for the model; a refused key or a lost reply raises."""
+        try:
+            checked = parse_arguments(name, arguments)
+            if name == "run_check":
+                run = yield from self._run_check(**checked)
+                return ToolReply(run.execution.text, run.passed is True, run.execution)
+            execution = yield from self._exec(**checked)
+        except (Unauthorized, Forbidden):
+            raise
+        except (ServiceError, NotRecorded) as error:
+            return ToolReply(error.text, ok=False)
+        return ToolReply(execution.text, execution.ok, execution)
