@@ -158,7 +158,7 @@ pub fn is_alike(text: &str) -> bool {
         let word = r"[[:alpha:]\x{c0}-\x{52f}]";
         let month = format!("(?i-u:{})[a-z]*", MONTHS.map(|month| &month[..3]).join("|"));
         let shapes = [
-            format!("{year}{mark}{day}{mark}{day}"),
+            format!("{year}{mark}(?:{day}|{word}{{3,10}}){mark}{day}"),
             format!("{day}{mark}{day}{mark}{year}"),
             format!("[0-9]{{1,2}}/{day}/[0-9]{{2}}|[0-9]{{2}}[-.][0-9]{{2}}[-.][0-9]{{2}}$"),
             format!("{day}{mark}(?:de )?{word}{{3,10}}[.]?{mark}(?:de )?{year}|{day}-{word}{{3,4}}[.]?-[0-9]{{2}}"),

@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 
 use super::Options;
 use super::column::{is_date, is_missing, is_value};
-use super::date;
 use super::grid::{Cell, Grid, Row};
 use super::output::{Warnings, quoted};
 use super::totals::{self, SUBTOTAL_ROWS, Sums};
+use super::{date, number};
 
 const SAMPLE_ROWS: usize = 100;
 const MAX_NAMED_TOTALS: usize = 10;
-/// With fewer rows above it, a sparse last row is not unusual.
-const MIN_ROWS_ABOVE_SPARSE: usize = 3;
+/// Fewer rows than this do not show what is usual for a table.
+const MIN_USUAL_ROWS: usize = 3;
+/// More rows than this below a blank line are more of the table.
+const MAX_ROWS_SET_APART: usize = 10;
 
 /// How many of `rows` are the table itself. The rest is its footer, which the caller leaves out unless told to keep it.
 pub fn find(grid: &Grid, rows: &[Row], options: &Options, warnings: &mut Warnings) -> usize {
@@ -33,8 +35,8 @@ pub fn find(grid: &Grid, rows: &[Row], options: &Options, warnings: &mut Warning
     found.sort_unstable();
     found.dedup();
     // "Total protein" can be a row among other names, but not among dates.
-    let is_astray_total = |cell: Cell<'_>| shape.is_among_values(cell) && totals::mentions_label(cell.text);
-    let is_no_row = totals::is_label(grid.first_text(last)) || grid.cells(last).take(1).any(is_astray_total);
+    let is_misplaced_total = |cell: Cell<'_>| shape.is_words_among_values(cell) && totals::mentions_label(cell.text);
+    let is_no_row = totals::is_label(grid.first_text(last)) || grid.cells(last).take(1).any(is_misplaced_total);
     let ends_in_total = found == [table.len() - 1] && is_no_row && sums.last_adds_up();
     if ends_in_total && !options.keep_footer {
         let what = format!("{} is the total of the rows above and was left out", grid.place(last.line));
@@ -91,23 +93,19 @@ fn warn_of_totals(
     );
 }
 
-/// Rows at the end that are sparser than all the others, or that start with words where the others have a date.
+/// Warns of rows at the end that are unlike the others: they stand below the table's only blank line, have one cell
+/// where all others have more, or start with words where the others have a number or a date.
 fn warn_of_odd_end(shape: &Shape<'_>, rows: &[Row], warnings: &mut Warnings) {
     let (grid, options) = (shape.grid, shape.options);
-    let is_dated = |row: &Row| date::is_alike(grid.first_text(*row)) || is_date(grid.first_text(*row));
-    let has_words_for_date = |row: &Row| {
-        let is_astray = |cell: Cell<'_>| shape.is_among_values(cell) && !is_missing(cell.text, options);
-        !is_dated(row) && grid.cell(*row, 0).is_some_and(is_astray) && is_dated(&rows[0])
+    let start_of_end = |is_odd: &dyn Fn(&Row) -> bool| {
+        let start = rows.len() - rows.iter().rev().take_while(|row| is_odd(row)).count();
+        Some(start).filter(|start| (1..rows.len()).contains(start) && !rows[..*start].iter().any(is_odd))
     };
-    let undated = rows.iter().rposition(|row| !has_words_for_date(row)).map(|at| at + 1).filter(|at| *at < rows.len());
-    let lone = rows.iter().rposition(|row| row.filled() > 1).map(|at| at + 1);
-    let is_sparse_from = |start: &usize| {
-        let (above, end) = rows.split_at(*start);
-        let widest = end.iter().map(|row| row.filled()).max();
-        above.len() >= MIN_ROWS_ABOVE_SPARSE && widest.is_some_and(|most| above.iter().all(|row| row.filled() > most))
-    };
-    let set_apart = rows.iter().rposition(|row| row.after_blank).filter(|at| *at > 0 && !rows[at - 1].after_blank);
-    if let Some(start) = set_apart.into_iter().chain(lone).find(is_sparse_from).into_iter().chain(undated).min() {
+    let worded = start_of_end(&|row| grid.cell(*row, 0).is_some_and(|cell| shape.is_words_among_values(cell)));
+    let single = start_of_end(&|row| row.filled() == 1).filter(|start| *start >= MIN_USUAL_ROWS);
+    let set_apart = rows.iter().skip(1).position(|row| row.after_blank).map(|at| at + 1);
+    let set_apart = set_apart.filter(|start| *start >= MIN_USUAL_ROWS && rows.len() - start <= MAX_ROWS_SET_APART);
+    if let Some(start) = [worded, single, set_apart].into_iter().flatten().min() {
         let place = grid.place(rows[start].line);
         let what = format!(
             "the rows from {place} on were kept, but may be notes or a total, which counts and sums would include"
@@ -118,27 +116,55 @@ fn warn_of_odd_end(shape: &Shape<'_>, rows: &[Row], warnings: &mut Warnings) {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Content {
+    Number,
+    Date,
+    Words,
+}
+
+impl Content {
+    fn of(text: &str) -> Self {
+        if is_date(text) || date::is_alike(text) {
+            Self::Date
+        } else if number::is_amount(text) {
+            Self::Number
+        } else {
+            Self::Words
+        }
+    }
+}
+
 /// What the rows at the top of a table look like, to tell notes from them.
 struct Shape<'a> {
     grid: &'a Grid,
     options: &'a Options,
-    /// The positions of the columns that hold numbers or dates.
-    of_values: Vec<usize>,
+    /// The columns that hold mostly numbers or mostly dates, by position.
+    value_columns: BTreeMap<usize, Content>,
 }
 
 impl<'a> Shape<'a> {
     fn of(grid: &'a Grid, rows: &[Row], options: &'a Options) -> Self {
-        let mut lead = BTreeMap::<usize, isize>::new();
+        let mut columns = BTreeMap::<usize, Vec<Content>>::new();
         let full = rows.iter().take(SAMPLE_ROWS).filter(|row| row.filled() > 1);
         for cell in full.flat_map(|row| grid.cells(*row)).filter(|cell| !is_missing(cell.text, options)) {
-            *lead.entry(cell.column).or_default() += if is_value(cell.text) { 1 } else { -1 };
+            columns.entry(cell.column).or_default().push(Content::of(cell.text));
         }
-        let of_values = lead.into_iter().filter(|(_, lead)| *lead > 0).map(|(column, _)| column).collect();
-        Self { grid, options, of_values }
+        let commonest = |(column, contents): (usize, Vec<Content>)| {
+            let is_most = |content: &Content| 2 * contents.iter().filter(|c| *c == content).count() > contents.len();
+            Some((column, [Content::Number, Content::Date].into_iter().find(is_most)?))
+        };
+        Self { grid, options, value_columns: columns.into_iter().filter_map(commonest).collect() }
     }
 
-    fn is_among_values(&self, cell: Cell<'_>) -> bool {
-        self.of_values.binary_search(&cell.column).is_ok()
+    /// What a cell holds, if its column is one of numbers or dates and the cell is not.
+    fn misfit(&self, cell: Cell<'_>) -> Option<Content> {
+        let usual = self.value_columns.get(&cell.column).filter(|_| !is_missing(cell.text, self.options))?;
+        Some(Content::of(cell.text)).filter(|content| content != usual)
+    }
+
+    fn is_words_among_values(&self, cell: Cell<'_>) -> bool {
+        self.misfit(cell) == Some(Content::Words)
     }
 
     /// Notes are rows at the end without the table's numbers and dates, from the first that is plainly not data.
@@ -146,37 +172,45 @@ impl<'a> Shape<'a> {
         let text = |row: &Row| self.grid.first_text(*row);
         let is_keyed = |row: &Row| text(row).ends_with(':') && !text(&rows[0]).ends_with(':');
         let could_be_note = |row: &&Row| {
-            let mut cells = self.grid.cells(**row).filter(|cell| self.is_among_values(*cell)).peekable();
-            let is_sparse = row.filled() == 2 && !self.of_values.is_empty();
+            let mut cells =
+                self.grid.cells(**row).filter(|cell| self.value_columns.contains_key(&cell.column)).peekable();
+            let is_sparse = row.filled() == 2 && !self.value_columns.is_empty();
             // A footnote's own number is no value.
             cells.next_if(|cell| cell.column == 0 && cell.text.len() <= 2 && row.filled() == 2);
-            let has_shape = is_sparse || cells.peek().is_some();
-            let has_values = cells.any(|cell| is_value(cell.text) || is_missing(cell.text, self.options));
-            row.filled() == 1 || (has_shape && !has_values) || (is_keyed(row) && !totals::is_label(text(row)))
+            let lacks_values = (is_sparse || cells.peek().is_some()) && cells.all(|cell| self.misfit(cell).is_some());
+            row.filled() == 1 || lacks_values || (is_keyed(row) && !totals::is_label(text(row)))
         };
         let (table, tail) = rows.split_at(rows.len() - rows.iter().rev().take_while(could_be_note).count());
         if tail.is_empty() {
             return rows.len();
         }
         let is_phrase = |text: &str| text.contains([' ', ':']) && text.contains(char::is_alphabetic);
-        let is_marked = |text: &str| text.starts_with(['#', '*', '†']) || text.ends_with(':') || text.contains(": ");
+        let is_marked =
+            |text: &str| text.starts_with(['#', '*', '†', '[']) || text.ends_with(':') || text.contains(": ");
         let marks_are_unusual = !table.is_empty() && !table.iter().any(|row| is_marked(text(row)));
         let blanks_are_unusual = !table.is_empty() && !table.iter().skip(1).any(|row| row.after_blank);
         let longest = table.iter().map(|row| text(row).len()).max().unwrap_or(usize::MAX);
         let starts_notes = |row: &Row| {
-            let (text, is_lone) = (text(row), row.filled() == 1);
-            let is_astray = self.grid.cells(*row).any(|cell| self.is_among_values(cell) && is_phrase(cell.text));
+            let (text, is_single) = (text(row), row.filled() == 1);
+            let cells = || self.grid.cells(*row);
+            let has_misfit = cells().any(|cell| self.misfit(cell).is_some());
+            let has_misplaced_phrase = cells().any(|cell| self.misfit(cell).is_some() && is_phrase(cell.text));
+            // A label and a date where the table has numbers, as in `Last updated,2031-04-19`.
+            let is_dated_remark = row.filled() == 2
+                && Content::of(text) == Content::Words
+                && cells().any(|cell| self.misfit(cell) == Some(Content::Date));
             let is_sentence = text.split(' ').count() > 4 && text.len() / 2 > longest;
-            let is_heading = is_lone && text.contains(char::is_alphabetic) && (tail.len() > 1 || !text.is_ascii());
+            let is_heading = is_single && text.contains(char::is_alphabetic) && (tail.len() > 1 || !text.is_ascii());
             let is_comment = text.starts_with("# ") || (text.starts_with('(') && text.contains(" row"));
             // One such line may be a row that was cut off, and is refused as that.
             let is_undelimited = row.fields == 1 && tail.len() > 1 && !self.options.pad_short_rows;
             let is_announced =
                 ["note", "notes", "source", "sources"].iter().any(|word| word.eq_ignore_ascii_case(text));
-            (is_lone && is_phrase(text) && (row.after_blank || is_comment || is_astray))
-                || (row.after_blank && blanks_are_unusual && (is_heading || is_astray))
+            (is_single && is_phrase(text) && (row.after_blank || is_comment || has_misplaced_phrase))
+                || (row.after_blank && blanks_are_unusual && (is_heading || (has_misfit && !is_single)))
                 || (marks_are_unusual && is_marked(text))
-                || (is_heading && !table.is_empty() && (is_undelimited || is_announced))
+                || (!table.is_empty() && (is_announced || (is_heading && is_undelimited)))
+                || is_dated_remark
                 || is_sentence
         };
         table.len() + tail.iter().position(starts_notes).unwrap_or(tail.len())

@@ -7,7 +7,7 @@
 use super::column::{Reading, Type};
 use super::date::{self, Order};
 use super::grid::{Cell, Source};
-use super::number::Decimal;
+use super::number::{Decimal, split_unit};
 use super::options::typing;
 use super::output::{Value, Warnings, quoted};
 use super::profile::{Example, MAX_MISFITS, Profile};
@@ -99,9 +99,14 @@ impl<'a> Judge<'a> {
             }
             Type::Date | Type::Datetime => {
                 reading.order = self.order(name, profile, warnings)?;
-                if profile.short_year.is_some() {
+                if let Some(example) = &profile.short_year {
                     let what = format!("the two-digit years in column {} were read as 1969 to 2068", quoted(name));
-                    warnings.doubt(format!("{what}, so an earlier date, such as a birth, is a century late"), what);
+                    let may_lead = reading.order != Order::YearFirst && !profile.has_year_last;
+                    let example = quoted(&example.text);
+                    let advice = format!("; if the year comes first in {example}, pass `date_order=ymd`");
+                    let advice = if may_lead { advice.as_str() } else { "" };
+                    warnings
+                        .doubt(format!("{what}, so an earlier date, such as a birth, is a century late{advice}"), what);
                 }
             }
             Type::Text if declared.is_none() => self.warn_of_text(name, profile, warnings),
@@ -168,6 +173,7 @@ impl<'a> Judge<'a> {
             ([Decimal::Comma], Source::Delimited(b',')) if has_point => {}
             ([], Source::Delimited(b',')) | (_, Source::JsonLines) if has_point => return Ok(Decimal::Point),
             ([decimal], _) => return Ok(*decimal),
+            _ if !has_point && matches!(profile.unit.as_str(), "$" | "£") => return Ok(Decimal::Point),
             ([], source) if has_point && source != Source::Delimited(b';') => {
                 let cell = self.point_at(name, example);
                 warnings.doubt(
@@ -260,7 +266,18 @@ impl<'a> Judge<'a> {
         let cause = rivals.misfits.first().or(obstacle).or(needs_type).map_or(String::new(), |example| {
             format!("; the first cause is {} on {}", quoted(&example.text), self.source.place(example.line))
         });
-        let convert = typing(name, kind);
+        // What `types` would leave open is named with it, so that the advice does not lead to a refusal.
+        let ignored = &mut Warnings::default();
+        let convert = typing(name, kind)
+            + match kind {
+                Type::Number if self.decimal(name, profile, ignored).is_err() => {
+                    " and `decimal=point` or `decimal=comma`"
+                }
+                Type::Date | Type::Datetime if self.order(name, profile, ignored).is_err() => {
+                    " and `date_order=dmy` or `date_order=mdy`"
+                }
+                _ => "",
+            };
         let is_enough = needs_type.is_none() && !profile.is_codes() && self.source != Source::JsonLines;
         let advice = match self.nulling(&rivals.misfits).filter(|_| mostly(rivals.either)) {
             _ if obstacle.is_some() => "write all its values in one way in the file".into(),
@@ -276,10 +293,11 @@ impl<'a> Judge<'a> {
         warnings.doubt(format!("{what}{cause}; convert it in the code, or {advice}"), what);
     }
 
-    /// The advice to read `misfits` as null, if they are few and short.
+    /// The advice to read `misfits` as null, if they are few and short. An amount such as `<5` is never "no value".
     fn nulling(&self, misfits: &[Example]) -> Option<String> {
-        let is_short = |example: &Example| example.text.len() <= MAX_MARKER_BYTES;
-        ((1..=MAX_MISFITS).contains(&misfits.len()) && misfits.iter().all(is_short)).then(|| {
+        let is_marker =
+            |example: &Example| example.text.len() <= MAX_MARKER_BYTES && split_unit(&example.text).is_none();
+        ((1..=MAX_MISFITS).contains(&misfits.len()) && misfits.iter().all(is_marker)).then(|| {
             let texts: Vec<_> = misfits.iter().map(|example| &example.text).chain(&self.markers).collect();
             format!("if such cells mean no value, pass `null_values={}`", serde_json::json!(texts))
         })

@@ -89,6 +89,8 @@ pub struct Profile {
     pub long_integer: Option<Example>,
     pub rounded: Option<Example>,
     pub short_year: Option<Example>,
+    /// Whether a date with a two-digit year cannot be read with the year first.
+    pub has_year_last: bool,
     /// The first number with a currency or a unit, and that unit.
     pub with_unit: Option<Example>,
     pub unit: String,
@@ -168,6 +170,7 @@ impl Profile {
         self.timed |= moment.has_time();
         if moment.has_short_year {
             keep_first(&mut self.short_year, line, text);
+            self.has_year_last = self.has_year_last || Moment::parse(text, Order::YearFirst).is_none();
         }
         self.dates.add([day_first.is_some(), month_first.is_some()], day_first != month_first, line, text);
         true

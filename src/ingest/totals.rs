@@ -3,6 +3,8 @@
 //! Ordinary rows add up by chance too, so a match is weighed in bits: 10 bits is a coincidence of one in a thousand.
 //! Long numbers, several columns, many summed rows and groups that follow each other all add weight.
 
+use std::collections::BTreeMap;
+
 use super::date::{Moment, Order};
 use super::grid::{Cell, Grid, Row};
 use super::number::{self, Decimal, Number};
@@ -10,6 +12,8 @@ use super::number::{self, Decimal, Number};
 /// The bits needed by the total of all other rows, and by a run of subtotals, for which there are more places to try.
 const TOTAL_BITS: f64 = 6.5;
 const SUBTOTAL_BITS: f64 = 10.0;
+/// The bits needed by a block of subtotals at one end of the table.
+const BLOCK_BITS: f64 = 8.0;
 /// What a run of subtotals gains when its groups reach the end of the table.
 const COVER_BITS: f64 = 8.0;
 /// The most that a total gains from the number of rows that it sums.
@@ -31,9 +35,9 @@ const SHORT_GROUP_ROWS: usize = 16;
 
 /// A label is a hint, and the only sign of a total that is too small to tell from chance or that does not add up.
 #[rustfmt::skip]
-const LABELS: [&str; 18] = [
+const LABELS: [&str; 19] = [
     "total", "totals", "grand total", "subtotal", "sub-total", "sum", "summe", "gesamt", "gesamtergebnis", "insgesamt",
-    "totale", "totaal", "total général", "total general", "合计", "总计", "合計", "総計",
+    "totale", "totaal", "total général", "total general", "合计", "总计", "合計", "総計", "average",
 ];
 
 pub fn is_label(text: &str) -> bool {
@@ -96,7 +100,7 @@ impl<'a> Sums<'a> {
     pub fn new(grid: &'a Grid, rows: &'a [Row]) -> Self {
         let sample = || rows.iter().take(SUBTOTAL_ROWS).flat_map(|row| grid.cells(*row));
         // For each column with a number: how many cells each decimal mark reads.
-        let mut readable = std::collections::BTreeMap::<usize, [usize; 2]>::new();
+        let mut readable = BTreeMap::<usize, [usize; 2]>::new();
         for cell in sample() {
             let fits = [Decimal::Point, Decimal::Comma].map(|decimal| amount(cell, decimal).is_some());
             if fits != [false; 2] {
@@ -119,6 +123,9 @@ impl<'a> Sums<'a> {
         let mut totals = Vec::new();
         for _ in 0..MAX_ROUNDS {
             let mut found = self.total_of_all(&ordinary).map_or_else(|| self.subtotals(&ordinary), |row| vec![row]);
+            if found.is_empty() {
+                found = self.block_of_totals(&ordinary).unwrap_or_default();
+            }
             if found.is_empty() {
                 break;
             }
@@ -154,6 +161,27 @@ impl<'a> Sums<'a> {
         // From the end, where most totals are. Each try reads the whole table.
         let candidates = (0..rows.len()).rev().filter(|at| rows.len() > 2 && is_half(rows[*at]));
         candidates.take(MAX_SUMMED_COLUMNS).find(is_total).map(|at| rows[at])
+    }
+
+    /// Subtotals that stand together at the top or the bottom, and so add up to the same as all the other rows.
+    fn block_of_totals(&self, rows: &[usize]) -> Option<Vec<usize>> {
+        let whole = self.sum(*rows.first()?, rows.iter().copied());
+        // For each place that cuts a column's sum exactly in half: the bits against that being chance.
+        let mut cuts = BTreeMap::<usize, f64>::new();
+        for (column, whole) in self.columns.iter().zip(&whole).filter(|(_, sum)| sum.value > 0.0 && !sum.has_other_sign)
+        {
+            let mut above = 0.0;
+            let cut = rows.iter().position(|row| {
+                above += column.units[*row].max(0.0);
+                2.0 * above == whole.value
+            });
+            if let Some(cut) = cut {
+                *cuts.entry(cut + 1).or_default() += (whole.value / whole.parts / whole.step as f64).log2();
+            }
+        }
+        let (above, below) = rows.split_at(cuts.into_iter().find(|(_, bits)| *bits >= BLOCK_BITS)?.0);
+        let block = if above.len() < below.len() { above } else { below };
+        (block.len() > 1 && 3 * block.len() <= rows.len()).then(|| block.to_vec())
     }
 
     /// The weightiest run of subtotals, each below its group or each above it.

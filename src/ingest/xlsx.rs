@@ -13,6 +13,7 @@ use super::grid::{Cell, Grid, Source};
 use super::output::{Warnings, listed, quoted};
 use super::{Error, Options};
 
+const EMPTY_ARCHIVE: &[u8] = b"PK\x05\x06";
 const MIB: u64 = 1 << 20;
 const MAX_PARTS: usize = 2_000;
 const MAX_SHEETS_SEARCHED: usize = 30;
@@ -33,8 +34,8 @@ pub fn read(body: &[u8], options: &Options, max_json_bytes: usize, warnings: &mu
             "the workbook is in the old xls format or has a password; save it as plain xlsx".into(),
         ));
     }
-    if body.is_empty() {
-        return Err(Error::Invalid("the file is empty: it has 0 bytes, so it is no workbook".into()));
+    if body.is_empty() || body.starts_with(EMPTY_ARCHIVE) {
+        return Err(Error::Invalid("the file is empty, so it is no workbook; save or send it again".into()));
     }
     let body = &*with_agreeing_times(body)?;
     check_archive(body, max_json_bytes as u64)?;

@@ -35,9 +35,11 @@ fn advice_on_a_column_that_stayed_text_works() {
         ("at\n12/30/19 4:07", &["'2019-12-30T04:07:00'"]),
         ("mgdl,kg\n90,NA\n95,70\nLow,71\n-,72", &["90 null 95 70 null 71 null 72"]),
         ("n\n01.5\n2", &["1.5 2"]),
+        ("fee\n\"$1,200\"\n$5", &["1200 5"]),
         // No parameter reads these, so none is named.
         ("fee\n$9\n€120", &[]),
         ("month\nJan-15", &[]),
+        ("n\n1\n2\n<5", &[]),
         ("n;k\n1.5;a\n2,5;b", &[]),
     ];
     for (body, expected) in cases {
@@ -46,6 +48,28 @@ fn advice_on_a_column_that_stayed_text_works() {
     let both = named(&csv("fee\n$9\n$5\nfree", &[]));
     let both: Vec<_> = both.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
     assert_eq!(json(&csv("fee\n$9\n$5\nfree", &both).unwrap()), r#"[{"fee":9},{"fee":5},{"fee":null}]"#);
+}
+
+#[test]
+fn advice_to_declare_a_type_also_names_what_the_type_leaves_open() {
+    let cases = [
+        ("v,k\n\"€1,200\",a", ["v:number", "point", "comma"], ["1200", "1.200"]),
+        ("v,k\n01/02/31,a", ["v:date", "dmy", "mdy"], ["\"2031-02-01\"", "\"2031-01-02\""]),
+    ];
+    for (body, expected, values) in cases {
+        let advice = named(&csv(body, &[]));
+        assert_eq!(advice.iter().map(|(_, value)| value).collect::<Vec<_>>(), expected);
+        for ((name, choice), value) in advice[1..].iter().zip(values) {
+            let table = csv(body, &[("types", expected[0]), (name, choice)]).unwrap();
+            assert_eq!(json(&table), format!(r#"[{{"v":{value},"k":"a"}}]"#));
+        }
+    }
+}
+
+#[test]
+fn a_two_digit_year_that_may_come_first_is_pointed_out() {
+    assert_ways_out(Format::Csv, "d\n24-04-19", &[("types", "d:date")], &["'2024-04-19'"]);
+    assert_ways_out(Format::Csv, "d\n24-04-99", &[("types", "d:date")], &[]);
 }
 
 #[test]

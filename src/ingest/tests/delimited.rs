@@ -203,6 +203,7 @@ fn text_that_is_mostly_numbers_or_dates_gets_a_warning_with_the_culprit() {
         &["23-Jan-15"],
         &["5 März 2024"],
         &["Jan-15"],
+        &["2031. ápr. 19."],
         &["03/2024"],
         &["2031年4月"],
         &["2031年4月19日 8時5分"],

@@ -30,6 +30,9 @@ fn totals_are_found_by_their_sums_and_kept_with_a_warning() {
         ("k,n/a,213/b,317/East,530/c,95/Isle,95/d,401/e,77/West,478", "4,6,9"),
         ("year,sex,n/2020,f,412/2020,m,377/2020,any,789/2021,f,420/2021,m,391/2021,any,811", "4,7"),
         ("k,n/a,1/b,2/c,3/Total,99", "5"),
+        ("k,n/a,4/b,9/c,8/Average,7", "5"),
+        ("g,k,n/N,a,213/N,b,317/S,a,401/S,b,77/N,any,530/S,any,478", "6-7"),
+        ("k,n/North,530/South,478/a,213/b,401/c,317/d,77", "2-3"),
     ];
     for (rows, lines) in cases {
         let table = table(rows);
@@ -98,6 +101,11 @@ fn several_lines_of_notes_are_left_out() {
         "//注/体重は概数",
         "/Notes,,/Weights are rounded,,",
         "/End/Printed by Ann/2031",
+        "/Last updated,2031-04-19,",
+        "/Last updated,2031-04-19",
+        "/Source,the clinic,/Updated,19 Apr 2031,",
+        "//Printed by,Ann,Monday",
+        "/[1] Rounded,,/[2] Revised,,",
         &many,
     ];
     for footer in footers {
@@ -112,6 +120,13 @@ fn a_closing_balance_below_dated_rows_gets_a_warning() {
     let table = table("day,n/2031-01-02,-500/2031-01-03,1500/Closing balance,2000");
     assert_eq!(row_count(&table), 3);
     assert_mentions(&table.warnings[0].message, &["Closing balance", "sums", "`skip_rows=4`"]);
+}
+
+#[test]
+fn last_rows_that_are_unlike_the_others_get_a_warning() {
+    for (rows, line) in [("k,town/a,York/b,Hull/c,Bath//Updated,2031-04-19", 6), ("year,n/2029,4/2030,9/Change,5", 4)] {
+        assert_mentions(&table(rows).warnings[0].message, &["may be notes", &format!("`skip_rows={line}`")]);
+    }
 }
 
 #[test]

@@ -110,6 +110,8 @@ fn a_part_whose_two_times_differ_is_read() {
 fn an_empty_or_cut_off_workbook_is_called_that() {
     let body = workbook(STYLES, &[""]);
     assert_invalid(read_with(Format::Xlsx, "", &[]), &["the file is empty"]);
+    let no_parts = zip::ZipWriter::new(Cursor::new(Vec::new())).finish().unwrap().into_inner();
+    assert_invalid(read_with(Format::Xlsx, no_parts, &[]), &["the file is empty"]);
     assert_invalid(read_with(Format::Xlsx, &body, &[]), &["the workbook is empty"]);
     assert_invalid(read_with(Format::Xlsx, &body[..body.len() / 2], &[]), &["cut off"]);
 }
