@@ -12,14 +12,14 @@ use super::output::Warnings;
 
 /// How much the detector reads after the first byte that is not UTF-8.
 const SAMPLE_BYTES: usize = 1 << 20;
-/// What Western text hardly has, spelt as Windows-1252 shows it: four letters in a row beyond ASCII, an unassigned
-/// byte, or one of `‚ƒŠŽšžŸ³¹¾ìðýþ` before a letter, `¿` after one, `ø` before an accent, or `œ` or `õ` out of their
-/// usual place. The detector is asked only about such text. On its own it takes `£` for the Polish `Ł`, `è` for the
-/// Czech `č` and `µg` for Chinese, and with a Western hint it never finds Czech.
+/// What Western text hardly has: four bytes in a row beyond ASCII, or the byte of `Š Ž š ž ł ą ě ý ő ř` within a word.
+///
+/// Only such text goes to chardetng, because none of its hints keeps Western files right and also finds Czech and
+/// Polish. A Western hint rules Central European out, a neutral one reads `£` as `Ł`, and every hint garbles a few rows
+/// of `µg/L`.
 static NOT_WESTERN: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?x-u) [\x80-\xFF]{4} | [\x81\x8D\x8F\x90\x9D]
-        | [\x82\x83\x8A\x8E\x9A\x9E\x9F\xB3\xB9\xBE\xEC\xF0\xFD\xFE][a-zA-Z\xC0-\xFF]
-        | [a-z]\xBF | \xF8[\xC0-\xFF] | \x9C[a-df-hj-tv-z\xC0-\xFF] | \xF5[a-df-z]";
+    let pattern =
+        r"(?-u)[\x80-\xFF]{4}|[\x8A\x8E\x9A\x9E\xB3\xB9\xEC\xFD][a-zA-Z\xC0-\xFF]|\xF5[a-df-z]|\xF8[\xC0-\xFF]";
     Regex::new(pattern).expect("the pattern is valid")
 });
 

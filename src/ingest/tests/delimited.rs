@@ -67,6 +67,9 @@ fn an_encoding_is_guessed_aloud() {
         (WINDOWS_1252, "5 m³ at 20 °C ± ½ for £3"),
         (WINDOWS_1252, "5 µg 6 µg 7 µg 8 µg"),
         (WINDOWS_1252, "Hélène Lefèvre et sa sœur Geneviève"),
+        (WINDOWS_1252, "Þórður Guðmundsson"),
+        (WINDOWS_1252, "Doações de £5"),
+        (WINDOWS_1250, "Nákup zboží v lékárně"),
         (WINDOWS_1250, "Małgorzata Wiśniewska"),
         (WINDOWS_1250, "Příjem léků před jídlem a večeře"),
         (WINDOWS_1251, "Москва"),
@@ -78,6 +81,12 @@ fn an_encoding_is_guessed_aloud() {
         assert_eq!(json(&table), format!(r#"[{{"note":"{text}"}}]"#));
         assert_mentions(&table.warnings[0].message, &["line 2", encoding.name(), "`encoding`"]);
     }
+}
+
+#[test]
+fn a_western_column_of_micrograms_is_not_taken_for_chinese() {
+    let table = csv([b"unit\n".as_slice(), &b"\xB5g/L\n".repeat(4)].concat(), &[]).unwrap();
+    assert_eq!(json(&table).matches("µg/L").count(), 4);
 }
 
 #[test]
