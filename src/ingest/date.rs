@@ -34,7 +34,7 @@ pub enum Order {
     YearFirst,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Moment<'a> {
     date: civil::Date,
     clock: Option<Clock<'a>>,
@@ -42,14 +42,14 @@ pub struct Moment<'a> {
     pub has_short_year: bool,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Clock<'a> {
     time: civil::Time,
     fraction: &'a str,
     zone: Zone,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Zone {
     Local,
     Utc,
@@ -65,13 +65,17 @@ impl<'a> Moment<'a> {
         let (first, rest) = split_token(text)?;
         let is_weekday = named(&WEEKDAYS, first).is_some();
         let (first, rest) = if is_weekday { split_token(split_separator(rest).1)? } else { (first, rest) };
+        let first_month = named(&MONTHS, first);
+        if first_month.is_none() && !first.starts_with(|c: char| c.is_ascii_digit()) {
+            return None;
+        }
         let (separator, rest) = split_separator(rest);
         let (second, rest) = split_token(rest)?;
         let (second_separator, rest) = split_separator(rest);
         let (third, rest) = split_token(rest)?;
         let is_east_asian = matches!((separator, second_separator), ("年", "月") | ("년", "월"));
         let year_first = first.len() == 4 || is_east_asian || (order == Order::YearFirst && third.len() != 4);
-        let (year, month, day) = if let Some(month) = named(&MONTHS, first) {
+        let (year, month, day) = if let Some(month) = first_month {
             (third, month, second)
         } else if let Some(month) = named(&MONTHS, second) {
             if year_first { (first, month, third) } else { (third, month, first) }
@@ -191,9 +195,10 @@ fn small(digits: &str) -> Option<i8> {
 
 /// The number, from 1, of the name that `word` spells or abbreviates.
 fn named(names: &[&str], word: &str) -> Option<i8> {
-    let is_word = word.len() >= 3 && word.starts_with(char::is_alphabetic);
+    let initial =
+        word.bytes().next().filter(|byte| word.len() >= 3 && byte.is_ascii_alphabetic())?.to_ascii_lowercase();
     let starts = |name: &&str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
-    is_word.then(|| names.iter().position(starts))?.map(|index| index as i8 + 1)
+    names.iter().position(|name| name.as_bytes()[0] == initial && starts(name)).map(|index| index as i8 + 1)
 }
 
 fn split_while(text: &str, keep: impl Fn(&u8) -> bool) -> (&str, &str) {

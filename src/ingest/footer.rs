@@ -30,7 +30,6 @@ pub fn find(grid: &Grid, rows: &[Row], options: &Options, warnings: &mut Warning
 
     let sums = Sums::new(grid, table);
     let mut found = sums.totals();
-    let adding_up = found.len();
     found.extend((0..table.len()).filter(|at| totals::is_label(grid.first_text(table[*at]))));
     found.sort_unstable();
     found.dedup();
@@ -42,7 +41,7 @@ pub fn find(grid: &Grid, rows: &[Row], options: &Options, warnings: &mut Warning
         let what = format!("{} is the total of the rows above and was left out", grid.place(last.line));
         warnings.note(format!("{what}; `footer=keep` keeps it"), what);
     } else if !found.is_empty() {
-        warn_of_totals(grid, table, &found, adding_up > 0 || ends_in_total, options, warnings);
+        warn_of_totals(grid, table, &found, options, warnings);
     }
     if !options.keep_footer && found.last() != Some(&(table.len() - 1)) {
         warn_of_odd_end(&shape, table, warnings);
@@ -50,14 +49,7 @@ pub fn find(grid: &Grid, rows: &[Row], options: &Options, warnings: &mut Warning
     table.len() - usize::from(ends_in_total)
 }
 
-fn warn_of_totals(
-    grid: &Grid,
-    rows: &[Row],
-    found: &[usize],
-    add_up: bool,
-    options: &Options,
-    warnings: &mut Warnings,
-) {
+fn warn_of_totals(grid: &Grid, rows: &[Row], found: &[usize], options: &Options, warnings: &mut Warnings) {
     let totals = || found.iter().map(|at| rows[*at]);
     let named = |with_label: bool| {
         let name = |row: Row| {
@@ -73,19 +65,15 @@ fn warn_of_totals(
         names.join(", ")
     };
     let is_complete = found.len() == 1 || rows.len() <= SUBTOTAL_ROWS;
-    let (subject, them) = match (found.len(), is_complete) {
-        (1, _) => ("a row that looks like a total is".to_owned(), "it"),
-        (count, true) => (format!("{count} rows that look like totals are"), "them"),
-        (count, false) => (format!("at least {count} rows that look like totals are"), "them"),
-    };
-    let sign = if add_up { "numbers" } else { "label" };
-    let what = format!("{subject} among the rows, going by the {sign}, so sums over all rows may count values twice");
+    let count = if is_complete { found.len().to_string() } else { format!("at least {}", found.len()) };
+    let what =
+        format!("totals seem to be among the rows ({count} found), so sums over all rows may count values twice");
     let indexes: Vec<_> = found.iter().take(MAX_NAMED_TOTALS).map(usize::to_string).collect();
     let skip = options.skipping(totals().map(|row| row.line)).filter(|_| is_complete);
     let advice = skip.map_or(String::new(), |skip| format!(", or post the file with {skip}"));
     warnings.doubt(
         format!(
-            "{what}: {}, at index {} of the rows, from 0; leave {them} out of any calculation{advice}",
+            "{what}: {}, at index {} of the rows, from 0; leave such rows out of any calculation{advice}",
             named(true),
             indexes.join(", ")
         ),

@@ -24,10 +24,16 @@ use super::{Error, MAX_COLUMNS, Options, Table};
 /// Python parses JSON by recursion.
 const MAX_DEPTH: usize = 100;
 
-/// Reads in two passes: one to see every value, one to write.
+/// Copies the rows while it learns the columns. Only `types` needs a second pass, since a value is converted by what all
+/// of its column shows.
 pub fn read(text: &str, options: &Options, max_json_bytes: usize, mut warnings: Warnings) -> Result<Table, Error> {
     let mut columns = IndexMap::<String, Column>::new();
+    let mut json = JsonRows::new(max_json_bytes);
+    let copies = options.types.is_empty();
     let respelt = for_each_row(text, options, |line, members| {
+        if copies {
+            json.open_row();
+        }
         for (name, raw) in members {
             if columns.len() == MAX_COLUMNS && !columns.contains_key(&name) {
                 return Err(Error::too_wide());
@@ -39,9 +45,13 @@ pub fn read(text: &str, options: &Options, max_json_bytes: usize, mut warnings: 
                     quoted(entry.key())
                 )));
             }
-            entry.or_insert_with_key(|name| Column::new(name)).add(raw.get(), line, options);
+            let column = entry.or_insert_with_key(|name| Column::new(name));
+            column.add(raw.get(), line, options);
+            if copies {
+                column.copy(raw.get(), line, options, &mut json)?;
+            }
         }
-        Ok(())
+        if copies { json.close_row() } else { Ok(()) }
     })?;
     if let Some(line) = respelt {
         let what = format!("NaN became null and infinities became text, first on line {line}");
@@ -63,16 +73,18 @@ pub fn read(text: &str, options: &Options, max_json_bytes: usize, mut warnings: 
     if !kinds.is_empty() {
         options.check_types_name_columns(&kinds)?;
     }
+    if copies {
+        return Ok(Table { rows: json.finish()?, columns: kinds, warnings: warnings.finish() });
+    }
 
-    let (mut json, mut buffer) = (JsonRows::new(max_json_bytes), String::new());
+    let mut buffer = String::new();
     for_each_row(text, options, |line, members| {
         json.open_row();
         for (name, raw) in members {
             let Some((index, _, column)) = columns.get_full(&name) else { continue };
             let raw = raw.get();
             let Some(reading) = readings[index].filter(|_| !is_null(raw, options)) else {
-                let value = if is_null(raw, options) { "null".into() } else { compact(raw, line)? };
-                json.member(&column.key, Value::Json(&value))?;
+                column.copy(raw, line, options, &mut json)?;
                 continue;
             };
             let text = unquote(raw);
@@ -100,7 +112,7 @@ fn for_each_row(
     let mut respelt = None;
     for (line, text) in lines.clone() {
         let standard = respell_non_finite(text);
-        if standard != text {
+        if matches!(&standard, Cow::Owned(changed) if changed != text) {
             respelt = respelt.or(Some(line));
         }
         let Members(members) = serde_json::from_str(&standard).map_err(|error| {
@@ -184,6 +196,11 @@ impl Column {
             self.has_text |= kind == "text";
             self.profile.add(cell, line, options);
         }
+    }
+
+    fn copy(&self, raw: &str, line: u32, options: &Options, json: &mut JsonRows) -> Result<(), Error> {
+        let value = if is_null(raw, options) { "null".into() } else { compact(raw, line)? };
+        json.member(&self.key, Value::Json(&value))
     }
 
     fn note(&mut self, kind: &'static str, line: u32) {

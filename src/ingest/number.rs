@@ -47,12 +47,22 @@ impl<'a> Number<'a> {
         if text.len() > MAX_LENGTH || text.starts_with(char::is_alphabetic) {
             return None;
         }
+        let (mark, thousands) = decimal.marks();
+        // Most numbers are bare digits, with at most a decimal mark.
+        let (whole, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+        let fraction = rest.strip_prefix(mark).filter(|digits| !digits.is_empty()).unwrap_or(rest);
+        if !whole.is_empty() && all_digits(fraction) {
+            return Some(Self { negative: false, accounting: false, whole, fraction, exponent: "", plus: false });
+        }
+        // Most other cells that start with a digit are dates.
+        if !whole.is_empty() && rest.len() > 1 && rest.starts_with(['-', '/', ':']) {
+            return None;
+        }
         let bracketed = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
         let accounting = bracketed.or_else(|| text.strip_suffix('-'));
         let negative = accounting.or_else(|| text.strip_prefix(['-', '−']));
         let digits = negative.or_else(|| text.strip_prefix('+')).unwrap_or(text);
         let (mantissa, exponent) = digits.split_at(digits.find(['e', 'E']).unwrap_or(digits.len()));
-        let (mark, thousands) = decimal.marks();
         // `3504.` is a whole number under either mark, as is the rank `1.`. The dash of the price `5.-` is no minus.
         let is_whole = |whole: &&str| all_digits(whole) || (decimal == Decimal::Point && !whole.contains('.'));
         let mantissa =
@@ -113,6 +123,7 @@ impl<'a> Number<'a> {
         }
         match self.whole.trim_start_matches('0') {
             "" => json.push('0'),
+            whole if all_digits(whole) => json.push_str(whole),
             whole => json.extend(whole.chars().filter(char::is_ascii_digit)),
         }
         if !self.fraction.is_empty() {
@@ -146,6 +157,10 @@ pub fn split_unit(text: &str) -> Option<(String, String)> {
         return None;
     }
     let mut start = text.find(|c: char| c.is_ascii_digit())?;
+    // No currency has more letters, so this is a name such as `Ward 5`.
+    if text[..start].bytes().filter(u8::is_ascii_alphabetic).count() > 3 {
+        return None;
+    }
     let end = text.rfind(|c: char| c.is_ascii_digit())? + 1;
     // The point of `$.50` belongs to the number, and that of `Rs.50` to the currency.
     if text[..start].strip_suffix(['.', ',']).is_some_and(|rest| !rest.ends_with(char::is_alphabetic)) {

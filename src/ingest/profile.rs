@@ -109,6 +109,12 @@ impl Profile {
             return keep_distinct(&mut self.markers, line, text);
         }
         self.values += 1;
+        // Once a column has shown a few numbers, a short whole one adds nothing but its count.
+        let is_settled = self.has_bare_number && self.dates.misfits.len() > MAX_MISFITS;
+        if is_settled && text.len() < 5 && !text.starts_with('0') && text.bytes().all(|byte| byte.is_ascii_digit()) {
+            self.numbers.either += 1;
+            return;
+        }
         if self.add_number(cell, text, line) {
             self.has_bare_number = self.has_bare_number || text.contains(|c| matches!(c, '1'..='9'));
             return keep_distinct(&mut self.dates.misfits, line, text);
@@ -139,7 +145,8 @@ impl Profile {
 
     /// `digits` is the cell's text without any unit.
     fn add_number(&mut self, cell: Cell<'_>, digits: &str, line: u32) -> bool {
-        let marked = !cell.stored_number && digits.trim_end_matches('.').contains(['.', ',']);
+        let marked =
+            !cell.stored_number && digits.trim_end_matches('.').bytes().any(|byte| matches!(byte, b'.' | b','));
         let point = Number::parse(digits, Decimal::Point);
         let comma = marked.then(|| Number::parse(digits, Decimal::Comma)).flatten();
         let readings = [point.as_ref(), if marked { comma.as_ref() } else { point.as_ref() }];
@@ -163,7 +170,10 @@ impl Profile {
     }
 
     fn add_date(&mut self, text: &str, line: u32) -> bool {
-        let [day_first, month_first] = ORDERS.map(|order| Moment::parse(text, order));
+        let day_first = Moment::parse(text, Order::DayFirst);
+        // The order cannot matter when the year comes first.
+        let has_order = !text.bytes().take(4).all(|byte| byte.is_ascii_digit());
+        let month_first = if has_order { Moment::parse(text, Order::MonthFirst) } else { day_first };
         let Some(moment) = day_first.as_ref().or(month_first.as_ref()) else {
             return false;
         };

@@ -122,13 +122,11 @@ impl<'a> Sums<'a> {
         let mut ordinary: Vec<_> = (0..self.rows.len()).collect();
         let mut totals = Vec::new();
         for _ in 0..MAX_ROUNDS {
-            let mut found = self.total_of_all(&ordinary).map_or_else(|| self.subtotals(&ordinary), |row| vec![row]);
-            if found.is_empty() {
-                found = self.block_of_totals(&ordinary).unwrap_or_default();
-            }
-            if found.is_empty() {
-                break;
-            }
+            let Some(&first) = ordinary.first() else { break };
+            let whole = self.sum(first, ordinary.iter().copied());
+            let total = self.total_of_all(&ordinary, &whole).map(|row| vec![row]);
+            let found = total.or_else(|| self.subtotals(&ordinary)).or_else(|| self.block_of_totals(&ordinary, &whole));
+            let Some(mut found) = found else { break };
             found.sort_unstable();
             ordinary.retain(|row| found.binary_search(row).is_err());
             totals.append(&mut found);
@@ -143,11 +141,11 @@ impl<'a> Sums<'a> {
         self.agree(last, &self.sum(last, 0..last))
     }
 
-    fn total_of_all(&self, rows: &[usize]) -> Option<usize> {
-        let whole = self.sum(*rows.first()?, rows.iter().copied());
+    /// The row that equals all the others together. `whole` has the sums of all `rows`.
+    fn total_of_all(&self, rows: &[usize], whole: &[Sum]) -> Option<usize> {
         let is_half = |row: usize| {
             let own = self.columns.iter().map(|column| column.units[row]);
-            own.zip(&whole).any(|(own, sum)| Sum { value: sum.value - own, ..*sum }.agrees_with(own))
+            own.zip(whole).any(|(own, sum)| Sum { value: sum.value - own, ..*sum }.agrees_with(own))
         };
         let is_total = |&at: &usize| {
             let sums = self.sum(rows[at], rows.iter().copied().filter(|other| *other != rows[at]));
@@ -164,11 +162,10 @@ impl<'a> Sums<'a> {
     }
 
     /// Subtotals that stand together at the top or the bottom, and so add up to the same as all the other rows.
-    fn block_of_totals(&self, rows: &[usize]) -> Option<Vec<usize>> {
-        let whole = self.sum(*rows.first()?, rows.iter().copied());
+    fn block_of_totals(&self, rows: &[usize], whole: &[Sum]) -> Option<Vec<usize>> {
         // For each place that cuts a column's sum exactly in half: the bits against that being chance.
         let mut cuts = BTreeMap::<usize, f64>::new();
-        for (column, whole) in self.columns.iter().zip(&whole).filter(|(_, sum)| sum.value > 0.0 && !sum.has_other_sign)
+        for (column, whole) in self.columns.iter().zip(whole).filter(|(_, sum)| sum.value > 0.0 && !sum.has_other_sign)
         {
             let mut above = 0.0;
             let cut = rows.iter().position(|row| {
@@ -185,13 +182,13 @@ impl<'a> Sums<'a> {
     }
 
     /// The weightiest run of subtotals, each below its group or each above it.
-    fn subtotals(&self, rows: &[usize]) -> Vec<usize> {
+    fn subtotals(&self, rows: &[usize]) -> Option<Vec<usize>> {
         let mut rows = rows[..rows.len().min(SUBTOTAL_ROWS)].to_vec();
         let below = self.best_run(&rows);
         rows.reverse();
         let above = self.best_run(&rows);
         let (bits, run) = if above.0 > below.0 { above } else { below };
-        if bits >= SUBTOTAL_BITS { run } else { Vec::new() }
+        (bits >= SUBTOTAL_BITS).then_some(run)
     }
 
     /// The weight and the subtotals of the best run of groups, where each starts after the last one's subtotal.
