@@ -1,9 +1,9 @@
 //! A column's type, and the conversion of a cell to it. A cell that does not fit is never coerced.
 
-use super::Options;
 use super::date::{Moment, Order};
 use super::grid::Cell;
 use super::number::{self, Decimal, Number};
+use super::options::Options;
 use super::output::Value;
 
 /// What stands for a missing value among numbers, dates or booleans, in any case.

@@ -7,7 +7,7 @@ use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use regex::bytes::Regex;
 
-use super::Error;
+use super::error::Error;
 use super::output::Warnings;
 
 /// How much the detector reads after the first byte that is not UTF-8.

@@ -4,9 +4,11 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::error::{Error, MAX_COLUMNS};
+use super::format::Format;
 use super::grid::{Cell, Grid, Source};
+use super::options::Options;
 use super::output::Warnings;
-use super::{Error, Format, MAX_COLUMNS, Options};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_RECORDS: usize = 200;

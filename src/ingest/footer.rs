@@ -3,9 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Options;
 use super::column::{is_date, is_missing, is_value};
 use super::grid::{Cell, Grid, Row};
+use super::options::Options;
 use super::output::{Warnings, quoted};
 use super::totals::{self, SUBTOTAL_ROWS, Sums};
 use super::{date, number};

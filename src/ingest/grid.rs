@@ -3,7 +3,7 @@
 //! Only filled cells and rows are stored, in one buffer, so memory follows the content and never the extent of a sheet.
 //! Cells are trimmed, and are added in reading order.
 
-use super::{Error, MAX_COLUMNS};
+use super::error::{Error, MAX_COLUMNS};
 
 /// The least JSON around a cell: `"a":` and a comma.
 const CELL_OVERHEAD: usize = 5;

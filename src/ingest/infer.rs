@@ -6,12 +6,12 @@
 
 use super::column::{Reading, Type};
 use super::date::{self, Order};
+use super::error::Error;
 use super::grid::{Cell, Source};
 use super::number::{Decimal, split_unit};
-use super::options::typing;
+use super::options::{Options, typing};
 use super::output::{Value, Warnings, quoted};
 use super::profile::{Example, MAX_MISFITS, Profile};
-use super::{Error, Options};
 
 const MAX_MARKER_BYTES: usize = 60;
 

@@ -14,12 +14,13 @@ use serde_json::value::RawValue;
 
 use super::column::{Reading, Type};
 use super::date::{Moment, Order};
+use super::error::{Error, MAX_COLUMNS};
 use super::grid::{Cell, Source};
 use super::infer::Judge;
-use super::options::typing;
+use super::options::{Options, typing};
 use super::output::{JsonRows, Value, Warnings, json_key, quoted};
 use super::profile::Profile;
-use super::{Error, MAX_COLUMNS, Options, Table};
+use super::table::Table;
 
 /// Python parses JSON by recursion.
 const MAX_DEPTH: usize = 100;

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::column::{self, MISSING};
+use super::error::Error;
 use super::grid::{Grid, Row, Source};
+use super::options::Options;
 use super::output::{Warnings, quoted};
-use super::{Error, Options, footer, number};
+use super::{footer, number};
 
 const SAMPLE_ROWS: usize = 100;
 /// How far down and across a title can pass for a header.

@@ -8,9 +8,10 @@ use indexmap::IndexMap;
 
 use super::column::Type;
 use super::date::Order;
+use super::error::Error;
+use super::format::Format;
 use super::number::Decimal;
 use super::output::{listed, quoted};
-use super::{Error, Format};
 
 /// Each is searched for every row or cell.
 const MAX_LIST_ITEMS: usize = 100;

@@ -1,6 +1,6 @@
 //! What a read produces, each part bounded: the JSON, the warnings, and the user's text quoted in a message.
 
-use super::Error;
+use super::error::Error;
 use crate::domain::rows::ReadWarning;
 
 const MAX_WARNINGS: usize = 20;

@@ -2,11 +2,11 @@
 
 use std::net::Ipv4Addr;
 
-use super::Options;
 use super::column::{Type, is_missing, parse_boolean};
 use super::date::{self, Moment, Order};
 use super::grid::Cell;
 use super::number::{self, Decimal, Number};
+use super::options::Options;
 
 /// With more different misfits than this, a column does not just lack a few `null_values`.
 pub const MAX_MISFITS: usize = 8;

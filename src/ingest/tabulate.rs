@@ -1,10 +1,13 @@
 //! A grid to typed JSON rows, in two passes: one to see every cell, one to write. Every row gets every column.
 
+use super::error::Error;
 use super::grid::Grid;
 use super::infer::Judge;
+use super::layout;
+use super::options::Options;
 use super::output::{JsonRows, Value, Warnings, json_key};
 use super::profile::Profile;
-use super::{Error, Options, Table, layout};
+use super::table::Table;
 
 pub fn to_table(grid: &Grid, options: &Options, max_json_bytes: usize, mut warnings: Warnings) -> Result<Table, Error> {
     let layout::Layout { positions, names, rows } = layout::find(grid, options, &mut warnings)?;

@@ -9,9 +9,10 @@ use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
 use regex::bytes::Regex;
 
 use super::decode::COMPOUND_FILE;
+use super::error::Error;
 use super::grid::{Cell, Grid, Source};
+use super::options::Options;
 use super::output::{Warnings, listed, quoted};
-use super::{Error, Options};
 
 const EMPTY_ARCHIVE: &[u8] = b"PK\x05\x06";
 const MIB: u64 = 1 << 20;

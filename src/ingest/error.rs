@@ -1,0 +1,25 @@
+//! The refusal of a file, and the limits that every format shares.
+
+/// As many columns as a spreadsheet holds.
+pub const MAX_COLUMNS: usize = 16_384;
+
+/// Why a file or a parameter was refused, in words for the caller.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    TooLarge(String),
+}
+
+impl Error {
+    pub(super) fn over_limit(max_json_bytes: usize) -> Self {
+        Self::TooLarge(format!(
+            "the rows take more than the limit of {max_json_bytes} bytes as JSON; send fewer, or stage the file"
+        ))
+    }
+
+    pub(super) fn too_wide() -> Self {
+        Self::TooLarge(format!("the file has more than the limit of {MAX_COLUMNS} columns"))
+    }
+}
