@@ -5,53 +5,17 @@ use super::grid::Cell;
 use super::number::{self, Decimal, Number};
 use super::options::Options;
 use super::output::Value;
+use crate::domain::rows::ColumnKind;
 
 /// What stands for a missing value among numbers, dates or booleans, in any case.
 pub const MISSING: &[&str] = &[
     "NA", "N/A", "n.a.", "#N/A", "<NA>", "NaN", "NaT", "null", "(null)", "None", "\\N", "-", "--", "–", "—", ".", "?",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Type {
-    Null,
-    Text,
-    Integer,
-    Number,
-    Boolean,
-    Date,
-    Datetime,
-}
-
-impl Type {
-    pub fn from_name(name: &str) -> Option<Self> {
-        match name.trim().to_ascii_lowercase().as_str() {
-            "text" | "string" | "str" => Some(Self::Text),
-            "integer" | "int" => Some(Self::Integer),
-            "number" | "float" => Some(Self::Number),
-            "boolean" | "bool" => Some(Self::Boolean),
-            "date" => Some(Self::Date),
-            "datetime" => Some(Self::Datetime),
-            _ => None,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Null => "null",
-            Self::Text => "text",
-            Self::Integer => "integer",
-            Self::Number => "number",
-            Self::Boolean => "boolean",
-            Self::Date => "date",
-            Self::Datetime => "datetime",
-        }
-    }
-}
-
 /// How to convert the cells of one column.
 #[derive(Clone, Copy)]
 pub struct Reading {
-    pub kind: Type,
+    pub kind: ColumnKind,
     pub decimal: Decimal,
     pub order: Order,
 }
@@ -60,18 +24,18 @@ impl Reading {
     /// The cell's value, which may borrow `buffer`, or `None` if it does not fit the type.
     pub fn convert<'a>(self, cell: Cell<'a>, options: &Options, buffer: &'a mut String) -> Option<Value<'a>> {
         let text = cell.text;
-        if (self.kind != Type::Text || options.null_values.is_some()) && is_missing(text, options) {
+        if (self.kind != ColumnKind::Text || options.null_values.is_some()) && is_missing(text, options) {
             return Some(Value::NULL);
         }
         buffer.clear();
         match self.kind {
-            Type::Null => None,
-            Type::Text => Some(Value::Text(text)),
-            Type::Boolean => {
+            ColumnKind::Null | ColumnKind::List | ColumnKind::Object | ColumnKind::Mixed => None,
+            ColumnKind::Text => Some(Value::Text(text)),
+            ColumnKind::Boolean => {
                 let value = parse_boolean(text).or_else(|| parse_yes_no(text))?;
                 Some(Value::Json(if value { "true" } else { "false" }))
             }
-            Type::Integer | Type::Number => {
+            ColumnKind::Integer | ColumnKind::Number => {
                 let decimal = if cell.stored_number { Decimal::Point } else { self.decimal };
                 let digits;
                 let mut number = match Number::parse(text, decimal) {
@@ -81,11 +45,11 @@ impl Reading {
                         Number::parse(&digits, decimal)?
                     }
                 };
-                (self.kind == Type::Number || number.make_integer()).then(|| number.write(buffer))?;
+                (self.kind == ColumnKind::Number || number.make_integer()).then(|| number.write(buffer))?;
                 Some(Value::Json(buffer))
             }
-            Type::Date | Type::Datetime => {
-                let (mut moment, with_time) = (Moment::parse(text, self.order)?, self.kind == Type::Datetime);
+            ColumnKind::Date | ColumnKind::Datetime => {
+                let (mut moment, with_time) = (Moment::parse(text, self.order)?, self.kind == ColumnKind::Datetime);
                 (with_time || moment.make_date()).then(|| moment.write(with_time, buffer))?.ok()?;
                 Some(Value::Text(buffer))
             }

@@ -25,12 +25,15 @@ const MONTHS: [&str; 12] = [
     "december",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[expect(clippy::enum_variant_names, reason = "`Order::Day` would say less")]
 pub enum Order {
+    #[strum(serialize = "dmy")]
     DayFirst,
+    #[strum(serialize = "mdy")]
     MonthFirst,
     /// For two-digit years, as in `24/03/05`.
+    #[strum(serialize = "ymd")]
     YearFirst,
 }
 

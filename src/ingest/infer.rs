@@ -4,7 +4,7 @@
 //! month come from a parameter, else from the column, else from the file's other columns, and are never assumed where
 //! the two readings are both likely. A message names a parameter only if it would work on the whole column.
 
-use super::column::{Reading, Type};
+use super::column::Reading;
 use super::date::{self, Order};
 use super::error::Error;
 use super::grid::{Cell, Source};
@@ -12,6 +12,7 @@ use super::number::{Decimal, split_unit};
 use super::options::{Options, typing};
 use super::output::{Value, Warnings, quoted};
 use super::profile::{Example, MAX_MISFITS, Profile};
+use crate::domain::rows::ColumnKind;
 
 const MAX_MARKER_BYTES: usize = 60;
 
@@ -47,17 +48,17 @@ impl<'a> Judge<'a> {
         for (name, profile) in columns {
             let kind = options.types.get(name).copied().unwrap_or_else(|| profile.plain_type(options));
             match kind {
-                Type::Integer | Type::Number => {
+                ColumnKind::Integer | ColumnKind::Number => {
                     judge.decimals.extend(profile.proven_decimal());
                     judge.needs_decimal |= profile.proven_decimal().is_none() && profile.numbers.ambiguous.is_some();
                 }
-                Type::Date | Type::Datetime => {
+                ColumnKind::Date | ColumnKind::Datetime => {
                     judge.orders.extend(profile.proven_order());
                     judge.needs_order |= profile.proven_order().is_none() && profile.dates.ambiguous.is_some();
                 }
                 _ => {}
             }
-            if kind != Type::Text || profile.numbers.either + profile.dates.either > 0 {
+            if kind != ColumnKind::Text || profile.numbers.either + profile.dates.either > 0 {
                 judge.markers.extend(profile.markers.iter().map(|marker| marker.text.clone()));
             }
         }
@@ -83,21 +84,21 @@ impl<'a> Judge<'a> {
                 "{} has more digits than a spreadsheet number holds, so its last ones may be wrong; \
                  store the column as text, or accept it with {}",
                 self.point_at(name, example),
-                typing(name, Type::Text)
+                typing(name, ColumnKind::Text)
             )));
         }
         match kind {
-            Type::Integer | Type::Number => {
+            ColumnKind::Integer | ColumnKind::Number => {
                 reading.decimal = self.decimal(name, profile, warnings)?;
                 self.check_unit(name, profile, warnings)?;
                 if declared.is_none() {
                     if !profile.fractional[reading.decimal as usize] {
-                        reading.kind = Type::Integer;
+                        reading.kind = ColumnKind::Integer;
                     }
                     self.warn_of_numbers(name, profile, rows, warnings);
                 }
             }
-            Type::Date | Type::Datetime => {
+            ColumnKind::Date | ColumnKind::Datetime => {
                 reading.order = self.order(name, profile, warnings)?;
                 if let Some(example) = &profile.short_year {
                     let what = format!("the two-digit years in column {} were read as 1969 to 2068", quoted(name));
@@ -109,7 +110,7 @@ impl<'a> Judge<'a> {
                         .doubt(format!("{what}, so an earlier date, such as a birth, is a century late{advice}"), what);
                 }
             }
-            Type::Text if declared.is_none() => self.warn_of_text(name, profile, warnings),
+            ColumnKind::Text if declared.is_none() => self.warn_of_text(name, profile, warnings),
             _ => {}
         }
         Ok(reading)
@@ -126,30 +127,25 @@ impl<'a> Judge<'a> {
         reading.convert(cell, self.options, buffer).ok_or_else(|| {
             let (numbers, dates) = (&profile.numbers, &profile.dates);
             let advice = match reading.kind {
-                Type::Integer | Type::Number if numbers.all_fit() => match profile.proven_decimal() {
-                    Some(Decimal::Point) if reading.decimal != Decimal::Point => Some("pass `decimal=point`".into()),
-                    Some(Decimal::Comma) if reading.decimal != Decimal::Comma => Some("pass `decimal=comma`".into()),
-                    _ => Some(format!("pass {}", typing(name, Type::Number))),
+                ColumnKind::Integer | ColumnKind::Number if numbers.all_fit() => match profile.proven_decimal() {
+                    Some(mark) if mark != reading.decimal => Some(format!("pass `decimal={mark}`")),
+                    _ => Some(format!("pass {}", typing(name, ColumnKind::Number))),
                 },
-                Type::Date | Type::Datetime if dates.all_fit() => match profile.proven_order() {
-                    Some(Order::DayFirst) if reading.order != Order::DayFirst => Some("pass `date_order=dmy`".into()),
-                    Some(Order::MonthFirst) if reading.order != Order::MonthFirst => {
-                        Some("pass `date_order=mdy`".into())
-                    }
-                    _ => {
-                        (reading.kind != profile.date_type()).then(|| format!("pass {}", typing(name, Type::Datetime)))
-                    }
+                ColumnKind::Date | ColumnKind::Datetime if dates.all_fit() => match profile.proven_order() {
+                    Some(order) if order != reading.order => Some(format!("pass `date_order={order}`")),
+                    _ => (reading.kind != profile.date_type())
+                        .then(|| format!("pass {}", typing(name, ColumnKind::Datetime))),
                 },
-                Type::Integer | Type::Number if !numbers.conflict() => self.nulling(&numbers.misfits),
-                Type::Date | Type::Datetime if !dates.conflict() => self.nulling(&dates.misfits),
+                ColumnKind::Integer | ColumnKind::Number if !numbers.conflict() => self.nulling(&numbers.misfits),
+                ColumnKind::Date | ColumnKind::Datetime if !dates.conflict() => self.nulling(&dates.misfits),
                 _ => None,
             };
             Error::Invalid(format!(
                 "{} does not fit the type {}; {}, or keep the column as it is with {}",
                 self.point_at(name, &Example { line, text: cell.text.to_owned() }),
-                reading.kind.name(),
+                reading.kind,
                 advice.unwrap_or_else(|| "correct the file".into()),
-                typing(name, Type::Text)
+                typing(name, ColumnKind::Text)
             ))
         })
     }
@@ -214,7 +210,7 @@ impl<'a> Judge<'a> {
             return Err(Error::Invalid(format!(
                 "{} is in another unit than other numbers of the column; correct the file, or keep the units with {}",
                 self.point_at(name, example),
-                typing(name, Type::Text)
+                typing(name, ColumnKind::Text)
             )));
         }
         if profile.unit == "%" {
@@ -225,10 +221,10 @@ impl<'a> Judge<'a> {
     }
 
     fn warn_of_numbers(&self, name: &str, profile: &Profile, rows: usize, warnings: &mut Warnings) {
-        let (column, as_text) = (quoted(name), typing(name, Type::Text));
+        let (column, as_text) = (quoted(name), typing(name, ColumnKind::Text));
         if profile.serials == profile.values && date::is_named_like_a_date(name) {
             let what = format!("column {column} was read as numbers, but they look like a spreadsheet's day counts");
-            let confirm = typing(name, Type::Number);
+            let confirm = typing(name, ColumnKind::Number);
             warnings.doubt(format!("{what}; format it as dates and save again, or confirm with {confirm}"), what);
         }
         if let Some(example) = &profile.accounting {
@@ -255,13 +251,13 @@ impl<'a> Judge<'a> {
         let (numbers, dates) = (&profile.numbers, &profile.dates);
         let is_names = profile.is_codes() && (self.source == Source::JsonLines || !profile.fractional.contains(&true));
         let (rivals, kind, looks, wrong, needs_type) = if mostly(numbers.either + numbers.alike) && !is_names {
-            (numbers, Type::Number, "numbers", "sum, max and sort", profile.with_unit.as_ref())
+            (numbers, ColumnKind::Number, "numbers", "sum, max and sort", profile.with_unit.as_ref())
         } else if mostly(dates.either + dates.alike) {
             (dates, profile.date_type(), "dates", "min, max and sort", profile.short_year.as_ref())
         } else {
             return;
         };
-        let odd_unit = profile.odd_unit().filter(|_| kind == Type::Number);
+        let odd_unit = profile.odd_unit().filter(|_| kind == ColumnKind::Number);
         let obstacle = odd_unit.or(rivals.only[1].as_ref().filter(|_| rivals.conflict()));
         let cause = rivals.misfits.first().or(obstacle).or(needs_type).map_or(String::new(), |example| {
             format!("; the first cause is {} on {}", quoted(&example.text), self.source.place(example.line))
@@ -270,10 +266,10 @@ impl<'a> Judge<'a> {
         let ignored = &mut Warnings::default();
         let convert = typing(name, kind)
             + match kind {
-                Type::Number if self.decimal(name, profile, ignored).is_err() => {
+                ColumnKind::Number if self.decimal(name, profile, ignored).is_err() => {
                     " and `decimal=point` or `decimal=comma`"
                 }
-                Type::Date | Type::Datetime if self.order(name, profile, ignored).is_err() => {
+                ColumnKind::Date | ColumnKind::Datetime if self.order(name, profile, ignored).is_err() => {
                     " and `date_order=dmy` or `date_order=mdy`"
                 }
                 _ => "",

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::column::{Reading, Type};
+use super::column::Reading;
 use super::date::{Moment, Order};
 use super::error::{Error, MAX_COLUMNS};
 use super::grid::{Cell, Source};
@@ -21,6 +21,7 @@ use super::options::{Options, typing};
 use super::output::{JsonRows, Value, Warnings, json_key, quoted};
 use super::profile::Profile;
 use super::table::Table;
+use crate::domain::rows::ColumnKind;
 
 /// Python parses JSON by recursion.
 const MAX_DEPTH: usize = 100;
@@ -64,7 +65,7 @@ pub fn read(text: &str, options: &Options, max_json_bytes: usize, mut warnings: 
     for (name, column) in &columns {
         let declared = options.types.get(name);
         readings.push(declared.map(|_| judge.settle(name, &column.profile, 0, &mut warnings)).transpose()?);
-        kinds.push((name.clone(), declared.map_or(column.kind, |kind| kind.name())));
+        kinds.push((name.clone(), declared.copied().unwrap_or(column.kind)));
         match (declared, column.mixed_from) {
             (None, Some(line)) => warn_of_mixed(name, &column.profile, line, &mut warnings),
             (None, None) if column.has_text => judge.warn_of_text(name, &column.profile, &mut warnings),
@@ -90,7 +91,7 @@ pub fn read(text: &str, options: &Options, max_json_bytes: usize, mut warnings: 
             };
             let text = unquote(raw);
             let value = match (reading.kind, cell(raw, &text)) {
-                (Type::Text, _) => Value::Text(&text),
+                (ColumnKind::Text, _) => Value::Text(&text),
                 (_, None) => Value::NULL,
                 (_, Some(cell)) => judge.convert((&name, &column.profile, reading), cell, line, &mut buffer)?,
             };
@@ -138,7 +139,7 @@ fn for_each_row(
 
 fn warn_of_mixed(name: &str, profile: &Profile, line: u32, warnings: &mut Warnings) {
     let is_numbers = profile.numbers.all_fit() && profile.odd_unit().is_none() && !profile.is_codes();
-    let settle = typing(name, if is_numbers { Type::Number } else { Type::Text });
+    let settle = typing(name, if is_numbers { ColumnKind::Number } else { ColumnKind::Text });
     let what = format!("column {} changes its type on line {line}, so sum, max and sort may be wrong", quoted(name));
     warnings.doubt(format!("{what}; convert it in the code, or post the file with {settle}"), what);
 }
@@ -172,7 +173,7 @@ impl<'de> Visitor<'de> for Members<'de> {
 
 struct Column {
     key: String,
-    kind: &'static str,
+    kind: ColumnKind,
     mixed_from: Option<u32>,
     last_line: u32,
     /// Whether it has a string that is not an ISO date.
@@ -183,7 +184,7 @@ struct Column {
 impl Column {
     fn new(name: &str) -> Self {
         let (key, profile) = (json_key(name), Profile::default());
-        Self { key, kind: "null", mixed_from: None, last_line: 0, has_text: false, profile }
+        Self { key, kind: ColumnKind::Null, mixed_from: None, last_line: 0, has_text: false, profile }
     }
 
     fn add(&mut self, raw: &str, line: u32, options: &Options) {
@@ -192,9 +193,14 @@ impl Column {
             return;
         }
         let kind = kind_of(raw);
-        self.note(kind, line);
+        let is_string = |kind| matches!(kind, ColumnKind::Text | ColumnKind::Date | ColumnKind::Datetime);
+        let is_mixed_strings = kind != self.kind && is_string(kind) && is_string(self.kind);
+        self.kind = if is_mixed_strings { ColumnKind::Text } else { self.kind.merged(kind) };
+        if self.kind == ColumnKind::Mixed {
+            self.mixed_from.get_or_insert(line);
+        }
         if let Some(cell) = cell(raw, &unquote(raw)) {
-            self.has_text |= kind == "text";
+            self.has_text |= kind == ColumnKind::Text;
             self.profile.add(cell, line, options);
         }
     }
@@ -202,20 +208,6 @@ impl Column {
     fn copy(&self, raw: &str, line: u32, options: &Options, json: &mut JsonRows) -> Result<(), Error> {
         let value = if is_null(raw, options) { "null".into() } else { compact(raw, line)? };
         json.member(&self.key, Value::Json(&value))
-    }
-
-    fn note(&mut self, kind: &'static str, line: u32) {
-        self.kind = match (self.kind, kind) {
-            (old, new) if old == new => return,
-            (_, "null") | ("mixed", _) => return,
-            ("null", new) => new,
-            ("integer" | "number", "integer" | "number") => "number",
-            ("date" | "datetime" | "text", "date" | "datetime" | "text") => "text",
-            _ => {
-                self.mixed_from = Some(line);
-                "mixed"
-            }
-        };
     }
 }
 
@@ -238,21 +230,13 @@ fn unquote(raw: &str) -> Cow<'_, str> {
     }
 }
 
-fn kind_of(raw: &str) -> &'static str {
-    match raw.as_bytes() {
-        [b'{', ..] => "object",
-        [b'[', ..] => "list",
-        [b't' | b'f', ..] => "boolean",
-        [b'"', b'0'..=b'9', _, _, b'0'..=b'9', b'-', b'0'..=b'9', _, b'-', ..] => {
-            match Moment::parse(raw.trim_matches('"'), Order::DayFirst) {
-                Some(moment) if moment.has_time() => "datetime",
-                Some(_) => "date",
-                None => "text",
-            }
-        }
-        [b'"', ..] => "text",
-        _ if raw.contains(['.', 'e', 'E']) => "number",
-        _ => "integer",
+/// A value's kind, where a string in ISO 8601 counts as a date.
+fn kind_of(raw: &str) -> ColumnKind {
+    let is_iso = matches!(raw.as_bytes(), [b'"', b'0'..=b'9', _, _, b'0'..=b'9', b'-', b'0'..=b'9', _, b'-', ..]);
+    match is_iso.then(|| Moment::parse(raw.trim_matches('"'), Order::DayFirst)).flatten() {
+        Some(moment) if moment.has_time() => ColumnKind::Datetime,
+        Some(_) => ColumnKind::Date,
+        None => ColumnKind::of_json(raw),
     }
 }
 

@@ -15,7 +15,8 @@ const QUALIFIERS: &str = "<>≤≥~≈+*†";
 const GUARDS: &str = "=\"'`";
 const MAX_UNIT_CHARS: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum Decimal {
     Point,
     Comma,

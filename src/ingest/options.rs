@@ -6,12 +6,12 @@ use std::ops::RangeInclusive;
 use encoding_rs::Encoding;
 use indexmap::IndexMap;
 
-use super::column::Type;
 use super::date::Order;
 use super::error::Error;
 use super::format::Format;
 use super::number::Decimal;
 use super::output::{listed, quoted};
+use crate::domain::rows::ColumnKind;
 
 /// Each is searched for every row or cell.
 const MAX_LIST_ITEMS: usize = 100;
@@ -19,7 +19,7 @@ const MAX_LIST_ITEMS: usize = 100;
 /// How to read a file. The default infers everything.
 #[derive(Default, Clone, Debug)]
 pub struct Options {
-    pub(super) types: IndexMap<String, Type>,
+    pub(super) types: IndexMap<String, ColumnKind>,
     pub(super) null_values: Option<Vec<String>>,
     pub(super) delimiter: Option<u8>,
     pub(super) decimal: Option<Decimal>,
@@ -73,14 +73,13 @@ impl Options {
             ("types", _) => self.types.extend(parse_types(value)?),
             ("null_values", _) => self.null_values = Some(parse_list(value)?),
             ("delimiter", _) => self.delimiter = Some(parse_delimiter(value)?),
-            ("decimal", "." | "point" | "dot") => self.decimal = Some(Decimal::Point),
-            ("decimal", "," | "comma") => self.decimal = Some(Decimal::Comma),
+            ("decimal", "." | "dot") => self.decimal = Some(Decimal::Point),
+            ("decimal", ",") => self.decimal = Some(Decimal::Comma),
+            ("decimal", mark) => self.decimal = Some(mark.parse().ok()?),
             ("encoding", label) => self.encoding = Some(parse_encoding(label)?),
             ("header_row", line) => self.header_row = Some(line.parse().ok()?),
             ("sheet", _) => self.sheet = Some(value.to_owned()),
-            ("date_order", "dmy") => self.date_order = Some(Order::DayFirst),
-            ("date_order", "mdy") => self.date_order = Some(Order::MonthFirst),
-            ("date_order", "ymd") => self.date_order = Some(Order::YearFirst),
+            ("date_order", order) => self.date_order = Some(order.parse().ok()?),
             ("skip_rows", _) => self.skip_rows = parse_ranges(value)?,
             ("footer", "auto" | "keep") => self.keep_footer = word == "keep",
             ("short_rows", "refuse" | "pad") => self.pad_short_rows = word == "pad",
@@ -134,7 +133,7 @@ impl Options {
     }
 
     /// A misspelt name in `types` would leave the guess in force.
-    pub(super) fn check_types_name_columns(&self, columns: &[(String, &str)]) -> Result<(), Error> {
+    pub(super) fn check_types_name_columns(&self, columns: &[(String, ColumnKind)]) -> Result<(), Error> {
         match self.types.keys().find(|name| !columns.iter().any(|(column, _)| column == *name)) {
             Some(name) => Err(Error::Invalid(format!(
                 "`types` names the column {}, but the columns are {}",
@@ -147,28 +146,39 @@ impl Options {
 }
 
 /// The parameter that gives a column this type, for a message.
-pub(super) fn typing(column: &str, kind: Type) -> String {
+pub(super) fn typing(column: &str, kind: ColumnKind) -> String {
     const MAX_NAME_BYTES: usize = 200;
-    let kind = kind.name();
     if column.len() > MAX_NAME_BYTES {
         format!("{kind} as its entry in `types`")
     } else if column.contains([',', '{']) || column.contains(char::is_control) || column.trim() != column {
-        format!("`types={}`", serde_json::json!({ column: kind }))
+        format!("`types={}`", serde_json::json!({ column: kind.to_string() }))
     } else {
         format!("`types={column}:{kind}`")
     }
 }
 
-fn parse_types(value: &str) -> Option<Vec<(String, Type)>> {
+fn parse_types(value: &str) -> Option<Vec<(String, ColumnKind)>> {
     if value.trim_start().starts_with('{') {
         let types: IndexMap<String, String> = serde_json::from_str(value).ok()?;
-        return types.into_iter().map(|(column, name)| Some((column, Type::from_name(&name)?))).collect();
+        return types.into_iter().map(|(column, name)| Some((column, parse_kind(&name)?))).collect();
     }
     let pair = |item: &str| {
         let (column, name) = item.rsplit_once(':')?;
-        Some((column.trim().to_owned(), Type::from_name(name)?))
+        Some((column.trim().to_owned(), parse_kind(name)?))
     };
     value.split(',').filter(|item| !item.trim().is_empty()).map(pair).collect()
+}
+
+/// A kind that a cell can be converted to, by its own name or by Python's.
+fn parse_kind(name: &str) -> Option<ColumnKind> {
+    use ColumnKind::{Boolean, Integer, List, Mixed, Null, Number, Object, Text};
+    match name.trim().to_ascii_lowercase().as_str() {
+        "string" | "str" => Some(Text),
+        "int" => Some(Integer),
+        "float" => Some(Number),
+        "bool" => Some(Boolean),
+        name => name.parse().ok().filter(|kind| !matches!(kind, List | Object | Mixed | Null)),
+    }
 }
 
 fn parse_list(value: &str) -> Option<Vec<String>> {

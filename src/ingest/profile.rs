@@ -2,11 +2,12 @@
 
 use std::net::Ipv4Addr;
 
-use super::column::{Type, is_missing, parse_boolean};
+use super::column::{is_missing, parse_boolean};
 use super::date::{self, Moment, Order};
 use super::grid::Cell;
 use super::number::{self, Decimal, Number};
 use super::options::Options;
+use crate::domain::rows::ColumnKind;
 
 /// With more different misfits than this, a column does not just lack a few `null_values`.
 pub const MAX_MISFITS: usize = 8;
@@ -187,24 +188,24 @@ impl Profile {
     }
 
     /// The type that the cells have without `types`: nothing is dropped from them, and no century is assumed.
-    pub fn plain_type(&self, options: &Options) -> Type {
+    pub fn plain_type(&self, options: &Options) -> ColumnKind {
         if self.values == 0 {
             // With nothing beside it, `NA` may be Namibia.
             let only_words = !self.markers.is_empty() && options.null_values.is_none();
-            if only_words { Type::Text } else { Type::Null }
+            if only_words { ColumnKind::Text } else { ColumnKind::Null }
         } else if self.numbers.all_fit() && self.with_unit.is_none() && !self.is_codes() {
-            Type::Number
+            ColumnKind::Number
         } else if self.dates.all_fit() && self.short_year.is_none() {
             self.date_type()
         } else if self.booleans == self.values {
-            Type::Boolean
+            ColumnKind::Boolean
         } else {
-            Type::Text
+            ColumnKind::Text
         }
     }
 
-    pub fn date_type(&self) -> Type {
-        if self.timed { Type::Datetime } else { Type::Date }
+    pub fn date_type(&self) -> ColumnKind {
+        if self.timed { ColumnKind::Datetime } else { ColumnKind::Date }
     }
 
     /// Digits that name things.

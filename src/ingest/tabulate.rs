@@ -8,6 +8,7 @@ use super::options::Options;
 use super::output::{JsonRows, Value, Warnings, json_key};
 use super::profile::Profile;
 use super::table::Table;
+use crate::domain::rows::ColumnKind;
 
 pub fn to_table(grid: &Grid, options: &Options, max_json_bytes: usize, mut warnings: Warnings) -> Result<Table, Error> {
     let layout::Layout { positions, names, rows } = layout::find(grid, options, &mut warnings)?;
@@ -19,13 +20,13 @@ pub fn to_table(grid: &Grid, options: &Options, max_json_bytes: usize, mut warni
             profiles[index].add(cell, row.line, options);
         }
     }
-    let mut columns: Vec<_> = names.iter().map(|name| (name.clone(), "null")).collect();
+    let mut columns: Vec<_> = names.iter().map(|name| (name.clone(), ColumnKind::Null)).collect();
     options.check_types_name_columns(&columns)?;
     let judge = Judge::new(grid.source, options, names.iter().zip(&profiles));
     let mut readings = Vec::new();
     for ((name, kind), profile) in columns.iter_mut().zip(&profiles) {
         let reading = judge.settle(name, profile, rows.len(), &mut warnings)?;
-        *kind = reading.kind.name();
+        *kind = reading.kind;
         readings.push(reading);
     }
 

@@ -196,7 +196,7 @@ fn a_column_takes_the_type_that_all_its_cells_fit() {
     ];
     for (cells, kind, expected) in cases {
         let (values, table) = column(cells, &[]).unwrap();
-        assert_eq!((values.as_str(), types(&table), table.warnings.len()), (expected, vec![kind], 0));
+        assert_eq!((values.as_str(), types(&table).as_str(), table.warnings.len()), (expected, kind, 0));
     }
 }
 
@@ -226,7 +226,7 @@ fn text_that_is_mostly_numbers_or_dates_gets_a_warning_with_the_culprit() {
     ];
     for cells in columns {
         let (_, table) = column(cells, &[]).unwrap();
-        assert_eq!(types(&table), ["text"]);
+        assert_eq!(types(&table), "text");
         assert_mentions(&table.warnings[0].message, &[cells[cells.len() - 1], "is text"]);
     }
 }
@@ -307,7 +307,7 @@ fn repeated_and_missing_names_lose_no_column() {
 #[test]
 fn a_header_alone_gives_no_rows() {
     let table = read_with(Format::Tsv, "a\tb\n", &[]).unwrap();
-    assert_eq!((json(&table), types(&table)), ("[]", vec!["null", "null"]));
+    assert_eq!((json(&table), types(&table).as_str()), ("[]", "null null"));
 }
 
 #[test]
@@ -321,6 +321,6 @@ fn a_small_file_cannot_grow_without_bound() {
 #[test]
 fn dates_that_lost_their_format_get_a_warning() {
     let table = csv("visit_date,salary\n45306,45306", &[]).unwrap();
-    assert_eq!((types(&table), table.warnings.len()), (vec!["integer", "integer"], 1));
+    assert_eq!((types(&table).as_str(), table.warnings.len()), ("integer integer", 1));
     assert_mentions(&table.warnings[0].message, &["visit_date", "day counts"]);
 }

@@ -10,7 +10,7 @@ fn values_keep_their_exact_text() {
                 {\"x\": 2, \"d\": \"2024-01-02\"}";
     let table = lines(body, &[]).unwrap();
     let rows = r#"[{"id":12345678901234567890123,"x":1.10,"o":{"a \" b":[1,2]}},{"x":2,"d":"2024-01-02"}]"#;
-    assert_eq!((json(&table), types(&table)), (rows, vec!["integer", "number", "object", "date"]));
+    assert_eq!((json(&table), types(&table).as_str()), (rows, "integer number object date"));
 }
 
 #[test]
@@ -24,7 +24,7 @@ fn bare_nan_becomes_null_and_quoted_nan_stays() {
 fn a_mixed_column_is_reported_and_can_be_settled() {
     let body = "{\"n\":1}\n{\"n\":\"2\"}\n{\"n\":\"?\"}";
     let table = lines(body, &[]).unwrap();
-    assert_eq!(types(&table), ["mixed"]);
+    assert_eq!(types(&table), "mixed");
     assert_mentions(&table.warnings[0].message, &["line 2", "`types=n:number`"]);
     let settled = lines(body, &[("types", "n:integer"), ("null_values", "?")]).unwrap();
     assert_eq!(json(&settled), r#"[{"n":1},{"n":2},{"n":null}]"#);
@@ -47,7 +47,7 @@ fn a_line_that_is_not_one_sound_object_is_refused() {
 #[test]
 fn quoted_numbers_stay_text_with_a_warning_unless_they_are_codes() {
     let table = lines(r#"{"kg": "1.5", "zip": "00420"}"#, &[]).unwrap();
-    assert_eq!((types(&table), table.warnings.len()), (vec!["text", "text"], 1));
+    assert_eq!((types(&table).as_str(), table.warnings.len()), ("text text", 1));
     assert_mentions(&table.warnings[0].message, &["kg", "`types=kg:number`"]);
     assert_eq!(lines(r#"{"id": "15"}"#, &[("types", "id:text")]).unwrap().warnings, []);
 }

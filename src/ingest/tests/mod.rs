@@ -29,8 +29,9 @@ fn json(table: &Table) -> &str {
     str::from_utf8(&table.rows).unwrap()
 }
 
-fn types(table: &Table) -> Vec<&str> {
-    table.columns.iter().map(|(_, kind)| *kind).collect()
+/// The columns' kinds, with spaces between them.
+fn types(table: &Table) -> String {
+    table.columns.iter().map(|(_, kind)| kind.to_string()).collect::<Vec<_>>().join(" ")
 }
 
 #[track_caller]
@@ -65,6 +66,7 @@ fn an_unknown_parameter_lists_the_known_ones() {
 fn a_bad_or_misplaced_parameter_is_refused_by_name() {
     let parameters = [
         ("types", "a:money"),
+        ("types", "a:list"),
         ("types", "b:text"),
         ("delimiter", "::"),
         ("decimal", "x"),
