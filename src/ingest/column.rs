@@ -1,6 +1,6 @@
 //! A column's type, and the conversion of a cell to it. A cell that does not fit is never coerced.
 
-use super::date::{Moment, Order};
+use super::date::{Order, Timestamp};
 use super::grid::Cell;
 use super::number::{self, Decimal, Number};
 use super::options::Options;
@@ -49,8 +49,9 @@ impl Reading {
                 Some(Value::Json(buffer))
             }
             ColumnKind::Date | ColumnKind::Datetime => {
-                let (mut moment, with_time) = (Moment::parse(text, self.order)?, self.kind == ColumnKind::Datetime);
-                (with_time || moment.make_date()).then(|| moment.write(with_time, buffer))?.ok()?;
+                let (mut timestamp, with_time) =
+                    (Timestamp::parse(text, self.order)?, self.kind == ColumnKind::Datetime);
+                (with_time || timestamp.make_date()).then(|| timestamp.write(with_time, buffer))?.ok()?;
                 Some(Value::Text(buffer))
             }
         }
@@ -63,7 +64,7 @@ pub fn is_value(text: &str) -> bool {
 }
 
 pub fn is_date(text: &str) -> bool {
-    [Order::DayFirst, Order::MonthFirst].into_iter().any(|order| Moment::parse(text, order).is_some())
+    [Order::DayFirst, Order::MonthFirst].into_iter().any(|order| Timestamp::parse(text, order).is_some())
 }
 
 pub fn is_missing(text: &str, options: &Options) -> bool {

@@ -37,8 +37,9 @@ pub enum Order {
     YearFirst,
 }
 
+/// A date, with or without a time of day.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Moment<'a> {
+pub struct Timestamp<'a> {
     date: civil::Date,
     clock: Option<Clock<'a>>,
     /// The century was assumed.
@@ -59,7 +60,7 @@ enum Zone {
     Offset { sign: char, hours: i8, minutes: i8 },
 }
 
-impl<'a> Moment<'a> {
+impl<'a> Timestamp<'a> {
     /// `order` matters only for a date such as `01/02/2024`. With dots the day always comes first.
     pub fn parse(text: &'a str, order: Order) -> Option<Self> {
         if text.len() > MAX_LENGTH {
@@ -159,7 +160,7 @@ impl<'a> Clock<'a> {
 }
 
 /// Whether text that is no readable date still looks like one: `2024-02-30`, `5 März 2024`, `Jan-15` or `03/2024`.
-pub fn is_alike(text: &str) -> bool {
+pub fn looks_like_date(text: &str) -> bool {
     static SHAPE: LazyLock<Regex> = LazyLock::new(|| {
         let (day, year, mark) = ("[0-3]?[0-9]", "(?:1[89]|2[0-5])[0-9]{2}", "(?:[-/.年月년월] ?| )");
         let word = r"[[:alpha:]\x{c0}-\x{52f}]";
@@ -192,6 +193,7 @@ fn parse_offset(text: &str) -> Option<Zone> {
     (hours < 24 && minutes < 60).then_some(Zone::Offset { sign, hours, minutes })
 }
 
+/// A number of one or two digits.
 fn small(digits: &str) -> Option<i8> {
     (digits.len() <= 2 && digits.bytes().all(|byte| byte.is_ascii_digit())).then(|| digits.parse().ok())?
 }

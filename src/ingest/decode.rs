@@ -51,7 +51,7 @@ pub fn to_text<'a>(
     let name = encoding.name();
     if encoding.is_single_byte() && !body.is_ascii() && str::from_utf8(body).is_ok() {
         let what = format!("the file was read as {name} but looks like UTF-8, so letters may be garbled");
-        warnings.doubt(format!("{what}; if so, pass `encoding=utf-8`"), what);
+        warnings.add_major(format!("{what}; if so, pass `encoding=utf-8`"), what);
     }
     let text = encoding.decode_without_bom_handling_and_without_replacement(body).ok_or_else(|| {
         let (lossy, _) = encoding.decode_without_bom_handling(body);
@@ -104,6 +104,6 @@ fn guess(body: &[u8], warnings: &mut Warnings) -> Result<&'static Encoding, Erro
         WINDOWS_1252
     };
     let what = format!("line {line} is not valid UTF-8, so the file was read as {}, which is a guess", encoding.name());
-    warnings.note(format!("{what}; if letters look wrong, pass the file's `encoding`"), what);
+    warnings.add_minor(format!("{what}; if letters look wrong, pass the file's `encoding`"), what);
     Ok(encoding)
 }

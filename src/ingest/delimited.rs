@@ -97,13 +97,15 @@ fn fit(text: &str, delimiter: u8, options: &Options) -> Option<Fit> {
 fn detect(text: &str, usual: u8, options: &Options, warnings: &mut Warnings) -> Result<u8, Error> {
     let fits = DELIMITERS.into_iter().filter_map(|delimiter| fit(text, delimiter, options));
     let mut fits: Vec<_> = fits.filter(|fit| fit.plausible || fit.delimiter == usual).collect();
-    let rivals: Vec<_> = fits.iter().filter(|fit| fit.plausible).map(|fit| fit.delimiter).collect();
-    let is_within_fields = |delimiter: u8, rival: u8| match delimiter {
-        b'\t' => tabs_are_padding(text, rival),
-        b',' => rival == b';' && commas_are_among_semicolons(text),
+    let plausible: Vec<_> = fits.iter().filter(|fit| fit.plausible).map(|fit| fit.delimiter).collect();
+    let is_within_fields = |delimiter: u8, other: u8| match delimiter {
+        b'\t' => tabs_are_padding(text, other),
+        b',' => other == b';' && commas_are_among_semicolons(text),
         _ => false,
     };
-    fits.retain(|fit| !rivals.iter().any(|rival| *rival != fit.delimiter && is_within_fields(fit.delimiter, *rival)));
+    fits.retain(|fit| {
+        !plausible.iter().any(|other| *other != fit.delimiter && is_within_fields(fit.delimiter, *other))
+    });
     fits.sort_by_key(|fit| Reverse((fit.records, fit.delimiter == b'\t', fit.width)));
     match fits.as_slice() {
         [] => Ok(usual),
@@ -116,7 +118,7 @@ fn detect(text: &str, usual: u8, options: &Options, warnings: &mut Warnings) -> 
                 )));
             }
             let what = format!("the lines were split at {one:?}, but also split evenly at {other:?}");
-            warnings.doubt(format!("{what}; if that was meant, pass `delimiter={other}`"), what);
+            warnings.add_major(format!("{what}; if that was meant, pass `delimiter={other}`"), what);
             Ok(best.delimiter)
         }
         [best, ..] => Ok(best.delimiter),

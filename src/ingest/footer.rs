@@ -19,12 +19,12 @@ const MAX_ROWS_SET_APART: usize = 10;
 
 /// How many of `rows` are the table itself. The rest is its footer, which the caller leaves out unless told to keep it.
 pub fn find(grid: &Grid, rows: &[Row], options: &Options, warnings: &mut Warnings) -> usize {
-    let shape = Shape::of(grid, rows, options);
+    let shape = TableShape::of(grid, rows, options);
     let table = &rows[..shape.start_of_notes(rows)];
     if let Some(first) = rows.get(table.len()).filter(|_| !options.keep_footer) {
         let what = format!("the notes from {} on were left out", grid.place(first.line));
         let text = quoted(grid.first_text(*first));
-        warnings.doubt(format!("{what}, starting with {text}; `footer=keep` keeps them"), what);
+        warnings.add_major(format!("{what}, starting with {text}; `footer=keep` keeps them"), what);
     }
     let Some(&last) = table.last() else { return 0 };
 
@@ -39,7 +39,7 @@ pub fn find(grid: &Grid, rows: &[Row], options: &Options, warnings: &mut Warning
     let ends_in_total = found == [table.len() - 1] && is_no_row && sums.last_adds_up();
     if ends_in_total && !options.keep_footer {
         let what = format!("{} is the total of the rows above and was left out", grid.place(last.line));
-        warnings.note(format!("{what}; `footer=keep` keeps it"), what);
+        warnings.add_minor(format!("{what}; `footer=keep` keeps it"), what);
     } else if !found.is_empty() {
         warn_of_totals(grid, table, &found, options, warnings);
     }
@@ -69,9 +69,9 @@ fn warn_of_totals(grid: &Grid, rows: &[Row], found: &[usize], options: &Options,
     let what =
         format!("totals seem to be among the rows ({count} found), so sums over all rows may count values twice");
     let indexes: Vec<_> = found.iter().take(MAX_NAMED_TOTALS).map(usize::to_string).collect();
-    let skip = options.skipping(totals().map(|row| row.line)).filter(|_| is_complete);
+    let skip = options.skip_rows_advice(totals().map(|row| row.line)).filter(|_| is_complete);
     let advice = skip.map_or(String::new(), |skip| format!(", or post the file with {skip}"));
-    warnings.doubt(
+    warnings.add_major(
         format!(
             "{what}: {}, at index {} of the rows, from 0; leave such rows out of any calculation{advice}",
             named(true),
@@ -83,7 +83,7 @@ fn warn_of_totals(grid: &Grid, rows: &[Row], found: &[usize], options: &Options,
 
 /// Warns of rows at the end that are unlike the others: they stand below the table's only blank line, have one cell
 /// where all others have more, or start with words where the others have a number or a date.
-fn warn_of_odd_end(shape: &Shape<'_>, rows: &[Row], warnings: &mut Warnings) {
+fn warn_of_odd_end(shape: &TableShape<'_>, rows: &[Row], warnings: &mut Warnings) {
     let (grid, options) = (shape.grid, shape.options);
     let start_of_end = |is_odd: &dyn Fn(&Row) -> bool| {
         let start = rows.len() - rows.iter().rev().take_while(|row| is_odd(row)).count();
@@ -98,9 +98,9 @@ fn warn_of_odd_end(shape: &Shape<'_>, rows: &[Row], warnings: &mut Warnings) {
         let what = format!(
             "the rows from {place} on were kept, but may be notes or a total, which counts and sums would include"
         );
-        let skip = options.skipping(rows[start..].iter().map(|row| row.line));
+        let skip = options.skip_rows_advice(rows[start..].iter().map(|row| row.line));
         let advice = skip.map_or(String::new(), |skip| format!("; {skip} leaves them out"));
-        warnings.doubt(format!("{what}; they start with {}{advice}", quoted(grid.first_text(rows[start]))), what);
+        warnings.add_major(format!("{what}; they start with {}{advice}", quoted(grid.first_text(rows[start]))), what);
     }
 }
 
@@ -113,7 +113,7 @@ enum Content {
 
 impl Content {
     fn of(text: &str) -> Self {
-        if is_date(text) || date::is_alike(text) {
+        if is_date(text) || date::looks_like_date(text) {
             Self::Date
         } else if number::is_amount(text) {
             Self::Number
@@ -124,14 +124,14 @@ impl Content {
 }
 
 /// What the rows at the top of a table look like, to tell notes from them.
-struct Shape<'a> {
+struct TableShape<'a> {
     grid: &'a Grid,
     options: &'a Options,
     /// The columns that hold mostly numbers or mostly dates, by position.
     value_columns: BTreeMap<usize, Content>,
 }
 
-impl<'a> Shape<'a> {
+impl<'a> TableShape<'a> {
     fn of(grid: &'a Grid, rows: &[Row], options: &'a Options) -> Self {
         let mut columns = BTreeMap::<usize, Vec<Content>>::new();
         let full = rows.iter().take(SAMPLE_ROWS).filter(|row| row.filled() > 1);

@@ -8,7 +8,7 @@ use super::error::{Error, MAX_COLUMNS};
 /// The least JSON around a cell: `"a":` and a comma.
 const CELL_OVERHEAD: usize = 5;
 /// Room for titles and notes, which never reach the output.
-const SLACK: usize = 64 * 1024;
+const TITLE_AND_NOTE_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
@@ -35,7 +35,7 @@ pub struct Cell<'a> {
 /// A row with at least one filled cell.
 #[derive(Clone, Copy)]
 pub struct Row {
-    /// The line or sheet row on which it starts, from 1.
+    /// The line or sheet row on which the row starts, from 1.
     pub line: u32,
     /// How many fields the line has, empty ones included; 0 in a sheet.
     pub fields: u32,
@@ -50,7 +50,7 @@ impl Row {
     }
 }
 
-struct Slot {
+struct StoredCell {
     end: u32,
     column: u16,
     stored_number: bool,
@@ -60,13 +60,13 @@ pub struct Grid {
     pub source: Source,
     pub rows: Vec<Row>,
     text: String,
-    slots: Vec<Slot>,
+    stored: Vec<StoredCell>,
     max_json_bytes: usize,
 }
 
 impl Grid {
     pub fn new(source: Source, max_json_bytes: usize) -> Self {
-        Self { source, rows: Vec::new(), text: String::new(), slots: Vec::new(), max_json_bytes }
+        Self { source, rows: Vec::new(), text: String::new(), stored: Vec::new(), max_json_bytes }
     }
 
     /// Adds a cell to the row that the next [`Self::end_row`] closes.
@@ -78,20 +78,21 @@ impl Grid {
         if cell.column >= MAX_COLUMNS {
             return Err(Error::too_wide());
         }
-        // Twice the limit, because a cell can shrink on its way out. The cap also keeps every offset within a `u32`.
-        let budget = self.max_json_bytes.saturating_mul(2).saturating_add(SLACK).min(u32::MAX as usize);
-        if self.text.len() + text.len() + self.slots.len() * CELL_OVERHEAD > budget {
+        // Twice the limit, because a cell's JSON can be shorter than its text.
+        // The cap also keeps every offset within a `u32`.
+        let budget = self.max_json_bytes.saturating_mul(2).saturating_add(TITLE_AND_NOTE_BYTES).min(u32::MAX as usize);
+        if self.text.len() + text.len() + self.stored.len() * CELL_OVERHEAD > budget {
             return Err(Error::over_limit(self.max_json_bytes));
         }
         self.text.push_str(text);
         let (end, column) = (self.text.len() as u32, cell.column as u16);
-        self.slots.push(Slot { end, column, stored_number: cell.stored_number });
+        self.stored.push(StoredCell { end, column, stored_number: cell.stored_number });
         Ok(())
     }
 
     /// Closes a row, and says whether it had any cell.
     pub fn end_row(&mut self, line: u32, fields: u32, after_blank: bool) -> bool {
-        let (first, end) = (self.rows.last().map_or(0, |row| row.end), self.slots.len() as u32);
+        let (first, end) = (self.rows.last().map_or(0, |row| row.end), self.stored.len() as u32);
         if end > first {
             self.rows.push(Row { line, fields, after_blank, first, end });
         }
@@ -103,8 +104,8 @@ impl Grid {
     }
 
     pub fn cell(&self, row: Row, column: usize) -> Option<Cell<'_>> {
-        let slots = &self.slots[row.first as usize..row.end as usize];
-        let offset = slots.binary_search_by_key(&column, |slot| slot.column.into()).ok()?;
+        let stored = &self.stored[row.first as usize..row.end as usize];
+        let offset = stored.binary_search_by_key(&column, |cell| cell.column.into()).ok()?;
         Some(self.cell_at(row.first as usize + offset))
     }
 
@@ -121,10 +122,10 @@ impl Grid {
     }
 
     fn cell_at(&self, index: usize) -> Cell<'_> {
-        let start = index.checked_sub(1).map_or(0, |before| self.slots[before].end);
-        let slot = &self.slots[index];
-        let text = &self.text[start as usize..slot.end as usize];
-        Cell { column: slot.column.into(), text, stored_number: slot.stored_number }
+        let start = index.checked_sub(1).map_or(0, |before| self.stored[before].end);
+        let cell = &self.stored[index];
+        let text = &self.text[start as usize..cell.end as usize];
+        Cell { column: cell.column.into(), text, stored_number: cell.stored_number }
     }
 }
 

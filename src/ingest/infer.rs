@@ -9,34 +9,35 @@ use super::date::{self, Order};
 use super::error::Error;
 use super::grid::{Cell, Source};
 use super::number::{Decimal, split_unit};
-use super::options::{Options, typing};
+use super::options::{Options, types_advice};
 use super::output::{Value, Warnings, quoted};
 use super::profile::{Example, MAX_MISFITS, Profile};
 use crate::domain::rows::ColumnKind;
 
 const MAX_MARKER_BYTES: usize = 60;
 
-/// Settles the columns of one file.
-pub struct Judge<'a> {
+/// Chooses how to read each column of one file, from what all of its columns show.
+pub struct Inference<'a> {
     source: Source,
     options: &'a Options,
-    /// What the columns that prove a convention say; a convention is lent to the others only if they all agree.
+    /// The decimal marks and date orders of the columns that can be read in only one way. If those columns agree, an
+    /// ambiguous column is read as they are.
     decimals: Vec<Decimal>,
     orders: Vec<Order>,
-    /// Whether some column cannot prove its convention, so that the parameter may be meant for that column alone.
+    /// Whether some column is ambiguous, so that `decimal` or `date_order` may be meant for that column alone.
     needs_decimal: bool,
     needs_order: bool,
-    /// What means null already. `null_values` replaces it, so advice has to repeat it.
+    /// The texts that mean null already. `null_values` replaces them, so advice has to repeat them.
     markers: Vec<String>,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> Inference<'a> {
     pub fn new<'p>(
         source: Source,
         options: &'a Options,
         columns: impl Iterator<Item = (&'p String, &'p Profile)>,
     ) -> Self {
-        let mut judge = Self {
+        let mut inference = Self {
             source,
             options,
             decimals: Vec::new(),
@@ -49,27 +50,28 @@ impl<'a> Judge<'a> {
             let kind = options.types.get(name).copied().unwrap_or_else(|| profile.plain_type(options));
             match kind {
                 ColumnKind::Integer | ColumnKind::Number => {
-                    judge.decimals.extend(profile.proven_decimal());
-                    judge.needs_decimal |= profile.proven_decimal().is_none() && profile.numbers.ambiguous.is_some();
+                    inference.decimals.extend(profile.proven_decimal());
+                    inference.needs_decimal |=
+                        profile.proven_decimal().is_none() && profile.numbers.ambiguous.is_some();
                 }
                 ColumnKind::Date | ColumnKind::Datetime => {
-                    judge.orders.extend(profile.proven_order());
-                    judge.needs_order |= profile.proven_order().is_none() && profile.dates.ambiguous.is_some();
+                    inference.orders.extend(profile.proven_order());
+                    inference.needs_order |= profile.proven_order().is_none() && profile.dates.ambiguous.is_some();
                 }
                 _ => {}
             }
-            if kind != ColumnKind::Text || profile.numbers.either + profile.dates.either > 0 {
-                judge.markers.extend(profile.markers.iter().map(|marker| marker.text.clone()));
+            if kind != ColumnKind::Text || profile.numbers.readable + profile.dates.readable > 0 {
+                inference.markers.extend(profile.markers.iter().map(|marker| marker.text.clone()));
             }
         }
-        judge.decimals.dedup();
-        judge.orders.dedup();
-        judge.markers.sort_unstable();
-        judge.markers.dedup();
-        judge
+        inference.decimals.dedup();
+        inference.orders.dedup();
+        inference.markers.sort_unstable();
+        inference.markers.dedup();
+        inference
     }
 
-    pub fn settle(
+    pub fn choose_reading(
         &self,
         name: &str,
         profile: &Profile,
@@ -83,8 +85,8 @@ impl<'a> Judge<'a> {
             return Err(Error::Invalid(format!(
                 "{} has more digits than a spreadsheet number holds, so its last ones may be wrong; \
                  store the column as text, or accept it with {}",
-                self.point_at(name, example),
-                typing(name, ColumnKind::Text)
+                self.describe_cell(name, example),
+                types_advice(name, ColumnKind::Text)
             )));
         }
         match kind {
@@ -106,8 +108,10 @@ impl<'a> Judge<'a> {
                     let example = quoted(&example.text);
                     let advice = format!("; if the year comes first in {example}, pass `date_order=ymd`");
                     let advice = if may_lead { advice.as_str() } else { "" };
-                    warnings
-                        .doubt(format!("{what}, so an earlier date, such as a birth, is a century late{advice}"), what);
+                    warnings.add_major(
+                        format!("{what}, so an earlier date, such as a birth, is a century late{advice}"),
+                        what,
+                    );
                 }
             }
             ColumnKind::Text if declared.is_none() => self.warn_of_text(name, profile, warnings),
@@ -129,23 +133,23 @@ impl<'a> Judge<'a> {
             let advice = match reading.kind {
                 ColumnKind::Integer | ColumnKind::Number if numbers.all_fit() => match profile.proven_decimal() {
                     Some(mark) if mark != reading.decimal => Some(format!("pass `decimal={mark}`")),
-                    _ => Some(format!("pass {}", typing(name, ColumnKind::Number))),
+                    _ => Some(format!("pass {}", types_advice(name, ColumnKind::Number))),
                 },
                 ColumnKind::Date | ColumnKind::Datetime if dates.all_fit() => match profile.proven_order() {
                     Some(order) if order != reading.order => Some(format!("pass `date_order={order}`")),
                     _ => (reading.kind != profile.date_type())
-                        .then(|| format!("pass {}", typing(name, ColumnKind::Datetime))),
+                        .then(|| format!("pass {}", types_advice(name, ColumnKind::Datetime))),
                 },
-                ColumnKind::Integer | ColumnKind::Number if !numbers.conflict() => self.nulling(&numbers.misfits),
-                ColumnKind::Date | ColumnKind::Datetime if !dates.conflict() => self.nulling(&dates.misfits),
+                ColumnKind::Integer | ColumnKind::Number if !numbers.conflict() => self.null_advice(&numbers.misfits),
+                ColumnKind::Date | ColumnKind::Datetime if !dates.conflict() => self.null_advice(&dates.misfits),
                 _ => None,
             };
             Error::Invalid(format!(
                 "{} does not fit the type {}; {}, or keep the column as it is with {}",
-                self.point_at(name, &Example { line, text: cell.text.to_owned() }),
+                self.describe_cell(name, &Example { line, text: cell.text.to_owned() }),
                 reading.kind,
                 advice.unwrap_or_else(|| "correct the file".into()),
-                typing(name, ColumnKind::Text)
+                types_advice(name, ColumnKind::Text)
             ))
         })
     }
@@ -153,7 +157,7 @@ impl<'a> Judge<'a> {
     fn decimal(&self, name: &str, profile: &Profile, warnings: &mut Warnings) -> Result<Decimal, Error> {
         match (self.options.decimal, profile.proven_decimal()) {
             (Some(given), Some(own)) if given != own && self.needs_decimal => {
-                warn_of_exception(name, "decimal", warnings);
+                warn_of_overruled_parameter(name, "decimal", warnings);
                 return Ok(own);
             }
             (Some(decimal), _) | (None, Some(decimal)) => return Ok(decimal),
@@ -171,8 +175,8 @@ impl<'a> Judge<'a> {
             ([decimal], _) => return Ok(*decimal),
             _ if !has_point && matches!(profile.unit.as_str(), "$" | "£") => return Ok(Decimal::Point),
             ([], source) if has_point && source != Source::Delimited(b';') => {
-                let cell = self.point_at(name, example);
-                warnings.doubt(
+                let cell = self.describe_cell(name, example);
+                warnings.add_major(
                     format!("{cell} was read with a decimal point; pass `decimal=comma` if it marks thousands"),
                     format!("the points in column {} were read as decimal, but may mark thousands", quoted(name)),
                 );
@@ -182,7 +186,7 @@ impl<'a> Judge<'a> {
         }
         Err(Error::Invalid(format!(
             "{} could have a decimal mark or a thousands mark; pass `decimal=point` or `decimal=comma`",
-            self.point_at(name, example)
+            self.describe_cell(name, example)
         )))
     }
 
@@ -190,7 +194,7 @@ impl<'a> Judge<'a> {
         let ambiguous = profile.dates.ambiguous.as_ref().filter(|_| profile.dates.all_fit());
         match (self.options.date_order, profile.proven_order(), ambiguous, self.orders.as_slice()) {
             (Some(given), Some(own), ..) if given != own && given != Order::YearFirst && self.needs_order => {
-                warn_of_exception(name, "date_order", warnings);
+                warn_of_overruled_parameter(name, "date_order", warnings);
                 Ok(own)
             }
             (Some(order), ..) | (None, Some(order), ..) | (None, None, Some(_), &[order]) => Ok(order),
@@ -199,7 +203,7 @@ impl<'a> Judge<'a> {
             }
             (None, None, Some(example), _) => Err(Error::Invalid(format!(
                 "{} could have the day or the month first; pass `date_order=dmy` or `date_order=mdy`",
-                self.point_at(name, example)
+                self.describe_cell(name, example)
             ))),
         }
     }
@@ -209,36 +213,36 @@ impl<'a> Judge<'a> {
         if let Some(example) = profile.odd_unit() {
             return Err(Error::Invalid(format!(
                 "{} is in another unit than other numbers of the column; correct the file, or keep the units with {}",
-                self.point_at(name, example),
-                typing(name, ColumnKind::Text)
+                self.describe_cell(name, example),
+                types_advice(name, ColumnKind::Text)
             )));
         }
         if profile.unit == "%" {
             let what = format!("column {} holds percentages, out of 100 and not out of 1", quoted(name));
-            warnings.note(format!("{what}: only the percent sign was dropped"), what);
+            warnings.add_minor(format!("{what}: only the percent sign was dropped"), what);
         }
         Ok(())
     }
 
     fn warn_of_numbers(&self, name: &str, profile: &Profile, rows: usize, warnings: &mut Warnings) {
-        let (column, as_text) = (quoted(name), typing(name, ColumnKind::Text));
-        if profile.serials == profile.values && date::is_named_like_a_date(name) {
+        let (column, as_text) = (quoted(name), types_advice(name, ColumnKind::Text));
+        if profile.day_counts == profile.values && date::is_named_like_a_date(name) {
             let what = format!("column {column} was read as numbers, but they look like a spreadsheet's day counts");
-            let confirm = typing(name, ColumnKind::Number);
-            warnings.doubt(format!("{what}; format it as dates and save again, or confirm with {confirm}"), what);
+            let confirm = types_advice(name, ColumnKind::Number);
+            warnings.add_major(format!("{what}; format it as dates and save again, or confirm with {confirm}"), what);
         }
         if let Some(example) = &profile.accounting {
-            warnings.doubt(
-                format!("{} was read as negative; if it is not, pass {as_text}", self.point_at(name, example)),
+            warnings.add_major(
+                format!("{} was read as negative; if it is not, pass {as_text}", self.describe_cell(name, example)),
                 format!("numbers in brackets or before a minus in column {column} were read as negative"),
             );
         }
         if let Some(example) = profile.long_integer.as_ref().filter(|_| profile.values < rows) {
-            warnings.doubt(
+            warnings.add_major(
                 format!(
                     "{} is exact, but pandas rounds long integers in a column with nulls; \
                      if they are identifiers, pass {as_text}",
-                    self.point_at(name, example)
+                    self.describe_cell(name, example)
                 ),
                 format!("column {column} has nulls and long integers, which pandas rounds"),
             );
@@ -250,21 +254,21 @@ impl<'a> Judge<'a> {
         let mostly = |count: usize| count > 0 && count * 2 >= profile.values;
         let (numbers, dates) = (&profile.numbers, &profile.dates);
         let is_names = profile.is_codes() && (self.source == Source::JsonLines || !profile.fractional.contains(&true));
-        let (rivals, kind, looks, wrong, needs_type) = if mostly(numbers.either + numbers.alike) && !is_names {
+        let (cells, kind, looks, wrong, needs_type) = if mostly(numbers.readable + numbers.lookalikes) && !is_names {
             (numbers, ColumnKind::Number, "numbers", "sum, max and sort", profile.with_unit.as_ref())
-        } else if mostly(dates.either + dates.alike) {
+        } else if mostly(dates.readable + dates.lookalikes) {
             (dates, profile.date_type(), "dates", "min, max and sort", profile.short_year.as_ref())
         } else {
             return;
         };
         let odd_unit = profile.odd_unit().filter(|_| kind == ColumnKind::Number);
-        let obstacle = odd_unit.or(rivals.only[1].as_ref().filter(|_| rivals.conflict()));
-        let cause = rivals.misfits.first().or(obstacle).or(needs_type).map_or(String::new(), |example| {
+        let obstacle = odd_unit.or(cells.only[1].as_ref().filter(|_| cells.conflict()));
+        let cause = cells.misfits.first().or(obstacle).or(needs_type).map_or(String::new(), |example| {
             format!("; the first cause is {} on {}", quoted(&example.text), self.source.place(example.line))
         });
         // What `types` would leave open is named with it, so that the advice does not lead to a refusal.
         let ignored = &mut Warnings::default();
-        let convert = typing(name, kind)
+        let convert = types_advice(name, kind)
             + match kind {
                 ColumnKind::Number if self.decimal(name, profile, ignored).is_err() => {
                     " and `decimal=point` or `decimal=comma`"
@@ -275,22 +279,22 @@ impl<'a> Judge<'a> {
                 _ => "",
             };
         let is_enough = needs_type.is_none() && !profile.is_codes() && self.source != Source::JsonLines;
-        let advice = match self.nulling(&rivals.misfits).filter(|_| mostly(rivals.either)) {
+        let advice = match self.null_advice(&cells.misfits).filter(|_| mostly(cells.readable)) {
             _ if obstacle.is_some() => "write all its values in one way in the file".into(),
-            _ if rivals.misfits.is_empty() => format!("post the file with {convert}"),
-            Some(nulling) if is_enough => nulling,
-            Some(nulling) => format!("{nulling} and {convert}"),
+            _ if cells.misfits.is_empty() => format!("post the file with {convert}"),
+            Some(null_advice) if is_enough => null_advice,
+            Some(null_advice) => format!("{null_advice} and {convert}"),
             None => "correct the file".into(),
         };
         let what = format!(
             "column {} looks like {looks} but is text, so {wrong} are wrong until it is converted",
             quoted(name)
         );
-        warnings.doubt(format!("{what}{cause}; convert it in the code, or {advice}"), what);
+        warnings.add_major(format!("{what}{cause}; convert it in the code, or {advice}"), what);
     }
 
     /// The advice to read `misfits` as null, if they are few and short. An amount such as `<5` is never "no value".
-    fn nulling(&self, misfits: &[Example]) -> Option<String> {
+    fn null_advice(&self, misfits: &[Example]) -> Option<String> {
         let is_marker =
             |example: &Example| example.text.len() <= MAX_MARKER_BYTES && split_unit(&example.text).is_none();
         ((1..=MAX_MISFITS).contains(&misfits.len()) && misfits.iter().all(is_marker)).then(|| {
@@ -299,12 +303,12 @@ impl<'a> Judge<'a> {
         })
     }
 
-    fn point_at(&self, name: &str, example: &Example) -> String {
+    fn describe_cell(&self, name: &str, example: &Example) -> String {
         format!("{}, column {}: {}", self.source.place(example.line), quoted(name), quoted(&example.text))
     }
 }
 
-fn warn_of_exception(name: &str, parameter: &str, warnings: &mut Warnings) {
+fn warn_of_overruled_parameter(name: &str, parameter: &str, warnings: &mut Warnings) {
     let what = format!("column {} does not fit `{parameter}`, and was read in the one way that fits it", quoted(name));
-    warnings.doubt(what.clone(), what);
+    warnings.add_major(what.clone(), what);
 }

@@ -13,27 +13,27 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::column::Reading;
-use super::date::{Moment, Order};
+use super::date::{Order, Timestamp};
 use super::error::{Error, MAX_COLUMNS};
 use super::grid::{Cell, Source};
-use super::infer::Judge;
-use super::options::{Options, typing};
+use super::infer::Inference;
+use super::options::{Options, types_advice};
 use super::output::{JsonRows, Value, Warnings, json_key, quoted};
 use super::profile::Profile;
 use super::table::Table;
 use crate::domain::rows::ColumnKind;
 
-/// Python parses JSON by recursion.
+/// The deepest nesting allowed, since Python parses JSON by recursion.
 const MAX_DEPTH: usize = 100;
 
-/// Copies the rows while it learns the columns. Only `types` needs a second pass, since a value is converted by what all
-/// of its column shows.
+/// Copies the rows and learns the columns in one pass. Only `types` needs a second pass, since how a value is converted
+/// depends on its whole column.
 pub fn read(text: &str, options: &Options, max_json_bytes: usize, mut warnings: Warnings) -> Result<Table, Error> {
     let mut columns = IndexMap::<String, Column>::new();
     let mut json = JsonRows::new(max_json_bytes);
-    let copies = options.types.is_empty();
+    let is_single_pass = options.types.is_empty();
     let respelt = for_each_row(text, options, |line, members| {
-        if copies {
+        if is_single_pass {
             json.open_row();
         }
         for (name, raw) in members {
@@ -49,33 +49,34 @@ pub fn read(text: &str, options: &Options, max_json_bytes: usize, mut warnings: 
             }
             let column = entry.or_insert_with_key(|name| Column::new(name));
             column.add(raw.get(), line, options);
-            if copies {
+            if is_single_pass {
                 column.copy(raw.get(), line, options, &mut json)?;
             }
         }
-        if copies { json.close_row() } else { Ok(()) }
+        if is_single_pass { json.close_row() } else { Ok(()) }
     })?;
     if let Some(line) = respelt {
         let what = format!("NaN became null and infinities became text, first on line {line}");
-        warnings.doubt(format!("{what}; JSON has neither"), what);
+        warnings.add_major(format!("{what}; JSON has neither"), what);
     }
 
-    let judge = Judge::new(Source::JsonLines, options, columns.iter().map(|(name, column)| (name, &column.profile)));
+    let inference =
+        Inference::new(Source::JsonLines, options, columns.iter().map(|(name, column)| (name, &column.profile)));
     let (mut kinds, mut readings) = (Vec::new(), Vec::<Option<Reading>>::new());
     for (name, column) in &columns {
         let declared = options.types.get(name);
-        readings.push(declared.map(|_| judge.settle(name, &column.profile, 0, &mut warnings)).transpose()?);
+        readings.push(declared.map(|_| inference.choose_reading(name, &column.profile, 0, &mut warnings)).transpose()?);
         kinds.push((name.clone(), declared.copied().unwrap_or(column.kind)));
         match (declared, column.mixed_from) {
             (None, Some(line)) => warn_of_mixed(name, &column.profile, line, &mut warnings),
-            (None, None) if column.has_text => judge.warn_of_text(name, &column.profile, &mut warnings),
+            (None, None) if column.has_text => inference.warn_of_text(name, &column.profile, &mut warnings),
             _ => {}
         }
     }
     if !kinds.is_empty() {
         options.check_types_name_columns(&kinds)?;
     }
-    if copies {
+    if is_single_pass {
         return Ok(Table { rows: json.finish()?, columns: kinds, warnings: warnings.finish() });
     }
 
@@ -93,7 +94,7 @@ pub fn read(text: &str, options: &Options, max_json_bytes: usize, mut warnings: 
             let value = match (reading.kind, cell(raw, &text)) {
                 (ColumnKind::Text, _) => Value::Text(&text),
                 (_, None) => Value::NULL,
-                (_, Some(cell)) => judge.convert((&name, &column.profile, reading), cell, line, &mut buffer)?,
+                (_, Some(cell)) => inference.convert((&name, &column.profile, reading), cell, line, &mut buffer)?,
             };
             json.member(&column.key, value)?;
         }
@@ -125,7 +126,7 @@ fn for_each_row(
             let broken = lines.clone().filter(is_broken);
             // Leaving out most of a file, such as an indented JSON array, is no way to read it.
             let is_rare = broken.clone().count() * 2 <= lines.clone().count();
-            let skip = options.skipping(broken.map(|(line, _)| line)).filter(|_| is_rare);
+            let skip = options.skip_rows_advice(broken.map(|(line, _)| line)).filter(|_| is_rare);
             Error::Invalid(format!(
                 "line {line} is not one whole JSON object ({}); put each row on a line of its own{}",
                 quoted(cause),
@@ -139,9 +140,9 @@ fn for_each_row(
 
 fn warn_of_mixed(name: &str, profile: &Profile, line: u32, warnings: &mut Warnings) {
     let is_numbers = profile.numbers.all_fit() && profile.odd_unit().is_none() && !profile.is_codes();
-    let settle = typing(name, if is_numbers { ColumnKind::Number } else { ColumnKind::Text });
+    let advice = types_advice(name, if is_numbers { ColumnKind::Number } else { ColumnKind::Text });
     let what = format!("column {} changes its type on line {line}, so sum, max and sort may be wrong", quoted(name));
-    warnings.doubt(format!("{what}; convert it in the code, or post the file with {settle}"), what);
+    warnings.add_major(format!("{what}; convert it in the code, or post the file with {advice}"), what);
 }
 
 /// An object's members in order, repeated keys included.
@@ -176,7 +177,7 @@ struct Column {
     kind: ColumnKind,
     mixed_from: Option<u32>,
     last_line: u32,
-    /// Whether it has a string that is not an ISO date.
+    /// Whether the column has a string that is not an ISO date.
     has_text: bool,
     profile: Profile,
 }
@@ -233,14 +234,14 @@ fn unquote(raw: &str) -> Cow<'_, str> {
 /// A value's kind, where a string in ISO 8601 counts as a date.
 fn kind_of(raw: &str) -> ColumnKind {
     let is_iso = matches!(raw.as_bytes(), [b'"', b'0'..=b'9', _, _, b'0'..=b'9', b'-', b'0'..=b'9', _, b'-', ..]);
-    match is_iso.then(|| Moment::parse(raw.trim_matches('"'), Order::DayFirst)).flatten() {
-        Some(moment) if moment.has_time() => ColumnKind::Datetime,
+    match is_iso.then(|| Timestamp::parse(raw.trim_matches('"'), Order::DayFirst)).flatten() {
+        Some(timestamp) if timestamp.has_time() => ColumnKind::Datetime,
         Some(_) => ColumnKind::Date,
         None => ColumnKind::of_json(raw),
     }
 }
 
-/// Python's `json.dumps` writes `NaN` and `Infinity` bare.
+/// The line as standard JSON, since Python's `json.dumps` writes `NaN` and `Infinity` bare.
 fn respell_non_finite(line: &str) -> Cow<'_, str> {
     static TOKEN: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|NaN|-?Infinity"#).expect("the pattern is valid"));

@@ -10,10 +10,10 @@ use super::output::{Warnings, quoted};
 use super::{footer, number};
 
 const SAMPLE_ROWS: usize = 100;
-/// How far down and across a title can pass for a header.
+/// How many rows and columns are compared to tell a title from the header.
 const TITLE_ROWS: usize = 5;
 const TITLE_COLUMNS: usize = 8;
-/// How far down a header is looked for that is wider than what stands above it.
+/// How many rows are searched for a header that is wider than the title above it.
 const PREAMBLE_ROWS: usize = 30;
 
 pub struct Layout {
@@ -38,12 +38,12 @@ pub fn find(grid: &Grid, options: &Options, warnings: &mut Warnings) -> Result<L
     let header = index.map(|index| grid.rows[index]);
     let mut rows = grid.rows[index.map_or(0, |index| index + 1)..].to_vec();
     if let Some(header) = header {
-        drop_furniture(grid, header, &mut rows, warnings);
+        drop_rules_and_repeated_headers(grid, header, &mut rows, warnings);
     }
-    let model = header.unwrap_or(grid.rows[0]);
-    let table = if model.filled() > 1 { footer::find(grid, &rows, options, warnings) } else { rows.len() };
+    let reference = header.unwrap_or(grid.rows[0]);
+    let table = if reference.filled() > 1 { footer::find(grid, &rows, options, warnings) } else { rows.len() };
     if grid.source != Source::Sheet {
-        check_field_counts(grid, model, &rows[..table], options)?;
+        check_field_counts(grid, reference, &rows[..table], options)?;
     }
     if !options.keep_footer {
         rows.truncate(table);
@@ -51,7 +51,7 @@ pub fn find(grid: &Grid, options: &Options, warnings: &mut Warnings) -> Result<L
     let (positions, names) = name_columns(grid, header, &rows, warnings);
     if let (Some(row), [_]) = (rows.iter().find(|row| row.after_blank), names.as_slice()) {
         let what = format!("blank rows were left out, the first above {}", grid.place(row.line));
-        warnings.doubt(format!("{what}; if they are missing values, write them as NA"), what);
+        warnings.add_major(format!("{what}; if they are missing values, write them as NA"), what);
     }
     Ok(Layout { positions, names, rows })
 }
@@ -72,17 +72,17 @@ fn find_header(grid: &Grid, warnings: &mut Warnings) -> Result<usize, Error> {
         is_comment(*row) || (!lacks_only_first && (row.filled() * 2 <= usual || set_apart || labelled))
     };
     let mut index = sample[..first_full].iter().enumerate().take_while(|entry| is_preamble(*entry)).count();
-    if let Some(at) = rival_header(grid, &sample[index..]).map(|at| index + at) {
-        let (title, rival) = (sample[index], sample[at]);
+    if let Some(at) = header_below_title(grid, &sample[index..]).map(|at| index + at) {
+        let (title, candidate) = (sample[index], sample[at]);
         // A header may leave one column unnamed, but hardly two.
-        if sample[..at].iter().any(|row| row.filled() + 2 > rival.filled()) {
+        if sample[..at].iter().any(|row| row.filled() + 2 > candidate.filled()) {
             let or_else = format!(", or else `header_row={}`", title.line);
             return Err(Error::Invalid(format!(
                 "{} may be a title, with the header on {}; pass `header_row={}` if so{}",
                 grid.place(title.line),
-                grid.place(rival.line),
-                rival.line,
-                if title.fields >= rival.fields { &or_else } else { "" }
+                grid.place(candidate.line),
+                candidate.line,
+                if title.fields >= candidate.fields { &or_else } else { "" }
             )));
         }
         index = at;
@@ -100,7 +100,7 @@ fn find_header(grid: &Grid, warnings: &mut Warnings) -> Result<usize, Error> {
         return Err(Error::Invalid(format!("{place} holds values where column names belong; {advice}{or_delimiter}")));
     }
     if let Some(text) = odd_value {
-        warnings.doubt(
+        warnings.add_major(
             format!("{place} was taken as the header, though {} looks like a value; {advice}", quoted(text)),
             format!("{place} was taken as the header, but may be a row of data"),
         );
@@ -108,7 +108,7 @@ fn find_header(grid: &Grid, warnings: &mut Warnings) -> Result<usize, Error> {
     if index > 0 {
         let what = format!("{place} was taken as the header, and what is above it was left out");
         let title = quoted(grid.first_text(sample[0]));
-        warnings.note(format!("{what}, starting with {title}; pass `header_row` to choose another"), what);
+        warnings.add_minor(format!("{what}, starting with {title}; pass `header_row` to choose another"), what);
     }
     Ok(index)
 }
@@ -125,74 +125,74 @@ fn is_no_name(text: &str) -> bool {
 /// A title can fill as many cells as the table's rows do, and so pass for the header, which is `rows[0]`. The sign is a
 /// row of words further down with a column of values that begins only under it. That row stands below the first blank
 /// line, or is wider than the title, or the title holds a value.
-fn rival_header(grid: &Grid, rows: &[Row]) -> Option<usize> {
+fn header_below_title(grid: &Grid, rows: &[Row]) -> Option<usize> {
     let is_missing = |text: &str| MISSING.iter().any(|marker| marker.eq_ignore_ascii_case(text));
     let after_blank = (1..rows.len().min(TITLE_ROWS + 1)).find(|at| rows[*at].after_blank);
     let has_value = grid.cells(rows[0]).any(|cell| is_no_name(cell.text) && !is_year(cell.text));
     (1..rows.len().min(PREAMBLE_ROWS)).find(|&at| {
-        let (above, rival, below) = (&rows[1..at], rows[at], &rows[at + 1..]);
+        let (above, candidate, below) = (&rows[1..at], rows[at], &rows[at + 1..]);
         let begins_values = |column| {
             let texts = below.iter().filter_map(|row| grid.text(*row, column)).filter(|text| !is_missing(text));
             let (values, words): (Vec<_>, Vec<_>) = texts.partition(|text| column::is_value(text));
             values.len() > 3 * words.len() && !above.iter().filter_map(|row| grid.text(*row, column)).any(is_no_name)
         };
-        let stands_out = after_blank == Some(at) || rival.filled() + usize::from(has_value) > rows[0].filled();
-        let is_words = grid.cells(rival).all(|cell| !column::is_value(cell.text) && !is_missing(cell.text));
-        let heads_a_table = rival.filled() > 1 && below.first().is_some_and(|row| !row.after_blank);
+        let stands_out = after_blank == Some(at) || candidate.filled() + usize::from(has_value) > rows[0].filled();
+        let is_words = grid.cells(candidate).all(|cell| !column::is_value(cell.text) && !is_missing(cell.text));
+        let heads_a_table = candidate.filled() > 1 && below.first().is_some_and(|row| !row.after_blank);
         stands_out
             && is_words
             && heads_a_table
-            && grid.cells(rival).take(TITLE_COLUMNS).any(|cell| begins_values(cell.column))
+            && grid.cells(candidate).take(TITLE_COLUMNS).any(|cell| begins_values(cell.column))
     })
 }
 
 /// Drops rules such as `---,---`, and the header where joined files or pages repeat it.
-fn drop_furniture(grid: &Grid, header: Row, rows: &mut Vec<Row>, warnings: &mut Warnings) {
+fn drop_rules_and_repeated_headers(grid: &Grid, header: Row, rows: &mut Vec<Row>, warnings: &mut Warnings) {
     let content = |row| grid.cells(row).map(|cell| (cell.column, cell.text));
     let is_rule = |text: &str| text.len() >= 3 && text.bytes().all(|byte| matches!(byte, b'-' | b'='));
-    let is_furniture = |row: &mut Row| {
+    let is_rule_or_header = |row: &mut Row| {
         header.filled() > 1 && (content(*row).eq(content(header)) || content(*row).all(|(_, text)| is_rule(text)))
     };
-    let lines: Vec<_> = rows.extract_if(.., is_furniture).map(|row| row.line).collect();
+    let lines: Vec<_> = rows.extract_if(.., is_rule_or_header).map(|row| row.line).collect();
     if let Some(first) = lines.first() {
         let what = format!(
             "rows that repeat the header or only draw a rule were left out: {} in all, the first on {}",
             lines.len(),
             grid.place(*first)
         );
-        warnings.note(what.clone(), what);
+        warnings.add_minor(what.clone(), what);
     }
 }
 
-/// A line with a field too many or too few has probably slipped, so its values may sit in the wrong columns.
+/// A line with a field too many or too few may have its values in the wrong columns.
 fn check_field_counts(grid: &Grid, header: Row, rows: &[Row], options: &Options) -> Result<(), Error> {
     let extent = |row: Row| grid.cells(row).last().map_or(0, |cell| cell.column as u32 + 1);
     let named = if options.header_row == Some(0) { header.fields } else { extent(header) };
-    // A delimiter at the end of most lines is a habit; at the end of a few it is a slip.
+    // A delimiter at the end of most lines is the file's style. At the end of a few, it is a mistake.
     let mut counts = HashMap::<u32, usize>::new();
     rows.iter().for_each(|row| *counts.entry(row.fields).or_default() += 1);
     let usual = rows.iter().rev().max_by_key(|row| counts[&row.fields]);
-    let habit = usual.filter(|row| row.fields > header.fields && extent(**row) <= header.fields);
-    let (model, least) = habit.map_or((header, named), |row| (*row, row.fields));
+    let with_trailing_delimiter = usual.filter(|row| row.fields > header.fields && extent(**row) <= header.fields);
+    let (reference, least) = with_trailing_delimiter.map_or((header, named), |row| (*row, row.fields));
     let is_short = |row: &Row| row.fields < least && !options.pad_short_rows;
-    let is_long = |row: &Row| row.fields > model.fields || extent(*row) > header.fields;
-    let slipped: Vec<_> = rows.iter().filter(|row| is_short(row) || is_long(row)).collect();
-    let Some(row) = slipped.iter().find(|row| is_long(row)).or(slipped.first()) else {
+    let is_long = |row: &Row| row.fields > reference.fields || extent(*row) > header.fields;
+    let uneven: Vec<_> = rows.iter().filter(|row| is_short(row) || is_long(row)).collect();
+    let Some(row) = uneven.iter().find(|row| is_long(row)).or(uneven.first()) else {
         return Ok(());
     };
-    let (model, advice) = match is_long(row) {
+    let (reference, advice) = match is_long(row) {
         true => (header, "quote any value that holds the delimiter, or pass the right `delimiter` or `header_row`"),
-        false => (model, "pass `short_rows=pad` if its last cells are empty"),
+        false => (reference, "pass `short_rows=pad` if its last cells are empty"),
     };
-    let skip = options.skipping(slipped.iter().map(|row| row.line)).filter(|_| slipped.len() < rows.len());
-    let them = if slipped.len() == 1 { "it" } else { "all such lines" };
+    let skip = options.skip_rows_advice(uneven.iter().map(|row| row.line)).filter(|_| uneven.len() < rows.len());
+    let them = if uneven.len() == 1 { "it" } else { "all such lines" };
     Err(Error::Invalid(format!(
         "line {} has {} field{} but line {} has {}; {advice}{}",
         row.line,
         row.fields,
         if row.fields == 1 { "" } else { "s" },
-        model.line,
-        model.fields,
+        reference.line,
+        reference.fields,
         skip.map_or(String::new(), |skip| format!(", or leave {them} out with {skip}"))
     )))
 }
@@ -217,11 +217,11 @@ fn name_columns(grid: &Grid, header: Option<Row>, rows: &[Row], warnings: &mut W
             Some(given) if *given != name => {
                 let what =
                     format!("the header repeats {}, so column {number} is called {}", quoted(given), quoted(&name));
-                warnings.note(format!("{what}; rename it in the file to choose"), what);
+                warnings.add_minor(format!("{what}; rename it in the file to choose"), what);
             }
             None if header.is_some() => {
                 let what = format!("column {number} has values but no name, so it is called {}", quoted(&name));
-                warnings.note(format!("{what}; check `header_row` if that is unexpected"), what);
+                warnings.add_minor(format!("{what}; check `header_row` if that is unexpected"), what);
             }
             _ => {}
         }

@@ -85,7 +85,7 @@ impl<'a> Number<'a> {
         self.fraction.is_empty() && self.exponent.is_empty()
     }
 
-    /// The decimal places that it needs: none for `12.00`.
+    /// The decimal places that the number needs: none for `12.00`.
     pub fn decimals(&self) -> usize {
         if self.exponent.contains('-') { usize::MAX } else { self.fraction.trim_end_matches('0').len() }
     }
@@ -105,8 +105,8 @@ impl<'a> Number<'a> {
         self.is_integer() && self.whole.len() > 15 && !self.whole.parse::<u64>().is_ok_and(|whole| whole < EXACT_UP_TO)
     }
 
-    /// Whether it lies between 1954 and 2064 when taken as a spreadsheet's count of days.
-    pub fn could_be_serial_date(&self) -> bool {
+    /// Whether the number lies between 1954 and 2064 when taken as a spreadsheet's count of days.
+    pub fn could_be_day_count(&self) -> bool {
         !self.negative && self.whole.parse::<u16>().is_ok_and(|days| (20_000..60_000).contains(&days))
     }
 
@@ -134,7 +134,7 @@ impl<'a> Number<'a> {
         json.push_str(self.exponent);
     }
 
-    /// For comparing sums only; never for output.
+    /// The number as a float, for comparing sums only; never for output.
     pub fn approximate(&self) -> f64 {
         let digits = self.whole.bytes().chain(self.fraction.bytes()).filter(u8::is_ascii_digit);
         let size = digits.fold(0.0, |size, digit| size * 10.0 + f64::from(digit - b'0'));
@@ -183,7 +183,7 @@ pub fn split_unit(text: &str) -> Option<(String, String)> {
 }
 
 /// A number in a spelling that is not read: full-width `７１．５`, or `1'200.-` with a dash for no cents.
-pub fn is_alike(text: &str) -> bool {
+pub fn looks_like_number(text: &str) -> bool {
     let is_wide = text.contains(|c| matches!(c, '０'..='９')) && !text.contains(char::is_alphabetic);
     is_wide || [".-", ",-"].iter().filter_map(|dash| text.split_once(dash)).any(|(whole, _)| is_amount(whole))
 }

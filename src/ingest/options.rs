@@ -13,7 +13,7 @@ use super::number::Decimal;
 use super::output::{listed, quoted};
 use crate::domain::rows::ColumnKind;
 
-/// Each is searched for every row or cell.
+/// The most items in `null_values` or `skip_rows`, which are searched for every cell or row.
 const MAX_LIST_ITEMS: usize = 100;
 
 /// How to read a file. The default infers everything.
@@ -93,8 +93,8 @@ impl Options {
         self.skip_rows.iter().any(|range| range.contains(&line))
     }
 
-    /// The parameter that leaves out these ascending lines as well as those skipped already, unless they are too many.
-    pub(super) fn skipping(&self, lines: impl Iterator<Item = u32>) -> Option<String> {
+    /// The parameter that leaves out these ascending lines and those skipped already, if one list holds them.
+    pub(super) fn skip_rows_advice(&self, lines: impl Iterator<Item = u32>) -> Option<String> {
         let mut ranges = self.skip_rows.clone();
         for line in lines {
             match ranges.last_mut() {
@@ -146,7 +146,7 @@ impl Options {
 }
 
 /// The parameter that gives a column this type, for a message.
-pub(super) fn typing(column: &str, kind: ColumnKind) -> String {
+pub(super) fn types_advice(column: &str, kind: ColumnKind) -> String {
     const MAX_NAME_BYTES: usize = 200;
     if column.len() > MAX_NAME_BYTES {
         format!("{kind} as its entry in `types`")

@@ -60,7 +60,7 @@ impl JsonRows {
     }
 }
 
-/// A cell on its way out.
+/// A value to write into a row.
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
     /// Valid JSON, written as it is.
@@ -78,31 +78,31 @@ pub fn json_key(name: &str) -> String {
     serde_json::Value::from(name).to_string()
 }
 
-/// Each warning comes in full, and as a short sentence that holds no cell's value.
+/// The warnings of one file. Each comes in full, and as a short sentence that holds no cell's value.
 #[derive(Default)]
 pub struct Warnings {
-    doubts: Vec<ReadWarning>,
-    notes: Vec<ReadWarning>,
+    major: Vec<ReadWarning>,
+    minor: Vec<ReadWarning>,
     count: usize,
 }
 
 impl Warnings {
     /// Adds a warning of something that can make a number wrong.
-    pub fn doubt(&mut self, message: String, without_values: String) {
+    pub fn add_major(&mut self, message: String, without_values: String) {
         self.count += 1;
-        self.doubts.push(ReadWarning { message, without_values });
-        self.doubts.truncate(MAX_WARNINGS);
+        self.major.push(ReadWarning { message, without_values });
+        self.major.truncate(MAX_WARNINGS);
     }
 
-    /// Adds any other warning. These come last, and are the first to go when there are too many.
-    pub fn note(&mut self, message: String, without_values: String) {
+    /// Adds any other warning. Minor warnings come last, and are the first to go when there are too many.
+    pub fn add_minor(&mut self, message: String, without_values: String) {
         self.count += 1;
-        self.notes.push(ReadWarning { message, without_values });
-        self.notes.truncate(MAX_WARNINGS);
+        self.minor.push(ReadWarning { message, without_values });
+        self.minor.truncate(MAX_WARNINGS);
     }
 
     pub fn finish(self) -> Vec<ReadWarning> {
-        let mut kept: Vec<_> = self.doubts.into_iter().chain(self.notes).take(MAX_WARNINGS).collect();
+        let mut kept: Vec<_> = self.major.into_iter().chain(self.minor).take(MAX_WARNINGS).collect();
         if self.count > MAX_WARNINGS {
             let message = format!("{} more warnings are not shown", self.count - MAX_WARNINGS);
             kept.push(ReadWarning { without_values: message.clone(), message });

@@ -3,13 +3,13 @@
 use std::net::Ipv4Addr;
 
 use super::column::{is_missing, parse_boolean};
-use super::date::{self, Moment, Order};
+use super::date::{self, Order, Timestamp};
 use super::grid::Cell;
 use super::number::{self, Decimal, Number};
 use super::options::Options;
 use crate::domain::rows::ColumnKind;
 
-/// With more different misfits than this, a column does not just lack a few `null_values`.
+/// The most different unreadable cells ("misfits") that a message suggests as `null_values`.
 pub const MAX_MISFITS: usize = 8;
 const DECIMALS: [Decimal; 2] = [Decimal::Point, Decimal::Comma];
 const ORDERS: [Order; 2] = [Order::DayFirst, Order::MonthFirst];
@@ -30,24 +30,25 @@ fn keep_distinct(examples: &mut Vec<Example>, line: u32, text: &str) {
     }
 }
 
-/// How a column's cells fare as numbers, or as dates, under two rival conventions.
+/// How well a column's cells read as numbers, or as dates. Each is tried under two conventions: a decimal point and a
+/// decimal comma, or the day first and the month first.
 #[derive(Default)]
-pub struct Rivals {
-    /// Cells that fit at least one.
-    pub either: usize,
-    /// Cells that fit neither but look the part, such as `<5` or `Mar 2024`.
-    pub alike: usize,
-    /// The first cell that fits both, with different values.
+pub struct Readability {
+    /// How many cells fit at least one convention.
+    pub readable: usize,
+    /// How many cells fit neither but resemble a number or a date, such as `<5` or `Mar 2024`.
+    pub lookalikes: usize,
+    /// The first cell that fits both conventions, with different values.
     pub ambiguous: Option<Example>,
-    /// The first cell that fits only that one.
+    /// For each convention, the first cell that fits no other.
     pub only: [Option<Example>; 2],
-    /// The first few different cells that fit neither.
+    /// The first few different cells that fit neither convention.
     pub misfits: Vec<Example>,
 }
 
-impl Rivals {
+impl Readability {
     fn add(&mut self, fits: [bool; 2], differ: bool, line: u32, text: &str) {
-        self.either += 1;
+        self.readable += 1;
         match fits {
             [true, true] if differ => keep_first(&mut self.ambiguous, line, text),
             [true, false] => keep_first(&mut self.only[0], line, text),
@@ -75,20 +76,27 @@ impl Rivals {
     }
 }
 
+/// Counts and examples of what one column holds.
 #[derive(Default)]
 pub struct Profile {
+    /// How many cells are neither empty nor a marker of a missing value.
     pub values: usize,
     /// The different ways in which a missing value is written.
     pub markers: Vec<Example>,
-    pub numbers: Rivals,
-    pub dates: Rivals,
+    pub numbers: Readability,
+    pub dates: Readability,
     /// Whether a number has a fraction, for each decimal mark.
     pub fractional: [bool; 2],
-    pub serials: usize,
-    pub timed: bool,
+    /// How many numbers could be a spreadsheet's count of days.
+    pub day_counts: usize,
+    pub has_times: bool,
+    /// The first negative number written as `(5)` or `5-`.
     pub accounting: Option<Example>,
+    /// The first integer that a float would round.
     pub long_integer: Option<Example>,
+    /// The first integer that a spreadsheet may have rounded already.
     pub rounded: Option<Example>,
+    /// The first date with a two-digit year.
     pub short_year: Option<Example>,
     /// Whether a date with a two-digit year cannot be read with the year first.
     pub has_year_last: bool,
@@ -111,9 +119,13 @@ impl Profile {
         }
         self.values += 1;
         // Once a column has shown a few numbers, a short whole one adds nothing but its count.
-        let is_settled = self.has_bare_number && self.dates.misfits.len() > MAX_MISFITS;
-        if is_settled && text.len() < 5 && !text.starts_with('0') && text.bytes().all(|byte| byte.is_ascii_digit()) {
-            self.numbers.either += 1;
+        let is_known_numeric = self.has_bare_number && self.dates.misfits.len() > MAX_MISFITS;
+        if is_known_numeric
+            && text.len() < 5
+            && !text.starts_with('0')
+            && text.bytes().all(|byte| byte.is_ascii_digit())
+        {
+            self.numbers.readable += 1;
             return;
         }
         if self.add_number(cell, text, line) {
@@ -124,8 +136,8 @@ impl Profile {
             return keep_distinct(&mut self.numbers.misfits, line, text);
         }
         keep_distinct(&mut self.dates.misfits, line, text);
-        if date::is_alike(text) {
-            self.dates.alike += 1;
+        if date::looks_like_date(text) {
+            self.dates.lookalikes += 1;
         } else if let Some((digits, unit)) = number::split_unit(text) {
             if number::can_drop(&unit) && self.add_number(cell, &digits, line) {
                 if self.with_unit.is_none() {
@@ -136,9 +148,9 @@ impl Profile {
                 }
                 return;
             }
-            self.numbers.alike += 1;
-        } else if number::is_alike(text) {
-            self.numbers.alike += 1;
+            self.numbers.lookalikes += 1;
+        } else if number::looks_like_number(text) {
+            self.numbers.lookalikes += 1;
         }
         self.booleans += usize::from(parse_boolean(text).is_some());
         keep_distinct(&mut self.numbers.misfits, line, text);
@@ -158,7 +170,7 @@ impl Profile {
         for (fractional, reading) in self.fractional.iter_mut().zip(readings) {
             *fractional |= reading.is_some_and(|number| !number.is_integer());
         }
-        self.serials += usize::from(number.could_be_serial_date());
+        self.day_counts += usize::from(number.could_be_day_count());
         self.codes += usize::from(number.is_code());
         self.addresses += usize::from(point.is_none() && digits.parse::<Ipv4Addr>().is_ok());
         if number.accounting {
@@ -171,17 +183,17 @@ impl Profile {
     }
 
     fn add_date(&mut self, text: &str, line: u32) -> bool {
-        let day_first = Moment::parse(text, Order::DayFirst);
+        let day_first = Timestamp::parse(text, Order::DayFirst);
         // The order cannot matter when the year comes first.
         let has_order = !text.bytes().take(4).all(|byte| byte.is_ascii_digit());
-        let month_first = if has_order { Moment::parse(text, Order::MonthFirst) } else { day_first };
-        let Some(moment) = day_first.as_ref().or(month_first.as_ref()) else {
+        let month_first = if has_order { Timestamp::parse(text, Order::MonthFirst) } else { day_first };
+        let Some(timestamp) = day_first.as_ref().or(month_first.as_ref()) else {
             return false;
         };
-        self.timed |= moment.has_time();
-        if moment.has_short_year {
+        self.has_times |= timestamp.has_time();
+        if timestamp.has_short_year {
             keep_first(&mut self.short_year, line, text);
-            self.has_year_last = self.has_year_last || Moment::parse(text, Order::YearFirst).is_none();
+            self.has_year_last = self.has_year_last || Timestamp::parse(text, Order::YearFirst).is_none();
         }
         self.dates.add([day_first.is_some(), month_first.is_some()], day_first != month_first, line, text);
         true
@@ -205,10 +217,10 @@ impl Profile {
     }
 
     pub fn date_type(&self) -> ColumnKind {
-        if self.timed { ColumnKind::Datetime } else { ColumnKind::Date }
+        if self.has_times { ColumnKind::Datetime } else { ColumnKind::Date }
     }
 
-    /// Digits that name things.
+    /// Whether the digits name things, as postcodes and IP addresses do.
     pub fn is_codes(&self) -> bool {
         self.codes > 0 || (self.addresses > 0 && self.addresses == self.values)
     }

@@ -9,6 +9,6 @@ pub struct Table {
     pub rows: Vec<u8>,
     /// Each column's name and kind.
     pub columns: Vec<(String, ColumnKind)>,
-    /// What was assumed, doubted or left out. Those that can make a number wrong come first.
+    /// What was assumed, uncertain or left out. Warnings that can make a number wrong come first.
     pub warnings: Vec<ReadWarning>,
 }

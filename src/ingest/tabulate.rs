@@ -2,7 +2,7 @@
 
 use super::error::Error;
 use super::grid::Grid;
-use super::infer::Judge;
+use super::infer::Inference;
 use super::layout;
 use super::options::Options;
 use super::output::{JsonRows, Value, Warnings, json_key};
@@ -22,10 +22,10 @@ pub fn to_table(grid: &Grid, options: &Options, max_json_bytes: usize, mut warni
     }
     let mut columns: Vec<_> = names.iter().map(|name| (name.clone(), ColumnKind::Null)).collect();
     options.check_types_name_columns(&columns)?;
-    let judge = Judge::new(grid.source, options, names.iter().zip(&profiles));
+    let inference = Inference::new(grid.source, options, names.iter().zip(&profiles));
     let mut readings = Vec::new();
     for ((name, kind), profile) in columns.iter_mut().zip(&profiles) {
-        let reading = judge.settle(name, profile, rows.len(), &mut warnings)?;
+        let reading = inference.choose_reading(name, profile, rows.len(), &mut warnings)?;
         *kind = reading.kind;
         readings.push(reading);
     }
@@ -39,7 +39,7 @@ pub fn to_table(grid: &Grid, options: &Options, max_json_bytes: usize, mut warni
         for (index, reading) in readings.iter().enumerate() {
             let value = match cells.next_if(|cell| cell.column == positions[index]) {
                 Some(cell) => {
-                    judge.convert((&names[index], &profiles[index], *reading), cell, row.line, &mut buffer)?
+                    inference.convert((&names[index], &profiles[index], *reading), cell, row.line, &mut buffer)?
                 }
                 None => Value::NULL,
             };

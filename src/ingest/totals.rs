@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::date::{Moment, Order};
+use super::date::{Order, Timestamp};
 use super::grid::{Cell, Grid, Row};
 use super::number::{self, Decimal, Number};
 
@@ -14,13 +14,13 @@ const TOTAL_BITS: f64 = 6.5;
 const SUBTOTAL_BITS: f64 = 10.0;
 /// The bits needed by a block of subtotals at one end of the table.
 const BLOCK_BITS: f64 = 8.0;
-/// What a run of subtotals gains when its groups reach the end of the table.
+/// The bits that a run of subtotals gains when its groups reach the end of the table.
 const COVER_BITS: f64 = 8.0;
-/// The most that a total gains from the number of rows that it sums.
+/// The most bits that a total gains from the number of rows that it sums.
 const MAX_SIZE_BITS: f64 = 8.0;
-/// What a word such as "total" adds, or an empty cell where the next row has a label.
+/// The bits for a word such as "total", or for an empty cell where the next row has a label.
 const HINT_BITS: f64 = 5.0;
-/// What each number or date costs that is neither a sum nor shared with the next row.
+/// The bits taken off for each number or date that is neither a sum nor shared with the next row.
 const MISMATCH_BITS: f64 = 2.0;
 
 const MAX_SUMMED_COLUMNS: usize = 16;
@@ -67,11 +67,13 @@ struct Column {
 #[derive(Clone, Copy, Default)]
 struct Sum {
     value: f64,
-    /// How many of its numbers are not zero.
+    /// How many of the summed numbers are not zero.
     parts: f64,
-    /// Their greatest common divisor: 100 + 200 = 300 is no rarer than 1 + 2 = 3.
+    /// The summed numbers' greatest common divisor: 100 + 200 = 300 is no rarer than 1 + 2 = 3.
     step: u64,
+    /// Whether a summed number has the opposite sign to the supposed total.
     has_other_sign: bool,
+    /// Whether a summed number equals the supposed total, in which case a match proves nothing.
     has_total: bool,
 }
 
@@ -90,7 +92,7 @@ impl Sum {
         }
     }
 
-    /// Each part may have been rounded by half a unit.
+    /// Whether the sum equals `total`, given that each part may have been rounded by half a unit.
     fn agrees_with(&self, total: f64) -> bool {
         total != 0.0 && (self.value - total).abs() <= (self.parts / 2.0).min(total.abs() / 200.0)
     }
@@ -181,7 +183,7 @@ impl<'a> Sums<'a> {
         (block.len() > 1 && 3 * block.len() <= rows.len()).then(|| block.to_vec())
     }
 
-    /// The weightiest run of subtotals, each below its group or each above it.
+    /// The most convincing run of subtotals, each below its group or each above it.
     fn subtotals(&self, rows: &[usize]) -> Option<Vec<usize>> {
         let mut rows = rows[..rows.len().min(SUBTOTAL_ROWS)].to_vec();
         let below = self.best_run(&rows);
@@ -278,7 +280,7 @@ impl<'a> Sums<'a> {
         let cells = |row| self.grid.cells(row).take(2 * MAX_SUMMED_COLUMNS).filter(is_words);
         let own = cells(row).filter(|cell| self.grid.text(next, cell.column) != Some(cell.text));
         let (dates, labels): (Vec<_>, Vec<_>) =
-            own.partition(|cell| Moment::parse(cell.text, Order::DayFirst).is_some());
+            own.partition(|cell| Timestamp::parse(cell.text, Order::DayFirst).is_some());
         let says_total = labels.iter().any(|cell| mentions_label(cell.text));
         // A remark after the numbers is no label.
         let end = self.grid.cells(row).last().map_or(0, |cell| cell.column);

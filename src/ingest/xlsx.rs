@@ -51,7 +51,7 @@ pub fn read(body: &[u8], options: &Options, max_json_bytes: usize, warnings: &mu
         let merged = workbook.merge_cells_by_sheet_name(&sheet).map_err(unreadable)?;
         if let Some(range) = merged.iter().find(|range| range.end.0 > range.start.0) {
             let what = format!("cell {} is merged with those below it, which were read as null", address(range.start));
-            warnings.doubt(format!("{what}; unmerge and fill them to repeat it"), what);
+            warnings.add_major(format!("{what}; unmerge and fill them to repeat it"), what);
         }
     }
     Ok(grid)
@@ -187,7 +187,8 @@ fn read_cells(
 ) -> Result<(Grid, bool), Error> {
     let mut cells = workbook.worksheet_cells_reader(sheet).map_err(unreadable)?;
     let formats = cells.styles().iter().map(|style| style.number_format.as_ref());
-    let shown: Vec<_> = formats.map(|format| Shown::of(format.map_or("", |format| &format.format_code))).collect();
+    let formats: Vec<_> =
+        formats.map(|format| NumberFormat::of(format.map_or("", |format| &format.format_code))).collect();
     let mut grid = Grid::new(Source::Sheet, max_json_bytes);
     let end_row = |grid: &mut Grid, line: u32| {
         let after_blank = grid.rows.last().is_some_and(|above| line - above.line > 1 && !options.skips(line - 1));
@@ -204,7 +205,7 @@ fn read_cells(
             end_row(&mut grid, line);
             line = position.0.saturating_add(1);
         }
-        let shown = shown.get(style).copied().unwrap_or_default();
+        let format = formats.get(style).copied().unwrap_or_default();
         let (text, stored_number): (Cow<'_, str>, bool) = match cell.get_value() {
             _ if options.skips(line) => continue,
             DataRef::Empty => {
@@ -220,15 +221,15 @@ fn read_cells(
             DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => (text.into(), false),
             DataRef::Bool(value) => (value.to_string().into(), false),
             DataRef::Int(value) => (value.to_string().into(), true),
-            DataRef::Float(value) => (spell_number(*value, shown).into(), true),
-            DataRef::DateTime(value) => (spell_moment(value, shown).into(), false),
+            DataRef::Float(value) => (spell_number(*value, format).into(), true),
+            DataRef::DateTime(value) => (spell_timestamp(value, format).into(), false),
         };
         grid.push(Cell { column: position.1 as usize, text: &text, stored_number })?;
     }
     end_row(&mut grid, line);
     if let Some(first) = first_error {
         let what = format!("cells that show an error were read as null: {errors} in all");
-        warnings.doubt(format!("{what}, the first {first}"), what);
+        warnings.add_major(format!("{what}, the first {first}"), what);
     }
     Ok((grid, has_empty_cells))
 }
@@ -246,7 +247,7 @@ fn check_formulas(workbook: &mut Workbook<'_>, sheet: &str, options: &Options) -
         }
     }
     let Some(first) = first else { return Ok(()) };
-    let skip = options.skipping(lines.into_iter());
+    let skip = options.skip_rows_advice(lines.into_iter());
     Err(Error::Invalid(format!(
         "cell {} has a formula that was never calculated; open and save the workbook in a spreadsheet program{}",
         address(first),
@@ -254,16 +255,16 @@ fn check_formulas(workbook: &mut Workbook<'_>, sheet: &str, options: &Options) -
     )))
 }
 
-/// What a number format adds to a value's meaning.
+/// The parts of a cell's number format that change what its value means.
 #[derive(Clone, Copy, Default)]
-struct Shown {
+struct NumberFormat {
     /// The width of a format such as `00000`.
     padded_to: usize,
     time: bool,
     date: bool,
 }
 
-impl Shown {
+impl NumberFormat {
     fn of(format: &str) -> Self {
         const MAX_PADDING: usize = 32;
         let padded = format.len() <= MAX_PADDING && format.bytes().all(|byte| byte == b'0');
@@ -278,9 +279,9 @@ impl Shown {
 }
 
 /// The shortest digits that give the stored float back.
-fn spell_number(value: f64, shown: Shown) -> String {
+fn spell_number(value: f64, format: NumberFormat) -> String {
     if value == 0.0 || (value > 0.0 && value < 1e21 && value.fract() == 0.0) {
-        format!("{:0width$}", value.abs(), width = shown.padded_to)
+        format!("{:0width$}", value.abs(), width = format.padded_to)
     } else if (1e-7..1e21).contains(&value.abs()) {
         value.to_string()
     } else {
@@ -288,10 +289,10 @@ fn spell_number(value: f64, shown: Shown) -> String {
     }
 }
 
-fn spell_moment(value: &ExcelDateTime, shown: Shown) -> String {
+fn spell_timestamp(value: &ExcelDateTime, format: NumberFormat) -> String {
     let serial = value.as_f64();
     let fraction = |milli: u64| if milli == 0 { String::new() } else { format!(".{milli:03}") };
-    if value.is_duration() || (serial.abs() < 1.0 && !shown.date) {
+    if value.is_duration() || (serial.abs() < 1.0 && !format.date) {
         let (sign, milli) = (if serial < 0.0 { "-" } else { "" }, (serial.abs() * 86_400_000.0).round() as u64);
         let (hours, minutes, seconds) = (milli / 3_600_000, milli / 60_000 % 60, milli / 1000 % 60);
         return format!("{sign}{hours:02}:{minutes:02}:{seconds:02}{}", fraction(milli % 1000));
@@ -300,7 +301,7 @@ fn spell_moment(value: &ExcelDateTime, shown: Shown) -> String {
         return serial.to_string();
     }
     match value.to_ymd_hms_milli() {
-        (year, month, day, 0, 0, 0, 0) if !shown.time => format!("{year:04}-{month:02}-{day:02}"),
+        (year, month, day, 0, 0, 0, 0) if !format.time => format!("{year:04}-{month:02}-{day:02}"),
         (year, month, day, hour, minute, second, milli) => {
             format!("{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}{}", fraction(milli.into()))
         }

@@ -73,7 +73,7 @@ fn a_two_digit_year_that_may_come_first_is_pointed_out() {
 }
 
 #[test]
-fn advice_on_a_doubtful_reading_works() {
+fn advice_on_an_uncertain_reading_works() {
     let cases: [(&str, &[&str]); _] = [
         ("n\n(5)", &["'(5)'"]),
         ("visit_date\n45306", &["45306"]),

@@ -57,7 +57,7 @@ fn what_surrounds_the_table_is_left_out_with_a_warning() {
 }
 
 #[test]
-fn an_encoding_is_guessed_aloud() {
+fn an_encoding_is_guessed_with_a_warning() {
     use encoding_rs::{GBK, SHIFT_JIS, WINDOWS_1250, WINDOWS_1251, WINDOWS_1252};
     let cases = [
         (WINDOWS_1252, "Zoë"),

@@ -131,9 +131,9 @@ fn last_rows_that_are_unlike_the_others_get_a_warning() {
 
 #[test]
 fn sparse_rows_at_the_end_stay() {
-    let doubted = table("k,n/a,1/b,5/c,9/Mary Ann,/Bo,");
-    assert_eq!(row_count(&doubted), 5);
-    assert_mentions(&doubted.warnings[0].message, &["line 5", "`skip_rows=5-6`"]);
+    let warned = table("k,n/a,1/b,5/c,9/Mary Ann,/Bo,");
+    assert_eq!(row_count(&warned), 5);
+    assert_mentions(&warned.warnings[0].message, &["line 5", "`skip_rows=5-6`"]);
     for rows in ["k,n/a,1/b,5/Bo,not taken", "k,n//a,1//b,5//Bo,not taken", "k,n/Age:,40/Weight:,70/Ward:,B"] {
         assert_eq!(row_count(&table(rows)), 3, "{rows}");
     }
