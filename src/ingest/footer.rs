@@ -3,10 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use super::column::{is_date, is_missing, is_value};
+use super::column::{is_date, is_missing};
 use super::grid::{Cell, Grid, Row};
 use super::options::Options;
-use super::output::{Warnings, quoted};
+use super::output::{Warnings, listed, quoted};
 use super::totals::{self, SUBTOTAL_ROWS, Sums};
 use super::{date, number};
 
@@ -50,34 +50,22 @@ pub fn find(grid: &Grid, rows: &[Row], options: &Options, warnings: &mut Warning
 }
 
 fn warn_of_totals(grid: &Grid, rows: &[Row], found: &[usize], options: &Options, warnings: &mut Warnings) {
-    let totals = || found.iter().map(|at| rows[*at]);
-    let named = |with_label: bool| {
-        let name = |row: Row| {
-            let labels = grid.cells(row).map(|cell| cell.text).filter(|text| with_label && !is_value(text));
-            let labels: Vec<_> = labels.take(2).map(quoted).collect();
-            let place = grid.place(row.line);
-            if labels.is_empty() { place } else { format!("{place} ({})", labels.join(", ")) }
-        };
-        let mut names: Vec<_> = totals().take(MAX_NAMED_TOTALS).map(name).collect();
-        if found.len() > MAX_NAMED_TOTALS {
-            names.push(format!("and {} more", found.len() - MAX_NAMED_TOTALS));
-        }
-        names.join(", ")
-    };
     let is_complete = found.len() == 1 || rows.len() <= SUBTOTAL_ROWS;
     let count = if is_complete { found.len().to_string() } else { format!("at least {}", found.len()) };
     let what =
         format!("totals seem to be among the rows ({count} found), so sums over all rows may count values twice");
-    let indexes: Vec<_> = found.iter().take(MAX_NAMED_TOTALS).map(usize::to_string).collect();
-    let skip = options.skip_rows_advice(totals().map(|row| row.line)).filter(|_| is_complete);
+    let (mut places, mut details) = (Vec::new(), Vec::new());
+    for &at in found.iter().take(MAX_NAMED_TOTALS) {
+        let (place, start) = (grid.place(rows[at].line), grid.cells(rows[at]).take(2).map(|cell| cell.text));
+        details.push(format!("{place} (row index {at}, starting {})", listed(start)));
+        places.push(place);
+    }
+    let skip = options.skip_rows_advice(found.iter().map(|at| rows[*at].line)).filter(|_| is_complete);
     let advice = skip.map_or(String::new(), |skip| format!(", or post the file with {skip}"));
+    let more = if found.len() > MAX_NAMED_TOTALS { " and more" } else { "" };
     warnings.add_major(
-        format!(
-            "{what}: {}, at index {} of the rows, from 0; leave such rows out of any calculation{advice}",
-            named(true),
-            indexes.join(", ")
-        ),
-        format!("{what}: {}", named(false)),
+        format!("{what}: {}{more}; leave such rows out of any calculation{advice}", details.join(", ")),
+        format!("{what}: {}{more}", places.join(", ")),
     );
 }
 
