@@ -2,7 +2,9 @@
 
 use std::{env, fmt::Write, fs, io, path::Path};
 
-const MODULES: &str = "src/sandbox/guest/modules";
+const MODULES: &str = "guest";
+/// Passed to Python as its program, so it is no module.
+const BOOTSTRAP: &str = "bootstrap.py";
 
 fn collect(folder: &Path, found: &mut Vec<String>) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
@@ -21,6 +23,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=migrations");
     let mut names = Vec::new();
     collect(Path::new(MODULES), &mut names)?;
+    names.retain(|name| name != BOOTSTRAP);
     names.sort();
     let mut list = String::from("&[\n");
     for name in names {

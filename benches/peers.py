@@ -19,7 +19,7 @@ from .machine import CORES, docker
 from .works import WORKS, Answer, Work, encoded_rows, expect
 
 HERE = Path(__file__).parent
-VARIABLES = [*(HERE.parent / "src/sandbox/guest/environment.env").read_text().split(), "MPLCONFIGDIR=/tmp/fonts"]
+VARIABLES = [*(HERE.parent / "guest/environment.env").read_text().split(), "MPLCONFIGDIR=/tmp/fonts"]
 # llm-sandbox's pool runs the Python at this path.
 LINK = """import os, sys
 os.makedirs("/sandbox/.sandbox-venv/bin")

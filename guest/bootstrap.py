@@ -34,4 +34,4 @@ class Bundle:
 
 
 sys.meta_path.insert(0, Bundle())
-__import__("tallybox_guest.supervisor").supervisor.main()
+__import__("tallybox_guest.supervisor.main").supervisor.main.main()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tallybox_guest import outputs as _outputs
+from tallybox_guest.results import outputs as _outputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def progress(message: Any = None, fraction: Any = None) -> None:
         fraction = min(max(fraction, 0.0), 1.0) if fraction == fraction else None
     if message is not None:
         message = str(message)[:_MAX_MESSAGE].encode(errors="replace").decode()
-    _job().channel.progress(message, fraction)
+    _job().sender.channel.progress(message, fraction)
 
 
 def table(rows_or_frame: Any, name: str | None = None) -> None:
@@ -44,7 +44,7 @@ def cite(rows_or_rids: Any) -> None:
     Raises ValueError, and records nothing, unless each of them is certainly one of the source rows.
     """
     outputs = _job("cite")
-    with outputs.lock:
+    with outputs.sender.lock:
         outputs.citations().add(rows_or_rids)
 
 
@@ -53,8 +53,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _job(main_process_only: str | None = None) -> _outputs.Outputs:
-    outputs = _outputs.current
-    assert outputs is not None, "this module is imported only by a running job"
-    if main_process_only and not outputs.in_job_process():
+    outputs = _outputs.of_running_job()
+    if main_process_only and not outputs.sender.in_job_process():
         raise RuntimeError(f"{main_process_only}() works only in the main process: return the rows to it first")
     return outputs

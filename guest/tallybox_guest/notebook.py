@@ -1,6 +1,7 @@
 """What code imports from `IPython.display`, out of habit from notebooks.
 
-The code's own import statements are pointed here. A module named IPython would make libraries believe in a notebook.
+The code's own import statements are pointed here. A module named IPython would make libraries assume a notebook.
+This module is outside the packages because its name is in hashed messages, such as that of a missing attribute.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import re
 import sys
 from types import SimpleNamespace
 
-from . import outputs
+from .results import outputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,8 +32,7 @@ _BASE64 = re.compile(r"data:image/[\w+.-]+;base64,|(?=iVBORw0KGgo|/9j/|R0lGOD)")
 
 
 def display(*objects: Any, **_options: Any) -> None:
-    assert outputs.current is not None, "this module is imported only by a running job"
-    outputs.current.display(*objects)
+    outputs.of_running_job().display(*objects)
 
 
 class Image:

@@ -24,7 +24,7 @@ STDOUT, STDERR, PROGRESS, EXIT, NET_OPEN, NET_OPENED, NET_DATA, NET_CLOSE, BEGAN
 
 PIECE_BYTES = 256 << 10
 # How long the guest may stay silent beyond a job's deadline. Importing the libraries takes most of it.
-PATIENCE_SECONDS = 120
+SILENCE_SECONDS = 120
 
 
 class GuestLost(Exception):
@@ -75,7 +75,7 @@ class Guest:
     ) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix="tallybox-")).resolve()
         self._received = bytearray()
-        self._patience: float = PATIENCE_SECONDS
+        self._wait_seconds: float = SILENCE_SECONDS
         settings = (guest_dir / "environment.env").read_text(encoding="utf-8").split()
         self.process = subprocess.Popen(
             [*wrapper, python, "-s", "-c", (guest_dir / "bootstrap.py").read_text(encoding="utf-8")],
@@ -90,11 +90,11 @@ class Guest:
         self._input, self._output = self.process.stdin, self.process.stdout
         os.set_blocking(self._input.fileno(), False)
 
-        modules = guest_dir / "modules"
-        sources = {p.relative_to(modules).as_posix(): p.read_text(encoding="utf-8") for p in modules.rglob("*.py")}
+        modules = sorted(set(guest_dir.rglob("*.py")) - {guest_dir / "bootstrap.py"})
+        sources = {path.relative_to(guest_dir).as_posix(): path.read_text(encoding="utf-8") for path in modules}
         bundle = json.dumps(sources).encode()
         defaults = {
-            "lease_seconds": PATIENCE_SECONDS,
+            "idle_seconds": SILENCE_SECONDS,
             "preload": [],
             "reuse": False,
             "workspace": str(self.scratch / "workspace"),
@@ -149,11 +149,11 @@ class Guest:
         for name in sorted(inputs.keys() - rows):
             self.send_part(name, inputs[name])
         self.send(RUN, json.dumps(request).encode())
-        self._patience = request["timeout_seconds"] + PATIENCE_SECONDS
+        self._wait_seconds = request["timeout_seconds"] + SILENCE_SECONDS
 
     def receive(self) -> tuple[int, bytes]:
         """Wait for the next frame."""
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._wait_seconds
         received = self._received
         while len(received) < (end := 5 + int.from_bytes(received[1:5], "big")):
             self._exchange(b"", deadline)
@@ -191,7 +191,7 @@ class Guest:
         return outcome
 
     def _write(self, content: bytes) -> None:
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._wait_seconds
         while content:
             content = content[self._exchange(content, deadline) :]
 
@@ -205,7 +205,7 @@ class Guest:
                 raise GuestLost("the guest ended without reporting an outcome")
             self._received += piece
         elif not writable:
-            raise GuestLost(f"the guest did not answer within {self._patience:g} seconds")
+            raise GuestLost(f"the guest did not answer within {self._wait_seconds:g} seconds")
         try:
             return (self._input.write(content) or 0) if writable else 0
         except BrokenPipeError:

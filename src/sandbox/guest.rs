@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use crate::domain::{hash::Sha256, json, record::Runner};
 
-pub const BOOTSTRAP: &str = include_str!("guest/bootstrap.py");
-pub const ENVIRONMENT: &str = include_str!("guest/environment.env");
-/// Each module's path below `guest/modules`, and its source.
+pub const BOOTSTRAP: &str = include_str!("../../guest/bootstrap.py");
+pub const ENVIRONMENT: &str = include_str!("../../guest/environment.env");
+/// Each module's path below `guest/`, and its source.
 pub const MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/guest_modules.rs"));
 
 /// This build, as records name it.

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-SOURCE = Path(__file__).resolve().parents[2] / "src"
-GUEST = SOURCE / "sandbox" / "guest"
-sys.path.insert(0, str(SOURCE / "replication"))
+ROOT = Path(__file__).resolve().parents[2]
+GUEST = ROOT / "guest"
+sys.path.insert(0, str(ROOT / "src" / "replication"))
 
 import driver  # noqa: E402
 
@@ -78,7 +78,7 @@ def warm(job):
 
     def run_job(code, data=None, variables=None, files=None, parts=None, **overrides):
         preload = ["stdlib", "numpy", "pandas", "matplotlib"]
-        guest = kept.pop() if kept else driver.Guest(GUEST, PYTHON, preload=preload, reuse=True, lease_seconds=3600)
+        guest = kept.pop() if kept else driver.Guest(GUEST, PYTHON, preload=preload, reuse=True, idle_seconds=3600)
         with contextlib.ExitStack() as closing:
             closing.enter_context(guest)
             guest.submit(input_parts(data, variables, files, parts), job(code, **overrides))

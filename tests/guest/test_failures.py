@@ -65,15 +65,11 @@ def test_a_failing_exit_is_clean_and_keeps_the_result(run, argument, status, std
 @pytest.mark.parametrize(
     ("code", "kind", "phrase"),
     [
-        ("bytearray(1 << 60)", "out_of_memory", "512 MiB"),
         ("raise OSError(errno.EROFS, 'Read-only', '/etc/x')", "blocked", "'/etc/x'"),
         ("try: raise OSError(errno.EACCES, 'No', '/x')\nexcept OSError: raise RuntimeError", "blocked", "'/x'"),
         ("try: raise OSError(errno.EACCES, 'No', '/x')\nexcept OSError: nope", "exception", "Defined so far"),
         ("socket.getaddrinfo('db.invalid', 1, flags=socket.AI_NUMERICHOST)", "blocked", "db.invalid"),
         ("raise OSError(errno.ENETUNREACH, 'Unreachable')", "blocked", "no network"),
-        ("raise OSError(errno.ENOSPC, 'Full')", "output_limit", "32 MiB"),
-        ('raise RuntimeError("can\'t start new thread")', "process_limit", "64 processes"),
-        ("if 0: os.fork()\nraise BlockingIOError(errno.EAGAIN, 'Again')", "process_limit", "64 processes"),
         ("raise BlockingIOError(errno.EAGAIN, 'Again')", "exception", ""),
         ("subprocess.run([sys.executable, '-m', 'pip', 'install', '--no-index', 'x'])", "blocked", "pip install"),
         ("os.system('pip install --no-index x')", "blocked", "pip install"),
@@ -85,6 +81,20 @@ def test_a_failing_exit_is_clean_and_keeps_the_result(run, argument, status, std
 def test_each_kind_of_failure_is_told_apart(run, code, kind, phrase):
     ending = run("import errno, os, socket, subprocess, sys\n" + code).exit
     assert ending["kind"] == kind and phrase in ending["hint"], ending
+
+
+@pytest.mark.parametrize(
+    ("code", "kind"),
+    [
+        ("bytearray(1 << 60)", "out_of_memory"),
+        ("raise OSError(errno.ENOSPC, 'Full')", "output_limit"),
+        ('raise RuntimeError("can\'t start new thread")', "process_limit"),
+        ("if 0: os.fork()\nraise BlockingIOError(errno.EAGAIN, 'Again')", "process_limit"),
+    ],
+)
+def test_a_limit_is_told_apart_and_leaves_the_hint_to_the_host(run, code, kind):
+    ending = run("import errno, os\n" + code).exit
+    assert (ending["kind"], ending["hint"]) == (kind, None)
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])

@@ -32,7 +32,7 @@ def test_the_standard_library_is_adjusted_whichever_module_comes_first(run):
 import multiprocessing, random, tempfile
 print(random.Random.seed.__module__, tempfile._Random.__name__, multiprocessing.get_context("spawn").get_start_method())
 """
-    assert in_each_order(run, first, then) == ["tallybox_guest.determinism SystemRandom fork"] * 9
+    assert in_each_order(run, first, then) == ["tallybox_guest.adapters.determinism SystemRandom fork"] * 9
 
 
 @needs("matplotlib")
@@ -42,7 +42,8 @@ def test_matplotlib_is_adjusted_whichever_of_its_modules_comes_first(run):
 import matplotlib.pyplot as plt
 print(plt.show.__module__, plt.Figure.show.__module__, plt.rcParams["svg.hashsalt"])
 """
-    assert in_each_order(run, first, then) == ["tallybox_guest.plotting tallybox_guest.plotting tallybox"] * 4
+    adapter = "tallybox_guest.adapters.plotting"
+    assert in_each_order(run, first, then) == [f"{adapter} {adapter} tallybox"] * 4
 
 
 @needs("plotnine")

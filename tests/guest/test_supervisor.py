@@ -15,7 +15,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 # Finds the pipe on which the worker reports.
 REPORT_PIPE = (
     "import gc, os\n"
-    "from tallybox_guest.frames import Channel\n"
+    "from tallybox_guest.job.channel import Channel\n"
     "gc.unfreeze()\n"
     "channel = next(o for o in gc.get_objects() if type(o) is Channel)\n"
 )
@@ -76,7 +76,7 @@ def test_a_timeout_keeps_the_output_and_files_so_far(run):
     outcome = run(code, timeout_seconds=1)
     assert (outcome.exit["kind"], outcome.exit["exit_code"], outcome.exit["clean"]) == ("timeout", 124, False)
     assert (outcome.parts["stdout"], outcome.parts["files/a"]) == (b"so far", b"x")
-    assert "1 s" in outcome.exit["hint"]
+    assert (outcome.exit["message"], outcome.exit["hint"]) == ("the job did not finish before its deadline", None)
     assert 0 < outcome.exit["cpu_ms"] <= outcome.exit["wall_ms"] * 1.5
 
 
@@ -129,7 +129,7 @@ def test_memory_over_the_limit_is_out_of_memory(run, code):
     outcome = run(f"print('before')\n{code}", limits={"memory_bytes": 100 * MIB})
     assert (outcome.exit["kind"], outcome.exit["loading"]) == ("out_of_memory", False)
     assert outcome.parts["stdout"] == b"before\n"
-    assert "100 MiB" in outcome.exit["hint"]
+    assert (outcome.exit["message"], outcome.exit["hint"]) == ("the job ran out of memory", None)
 
 
 @linux_only
@@ -218,7 +218,7 @@ def test_parts_over_a_cap_are_left_out_and_named(run):
         "os.closerange(3, 256)",
     ],
 )
-def test_a_spoilt_report_pipe_costs_the_result_and_says_so(run, mischief):
+def test_a_corrupt_report_pipe_costs_the_result_and_says_so(run, mischief):
     outcome = run(f"{REPORT_PIPE}{mischief}\nprint('after')\nresult = 1")
     assert (outcome.parts["stdout"], outcome.exit["exit_code"]) == (b"after\n", 0)
     assert outcome.parts.keys() == {"stdout", "stderr", "outcome.txt"}
@@ -254,28 +254,28 @@ def test_a_leftover_child_is_ended_and_does_not_hold_the_reply(run, own_session)
     assert wait_until_gone(int(outcome.parts["stdout"]))
 
 
-@pytest.mark.parametrize("dismiss", [lambda process: process.stdin.close(), lambda process: process.terminate()])
-def test_a_dismissed_supervisor_ends_the_job_and_removes_its_folder(start_guest, job, dismiss):
+@pytest.mark.parametrize("make_it_exit", [lambda process: process.stdin.close(), lambda process: process.terminate()])
+def test_a_supervisor_that_must_exit_ends_the_job_and_removes_its_folder(start_guest, job, make_it_exit):
     guest = start_guest()
     guest.submit({}, job(SLEEPER.format(False) + "child.wait()", timeout_seconds=600))
     child = int(first_line(guest))
-    dismiss(guest.process)
+    make_it_exit(guest.process)
     assert guest.process.wait(timeout=30) == 0
     assert wait_until_gone(child)
     assert not guest.scratch.exists()
 
 
-def test_an_idle_supervisor_exits_when_its_lease_ends(start_guest):
-    assert start_guest(lease_seconds=0.2).process.wait(timeout=30) == 0
+def test_an_idle_supervisor_exits_at_its_idle_limit(start_guest):
+    assert start_guest(idle_seconds=0.2).process.wait(timeout=30) == 0
 
 
-def test_the_lease_ends_a_supervisor_whose_host_does_not_read(start_guest, job):
-    guest = start_guest(lease_seconds=2)
+def test_the_idle_limit_ends_a_supervisor_whose_host_does_not_read(start_guest, job):
+    guest = start_guest(idle_seconds=2)
     guest.submit({}, job("while True: print('x' * 10_000)", timeout_seconds=1))
     assert guest.process.wait(timeout=30) == 0
 
 
-def test_a_job_may_run_for_longer_than_the_lease(start_guest, job):
-    guest = start_guest(lease_seconds=2)
+def test_a_job_may_run_for_longer_than_the_idle_limit(start_guest, job):
+    guest = start_guest(idle_seconds=2)
     guest.submit({}, job("import time\ntime.sleep(2.5)"))
     assert guest.outcome().exit["kind"] is None

@@ -65,7 +65,7 @@ def test_bad_inputs_fail_while_loading_and_the_code_never_runs(run, parts):
 def test_rows_that_do_not_fit_are_not_blamed_on_the_code(run):
     outcome = run("print('ran')", data=b"[" + b"{}," * 2_000_000 + b"{}]", limits={"memory_bytes": 64 * MIB})
     assert (outcome.exit["kind"], outcome.exit["loading"], outcome.parts["stdout"]) == ("out_of_memory", True, b"")
-    assert "not at fault" in outcome.exit["hint"]
+    assert outcome.exit["message"] == "the inputs did not fit in memory or scratch space, so the code never ran"
 
 
 def test_a_part_that_is_never_ended_is_discarded(start_guest, job):

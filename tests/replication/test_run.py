@@ -99,7 +99,7 @@ def add_execution(root, name, code, inputs=None, outputs=None, requirements="", 
 @pytest.fixture
 def package(tmp_path):
     root = tmp_path / "a package"
-    shutil.copytree(SOURCE / "sandbox/guest", root / "runner/guest", ignore=shutil.ignore_patterns("__pycache__", ".*"))
+    shutil.copytree(SOURCE.parent / "guest", root / "runner/guest", ignore=shutil.ignore_patterns("__pycache__", ".*"))
     for name, folder in (("run.py", ""), ("README.md", ""), ("driver.py", "runner"), ("compare.py", "runner")):
         shutil.copy(SOURCE / "replication" / name, root / folder)
     shutil.copy(SOURCE / "replication/consistency.py", root / "runner")
@@ -161,7 +161,7 @@ def test_checking_and_stopped_runs_run_no_code(package, tmp_path):
 
 
 def test_one_changed_byte_in_any_file_is_caught_and_named(package):
-    shutil.rmtree(package / "runner/guest/modules")
+    shutil.rmtree(package / "runner/guest/tallybox_guest")
     seal(package)
     for path in [path for path in package.rglob("*") if path.is_file()]:
         original = path.read_bytes()

@@ -126,7 +126,7 @@ def test_a_killed_container_costs_a_running_job_its_run_and_a_later_job_nothing(
 
 def test_a_waiting_container_ends_with_its_lease_when_the_service_is_frozen(start_service, engine):
     service = start_service(ready=False, PYTHON_SANDBOX_DOCKER_HOST=engine.url, **pool_of(1))
-    engine.tamper = lambda piece: piece.replace(b'"lease_seconds":900', b'"lease_seconds":  4')
+    engine.tamper = lambda piece: piece.replace(b'"idle_seconds":900', b'"idle_seconds":  4')
     until(lambda: service.metric(WAITING_SANDBOXES) == 1)
     service.process.send_signal(signal.SIGSTOP)
     try:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .import_hooks import after_import
+from ..job.import_hooks import after_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

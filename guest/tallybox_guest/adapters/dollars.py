@@ -30,7 +30,7 @@ def escape_money(text: str) -> str:
 
 
 def _is_money(before: str, between: str, after: str) -> bool:
-    """Judges two signs by the text around them. In doubt they are a formula."""
+    """Judges two signs by the text around them. When that is unclear, they are a formula."""
     if _TEX.search(between):
         return False
     if not between.strip() or "%" in between or "#" in between:  # "$$"; no formula can hold the other two.

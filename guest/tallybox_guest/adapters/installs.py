@@ -18,7 +18,7 @@ class InstallBlocked(PermissionError):
 
 
 def refuse() -> None:
-    """Audit hooks slow every call that raises an event, so only code that mentions pip gets this one."""
+    """Call this only for code that mentions pip, since an audit hook slows every call that raises an event."""
     sys.addaudithook(_watch)
 
 

@@ -7,12 +7,13 @@ import os
 import sys
 import warnings
 
-from . import determinism, outputs, paths
-from .import_hooks import after_import, before_import
+from ..job import paths
+from ..job.import_hooks import after_import, before_import
+from ..results import outputs
+from . import determinism
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
 # 2000-01-01: matplotlib writes this date into SVG and PDF files, and zip archives cannot hold one before 1980.
@@ -26,7 +27,7 @@ _installed = False
 
 
 def install() -> None:
-    """Idempotent. Imports no library: each is adjusted when it arrives."""
+    """Register every adapter, once. No library is imported here: each is patched when something imports it."""
     global _installed
     if _installed:
         return
@@ -46,23 +47,28 @@ def install() -> None:
     after_import("socket", _resolve_localhost)
     after_import("PIL.Image", _show_images_as_figures)
     after_import("requests.adapters", _raise_on_refusal)
-    after_import("numpy", _hook("renames", "numpy"))
-    after_import("matplotlib.pyplot", _hook("renames", "pyplot"))
-    before_import("matplotlib", _hook("plotting", "lend_font_cache"))
-    after_import("matplotlib", _hook("plotting", "fix_embedded_ids"))
-    after_import("matplotlib.font_manager", _hook("plotting", "add_fallback_fonts"))
-    after_import("matplotlib.text", _hook("plotting", "adapt_text"))
-    after_import("matplotlib._tight_bbox", _hook("plotting", "bound_tight_boxes"))
-    after_import("matplotlib.figure", _hook("plotting", "adapt_figure"))
-    after_import("matplotlib.pyplot", _hook("plotting", "adapt_pyplot"))
-    after_import("plotnine", _hook("plotting", "adapt_plotnine"))
+    after_import("numpy", lambda module: _renames().numpy(module))
+    after_import("matplotlib.pyplot", lambda module: _renames().pyplot(module))
+    before_import("matplotlib", lambda: _plotting().copy_font_cache())
+    after_import("matplotlib", lambda module: _plotting().fix_embedded_ids(module))
+    after_import("matplotlib.font_manager", lambda module: _plotting().add_fallback_fonts(module))
+    after_import("matplotlib.text", lambda module: _plotting().adapt_text(module))
+    after_import("matplotlib._tight_bbox", lambda module: _plotting().bound_tight_boxes(module))
+    after_import("matplotlib.figure", lambda module: _plotting().adapt_figure(module))
+    after_import("matplotlib.pyplot", lambda module: _plotting().adapt_pyplot(module))
+    after_import("plotnine", lambda module: _plotting().adapt_plotnine(module))
 
 
-def _hook(own_module: str, name: str) -> Callable[..., None]:
-    def hook(*library: Any) -> None:
-        getattr(__import__(f"{__package__}.{own_module}", fromlist=[name]), name)(*library)
+def _plotting() -> Any:
+    from . import plotting
 
-    return hook
+    return plotting
+
+
+def _renames() -> Any:
+    from . import renames
+
+    return renames
 
 
 def _print_any_text() -> None:
@@ -115,7 +121,7 @@ def _shorten_traceback_paths(traceback: Any) -> None:
 
 def _report_thread_failures(threading: Any) -> None:
     def excepthook(failure: Any) -> None:
-        from . import tracebacks
+        from ..diagnosis import tracebacks
 
         if failure.exc_type is not SystemExit:
             sys.stderr.write(f"Exception in a thread:\n{tracebacks.render(failure.exc_value)}")
@@ -165,12 +171,11 @@ def _resolve_localhost(socket: Any) -> None:
     if not is_listed:
         from . import loopback
 
-        loopback.name_it(socket)
+        loopback.resolve_localhost(socket)
 
 
 def _show_images_as_figures(pillow: Any) -> None:
     def show(self: Any, title: str | None = None) -> None:
-        assert outputs.current is not None, "images are shown only while a job runs"
-        outputs.current.gallery().show(self)
+        outputs.of_running_job().gallery().show(self)
 
     pillow.Image.show = show

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _IPV4 = "127.0.0.1"
 
 
-def name_it(socket: Any) -> None:
+def resolve_localhost(socket: Any) -> None:
     def resolved(host: Any, family: int) -> Any:
         name = host.decode("latin-1") if isinstance(host, bytes) else host
         if isinstance(name, str) and name.lower().removesuffix(".") == "localhost":

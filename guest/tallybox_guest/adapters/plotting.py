@@ -15,14 +15,14 @@ import re
 import shutil
 import tempfile
 
-from . import outputs
-from .import_hooks import after_import
+from ..job.import_hooks import after_import
+from ..results import outputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .figures import Gallery
+    from ..results.figures import Gallery
 
 _CJK_FAMILY = re.compile(
     r"CJK|Source Han|WenQuanYi|Noto Sans (SC|TC|JP|KR)|Droid Sans Fallback|IPA(ex|P)?Gothic|Nanum|Arial Unicode"
@@ -35,22 +35,21 @@ _GROWN_PIXELS = 25_000_000
 _FONT_PACKAGE = "noto_cjk_sans_jp_regular"
 _WINDOWED = re.compile(r"tk|qt|gtk|wx|macosx|nbagg|notebook|webagg|inline|module://(matplotlib_inline|ipympl)", re.I)
 
-_lent: list[str] = []
+_cache_copies: list[str] = []
 
 
 def _gallery() -> Gallery:
-    assert outputs.current is not None, "figures are drawn only while a job or a rehearsal runs"
-    return outputs.current.gallery()
+    return outputs.of_running_job().gallery()
 
 
-def lend_font_cache() -> None:
+def copy_font_cache() -> None:
     """matplotlib ignores a cache in a read-only folder, so it gets a copy for as long as it takes to load it."""
     # Missing families fall back silently, and the notice about building the cache depends on timing.
     logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)
     if "MPLCONFIGDIR" in os.environ:
         return
     folder = os.environ["MPLCONFIGDIR"] = tempfile.mkdtemp(prefix="matplotlib-")
-    _lent.append(folder)
+    _cache_copies.append(folder)
     cache = os.environ.get("TALLYBOX_FONT_CACHE", "")
     for name in os.listdir(cache) if os.path.isdir(cache) else ():
         if name.endswith(".json"):
@@ -58,15 +57,15 @@ def lend_font_cache() -> None:
 
 
 def fix_embedded_ids(matplotlib: Any) -> None:
-    # Styles and `rcdefaults` restore from the last two.
+    # Styles and `rcdefaults` restore from the last two of these.
     for settings in (matplotlib.rcParams, matplotlib.rcParamsDefault, matplotlib.rcParamsOrig):
         settings["svg.hashsalt"] = "tallybox"
 
 
 def add_fallback_fonts(font_manager: Any) -> None:
     """Put the CJK fonts behind whichever fonts a text asks for; a setting would not survive a style or a theme."""
-    while _lent:
-        shutil.rmtree(_lent.pop(), ignore_errors=True)
+    while _cache_copies:
+        shutil.rmtree(_cache_copies.pop(), ignore_errors=True)
         os.environ.pop("MPLCONFIGDIR", None)
     fonts = [font for font in font_manager.fontManager.ttflist if _CJK_FAMILY.search(font.name)]
     fonts.sort(key=lambda font: (font.weight != 400, font.name, font.fname))
@@ -121,14 +120,14 @@ def adapt_figure(module: Any) -> None:
 
 
 def bound_tight_boxes(module: Any) -> None:
-    """The module resizes a figure for `bbox_inches="tight"`, just before its pixels are allocated."""
+    """Limit how far `bbox_inches="tight"` enlarges a figure. `module` does that just before pixels are allocated."""
     resize = module.adjust_bbox
 
     def adjust_bbox(figure: Any, box: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_overgrown(box, figure):
-            from . import far_labels
+            from ..results import far_labels
 
-            box = far_labels.box_without_them(figure)
+            box = far_labels.box_without_far_labels(figure, outputs.of_running_job().sender.warn)
         return resize(figure, box, *args, **kwargs)
 
     module.adjust_bbox = adjust_bbox
@@ -168,7 +167,7 @@ def adapt_pyplot(pyplot: Any) -> None:
 
     @functools.wraps(pyplot.savefig)
     def savefig(*args: Any, **kwargs: Any) -> Any:
-        return pyplot.gcf().savefig(*args, **kwargs)  # The original then draws again, for a screen.
+        return pyplot.gcf().savefig(*args, **kwargs)  # pyplot's own would draw again, for a screen.
 
     @functools.wraps(switch)
     def switch_backend(newbackend: Any) -> None:

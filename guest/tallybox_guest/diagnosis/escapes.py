@@ -14,11 +14,11 @@ import textwrap
 import tokenize
 import warnings
 
-from . import source
+from ..job import source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .inputs import Inputs
+    from ..job.inputs import Inputs
 
 _ENTITY = re.compile(r"&(lt|gt|amp|quot|apos|nbsp|#\d+|#[xX][0-9a-fA-F]+);")
 _UNESCAPED = {"n": "\n", "r": "", "t": "\t", '"': '"', "'": "'", "\\": "\\"}
@@ -41,7 +41,7 @@ def syntax_hint(error: SyntaxError, lines: list[str]) -> str | None:
 
 
 def failure_hint(error: BaseException, message: str, line: str) -> str | None:
-    """`a &lt; b` compiles, as `a & lt; b`. So does an entity in a column's name or in the text of a `query`."""
+    """A hint for an entity that fails only at run time: in `a &lt; b`, in a column's name or in a `query`."""
     for entity in _ENTITY.finditer(line):
         is_named = f"name '{entity[1]}' is not defined" in message
         if is_named or isinstance(error, SyntaxError) or (isinstance(error, KeyError) and entity[0] in message):
@@ -52,7 +52,7 @@ def failure_hint(error: BaseException, message: str, line: str) -> str | None:
 
 
 def comment_warning(text: str, tree: ast.Module) -> str | None:
-    """About a comment that runs on over escaped line breaks, and so hides the code after them."""
+    """A warning about a comment that runs on over escaped line breaks, and so hides the code after them."""
     is_one_line = "\n" not in text.strip()
     with contextlib.suppress(tokenize.TokenError, SyntaxError):
         for token in tokenize.generate_tokens(io.StringIO(text).readline):
@@ -68,16 +68,16 @@ def comment_warning(text: str, tree: ast.Module) -> str | None:
 
 
 def entity_warning(tree: ast.Module, inputs: Inputs) -> str | None:
-    """About a text such as "R&amp;D" that no row has, though one has it without the entity: a filter finds nothing."""
+    """A warning about a text such as "R&amp;D" that the rows hold only unescaped, so that no filter matches it."""
     texts = (node for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str))
-    suspects = [(str(node.value), node.lineno) for node in texts if _ENTITY.search(str(node.value))]
-    suspects = [(text, line) for text, line in suspects if not _ENTITY.fullmatch(text)]
-    if not suspects:
+    escaped = [(str(node.value), node.lineno) for node in texts if _ENTITY.search(str(node.value))]
+    escaped = [(text, line) for text, line in escaped if not _ENTITY.fullmatch(text)]
+    if not escaped:
         return None
     sources = [inputs.data or [], *(result["data"] for result in inputs.results)]
     rows = (row for rows in sources for row in rows if isinstance(row, dict))
     cells = {cell for row in rows for cell in row.values() if isinstance(cell, str)}
-    for text, line in suspects:
+    for text, line in escaped:
         if text not in cells and html.unescape(text) in cells:
             return f"A text on line {line} holds an HTML entity, so it equals no value in the rows. {_PLAIN_CHARACTERS}"
     return None

@@ -9,14 +9,15 @@ import re
 import sys
 from itertools import islice
 
-from . import source, tracebacks
+from ..job import source
+from . import tracebacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
     from typing import Any
 
-    from .runner import Job
+    from .failed_job import FailedJob
 
 _MAX_LISTED = 60
 _MAX_NAME = 60
@@ -46,8 +47,8 @@ def nearest(wanted: str, names: Iterable[Any]) -> str:
     return f"Did you mean {folded[close[0]]!r}? " if close else ""
 
 
-class Suspects:
-    def __init__(self, error: BaseException, job: Job) -> None:
+class FailingStatement:
+    def __init__(self, error: BaseException, job: FailedJob) -> None:
         self.job = job
         self._error = error
         self._step = tracebacks.deepest_own_step(error)
@@ -233,7 +234,7 @@ def _field_names(value: Any, nesting: int = 3) -> set[Any]:
     return set(value).union(*(_field_names(item, nesting - 1) for item in islice(value.values(), _MAX_LISTED)))
 
 
-def _columns_of_files(job: Job) -> set[str]:
+def _columns_of_files(job: FailedJob) -> set[str]:
     """The header of each staged CSV file, and the keys in the first record of each JSON one."""
     names: set[str] = set()
     for name in job.inputs.staged[:_MAX_LISTED]:

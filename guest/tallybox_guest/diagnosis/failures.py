@@ -9,25 +9,30 @@ import errno
 import operator
 import sys
 
-from . import hints, paths, source, tracebacks, values
+from ..job import paths, source
+from ..results import encoding
+from ..shared import endings
+from . import hints, tracebacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .runner import Job
+    from ..shared.messages import Ending
+    from .failed_job import FailedJob
 
-    Verdict = tuple[str, str | None]
+    # The kind of a failure, and its hint.
+    Diagnosis = tuple[str, str | None]
 
 _MAX_CHAIN = 20
 _MAX_HINT = 2000
-# Raised inside an `except` block, these are slips of their own and no consequence of what was caught.
-_SLIPS = (NameError, LookupError, AttributeError, TypeError, ArithmeticError)
+# Raised inside an `except` block, these are mistakes of their own and no consequence of what was caught.
+_INDEPENDENT_ERRORS = (NameError, LookupError, AttributeError, TypeError, ArithmeticError)
 _NO_ROUTE = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENETDOWN, errno.EADDRNOTAVAIL)
 _WRITABLE = f"Save files in {paths.WORKSPACE}, the working directory, from where they are returned."
 
 
-def from_compiling(error: Exception, job: Job) -> dict[str, Any]:
+def from_compiling(error: Exception, job: FailedJob) -> Ending:
     if not isinstance(error, SyntaxError):  # A NUL character, or an expression too deep to compile.
         return _ending("syntax_error", "SyntaxError", tracebacks.message(error), hint="Simplify the code's text.")
     lines = source.split_lines(job.text)
@@ -41,7 +46,7 @@ def from_compiling(error: Exception, job: Job) -> dict[str, Any]:
     )
 
 
-def from_running(error: BaseException, job: Job) -> dict[str, Any]:
+def from_running(error: BaseException, job: FailedJob) -> Ending:
     try:
         if isinstance(error, SystemExit):
             return _exit(error)
@@ -58,27 +63,20 @@ def from_running(error: BaseException, job: Job) -> dict[str, Any]:
         return _ending("out_of_memory", "MemoryError", "")
 
 
-def missing_return_var(name: str, job: Job) -> dict[str, Any]:
+def missing_return_var(name: str, job: FailedJob) -> Ending:
     message = f"return_var names {name!r}, which the code did not define"
     return _ending("exception", "NameError", message, hint=hints.for_return_var(name, job))
 
 
 def _ending(
     kind: str, name: str, message: str, line: int | None = None, traceback: str | None = None, hint: str | None = None
-) -> dict[str, Any]:
-    return {
-        "exit_code": 1,
-        "kind": kind,
-        "type": name,
-        "message": values.well_formed(message),
-        "line": line,
-        "traceback": traceback,
-        "hint": hint and values.well_formed(paths.portable(hint))[:_MAX_HINT],
-        "clean": False,
-    }
+) -> Ending:
+    hint = hint and encoding.well_formed(paths.portable(hint))[:_MAX_HINT]
+    message = encoding.well_formed(message)
+    return endings.new(1, kind, type=name, message=message, line=line, traceback=traceback, hint=hint)
 
 
-def _exit(error: SystemExit) -> dict[str, Any]:
+def _exit(error: SystemExit) -> Ending:
     code: Any = error.code
     try:
         # A status is one byte, but 256 must not pass as 0.
@@ -89,29 +87,29 @@ def _exit(error: SystemExit) -> dict[str, Any]:
             sys.stderr.write(message + "\n")
     hint = "The code itself exited with a failure status. To succeed, let it reach its end or call sys.exit(0)."
     ending = _ending("exit", "SystemExit", message, tracebacks.deepest_line(error), tracebacks.render(error), hint)
-    return ending | {"exit_code": status, "clean": True}
+    return {**ending, "exit_code": status, "clean": True}
 
 
 def _chain(error: BaseException) -> list[BaseException]:
     """`error` and the exceptions that led to it, outermost first."""
     chain = [error]
     for link in chain:
-        context = None if isinstance(link, _SLIPS) else link.__context__
+        context = None if isinstance(link, _INDEPENDENT_ERRORS) else link.__context__
         for earlier in (link.__cause__ or context, *link.args[:2], *tracebacks.members(link)):
             if isinstance(earlier, BaseException) and len(chain) < _MAX_CHAIN and not any(earlier is e for e in chain):
                 chain.append(earlier)
     return chain
 
 
-def _classify(error: BaseException, job: Job) -> Verdict:
+def _classify(error: BaseException, job: FailedJob) -> Diagnosis:
     chain = _chain(error)
-    if verdict := _refused_host(chain, job):
-        return verdict
+    if diagnosis := _refused_host(chain, job):
+        return diagnosis
     for link in chain:
-        if verdict := _limit(link, job.request["limits"]) or _denial(link, chain, job):
-            return verdict
+        if diagnosis := _limit(link) or _denial(link, chain, job):
+            return diagnosis
     if isinstance(error, ImportError) and any(map(_is_missing_module, chain)):
-        return "missing_module", None  # The host knows the environment's name.
+        return "missing_module", None  # The host writes the hint, which names the environment.
     # pandas checks the folder itself and raises a plain OSError.
     if isinstance(error, FileNotFoundError) or (isinstance(error, OSError) and "non-existent directory" in str(error)):
         return "file_not_found", hints.for_missing_file(error, job)
@@ -126,28 +124,20 @@ def _is_missing_module(error: BaseException) -> bool:
     return package is None or (hasattr(package, "__path__") and getattr(package, "__file__", None) is None)
 
 
-def _limit(error: BaseException, limits: dict[str, int]) -> Verdict | None:
+def _limit(error: BaseException) -> Diagnosis | None:
+    """The limit that `error` ran into. The host writes the hint, since it knows the profile."""
     number = error.errno if isinstance(error, OSError) else None
     if isinstance(error, MemoryError) or number == errno.ENOMEM:
-        return "out_of_memory", (
-            f"The job may use {limits['memory_bytes'] >> 20} MiB. Work in chunks, load only the columns you need, "
-            "and avoid large intermediate copies."
-        )
+        return "out_of_memory", None
     no_thread = isinstance(error, RuntimeError) and "can't start new thread" in tracebacks.message(error)
     if no_thread or (number == errno.EAGAIN and hints.was_starting_a_process(error)):
-        return "process_limit", (
-            f"The job may have {limits['processes']} processes and threads in all, and more of them are no faster "
-            "here. Use a plain loop or a small pool."
-        )
+        return "process_limit", None
     if number in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
-        return "output_limit", (
-            f"Scratch space is full; output files may take {limits['output_bytes'] >> 20} MiB in all. Write a "
-            "summary or a compressed file, and delete temporary ones."
-        )
+        return "output_limit", None
     return None
 
 
-def _denial(error: BaseException, chain: list[BaseException], job: Job) -> Verdict | None:
+def _denial(error: BaseException, chain: list[BaseException], job: FailedJob) -> Diagnosis | None:
     if type(error).__name__ == "InstallBlocked":
         return "blocked", "pip install was blocked: a job cannot install packages. Use those that are installed."
     if not isinstance(error, OSError):
@@ -170,8 +160,8 @@ def _denial(error: BaseException, chain: list[BaseException], job: Job) -> Verdi
     return None
 
 
-def _refused_host(chain: list[BaseException], job: Job) -> Verdict | None:
-    """A refusal by the proxy reaches the code as a failed tunnel or as a 403 reply, in any library's words."""
+def _refused_host(chain: list[BaseException], job: FailedJob) -> Diagnosis | None:
+    """Recognises a refusal by the proxy, which reaches the code as a failed tunnel or a 403 in any wording."""
     hosts = job.channel.blocked_hosts()
     if not hosts:
         return None
@@ -185,7 +175,7 @@ def _refused_host(chain: list[BaseException], job: Job) -> Verdict | None:
     )
 
 
-def _host(chain: list[BaseException], job: Job) -> str | None:
+def _host(chain: list[BaseException], job: FailedJob) -> str | None:
     """The host that the code tried to reach, which socket errors do not name."""
     for error in reversed(chain):
         link = error.__traceback__

@@ -10,14 +10,15 @@ import os
 import re
 import sys
 
-from . import paths, source, tracebacks
-from .suspects import Suspects, listing, nearest
+from ..job import paths, source
+from . import tracebacks
+from .failing_statement import FailingStatement, listing, nearest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from .runner import Job
+    from .failed_job import FailedJob
 
 _USUAL_IMPORTS = {
     "pd": "import pandas as pd",
@@ -42,7 +43,7 @@ _JSON_WORDS = {"null": "None", "true": "True", "false": "False", "NaN": "float('
 _MAKE_A_FRAME = "`data` is a list of dicts, one per row, not a DataFrame. Make one: `df = pd.DataFrame(data)`."
 _NO_DATA = "`data` is not defined because this request has no rows. Run a query first."
 _AS_TEXT = "Some values are text. Convert them first, with `float(x)` or `pd.to_numeric(column, errors='coerce')`."
-# Each is matched against "TypeName: message"; the first match wins.
+# Each pattern is matched against "TypeName: message"; the first match wins.
 _BY_MESSAGE = (
     (r"^EOFError: EOF when reading", "Nobody can answer input(). Put the value in the code."),
     (
@@ -134,12 +135,12 @@ def for_syntax_error(error: SyntaxError, lines: list[str]) -> str:
     return "None of the code ran. Fix this line, or an unclosed bracket or quote before it, and send it all again."
 
 
-def for_return_var(name: str, job: Job) -> str:
+def for_return_var(name: str, job: FailedJob) -> str:
     names = _variables(job)
     return f"{nearest(name, names)}Assign it at top level. The code defined: {listing(names)}."
 
 
-def for_exception(error: BaseException, job: Job) -> str:
+def for_exception(error: BaseException, job: FailedJob) -> str:
     error = next(iter(tracebacks.members(error)), error)
     text = f"{type(error).__name__}: {tracebacks.message(error)}"
     if "&" in (line := _failing_line(error, job)):
@@ -147,32 +148,32 @@ def for_exception(error: BaseException, job: Job) -> str:
 
         if hint := escapes.failure_hint(error, text, line):
             return hint
-    suspects = Suspects(error, job)
+    statement = FailingStatement(error, job)
     try:
-        hint = _misused_rows(text, suspects) or suspects.wrong_name(text) or _undefined(error, job, suspects)
+        hint = _misused_rows(text, statement) or statement.wrong_name(text) or _undefined(error, job, statement)
     except Exception:  # Looking at the job's objects can run its code; the failure itself must still be reported.
         hint = None
     hint = hint or next((advice for pattern, advice in _BY_MESSAGE if re.search(pattern, text)), None)
     return hint or _misspelt_attribute(error) or "Fix the line shown and send the whole code again: no state is kept."
 
 
-def _misused_rows(text: str, suspects: Suspects) -> str | None:
+def _misused_rows(text: str, statement: FailingStatement) -> str | None:
     if re.search(r"'list' object has no attribute|list indices must be", text):
-        if suspects.involves(suspects.job.inputs.results):
+        if statement.involves(statement.job.inputs.results):
             return "`results` is a list with one dict per query; the first one's rows are `results[0]['data']`."
-        if suspects.job.inputs.has_data and suspects.involves(suspects.job.inputs.data):
-            return f"{_MAKE_A_FRAME} Columns: {listing(suspects.data_columns())}."
+        if statement.job.inputs.has_data and statement.involves(statement.job.inputs.data):
+            return f"{_MAKE_A_FRAME} Columns: {listing(statement.data_columns())}."
     if re.search(r"the JSON object must be str.* not list|Invalid file path or buffer object type.*list", text):
         return f"The rows are already parsed. {_MAKE_A_FRAME}"
     if (
         re.search(r"string indices must be|All arrays must be of the same length", text)
-        and "data.json" in suspects.job.text
+        and "data.json" in statement.job.text
     ):
         return "data.json holds an object; the rows are under its key 'data'. They are also in the variable `data`."
     return None
 
 
-def _undefined(error: BaseException, job: Job, suspects: Suspects) -> str | None:
+def _undefined(error: BaseException, job: FailedJob, statement: FailingStatement) -> str | None:
     match = re.search(r"name '(\w+)' is not defined", str(error)) if isinstance(error, NameError) else None
     if match is None:
         return None
@@ -181,14 +182,14 @@ def _undefined(error: BaseException, job: Job, suspects: Suspects) -> str | None
         return f"{_NO_DATA} {_files(job)}" if job.inputs.staged else _NO_DATA
     if name in _JSON_WORDS:
         return f"In Python, write {_JSON_WORDS[name]} for {name}."
-    if name in suspects.data_columns():
+    if name in statement.data_columns():
         return f"{name!r} is a column, not a variable. Write `row[{name!r}]` or `df[{name!r}]`."
     if name in _USUAL_IMPORTS or name in sys.stdlib_module_names:
         return f"Add `{_USUAL_IMPORTS.get(name, f'import {name}')}`: nothing is imported for you."
     if name in ("df", "rows") and job.inputs.has_data:
         return f"Nothing is kept from earlier runs. {_MAKE_A_FRAME}"
     names = _variables(job)
-    close = nearest(name, [*names, *suspects.local_names(), *dir(sys.modules["builtins"])])
+    close = nearest(name, [*names, *statement.local_names(), *dir(sys.modules["builtins"])])
     return f"{close}Nothing is kept from earlier runs. Defined so far: {listing(names)}."
 
 
@@ -199,7 +200,7 @@ def _misspelt_attribute(error: BaseException) -> str | None:
     return nearest(error.name, [name for name in dir(owner) if name[0] != "_" and name != error.name]).strip() or None
 
 
-def _variables(job: Job) -> list[str]:
+def _variables(job: FailedJob) -> list[str]:
     return [
         name
         for name, value in job.namespace.items()
@@ -207,7 +208,7 @@ def _variables(job: Job) -> list[str]:
     ]
 
 
-def for_missing_file(error: OSError, job: Job) -> str:
+def for_missing_file(error: OSError, job: FailedJob) -> str:
     if was_starting_a_process(error):
         return f"The program {error.filename!r} is not installed in the sandbox. Use a Python library instead."
     wanted = os.fsdecode(error.filename) if isinstance(error.filename, (str, bytes, os.PathLike)) else ""
@@ -227,13 +228,13 @@ def for_missing_file(error: OSError, job: Job) -> str:
     return " ".join(parts)
 
 
-def _files(job: Job) -> str:
+def _files(job: FailedJob) -> str:
     if not job.inputs.staged:
         return "This job was given no files."
     return f"The files given to this job, in {paths.WORKSPACE}: {listing(job.inputs.staged)}."
 
 
-def _workspace_files(job: Job) -> Iterator[str]:
+def _workspace_files(job: FailedJob) -> Iterator[str]:
     yield from job.inputs.staged
     # Names that the code made from row values, such as one file per patient, stay out.
     yield from (name for name in sorted(os.listdir(job.inputs.workspace)) if name in job.text)
@@ -247,11 +248,11 @@ def was_starting_a_process(error: BaseException) -> bool:
     return any(name.startswith(("fork", "_fork", "posix_spawn")) for name in names)
 
 
-def _failing_line(error: BaseException, job: Job) -> str:
+def _failing_line(error: BaseException, job: FailedJob) -> str:
     line = tracebacks.deepest_line(error)
     return "".join(source.split_lines(job.text)[line - 1 : line]) if line else ""
 
 
-def host_on_failing_line(error: BaseException, job: Job) -> str | None:
+def host_on_failing_line(error: BaseException, job: FailedJob) -> str | None:
     match = re.search(r"""['"](?:\w+://)?([\w-]+(?:\.[\w-]+)+)""", _failing_line(error, job))
     return match[1] if match else None

@@ -7,7 +7,7 @@ import re
 import stat
 import sys
 
-from . import paths
+from ..job import paths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -64,11 +64,11 @@ def _walk(tmp: str, code: str) -> Iterator[str]:
                 continue
             if _is_saved_file(path):
                 yield path
-            elif stat.S_ISDIR(_shared_mode(path)) and not _is_a_librarys(name, code):
+            elif stat.S_ISDIR(_shared_mode(path)) and not _belongs_to_a_library(name, code):
                 folders.append(path)
 
 
-def _is_a_librarys(folder: str, code: str) -> bool:
+def _belongs_to_a_library(folder: str, code: str) -> bool:
     return bool(_CACHE.search(folder) or (_DOWNLOADS.search(folder) and folder not in code))
 
 

@@ -9,7 +9,8 @@ import linecache
 import re
 import sys
 
-from . import paths, values
+from ..job import paths
+from ..results import encoding
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ def message(error: BaseException) -> str:
         text = str(error)
     except Exception:
         text = "<the exception's __str__ failed>"
-    return _bounded(values.well_formed(paths.portable(text[: 2 * _MAX_MESSAGE])), _MAX_MESSAGE)
+    return _bounded(encoding.well_formed(paths.portable(text[: 2 * _MAX_MESSAGE])), _MAX_MESSAGE)
 
 
 def render(error: BaseException) -> str:
@@ -84,12 +85,12 @@ def render(error: BaseException) -> str:
     sections += (f"\nOne of the group's exceptions:\n\n{_section(member)}" for member in members(error))
     for _ in range(_MAX_EXCEPTIONS - 1):
         earlier = cause(error)
-        if earlier is None or not steps(earlier):  # One that a library raised and caught itself says nothing new.
+        if earlier is None or not steps(earlier):  # A library raised and caught it, which says nothing new.
             break
         link = "That caused" if error.__cause__ else "While that was being handled, there was"
         sections.insert(0, f"{_section(earlier)}\n{link} another exception:\n\n")
         error = earlier
-    return values.well_formed("".join(sections))[-_MAX_TEXT:]
+    return encoding.well_formed("".join(sections))[-_MAX_TEXT:]
 
 
 def render_syntax_error(error: SyntaxError, lines: list[str]) -> str:

@@ -40,7 +40,7 @@ def build(tree: _ast.Module) -> CodeType:
     return code
 
 
-def may_use_in_passing(block: list[Any], name: str) -> bool:
+def may_bind_incidentally(block: list[Any], name: str) -> bool:
     """Whether a loop, `with`, `case` or definition may bind `name`. Only statements are visited, which is quick."""
     for node in block:
         targets = [item.optional_vars for item in getattr(node, "items", ())]
@@ -52,7 +52,7 @@ def may_use_in_passing(block: list[Any], name: str) -> bool:
             targets += [target.value] if isinstance(target, _ast.Starred) else getattr(target, "elts", ())
         if isinstance(node, _ast.Match) or getattr(node, "name", None) == name:
             return True
-        if hasattr(node, "body") and any(may_use_in_passing(getattr(node, field, []), name) for field in _BLOCKS):
+        if hasattr(node, "body") and any(may_bind_incidentally(getattr(node, field, []), name) for field in _BLOCKS):
             return True
     return False
 

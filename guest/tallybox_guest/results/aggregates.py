@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from .source_rows import Reading, Source
+    from .source_rows import Comparison, Source
 
     Row = Mapping[Any, Any]
 
@@ -33,9 +33,9 @@ def is_rounded(value: Any, exact: Any) -> bool:
 class Aggregates:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._figures: dict[tuple[Any, ...], tuple[list[Any], list[Any]]] = {}
+        self._statistics: dict[tuple[Any, ...], tuple[list[Any], list[Any]]] = {}
 
-    def explain_column(self, rows: Sequence[Row], name: Any, keys: tuple[Reading, ...]) -> bool:
+    def explain_column(self, rows: Sequence[Row], name: Any, keys: tuple[Comparison, ...]) -> bool:
         """Whether, for some grouping by `keys`, column `name` of every row is an aggregate of the row's group."""
         return any(
             all(
@@ -46,13 +46,13 @@ class Aggregates:
             if not grouping or self._has_one_row_a_group(rows, grouping)
         )
 
-    def explain_rows(self, rows: Sequence[Row], readings: tuple[Reading, ...], *, with_extremes: bool) -> bool:
+    def explain_rows(self, rows: Sequence[Row], comparisons: tuple[Comparison, ...], *, with_extremes: bool) -> bool:
         """Whether grouping by some of these columns and aggregating the rest gives exactly such rows.
 
         Minima and maxima alone count only `with_extremes`, since the rows that hold them are often cited on purpose.
         """
-        for grouping in _groupings(rows[0], readings):
-            names = [name for name, form in readings if (name, form) not in grouping]
+        for grouping in _groupings(rows[0], comparisons):
+            names = [name for name, form in comparisons if (name, form) not in grouping]
             are_numbers = all(is_number(plain(rows[0][name])) for name in names)
             if not (names and are_numbers and self._has_one_row_a_group(rows, grouping)):
                 continue
@@ -65,23 +65,23 @@ class Aggregates:
                 return True
         return False
 
-    def counts_rows(self, rows: Sequence[Row], name: Any, keys: tuple[Reading, ...]) -> bool:
+    def counts_rows(self, rows: Sequence[Row], name: Any, keys: tuple[Comparison, ...]) -> bool:
         """Whether column `name` is the size of each row's group, and some group has several rows."""
         sizes = [len(self._source.matching(row, keys)) for row in rows]
         return max(sizes) > 1 and all(plain(row[name]) == size for row, size in zip(rows, sizes, strict=True))
 
-    def _has_rid_of_group(self, row: Row, grouping: tuple[Reading, ...]) -> bool:
+    def _has_rid_of_group(self, row: Row, grouping: tuple[Comparison, ...]) -> bool:
         """Whether the row's rid is the first, the last or an aggregate of those of its group."""
         group, rids = self._source.matching(row, grouping), self._source.rids
         computed, picked = self._of_group("rid", grouping, group)
         return plain(row["rid"]) in (rids[group[0]], rids[group[-1]], *computed, *picked)
 
-    def _of_group(self, name: Any, grouping: tuple[Reading, ...], group: list[int]) -> tuple[list[Any], list[Any]]:
-        if (key := (grouping, group[0], name)) not in self._figures:
-            self._figures[key] = _figures([self._source.rows[at].get(name) for at in group])
-        return self._figures[key]
+    def _of_group(self, name: Any, grouping: tuple[Comparison, ...], group: list[int]) -> tuple[list[Any], list[Any]]:
+        if (key := (grouping, group[0], name)) not in self._statistics:
+            self._statistics[key] = _statistics([self._source.rows[at].get(name) for at in group])
+        return self._statistics[key]
 
-    def _has_one_row_a_group(self, rows: Sequence[Row], grouping: tuple[Reading, ...]) -> bool:
+    def _has_one_row_a_group(self, rows: Sequence[Row], grouping: tuple[Comparison, ...]) -> bool:
         seen = set()
         for row in rows:
             group = self._source.matching(row, grouping)
@@ -90,7 +90,7 @@ class Aggregates:
             seen.add(group[0])
         return True
 
-    def _kind(self, row: Row, name: Any, grouping: tuple[Reading, ...]) -> str | None:
+    def _kind(self, row: Row, name: Any, grouping: tuple[Comparison, ...]) -> str | None:
         """How the row's value can come from its group: "computed", "picked" from it, as its "only" row, or None."""
         group, value = self._source.matching(row, grouping), plain(row.get(name))
         if not group or not isinstance(value, (str, int, float)):
@@ -100,16 +100,16 @@ class Aggregates:
             return "only" if value in picked else "computed" if value == 1 else None
         if value in picked:
             return "picked"
-        return "computed" if any(is_rounded(value, figure) for figure in computed) else None
+        return "computed" if any(is_rounded(value, statistic) for statistic in computed) else None
 
 
-def _groupings(row: Row, keys: tuple[Reading, ...]) -> list[tuple[Reading, ...]]:
+def _groupings(row: Row, keys: tuple[Comparison, ...]) -> list[tuple[Comparison, ...]]:
     """No column, each column, all the columns, and those that are no numbers."""
     labels = tuple(key for key in keys if not is_number(plain(row.get(key[0]))))
     return list(dict.fromkeys([(), *((key,) for key in keys), labels, keys]))
 
 
-def _figures(cells: list[Any]) -> tuple[list[Any], list[Any]]:
+def _statistics(cells: list[Any]) -> tuple[list[Any], list[Any]]:
     """What the usual aggregates compute from `cells`, and which cells they pick."""
     numbers = [cell for cell in cells if is_number(cell) and abs(cell) < 1e150]
     present = numbers or [cell for cell in cells if isinstance(cell, str)]

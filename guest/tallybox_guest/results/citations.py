@@ -11,15 +11,16 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 
-from . import values
+from . import encoding
+from .dataframes import as_frame
 from .source_rows import Source, comparable, is_number, plain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .inputs import Inputs
-    from .source_rows import Reading
+    from ..job.inputs import Inputs
+    from .source_rows import Comparison
 
     # The number of a source and a position in it.
     Place = tuple[int, int]
@@ -47,7 +48,7 @@ class Citations:
         places: dict[Place, None] = {}
         with_rids: dict[int, list[tuple[Row, int]]] = {}
         without_rids: dict[int, list[tuple[Row, bool]]] = {}
-        twins: dict[int, _Twins] = {}
+        candidates: dict[int, _Candidates] = {}
         for item, label in items:
             if place := self._as_object(item):
                 found = [place]
@@ -57,10 +58,10 @@ class Citations:
                 found = self._with_rid(item["rid"], item)
                 with_rids.setdefault(found[0][0], []).append((item, found[0][1]))
             else:
-                found = [self._with_values(item, label, twins)]
+                found = [self._with_values(item, label, candidates)]
                 without_rids.setdefault(found[0][0], []).append((item, isinstance(label, int) and label == found[0][1]))
             places.update(dict.fromkeys(found))
-        if not all(group.is_settled() for group in twins.values()):
+        if not all(group.is_certain() for group in candidates.values()):
             raise ValueError(_SEVERAL)
         for number, copies in with_rids.items():
             _check_copies_with_rids(self._sources[number], copies)
@@ -70,7 +71,7 @@ class Citations:
 
     def to_json(self) -> bytes:
         cited = ((self._sources[number], position) for number, position in self.cited)
-        return values.to_json(
+        return encoding.to_json(
             [{"tool_call_id": source.call_id, "rid": source.rids[at], "position": at} for source, at in cited]
         )
 
@@ -93,18 +94,18 @@ class Citations:
             scores = [self._agreement(row, place) for place in places]
             best = max(scores)
             places = [place for place, score in zip(places, scores, strict=True) if score == best]
-        if self._is_in_doubt(places):
+        if self._is_ambiguous(places):
             # A text that was read from a row is that row's own object.
             places = [(number, at) for number, at in places if self._sources[number].rids[at] is rid] or places
-        if self._is_in_doubt(places) and (row or not self._is_written_out(rid)):
+        if self._is_ambiguous(places) and (row or not self._is_written_out(rid)):
             raise ValueError(f"cannot cite rid {plain(rid)!r:.80}: several results have it. Pass the whole rows")
         return [place for place in places if place[0] == places[0][0]]
 
     def _agreement(self, row: Row, place: Place) -> int:
         source = self._sources[place[0]]
-        return sum(source.agrees(row, reading, place[1]) for reading in source.readings(row))
+        return sum(source.agrees(row, comparison, place[1]) for comparison in source.comparisons(row))
 
-    def _is_in_doubt(self, places: list[Place]) -> bool:
+    def _is_ambiguous(self, places: list[Place]) -> bool:
         """Whether `places` are unlike rows of different results, any of which the code may have read."""
         first, at = places[0]
         if first == 0 and self._sees_only_data:
@@ -117,31 +118,31 @@ class Citations:
         arguments = ",".join(re.findall(r"cite\(\s*[\[({]?([^()\[\]{}]*)[\])}]", self._code))
         return str(rid) in (argument.strip().strip("'\"") for argument in arguments.split(","))
 
-    def _with_values(self, row: Row, label: Any, twins: dict[int, _Twins]) -> Place:
+    def _with_values(self, row: Row, label: Any, candidates: dict[int, _Candidates]) -> Place:
         overlaps = [sum(name in row for name in source.columns()) for source in self._sources]
         matches = []
         for number, source in enumerate(self._sources):
             if overlaps[number] < max(overlaps):
                 continue
             copy = row if self._may_shift_times else source.without_added_zones(row)
-            readings = source.readings(copy)
-            if readings and (found := source.matching(copy, readings)):
-                matches.append((number, found, _is_whole(source, readings)))
+            comparisons = source.comparisons(copy)
+            if comparisons and (found := source.matching(copy, comparisons)):
+                matches.append((number, found, _is_whole(source, comparisons)))
         if not matches:
             raise ValueError("cannot cite a row that has no rid and matches no source row: pass the original rows")
         matches = [match for match in matches if match[2]] or matches
         number, found, whole = matches[0]
-        if self._is_in_doubt([(other, positions[0]) for other, positions, _ in matches]):
+        if self._is_ambiguous([(other, positions[0]) for other, positions, _ in matches]):
             raise ValueError(_SEVERAL)
         if len(found) == 1:
             return number, found[0]
-        if id(found) not in twins:
+        if id(found) not in candidates:
             rows = self._sources[number].rows
-            twins[id(found)] = _Twins(found, whole and all(rows[at] == rows[found[0]] for at in found))
-        return number, twins[id(found)].take(label)
+            candidates[id(found)] = _Candidates(found, whole and all(rows[at] == rows[found[0]] for at in found))
+        return number, candidates[id(found)].take(label)
 
 
-class _Twins:
+class _Candidates:
     """Source rows that one copy matches. Any is right if they are equal, or if one call cites them all."""
 
     def __init__(self, positions: list[int], are_equal: bool) -> None:
@@ -160,16 +161,16 @@ class _Twins:
         self._free.discard(position)
         return position
 
-    def is_settled(self) -> bool:
+    def is_certain(self) -> bool:
         return self._are_equal or not self._free
 
 
-def _is_whole(source: Source, readings: tuple[Reading, ...]) -> bool:
-    return {name for name, _ in readings}.issuperset(source.first_columns)
+def _is_whole(source: Source, comparisons: tuple[Comparison, ...]) -> bool:
+    return {name for name, _ in comparisons}.issuperset(source.first_columns)
 
 
 def _check_copies_with_rids(source: Source, copies: list[tuple[Row, int]]) -> None:
-    """A copy may have converted values. But `groupby().max()` also yields a rid, beside the values of other rows."""
+    """Refuse aggregates. A copy may have converted values, but `groupby().max()` mixes a rid with other rows'."""
     changed: dict[Any, list[Row]] = {}
     for row, at in copies:
         for name, original in source.rows[at].items():
@@ -183,21 +184,24 @@ def _check_copies_with_rids(source: Source, copies: list[tuple[Row, int]]) -> No
     from .aggregates import Aggregates
 
     aggregates = Aggregates(source)
-    keys = tuple(reading for reading in source.readings(first) if reading[0] != "rid" and reading[0] not in changed)
+    keys = tuple(
+        comparison
+        for comparison in source.comparisons(first)
+        if comparison[0] != "rid" and comparison[0] not in changed
+    )
     if is_numbered and keys and aggregates.counts_rows([row for row, _ in copies], "rid", keys):
         raise ValueError(_AGGREGATE)
     for name, rows in changed.items():
         if aggregates.explain_column(rows, name, keys):
             raise ValueError(_AGGREGATE)
-        is_confirmed = all(
-            len(source.matching(row, keys)) == 1 for row in rows
-        )  # By the columns that are as they were.
+        # The unchanged columns confirm a rid if they match only one source row.
+        is_confirmed = all(len(source.matching(row, keys)) == 1 for row in rows)
         if is_numbered and not is_confirmed and all(source.matching(row, ((name, "json"),)) for row in rows):
             raise ValueError(f"cannot cite a row whose rid belongs to a source row with other values. {_HOW}")
 
 
 def _is_changed(value: Any, original: Any) -> bool:
-    """False also for a value that was only tidied, rounded, filled in or given another type."""
+    """Whether a cell was changed. It was not if it was only tidied, rounded, filled in or given another type."""
     if type(value) is type(original) and type(value) in (str, int, float) and value == original:
         return False
     value = plain(value)
@@ -214,25 +218,25 @@ def _is_changed(value: Any, original: Any) -> bool:
 
 
 def _check_copies_without_rids(source: Source, copies: list[tuple[Row, bool]], index_names: list[Any] | None) -> None:
-    """Each copy agrees with a source row, as a group's mean or count can by chance.
+    """Refuse aggregates: each copy agrees with a source row, but so can a group's mean or count, by chance.
 
-    Beside each is whether its index label is that row's position, which speaks for a row that was selected.
+    With each copy comes whether its index label is that row's position, which speaks for a row that was selected.
     """
     rows = [row for row, _ in copies]
     first = rows[0]
-    readings = source.readings(first)
+    comparisons = source.comparisons(first)
     is_partial = any(name not in first for name in source.first_columns)
-    index = tuple(reading for reading in readings if reading[0] in (index_names or ()))
+    index = tuple(comparison for comparison in comparisons if comparison[0] in (index_names or ()))
     is_grouped = bool(index) and not source.tells_apart(index)
     if is_partial:
         has_new_columns = any(name not in source.columns() for name in first)
-        if index_names is None or is_grouped or (has_new_columns and not source.tells_apart(readings)):
+        if index_names is None or is_grouped or (has_new_columns and not source.tells_apart(comparisons)):
             raise ValueError(_AGGREGATE)
-    if is_partial or is_grouped or index_names is None or any(_became_float(source, first, n) for n, _ in readings):
+    if is_partial or is_grouped or index_names is None or any(_became_float(source, first, n) for n, _ in comparisons):
         from .aggregates import Aggregates
 
         is_selection = not is_partial or all(has_own_label for _, has_own_label in copies)
-        if Aggregates(source).explain_rows(rows, readings, with_extremes=not is_selection):
+        if Aggregates(source).explain_rows(rows, comparisons, with_extremes=not is_selection):
             raise ValueError(_AGGREGATE)
 
 
@@ -245,7 +249,7 @@ def _items(cited: Any) -> tuple[list[tuple[Any, Any]], list[Any] | None]:
 
     The names are None for a Series that no DataFrame had as a row, such as `df.mean()`.
     """
-    frame = values.as_frame(cited)
+    frame = as_frame(cited)
     if frame is None:
         if isinstance(cited, getattr(sys.modules.get("pandas"), "Index", ())):
             _check_are_rids(cited)
@@ -270,7 +274,7 @@ def _items(cited: Any) -> tuple[list[tuple[Any, Any]], list[Any] | None]:
 
 
 def _check_are_rids(column: Any) -> None:
-    """Where rids are numbers, any count, measurement or index label could pass for one."""
+    """Refuse numbers that are not named as rids, since any count, measurement or index label could pass for one."""
     is_unnamed_series = column.name is None and hasattr(column, "index") and column.index.names == [None]
     is_named_rid = re.search(r"(?<![a-z])rids?(?![a-z])", str(column.name).lower())
     if len(column) and column.dtype.kind in "iufb" and not is_unnamed_series and not is_named_rid:
@@ -281,5 +285,5 @@ def _unwrapped(item: Any) -> tuple[Any, Any]:
     if hasattr(item, "_asdict"):
         row = item._asdict()
         return row, row.pop("Index", None)
-    series = values.as_frame(item)
+    series = as_frame(item)
     return (item, None) if series is None else (series.to_dict(), plain(getattr(series, "name", None)))

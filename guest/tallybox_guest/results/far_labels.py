@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import sys
 
-from . import outputs
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _MARGIN_INCHES = 4
 _PADDING_INCHES = 0.1
 _UNDRAWABLE_PIXELS = 1_000_000
+_WARNING = (
+    "A label lies far outside its figure and is not shown. Give it coordinates within the axes' limits; "
+    "categories are at 0, 1, 2 and so on, whatever they are called."
+)
 
 
-def box_without_them(figure: Any) -> Any:
+def box_without_far_labels(figure: Any, warn: Callable[[str], None]) -> Any:
     """The tight box of `figure`, in inches, around only what is on it or near it."""
     boxes = sys.modules["matplotlib.transforms"].Bbox
     near = figure.bbox.padded(_MARGIN_INCHES * figure.dpi)
@@ -27,12 +30,12 @@ def box_without_them(figure: Any) -> Any:
     finally:
         for artist in far:
             artist.set_in_layout(True)
-    _warn()
+    warn(_WARNING)
     # Titles and tick labels count whether or not they are in the layout.
     return boxes.intersection(box, figure.bbox_inches.padded(_MARGIN_INCHES)) or figure.bbox_inches
 
 
-def hide_undrawable(figure: Any) -> bool:
+def hide_undrawable(figure: Any, warn: Callable[[str], None]) -> bool:
     """Hide each text whose position is too large a number for the font engine. Returns whether there was one."""
     hidden = False
     for text in figure.findobj(sys.modules["matplotlib.text"].Text):
@@ -45,16 +48,8 @@ def hide_undrawable(figure: Any) -> bool:
                 text.set_visible(False)
                 hidden = True
     if hidden:
-        _warn()
+        warn(_WARNING)
     return hidden
-
-
-def _warn() -> None:
-    if outputs.current is not None:
-        outputs.current.warn(
-            "A label lies far outside its figure and is not shown. Give it coordinates within the axes' limits; "
-            "categories are at 0, 1, 2 and so on, whatever they are called."
-        )
 
 
 def _is_beyond(artist: Any, near: Any) -> bool:

@@ -8,14 +8,15 @@ from __future__ import annotations
 import sys
 import weakref
 
-from . import paths, png
+from ..job import paths
+from . import png
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .outputs import Outputs
+    from .sender import Sender
 
 # Deep enough for the lists of artists in the tuples and dicts that plotting calls return.
 _MAX_NESTING = 3
@@ -24,10 +25,12 @@ _OVERFLOWS = (RuntimeError, TypeError, OverflowError)
 
 
 class Gallery:
-    def __init__(self, outputs: Outputs) -> None:
+    """The figures of one job. `total` counts them all, and `kept` those that were sent."""
+
+    def __init__(self, sender: Sender) -> None:
         self.kept = 0
         self.total = 0
-        self._outputs = outputs
+        self._sender = sender
         self._last: Any = None
         self._shown: weakref.WeakKeyDictionary[Any, tuple[str | None, int]] = weakref.WeakKeyDictionary()
         self._plot: tuple[Any, Any, Any] | None = None
@@ -41,7 +44,7 @@ class Gallery:
 
     def show(self, figure: Any, *, strict: bool = True) -> str | None:
         """Capture `figure` and return its name. Unless `strict`, one that cannot be drawn only costs a warning."""
-        if not self._outputs.in_job_process():
+        if not self._sender.in_job_process():
             return None
         if _is_picture(figure):
             return self._show_picture(figure, strict=strict)
@@ -49,7 +52,7 @@ class Gallery:
             if not figure.axes:  # Empty axes may still be drawn on.
                 _close(figure)
             return None
-        with self._outputs.lock:
+        with self._sender.lock:
             try:
                 if figure not in self._shown or figure.stale:
                     self._capture(figure)
@@ -65,13 +68,13 @@ class Gallery:
             return self._shown[figure][0]
 
     def _capture(self, figure: Any) -> None:
-        outputs = self._outputs
+        sender = self._sender
         content = b""
-        if self.kept < outputs.limits["figures"]:
+        if self.kept < sender.limits["figures"]:
             try:
                 content = png.render(figure, self._saved)
             except _OVERFLOWS:
-                if not _hide_undrawable_labels(figure):
+                if not self._hide_undrawable_labels(figure):
                     raise
                 content = png.render(figure, None)
         if figure in self._shown and self._shown[figure][1] == hash(content):
@@ -88,24 +91,29 @@ class Gallery:
                 raise
             self._warn(error)
             return None
-        with self._outputs.lock:
+        with self._sender.lock:
             if hash(content) not in self._pictures:
                 self._pictures[hash(content)] = self._send(content)
             return self._pictures[hash(content)]
 
     def _send(self, content: bytes) -> str | None:
-        outputs = self._outputs
+        sender = self._sender
         self.total += 1
-        if not content or len(content) > outputs.room or self.kept >= outputs.limits["figures"]:
+        if not content or len(content) > sender.room or self.kept >= sender.limits["figures"]:
             return None
         self.kept += 1
         name = f"figure-{self.kept}.png"
-        outputs.send(f"figures/{name}", content)
+        sender.send(f"figures/{name}", content)
         return name
+
+    def _hide_undrawable_labels(self, figure: Any) -> bool:
+        from . import far_labels
+
+        return far_labels.hide_undrawable(figure, self._sender.warn)
 
     def _warn(self, error: Exception) -> None:
         reason = paths.portable(" ".join(str(error).split()))[:300]
-        self._outputs.warn(f"A figure could not be drawn: {type(error).__name__}: {reason}")
+        self._sender.warn(f"A figure could not be drawn: {type(error).__name__}: {reason}")
 
     def save(self, figure: Any, savefig: Callable[..., Any], *args: Any, **options: Any) -> None:
         # `plt.savefig` after `plt.show` finds a new, empty figure, but means the one just shown.
@@ -115,7 +123,7 @@ class Gallery:
         try:
             savefig(figure, *args, **options)
         except _OVERFLOWS:
-            if not _hide_undrawable_labels(figure):
+            if not self._hide_undrawable_labels(figure):
                 raise
             savefig(figure, *args, **options)
         is_png = options.get("format") == "png" or (not options and args and str(args[0]).endswith(".png"))
@@ -159,18 +167,12 @@ class Gallery:
         return True
 
 
-def _hide_undrawable_labels(figure: Any) -> bool:
-    from . import far_labels
-
-    return far_labels.hide_undrawable(figure)
-
-
 def _is_artist(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("matplotlib.artist"), "Artist", ()))
 
 
 def _is_picture(value: Any) -> bool:
-    modules = ("PIL.Image", f"{__package__}.notebook", "IPython.core.display")
+    modules = ("PIL.Image", "tallybox_guest.notebook", "IPython.core.display")
     return any(isinstance(value, getattr(sys.modules.get(module), "Image", ())) for module in modules)
 
 

@@ -10,13 +10,26 @@ import sys
 from collections.abc import Collection, Iterator, Mapping, MappingView, Sequence, Set
 from itertools import islice
 
-from . import outputs, values
+from . import encoding
+from .dataframes import as_frame
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from collections.abc import Callable, Iterable
+    from typing import Any, Protocol
 
-    from .values import Converter
+    class Converter(Protocol):
+        """What these rules need of `values.Converter`, which calls them and converts what an object holds."""
+
+        skipped: int
+        warn: Callable[[str], None]
+
+        def convert(self, value: Any, depth: int) -> Any: ...
+        def sequence(self, items: Iterable[Any], total: int, depth: int) -> list[Any]: ...
+        def mapping(self, entries: Any, depth: int) -> dict[str, Any]: ...
+        def attach(self, value: Any) -> dict[str, str | None] | None: ...
+        def describe(self, value: Any) -> str: ...
+
 
 _MAX_GENERATED = 1_000_000
 _AS_TEXT = (
@@ -42,14 +55,10 @@ def convert(converter: Converter, value: Any, depth: int) -> Any:
     plain = _scalar(value)
     if plain is not value:
         return converter.convert(plain, depth)
-    if (frame := values.as_frame(value)) is not None:
-        if converter.name is None:  # In a table's cell.
-            return converter.convert(frame.to_dict(), depth)
-        return {"table": converter.outputs.tables().add(frame, converter.name, in_result=True)}
-    if converter.name is not None and outputs.may_have_plots():
-        gallery = converter.outputs.gallery()
-        if (figure := gallery.figure_of(value)) is not None:
-            return {"figure": gallery.show(figure, strict=False)}
+    if (reference := converter.attach(value)) is not None:
+        return reference
+    if (frame := as_frame(value)) is not None:  # A frame in a table's cell cannot be a table of its own.
+        return converter.convert(frame.to_dict(), depth)
     if isinstance(value, Mapping):
         return converter.mapping(value, depth)
     if (fields := _fields(value)) is not None:
@@ -146,14 +155,14 @@ def _set_order(plain: Any) -> tuple[int, Any]:
         return 1, plain
     if isinstance(plain, list):
         return 2, [_set_order(item) for item in plain]
-    return 3, values.to_json(plain)
+    return 3, encoding.to_json(plain)
 
 
 def _generated(converter: Converter, iterator: Iterator[Any], depth: int) -> list[Any]:
     items = converter.sequence(islice(iterator, _MAX_GENERATED), 0, depth)
     for _ in iterator:
         converter.skipped += 1
-        converter.outputs.warn(f"An iterator was read to item {len(items):,} only; its full length is unknown.")
+        converter.warn(f"An iterator was read to item {len(items):,} only; its full length is unknown.")
         break
     return items
 
@@ -186,13 +195,13 @@ def _numpy(converter: Converter, value: Any, depth: int) -> Any:
 def array_items(array: Any) -> Iterator[Any]:
     """The items along a numpy array's first axis; as Python's own values where that is exact, which is faster."""
     exact = array.ndim == 1 and (array.dtype.kind in "biuUO" or array.dtype == "float64")
-    for start in range(0, len(array), values.CHUNK):
-        chunk = array[start : start + values.CHUNK]
+    for start in range(0, len(array), encoding.CHUNK):
+        chunk = array[start : start + encoding.CHUNK]
         yield from chunk.tolist() if exact else chunk
 
 
 def _instant(value: Any) -> str:
-    """As `datetime.isoformat` writes it, whatever the unit."""
+    """A numpy date and time as `datetime.isoformat` writes it, whatever the unit."""
     whole, _, fraction = str(value).partition(".")
     fraction = fraction.rstrip("0")
     return f"{whole}.{fraction.ljust(6 if len(fraction) <= 6 else 9, '0')}" if fraction else whole

@@ -67,7 +67,9 @@ def _has_label_outside(figure: Any, renderer: Any) -> bool:
         labels += [text for text in (axes.title, axes.xaxis.label, axes.yaxis.label, *axes.texts) if text.get_text()]
         labels += _long_tick_labels(axes)
         legend = axes.get_legend()
-        if legend is not None and legend.get_bbox_to_anchor() is not axes.bbox:  # Else it is inside, and slow to find.
+        if (
+            legend is not None and legend.get_bbox_to_anchor() is not axes.bbox
+        ):  # Any other is inside, and slow to place.
             labels.append(legend)
     boxes = (label.get_window_extent(renderer) for label in labels if label.get_visible())
     width, height = figure.bbox.size
@@ -75,7 +77,7 @@ def _has_label_outside(figure: Any, renderer: Any) -> bool:
 
 
 def _long_tick_labels(axes: Any) -> list[Any]:
-    """The edge may pass between two of their letters, and then no pixel shows that they were cut."""
+    """The figure's edge may pass between two letters of a long label, and then no pixel shows that it was cut."""
     return [
         tick.label1
         for axis in (axes.xaxis, axes.yaxis)
@@ -87,7 +89,11 @@ def _long_tick_labels(axes: Any) -> list[Any]:
 
 
 def _encode(pixels: Any) -> bytes:
-    """Unfiltered RGBA. Pillow always searches for a filter per row, which takes longer than the compression."""
+    """A PNG of unfiltered RGBA rows.
+
+    Pillow would write other bytes, and figures are hashed, so recorded jobs would not replay as identical. It also
+    searches for a filter for each row, which adds about an eighth to the CPU time of a line plot.
+    """
     height, width, _ = pixels.shape
     rows = sys.modules["numpy"].zeros((height, 1 + width * 4), "uint8")
     rows[:, 1:] = pixels.reshape(height, -1)

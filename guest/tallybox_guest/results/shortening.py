@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import islice
 
-from .values import to_json
+from .encoding import to_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

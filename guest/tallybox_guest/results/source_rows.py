@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from typing import Any
 
     # A column, and the form in which its cells are compared: "json", "decimal", "day", "clock" or "instant".
-    Reading = tuple[Any, str]
+    Comparison = tuple[Any, str]
 
 _JSON_TYPES = (str, int, float, list, dict, type(None))
 
 
 class Source:
-    """Positions are those at the time this is made, whatever the code then does to the list."""
+    """One query's rows. Positions are those at the time this is made, whatever the code then does to the list."""
 
     def __init__(self, call_id: str | None, rows: list[Any]) -> None:
         self.call_id = call_id
@@ -26,10 +26,10 @@ class Source:
         self.first_columns = list(self.rows[0]) if rows else []
         self._columns: list[Any] | None = None
         self._by_rid: dict[Any, list[int]] | None = None
-        self._cells: dict[Reading, list[Any]] = {}
-        self._readable: dict[Reading, bool] = {}
+        self._cells: dict[Comparison, list[Any]] = {}
+        self._readable: dict[Comparison, bool] = {}
         self._iso: dict[Any, bool] = {}
-        self._groups: dict[tuple[Reading, ...], dict[Any, list[int]]] = {}
+        self._groups: dict[tuple[Comparison, ...], dict[Any, list[int]]] = {}
 
     def columns(self) -> list[Any]:
         if self._columns is None:
@@ -41,39 +41,39 @@ class Source:
             self._by_rid = _positions(map(comparable, self.rids))
         return self._by_rid.get(comparable(rid), []) if comparable(rid) is not None else []
 
-    def readings(self, row: Mapping[Any, Any]) -> tuple[Reading, ...]:
+    def comparisons(self, row: Mapping[Any, Any]) -> tuple[Comparison, ...]:
         """The columns on which `row` can be compared with these rows."""
-        readings = ((name, _form(row[name])) for name in self.columns() if name in row)
-        return tuple((name, form) for name, form in readings if form == "json" or (form and self._reads(name, form)))
+        comparisons = ((name, _form(row[name])) for name in self.columns() if name in row)
+        return tuple((name, form) for name, form in comparisons if form == "json" or (form and self._reads(name, form)))
 
     def without_added_zones(self, row: Mapping[Any, Any]) -> Mapping[Any, Any]:
         """`row` without the time zone that the code gave to times that have none here."""
         zoned = [name for name, value in row.items() if _form(value) == "instant" and not self._reads(name, "instant")]
         return {**row, **{name: row[name].replace(tzinfo=None) for name in zoned}} if zoned else row
 
-    def matching(self, row: Mapping[Any, Any], readings: tuple[Reading, ...]) -> list[int]:
+    def matching(self, row: Mapping[Any, Any], comparisons: tuple[Comparison, ...]) -> list[int]:
         """The positions of the rows that agree with `row` on those columns."""
         keys = []
-        for name, form in readings:
+        for name, form in comparisons:
             if name not in row or (form != "json" and _form(row[name]) != form):
                 return []
             keys.append(comparable(row[name]) if form == "json" else self._key(name, form, row[name]))
-        return self.groups(readings).get(tuple(keys), [])
+        return self.groups(comparisons).get(tuple(keys), [])
 
-    def agrees(self, row: Mapping[Any, Any], reading: Reading, position: int) -> bool:
-        name, form = reading
+    def agrees(self, row: Mapping[Any, Any], comparison: Comparison, position: int) -> bool:
+        name, form = comparison
         if form == "json":
             return bool(comparable(row[name]) == comparable(self.rows[position].get(name)))
         return bool(self._key(name, form, row[name]) == self.cells(name, form)[position])
 
-    def groups(self, readings: tuple[Reading, ...]) -> dict[Any, list[int]]:
-        if readings not in self._groups:
-            keys = zip(*(self.cells(*reading) for reading in readings), strict=True)
-            self._groups[readings] = _positions(keys if readings else [()] * len(self.rows))
-        return self._groups[readings]
+    def groups(self, comparisons: tuple[Comparison, ...]) -> dict[Any, list[int]]:
+        if comparisons not in self._groups:
+            keys = zip(*(self.cells(*comparison) for comparison in comparisons), strict=True)
+            self._groups[comparisons] = _positions(keys if comparisons else [()] * len(self.rows))
+        return self._groups[comparisons]
 
-    def tells_apart(self, readings: tuple[Reading, ...]) -> bool:
-        return len(self.groups(readings)) == len(self.rows)
+    def tells_apart(self, comparisons: tuple[Comparison, ...]) -> bool:
+        return len(self.groups(comparisons)) == len(self.rows)
 
     def cells(self, name: Any, form: str) -> list[Any]:
         if (name, form) not in self._cells:

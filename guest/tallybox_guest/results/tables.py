@@ -10,14 +10,15 @@ import sys
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
-from . import objects, values
+from . import encoding, objects, values
+from .dataframes import as_frame
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
-    from .outputs import Outputs
+    from .sender import Sender
 
     Layout = tuple[list[Any], Iterator[Iterable[Any]], int]
 
@@ -26,33 +27,33 @@ _CELL_DEPTH = 3
 
 
 class Tables:
-    def __init__(self, outputs: Outputs) -> None:
+    def __init__(self, sender: Sender) -> None:
         self.kept = 0
         self.total = 0
-        self._outputs = outputs
+        self._sender = sender
         self._names: set[str] = set()
         self._displayed: dict[tuple[int, int], str] = {}
         self._by_content: dict[int, str] = {}
         self._may_repeat = True
 
-    def repeat_none(self) -> None:
+    def stop_sending_repeats(self) -> None:
         """From here on, a table that equals an earlier one goes by that one's name and is not sent."""
         self._may_repeat = False
 
     def add(self, source: Any, name: str | None = None, *, in_result: bool = False) -> str | None:
         """Send `source` as a table and return its name, or None if there was no room for it."""
-        outputs = self._outputs
-        frame = values.as_frame(source)
+        sender = self._sender
+        frame = as_frame(source)
         labels, rows, total_rows = _rows_layout(source) if frame is None else _frame_layout(frame)
-        with outputs.lock:
-            if self.kept >= outputs.limits["tables"]:
+        with sender.lock:
+            if self.kept >= sender.limits["tables"]:
                 self.total += 1
                 return None
-            limit = min(outputs.limits["result_bytes"], outputs.room)
-            converter = values.Converter(outputs, limit)
-            name = self._unique(values.well_formed(name or f"table-{self.kept + 1}")[:_MAX_NAME])
-            columns = values.to_json([_column_name(label, converter.label) for label in labels])
-            head = b'{"name":%b,"columns":%b,"rows":[' % (values.to_json(name), columns)
+            limit = min(sender.limits["result_bytes"], sender.room)
+            converter = values.Converter(limit, sender.warn)
+            name = self._unique(encoding.well_formed(name or f"table-{self.kept + 1}")[:_MAX_NAME])
+            columns = encoding.to_json([_column_name(label, converter.label) for label in labels])
+            head = b'{"name":%b,"columns":%b,"rows":[' % (encoding.to_json(name), columns)
             tail = b'],"total_rows":%d}' % total_rows
             room = limit - len(head) - len(tail)
             body, kept_rows = _encode_rows(rows, converter, room)
@@ -73,9 +74,9 @@ class Tables:
             self._names.add(name)
             self._by_content[content] = name
             part = f"tables/{self.kept}.json"
-            outputs.send(part, head + body + tail)
+            sender.send(part, head + body + tail)
             if kept_rows < total_rows:
-                outputs.leave_out(part, kept_rows, total_rows, "rows")
+                sender.leave_out(part, kept_rows, total_rows, "rows")
             return name
 
     def _unique(self, stem: str) -> str:
@@ -93,15 +94,15 @@ def _encode_rows(rows: Iterator[Iterable[Any]], converter: values.Converter, roo
     while room > 0:
         batch = []
         converter.room = room
-        for row in islice(rows, values.CHUNK):
+        for row in islice(rows, encoding.CHUNK):
             cells = [convert(cell, _CELL_DEPTH) for cell in row]
             if converter.skipped:
                 break
             batch.append(cells)
-        piece = values.to_json(batch)[1:-1]
+        piece = encoding.to_json(batch)[1:-1]
         if len(piece) > room:
             for cells in batch:
-                piece = values.to_json(cells)
+                piece = encoding.to_json(cells)
                 room -= len(piece) + 1
                 if room < -1:
                     break
@@ -112,7 +113,7 @@ def _encode_rows(rows: Iterator[Iterable[Any]], converter: values.Converter, roo
             pieces.append(piece)
             count += len(batch)
             room -= len(piece) + 1
-        if len(batch) < values.CHUNK:
+        if len(batch) < encoding.CHUNK:
             break
     return b",".join(pieces), count
 

@@ -6,65 +6,44 @@ what lies far past the limit is counted and not visited.
 
 from __future__ import annotations
 
-import json
 import re
-import sys
 from itertools import islice
 
-from . import paths
+from ..job import paths
+from .encoding import CHUNK, to_text, well_formed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
-    from .outputs import Outputs
+    # Given a value and a name for it: what stands for the value if it was sent as a table or a figure, else None.
+    Attach = Callable[[Any, str], dict[str, str | None] | None]
 
 MAX_DEPTH = 100
-CHUNK = 1024
 
 _INFINITY = float("inf")
 # Python's own JSON parser refuses longer numbers, so a reply that held one would be unreadable to many callers.
 _LONGEST_NUMBER = 10**4300
 _MAX_DESCRIPTION = 10_000
-# Past the limit, later values still get this many items or characters each, until the overdraft is spent too.
-_FEW = 200
-_OVERDRAFT = 1 << 20
-
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
-
-
-def to_json(plain: Any) -> bytes:
-    text = paths.virtual(_encode(plain))
-    try:
-        return text.encode()
-    except UnicodeEncodeError:
-        return well_formed(text).encode()
-
-
-def well_formed(text: str) -> str:
-    """`text` with surrogate pairs joined and lone surrogates replaced."""
-    return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-
-
-def as_frame(value: Any) -> Any:
-    """The DataFrame or Series that `value` is or wraps, else None."""
-    kind = type(value)
-    if kind.__module__ == "pyarrow.lib" and kind.__name__ in ("Table", "RecordBatch"):
-        return value.to_pandas()
-    if kind.__module__ == "pandas.io.formats.style":
-        return value.data
-    pandas = sys.modules.get("pandas")
-    return value if pandas is not None and isinstance(value, (pandas.DataFrame, pandas.Series)) else None
+# Past the limit, later values still get this many items or characters each, so that shortening can keep their start.
+_LEAST_KEPT = 200
+# That stops once the limit is exceeded by this much.
+_EXTRA_BYTES = 1 << 20
 
 
 class Converter:
-    """Converts values that share one size limit. With a `name`, frames become tables and plots become figures."""
+    """Converts values that share one size limit. With `attach`, frames become tables and plots become figures.
 
-    def __init__(self, outputs: Outputs, limit: int, name: str | None = None) -> None:
-        self.outputs = outputs
-        self.name = name
-        self.room = limit  # Charged no more than the JSON will take, so a value that fits is never cut.
+    `name` is what a table would be called: at first the variable's name, and inside an object the key.
+    """
+
+    def __init__(self, limit: int, warn: Callable[[str], None], name: str = "", attach: Attach | None = None) -> None:
+        self.warn = warn
+        self._name = name
+        self._attach = attach
+        # Each value takes no more from the room than its JSON will need, so a value that fits is never cut.
+        self.room = limit
         self.skipped = 0
         self._open: set[int] = set()
 
@@ -72,8 +51,8 @@ class Converter:
         kind = type(value)
         self.room -= 1
         if kind is str:
-            if len(value) > _FEW and len(value) > self.room:
-                keep = max(self.room, _FEW)
+            if len(value) > _LEAST_KEPT and len(value) > self.room:
+                keep = max(self.room, _LEAST_KEPT)
                 self.skipped += len(value) - keep
                 value = value[:keep]
             self.room -= len(value)
@@ -91,10 +70,10 @@ class Converter:
     def _compound(self, value: Any, depth: int) -> Any:
         identity, kind = id(value), type(value)
         if identity in self._open:
-            self.outputs.warn("A value contains itself; the inner reference was replaced by a description.")
+            self.warn("A value contains itself; the inner reference was replaced by a description.")
             return "<circular reference>"
         if depth >= MAX_DEPTH:
-            self.outputs.warn(f"Values nested more than {MAX_DEPTH} deep were replaced by a description.")
+            self.warn(f"Values nested more than {MAX_DEPTH} deep were replaced by a description.")
             return "<nested too deeply>"
         self._open.add(identity)
         try:
@@ -116,46 +95,49 @@ class Converter:
         while True:
             start, room = len(converted), self.room
             for item in islice(iterator, CHUNK):
-                if self.room < 0 and (len(converted) >= _FEW or self.room < -_OVERDRAFT):
+                if self.room < 0 and (len(converted) >= _LEAST_KEPT or self.room < -_EXTRA_BYTES):
                     self.skipped += max(total - len(converted), 1)
                     return converted
                 converted.append(convert(item, depth + 1))
             if len(converted) < start + CHUNK:
                 return converted
-            if self.room > 0:  # Long lists are charged their true size, so that little is converted only to be cut.
-                self.room = max(room - len(_encode(converted[start:])) + 2, -1)
+            if self.room > 0:  # Long lists count at their true size, so that little is converted only to be cut.
+                self.room = max(room - len(to_text(converted[start:])) + 2, -1)
 
     def mapping(self, entries: Any, depth: int) -> dict[str, Any]:
         converted: dict[str, Any] = {}
-        outer_name = self.name
+        outer_name = self._name
         repeats: dict[str, int] = {}
         for key, item in entries.items():
-            if self.room < 0 and (len(converted) >= CHUNK or (depth and self.room < -_OVERDRAFT)):
+            if self.room < 0 and (len(converted) >= CHUNK or (depth and self.room < -_EXTRA_BYTES)):
                 self.skipped += len(entries) - len(converted)
                 break
             label = key if type(key) is str and key.isascii() else self.label(key, depth + 1)
             if label is not key:
-                # A key that is already text keeps its name; a converted one gives way.
+                # A key that is already text keeps its name; a converted one gets a number.
                 stem = label
                 while label in converted or (label != key and label in entries):
                     repeats[stem] = repeats.get(stem, 1) + 1
                     label = f"{stem} ({repeats[stem]})"
             self.room -= len(label) + 3
-            self.name = outer_name and (label or outer_name)
+            self._name = label or outer_name
             converted[label] = self.convert(item, depth + 1)
-        self.name = outer_name
+        self._name = outer_name
         return converted
+
+    def attach(self, value: Any) -> dict[str, str | None] | None:
+        return self._attach(value, self._name) if self._attach else None
 
     def label(self, key: Any, depth: int = 0) -> str:
         """`key` as the text of an object key or a column name."""
-        room, self.room = self.room, max(self.room, _OVERDRAFT)
+        room, self.room = self.room, max(self.room, _EXTRA_BYTES)
         plain = self.convert(key, depth)
         self.room = room
-        return well_formed(plain if isinstance(plain, str) else _encode(plain))
+        return well_formed(plain if isinstance(plain, str) else to_text(plain))
 
     def describe(self, value: Any, reason: str = "has no JSON form") -> str:
         name = type(value).__name__
-        self.outputs.warn(f"A value of type {name} {reason} and was replaced by a description.")
+        self.warn(f"A value of type {name} {reason} and was replaced by a description.")
         try:
             text = repr(value)[:_MAX_DESCRIPTION]
         except Exception:

@@ -12,9 +12,9 @@ _COUNTERS = {
 
 
 class Counters:
-    """Counts from the moment it is made, for a sandbox's whole life: the first limit that is hit retires it.
+    """The counters are never reset, since a sandbox that has hit a limit serves no further job.
 
-    Outside a container the cgroup is shared, so there it counts nothing.
+    Outside a container the cgroup is shared with other programs, so nothing is counted there.
     """
 
     def __init__(self, in_container: bool) -> None:
@@ -28,8 +28,8 @@ class Counters:
                 self._sources[kind] = fd, key, _read(fd, key)
         self.fds = [fd for fd, _, _ in self._sources.values()]
 
-    def risen(self) -> list[str]:
-        """The failure kinds whose limit was hit, the gravest first."""
+    def limits_hit(self) -> list[str]:
+        """The failure kinds whose limit was hit, memory before processes."""
         return [kind for kind, (fd, key, before) in self._sources.items() if _read(fd, key) > before]
 
 

@@ -1,7 +1,8 @@
 """The supervisor's end of the stream, and the one place where it waits.
 
-Every wait watches the stream and the lease, so the supervisor leaves when either ends, whatever it was doing. Neither
-direction blocks, and both buffers are bounded: callers stop producing while `congested` holds.
+Every wait watches the stream and the idle limit, so the supervisor exits when the stream closes or the limit passes,
+whatever it was doing. Neither direction blocks, and both buffers are bounded: callers stop producing while `congested`
+holds.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import os
 import select
 from time import monotonic
 
-from . import frames
+from ..shared import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,30 +21,31 @@ if TYPE_CHECKING:
     Watches = dict[int, tuple[int, Callable[[int], object]]]
 
 READ_BYTES = 64 << 10
-# Output waits this long for company, so that a short job's whole reply is a single write.
-LINGER_SECONDS = 0.02
+# Output is held back this long in case more follows, so that a short job's whole reply is a single write.
+_BATCH_SECONDS = 0.02
 NEVER = float("inf")
 _BUFFER_BYTES = 1 << 20
 _HANG_UP = getattr(select, "POLLRDHUP", 0)
 
 
-class Dismissed(Exception):
-    """The stream closed, the lease ended or the supervisor was told to terminate."""
+class MustExit(Exception):
+    """The stream closed, the idle limit passed or the supervisor was told to terminate."""
 
 
 class Host:
-    def __init__(self, source: int, sink: int, lease_seconds: float) -> None:
+    def __init__(self, source: int, sink: int, idle_seconds: float) -> None:
         self._source, self._sink = source, sink
         os.set_blocking(source, False)
         os.set_blocking(sink, False)
-        self._lease_seconds = lease_seconds
-        self._lease_end = monotonic() + lease_seconds
+        self._idle_seconds = idle_seconds
+        self._idle_deadline = monotonic() + idle_seconds
         self._outbox = bytearray()
         self._flush_at = NEVER
         self.inbox = bytearray()
 
-    def renew_lease(self, job_seconds: float = 0) -> None:
-        self._lease_end = monotonic() + job_seconds + self._lease_seconds
+    def restart_idle_limit(self, job_seconds: float = 0) -> None:
+        """Count the idle time from now, or from the deadline of a job that may take `job_seconds`."""
+        self._idle_deadline = monotonic() + job_seconds + self._idle_seconds
 
     @property
     def congested(self) -> bool:
@@ -51,13 +53,13 @@ class Host:
 
     def send(self, encoded: bytes) -> None:
         if not self._outbox:
-            self._flush_at = monotonic() + LINGER_SECONDS
+            self._flush_at = monotonic() + _BATCH_SECONDS
         self._outbox += encoded
         if len(self._outbox) >= READ_BYTES:
-            self.hurry()
+            self.flush_soon()
 
-    def hurry(self) -> None:
-        """Write what has been sent at the next wait, without lingering."""
+    def flush_soon(self) -> None:
+        """Write what has been sent at the next wait, without holding it back."""
         self._flush_at = 0
 
     def flush(self) -> None:
@@ -67,10 +69,11 @@ class Host:
         except BlockingIOError:
             pass
         except OSError:
-            raise Dismissed from None
+            raise MustExit from None
         self._flush_at = 0 if self._outbox else NEVER
 
     def make_room(self) -> None:
+        """Wait until the host has read enough for more to be sent."""
         while self.congested:
             self.wait({}, NEVER)
 
@@ -79,9 +82,9 @@ class Host:
         while self._outbox:
             self.wait({}, NEVER)
 
-    def linger(self, seconds: float) -> None:
-        """Wait to be dismissed, for at most this long."""
-        self._lease_end = min(self._lease_end, monotonic() + seconds)
+    def wait_for_hang_up(self, seconds: float) -> None:
+        """Raises `MustExit` when the host closes the stream, or after `seconds` at the latest."""
+        self._idle_deadline = min(self._idle_deadline, monotonic() + seconds)
         while True:
             self.inbox.clear()
             self.wait({}, NEVER)
@@ -89,27 +92,27 @@ class Host:
     def wait(self, watches: Watches, until: float) -> None:
         """Wait for one round of events, or until that time, and handle them."""
         now = monotonic()
-        if now >= self._lease_end:
-            raise Dismissed
+        if now >= self._idle_deadline:
+            raise MustExit
         if now >= self._flush_at:
             self.flush()
             if not self._outbox:
                 return  # What the caller watches may depend on the room that this made.
         stalled = now >= self._flush_at
-        hungry = len(self.inbox) < _BUFFER_BYTES or self._lacks_a_frame()
+        wants_input = len(self.inbox) < _BUFFER_BYTES or self._lacks_a_frame()
 
         poll = select.poll()
-        poll.register(self._source, select.POLLIN if hungry else _HANG_UP)
+        poll.register(self._source, select.POLLIN if wants_input else _HANG_UP)
         if stalled:
             poll.register(self._sink, select.POLLOUT)
         for fd, (events, _) in watches.items():
             poll.register(fd, events)
-        until = min(until, self._lease_end, NEVER if stalled else self._flush_at, now + 3600)
+        until = min(until, self._idle_deadline, NEVER if stalled else self._flush_at, now + 3600)
 
         for fd, events in poll.poll(max(0, until - now) * 1000):
             if fd == self._source:
-                if not hungry:
-                    raise Dismissed
+                if not wants_input:
+                    raise MustExit
                 self._receive()
             elif fd == self._sink:
                 self.flush()
@@ -127,5 +130,5 @@ class Host:
         except OSError:
             piece = b""
         if not piece:
-            raise Dismissed
+            raise MustExit
         self.inbox += piece

@@ -1,7 +1,7 @@
 """The supervisor: owns the stream, forks a worker for each job, and outlives whatever the job does.
 
 It is one thread around one `poll`. Modules are imported as late as they can be, because each is compiled at every
-start: a single-use worker is forked first, so that the two processes compile their halves side by side.
+start: a single-use worker is forked first, so that the two processes compile their modules at the same time.
 """
 
 from __future__ import annotations
@@ -11,52 +11,20 @@ import json
 import os
 import sys
 
-from . import frames
+from ..shared import frames
+from .fork import WorkerProcess
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NoReturn
+    from typing import NoReturn
 
+    from ..shared.messages import Start
     from .cgroup import Counters
     from .host import Host
-    from .processes import Family
+    from .processes import ProcessTree
 
-# After its only job the supervisor leaves the CPU to the reply, and lets the host hang up first.
-_PARTING_SECONDS = 1.0
-
-
-class Worker:
-    """A forked worker, seen from the supervisor: its pid and our ends of its pipes.
-
-    `preloaded` is None when the worker has to warm itself up. `private` are descriptors that it must not inherit.
-    """
-
-    def __init__(self, start: dict[str, Any], preloaded: list[str] | None, private: list[int]) -> None:
-        feed, self.feed = os.pipe()
-        self.reports, reports = os.pipe()
-        self.stdout, stdout = os.pipe()
-        self.stderr, stderr = os.pipe()
-        self.fds = [self.feed, self.reports, self.stdout, self.stderr]
-        self.pid = os.fork()
-        if self.pid == 0:
-            try:
-                for fd in self.fds + private:
-                    os.close(fd)
-                from . import worker
-
-                worker.main(start, preloaded, feed, reports, stdout, stderr)
-            except BaseException:
-                sys.__excepthook__(*sys.exc_info())
-            finally:
-                os._exit(1)
-        for fd in (feed, reports, stdout, stderr):
-            os.close(fd)
-        for fd in self.fds:
-            os.set_blocking(fd, False)
-
-    def close(self) -> None:
-        for fd in self.fds:
-            os.close(fd)
+# After its last job the supervisor waits this long for the host to hang up, since exiting takes CPU from the reply.
+_HANG_UP_SECONDS = 1.0
 
 
 def main() -> NoReturn:
@@ -67,35 +35,37 @@ def main() -> NoReturn:
         os._exit(0)
     if kind != frames.START:
         sys.exit(f"tallybox guest: the first frame is of kind {kind}, not Start")
-    start = json.loads(payload)
+    start: Start = json.loads(payload)
     _make_scratch(start)
     worker = None
     if not start["reuse"]:
         if _has_own_mounts_folder(start):
             _link_data_folder()
-        worker = Worker(start, None, stream)
+        worker = WorkerProcess(start, None, stream)
 
     from .cgroup import Counters
-    from .host import Dismissed, Host
-    from .processes import Family
+    from .host import Host, MustExit
+    from .processes import ProcessTree
 
-    host, family, status = Host(stream[0], stream[1], start["lease_seconds"]), Family(), 1
+    host = Host(stream[0], stream[1], start["idle_seconds"])
+    processes = ProcessTree()
+    status = 1
     try:
-        counters = Counters(in_container=family.is_init and not start["rlimits"])
+        counters = Counters(in_container=processes.is_init and not start["rlimits"])
         if worker:
-            from .job import Job
+            from .supervised_job import SupervisedJob
 
-            Job(start, host, family, counters, worker).serve()
+            SupervisedJob(start, host, processes, counters, worker).serve()
         else:
-            _serve_many(start, host, family, counters, stream)
-        host.linger(_PARTING_SECONDS)
-    except Dismissed:
+            _serve_many(start, host, processes, counters, stream)
+        host.wait_for_hang_up(_HANG_UP_SECONDS)
+    except MustExit:
         status = 0
     except BaseException:
         sys.__excepthook__(*sys.exc_info())
     finally:
         try:
-            _leave(start, family)
+            _clean_up(start, processes)
         finally:
             os._exit(status)
 
@@ -110,7 +80,7 @@ def _take_stream() -> list[int]:
     return stream
 
 
-def _make_scratch(start: dict[str, Any]) -> None:
+def _make_scratch(start: Start) -> None:
     home = f"{start['tmp']}/home"
     os.umask(0o022)
     os.makedirs(start["workspace"], exist_ok=True)
@@ -119,7 +89,7 @@ def _make_scratch(start: dict[str, Any]) -> None:
     os.chdir(start["workspace"])
 
 
-def _has_own_mounts_folder(start: dict[str, Any]) -> bool:
+def _has_own_mounts_folder(start: Start) -> bool:
     """A container gets an empty /mnt, since an engine cannot mount the workspace twice or add a link to an image."""
     is_confined = os.getpid() == 1 and start["workspace"] == "/workspace"
     return is_confined and os.path.ismount("/mnt") and os.access("/mnt", os.W_OK)
@@ -133,32 +103,32 @@ def _link_data_folder() -> None:
         pass  # The worker then points the code's own paths at the workspace.
 
 
-def _serve_many(start: dict[str, Any], host: Host, family: Family, counters: Counters, stream: list[int]) -> None:
+def _serve_many(start: Start, host: Host, processes: ProcessTree, counters: Counters, stream: list[int]) -> None:
+    from ..worker.main import warm_up
     from .huge_pages import collapse_heap
-    from .job import Job
-    from .wipe import CleanSlate
-    from .worker import warm_up
+    from .supervised_job import SupervisedJob
+    from .wipe import InitialState
 
     has_mounts = _has_own_mounts_folder(start)
-    slate = CleanSlate(start, ["/mnt"] if has_mounts else [])
+    initial_state = InitialState(start, ["/mnt"] if has_mounts else [])
     preloaded = warm_up(start["preload"])
     collapse_heap()
     while True:
         if has_mounts:
             _link_data_folder()
-        worker = Worker(start, preloaded, stream + family.fds + counters.fds)
-        if not Job(start, host, family, counters, worker).serve():
+        worker = WorkerProcess(start, preloaded, stream + processes.fds + counters.fds)
+        if not SupervisedJob(start, host, processes, counters, worker).serve():
             return
         worker.close()
-        if not family.end():
+        if not processes.end():
             raise RuntimeError("a process of the last job would not end")
-        slate.restore()
+        initial_state.restore()
         os.mkdir(os.environ["HOME"])
         gc.collect()  # The next worker must not find this job among the garbage.
 
 
-def _leave(start: dict[str, Any], family: Family) -> None:
-    family.end()
+def _clean_up(start: Start, processes: ProcessTree) -> None:
+    processes.end()
     if start["remove_on_exit"]:
         from .wipe import remove
 

@@ -12,41 +12,43 @@ import select
 import sys
 from time import monotonic
 
-from . import libc
-from .host import Dismissed
+from ..shared import libc
+from .host import MustExit
 
 _END_SECONDS = 5
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
-class Family:
+class ProcessTree:
+    """Every process below the supervisor, and what those that have ended used."""
+
     def __init__(self) -> None:
         self.is_init = os.getpid() == 1
         # A job under the same user id could otherwise open the stream through /proc, or trace this process.
-        self.exposed = not libc.prctl(libc.SET_DUMPABLE, 0) and self.is_init
+        self.can_reach_supervisor = not libc.prctl(libc.SET_DUMPABLE, 0) and self.is_init
         if self.is_init:
             # The kernel shields PID 1 only from the signals that it does not handle.
             _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
         else:
             libc.prctl(libc.SET_CHILD_SUBREAPER, 1)
             for number in (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP):
-                _signal.signal(number, _dismiss)
+                _signal.signal(number, _exit_on_signal)
         self.fds = list(os.pipe())
         self.wakeup = self.fds[0]
         for fd in self.fds:
             os.set_blocking(fd, False)
         _signal.set_wakeup_fd(self.fds[1], warn_on_full_buffer=False)
         _signal.signal(_signal.SIGCHLD, lambda *_: None)
-        self.adopt(0)
+        self.begin_job(0)
 
-    def adopt(self, worker: int) -> None:
-        """Start the accounts of a new job."""
+    def begin_job(self, worker: int) -> None:
+        """Start counting for a new job, whose first process is `worker`."""
         self._worker = worker
         self.worker_status: int | None = None
         self.cpu_seconds = 0.0
         self.peak_rss_bytes = 0
         if worker:
-            self.reap()  # It may have ended before there was a handler to notice.
+            self.reap()  # The worker may have ended before there was a handler to notice.
 
     def reap(self, _events: int = 0) -> bool:
         """Collect the children that have ended. Returns whether any are left."""
@@ -54,7 +56,7 @@ class Family:
             os.read(self.wakeup, 4096)
         except BlockingIOError:
             pass
-        # Bounded, or a job that makes orphans without pause could keep the supervisor from its deadline.
+        # The loop is bounded, or a job that makes orphans without pause could keep the supervisor from its deadline.
         for _ in range(256):
             try:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)
@@ -93,7 +95,7 @@ class Family:
         if self.is_init:
             _send(-1, _signal.SIGKILL)
             return
-        # The list comes first: a process is hard to find while it moves from a dying parent to this one.
+        # List before killing: a process is hard to find while it moves from a dying parent to this one.
         found = descendants()
         if self._worker:
             _send(-self._worker, _signal.SIGKILL)
@@ -148,9 +150,9 @@ def _send(target: int, number: int) -> None:
     try:  # noqa: SIM105
         os.kill(target, number)
     except (ProcessLookupError, PermissionError):
-        pass  # It has ended. macOS answers with the second error for a group of zombies.
+        pass  # The process has ended. macOS answers with the second error for a group of zombies.
 
 
-def _dismiss(number: int, _frame: object) -> None:
-    _signal.signal(number, _signal.SIG_IGN)  # A second one must not interrupt the clean-up.
-    raise Dismissed
+def _exit_on_signal(number: int, _frame: object) -> None:
+    _signal.signal(number, _signal.SIG_IGN)  # A second signal must not interrupt the clean-up.
+    raise MustExit

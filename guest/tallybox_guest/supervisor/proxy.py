@@ -12,14 +12,15 @@ import re
 import socket
 from select import POLLIN, POLLOUT
 
-from . import frames
+from ..shared import frames
 from .host import READ_BYTES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ..shared.messages import NetOpened
     from .host import Host, Watches
 
-# Further clients wait in the listener's backlog.
+# Clients beyond this many wait in the listener's backlog.
 _MOST_CONNECTIONS = 32
 _HEAD_BYTES = 64 << 10
 # The protocol has no flow control for one connection: past this, the whole stream waits for the job to read.
@@ -66,15 +67,19 @@ class Proxy:
 
     def accept(self, kind: int, payload: bytearray) -> None:
         """Handle a frame from the host. It may concern a connection whose client has already gone."""
-        answer = json.loads(payload) if kind == frames.NET_OPENED else {"id": int.from_bytes(payload[:4], "big")}
-        connection = self._connections.get(answer["id"])
+        answer: NetOpened | None = json.loads(payload) if kind == frames.NET_OPENED else None
+        connection = self._connections.get(answer["id"] if answer else int.from_bytes(payload[:4], "big"))
         if connection is None or connection.closed:
             return
-        if kind == frames.NET_DATA:
+        if answer:
+            self._on_opened(connection, answer)
+        elif kind == frames.NET_DATA:
             connection.on_server_data(payload[4:])
-        elif kind == frames.NET_CLOSE:
+        else:
             connection.on_server_end()
-        elif answer["blocked"]:
+
+    def _on_opened(self, connection: _Connection, answer: NetOpened) -> None:
+        if answer["blocked"]:
             self._note_blocked(connection.name)
             connection.refuse(f"403 Blocked host {connection.name}", f"{connection.name}: {answer['error']}")
         elif answer["error"] is not None:
@@ -123,7 +128,7 @@ class _Connection:
         try:
             if self.unread and events != POLLIN:
                 del self.unread[: self.client.send(self.unread)]
-                self._settle()
+                self._end_if_finished()
             if events != POLLOUT and not self.closed and self.interest() & POLLIN:
                 self._on_client_data(self.client.recv(READ_BYTES))
         except BlockingIOError:
@@ -143,7 +148,7 @@ class _Connection:
         if self._response_head is None:
             self.unread += content
             return
-        # The client must learn that this connection is spent, whether or not the server says so.
+        # The client must learn that this connection takes no further request, whether or not the server says so.
         self._response_head += content
         while self._response_head is not None:
             head, end, rest = self._response_head.partition(b"\r\n\r\n")
@@ -162,7 +167,7 @@ class _Connection:
     def on_server_end(self) -> None:
         self.unread += self._response_head or b""
         self._response_head, self._server_ended = None, True
-        self._settle()
+        self._end_if_finished()
 
     def refuse(self, status: str, reason: str) -> None:
         body = f"{reason}\n".encode()
@@ -184,7 +189,7 @@ class _Connection:
                 self._send(frames.NET_CLOSE)
             self._client_ended = True
             self._server_ended |= self._state == "head"
-            self._settle()
+            self._end_if_finished()
         elif self._state == "open":
             self._send(frames.NET_DATA, content)
         elif self._state == "head":
@@ -208,9 +213,9 @@ class _Connection:
             self._request = _closing(b" ".join((match["method"], path, match["version"])), *lines[1:]) + body
             self._response_head = b""
         self._host.send(frames.encode_json(frames.NET_OPEN, {"id": self._id, "host": self.name, "port": port}))
-        self._host.hurry()
+        self._host.flush_soon()
 
-    def _settle(self) -> None:
+    def _end_if_finished(self) -> None:
         """Pass on the server's end once the client has everything that came before it."""
         if self._server_ended and not self.unread:
             with contextlib.suppress(OSError):
@@ -220,7 +225,7 @@ class _Connection:
 
     def _send(self, kind: int, content: bytes = b"") -> None:
         self._host.send(frames.encode(kind, self._id.to_bytes(4, "big") + content))
-        self._host.hurry()
+        self._host.flush_soon()
 
 
 def _closing(first_line: bytes, *fields: bytes) -> bytes:

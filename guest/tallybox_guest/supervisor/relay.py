@@ -1,7 +1,7 @@
 """What the worker sends, checked and passed on to the host.
 
 The job can write to this pipe, so nothing on it is trusted. At the first frame that the worker's own code would not
-send, the pipe counts as spoilt: it is still emptied, but nothing more is believed.
+send, the pipe counts as corrupt: it is still emptied, but all that follows is ignored.
 """
 
 from __future__ import annotations
@@ -11,13 +11,14 @@ import os
 import re
 from time import monotonic
 
-from . import frames
+from ..shared import endings, frames
 from .host import NEVER, READ_BYTES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from ..shared.messages import Ending, LeftOut, Limits, Report, Started
     from .host import Host
 
 _PART_NAME = re.compile(
@@ -26,31 +27,31 @@ _PART_NAME = re.compile(
 # This many progress frames pass at once, and as many again are spread over the job's time.
 _PROGRESS_BURST = 500
 _MOST_NOTES = 100
-_TEXT_CHARACTERS = {"kind": 100, "type": 1000, "message": 100_000, "traceback": 100_000, "hint": 20_000}
 
 
 class Relay:
     def __init__(self, fd: int, host: Host) -> None:
         self.fd, self._host = fd, host
         self.open = True
-        self.spoilt = False
+        self.is_corrupt = False
         self.ready = False
-        self.started: dict[str, Any] | None = None
-        self.report: dict[str, Any] | None = None
+        self.started: Started | None = None
+        self.report: Report | None = None
         self.output_bytes = 0
         self.progress_due = NEVER
         self._buffer = bytearray()
-        self._limits: dict[str, int] = {}
-        self._left_out: list[dict[str, Any]] = []
+        self._limits: Limits | None = None
+        self._left_out: list[LeftOut] = []
         self._sent: set[str] = set()
         self._offered = {"tables": 0, "figures": 0}
         self._part_remaining = 0
         self._part_accepted = False
         self._progress = b""
         self._progress_sent = 0
-        self._progress_interval = self._progress_at = 0.0
+        self._progress_interval = 0.0
+        self._progress_at = 0.0
 
-    def set_limits(self, limits: dict[str, int], timeout_seconds: float) -> None:
+    def set_limits(self, limits: Limits, timeout_seconds: float) -> None:
         self._limits = limits
         self._progress_interval = timeout_seconds / _PROGRESS_BURST
 
@@ -60,18 +61,18 @@ class Relay:
         except BlockingIOError:
             return 0
         self.open = bool(piece)
-        if not self.spoilt:
+        if not self.is_corrupt:
             self._buffer += piece
             try:
                 while not self.report and (frame := frames.take(self._buffer)):
                     self._accept(*frame)
             except (frames.ProtocolError, ValueError, TypeError, LookupError, RecursionError, OverflowError):
-                self.spoilt = True
+                self.is_corrupt = True
         return len(piece)
 
-    def finish(self) -> list[dict[str, Any]]:
+    def finish(self) -> list[LeftOut]:
         """Once the job's processes have halted: relay what they left. Returns the entries for `left_out`."""
-        while not self.report and not self.spoilt and self.on_readable():
+        while not self.report and not self.is_corrupt and self.on_readable():
             self._host.make_room()
         self.send_progress()
         for group, total in self._offered.items():
@@ -114,10 +115,12 @@ class Relay:
 
     def _admit(self, name: str, size: int) -> bool:
         group, limits = name.partition("/")[0], self._limits
+        if limits is None:
+            raise frames.ProtocolError("the worker sent a part before its job began")
         fits = group == "figures" or size <= limits["result_bytes"]
         if group in self._offered:
             self._offered[group] += 1
-            if self._kept(group) >= limits[group]:
+            if self._kept(group) >= (limits["tables"] if group == "tables" else limits["figures"]):
                 return False
             fits = fits and self.output_bytes + size <= limits["output_bytes"]
             self.output_bytes += size if fits else 0
@@ -138,7 +141,7 @@ class Relay:
                 self._host.send(frames.encode(frames.PART_END))
                 self._part_accepted = False
 
-    def _note_progress(self, progress: dict[str, Any]) -> None:
+    def _note_progress(self, progress: Any) -> None:
         message, fraction = _text(progress["message"], frames.PROGRESS_CHARACTERS), progress["fraction"]
         fraction = float(fraction) if fraction is not None and abs(fraction) < NEVER else None
         self._progress = frames.encode_json(frames.PROGRESS, {"message": message, "fraction": fraction})
@@ -147,32 +150,41 @@ class Relay:
             self.send_progress()
 
 
-def _checked_report(sent: Any) -> dict[str, Any]:
+def _checked_report(sent: Any) -> Report:
     """The report with the types and sizes that `Exit` promises. Raises if it cannot be given them."""
-    sent = dict(sent)
     usage = sent["usage"]
-    report: dict[str, Any] = {name: _text(sent.get(name), most) for name, most in _TEXT_CHARACTERS.items()}
-    report.update(
-        exit_code=int(sent["exit_code"]) & 0xFF,
-        line=None if sent.get("line") is None else _count(sent["line"]) & 0x7FFF_FFFF,
-        clean=bool(sent.get("clean")),
-        warnings=[str(warning)[:2000] for warning in sent.get("warnings", ())[:_MOST_NOTES]],
-        left_out=[
-            {
-                "part": str(entry["part"])[:200],
-                "kept": _count(entry["kept"]),
-                "total": _count(entry["total"]),
-                "unit": str(entry["unit"])[:10],
-            }
-            for entry in sent.get("left_out", ())[:_MOST_NOTES]
-        ],
-        usage={
+    return {
+        "ending": _checked_ending(sent["ending"]),
+        "usage": {
             "time": _count(usage["time"] * 1e6) / 1e6,
             "cpu": _count(usage["cpu"] * 1e6) / 1e6,
             "peak_rss_bytes": _count(usage["peak_rss_bytes"]),
         },
+    }
+
+
+def _checked_ending(sent: Any) -> Ending:
+    ending = endings.new(
+        int(sent["exit_code"]) & 0xFF,
+        _text(sent["kind"], 100),
+        type=_text(sent["type"], 1000),
+        message=_text(sent["message"], 100_000),
+        line=None if sent["line"] is None else _count(sent["line"]) & 0x7FFF_FFFF,
+        traceback=_text(sent["traceback"], 100_000),
+        hint=_text(sent["hint"], 20_000),
+        clean=bool(sent["clean"]),
     )
-    return report
+    ending["warnings"] = [str(warning)[:2000] for warning in sent["warnings"][:_MOST_NOTES]]
+    ending["left_out"] = [
+        {
+            "part": str(entry["part"])[:200],
+            "kept": _count(entry["kept"]),
+            "total": _count(entry["total"]),
+            "unit": str(entry["unit"])[:10],
+        }
+        for entry in sent["left_out"][:_MOST_NOTES]
+    ]
+    return ending
 
 
 def _text(value: Any, most: int) -> str | None:

@@ -11,7 +11,8 @@ import os
 from select import POLLIN, POLLOUT
 from time import monotonic
 
-from . import frames, outcome
+from ..shared import frames
+from . import outcome
 from .host import NEVER
 from .relay import Relay
 from .streams import Capture
@@ -19,39 +20,44 @@ from .workspace import Collector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
+    from ..shared.messages import Exit, JobUsage, Run, Start
     from .cgroup import Counters
+    from .fork import WorkerProcess
     from .host import Host, Watches
-    from .processes import Family
+    from .processes import ProcessTree
     from .proxy import Proxy
-    from .supervisor import Worker
 
 _INPUT_KINDS = (frames.PART_BEGIN, frames.PART_DATA, frames.PART_END, frames.LOAD, frames.RUN)
 _NET_KINDS = (frames.NET_OPENED, frames.NET_DATA, frames.NET_CLOSE)
-_FEED_BYTES = 1 << 20
-_RETIRING_KINDS = ("timeout", "stopped", "crash", "out_of_memory", "process_limit", "output_limit")
+_TO_WORKER_BYTES = 1 << 20
+# After these failures a sandbox serves no further job.
+_NO_REUSE_AFTER = ("timeout", "stopped", "crash", "out_of_memory", "process_limit", "output_limit")
 
 
-class Job:
-    def __init__(self, start: dict[str, Any], host: Host, family: Family, counters: Counters, worker: Worker) -> None:
-        self._start, self._host, self._family, self._worker = start, host, family, worker
+class SupervisedJob:
+    def __init__(
+        self, start: Start, host: Host, processes: ProcessTree, counters: Counters, worker: WorkerProcess
+    ) -> None:
+        self._start = start
+        self._host = host
+        self._processes = processes
+        self._worker = worker
         self._relay = Relay(worker.reports, host)
         self._captures = (
             Capture("stdout", frames.STDOUT, worker.stdout, host),
             Capture("stderr", frames.STDERR, worker.stderr, host),
         )
         self._counters = counters
-        self._feed = bytearray()
-        self._request: dict[str, Any] = {}
+        self._to_worker = bytearray()
+        self._request: Run | None = None
         self._proxy: Proxy | None = None
-        self._verdict: str | None = None
+        self._killed_for: str | None = None
         self._deadline = self._measure_at = NEVER
         if start["rlimits"]:
-            from . import rlimits
+            from . import polling
 
-            self._rlimits = rlimits
-        family.adopt(worker.pid)
+            self._polling = polling
+        processes.begin_job(worker.pid)
 
     def serve(self) -> bool:
         """Returns, once `Exit` is written, whether the sandbox may serve another job."""
@@ -61,11 +67,11 @@ class Job:
             self._wait()
             self._take_frames()
             self._enforce_limits()
-        ending = self._conclude()
+        ending = self._conclude(self._request)
         self._host.send(frames.encode_json(frames.EXIT, ending))
         self._host.drain()
-        self._host.renew_lease()
-        return bool(ending["reusable"])
+        self._host.restart_idle_limit()
+        return ending["reusable"]
 
     def _await_ready(self) -> None:
         """Frames that the host wrote ahead wait here, so that warming up never counts against a deadline."""
@@ -73,26 +79,26 @@ class Job:
             if not self._relay.open:
                 raise RuntimeError("the worker ended before it was ready")
             self._wait()
-        self._host.renew_lease()
+        self._host.restart_idle_limit()
 
     def _is_over(self) -> bool:
-        return bool(self._verdict or self._relay.report) or self._family.worker_status is not None
+        return bool(self._killed_for or self._relay.report) or self._processes.worker_status is not None
 
     def _wait(self) -> None:
         relay, now = self._relay, monotonic()
         until = min(self._deadline, self._measure_at)
-        watches: Watches = {self._family.wakeup: (POLLIN, self._family.reap)}
-        if self._feed:
-            watches[self._worker.feed] = (POLLOUT, self._write_feed)
+        watches: Watches = {self._processes.wakeup: (POLLIN, self._processes.reap)}
+        if self._to_worker:
+            watches[self._worker.input] = (POLLOUT, self._write_to_worker)
         if not self._host.congested:
             until = min(until, relay.progress_due)
             if relay.open and not relay.report:
                 watches[relay.fd] = (POLLIN, relay.on_readable)
-            # Both rest together, or one stream would overtake what was printed to the other before it.
-            rest_until = max(self._captures[0].rest_until, self._captures[1].rest_until)
+            # stdout and stderr pause together, or one stream would overtake what was printed to the other before it.
+            paused_until = max(self._captures[0].paused_until, self._captures[1].paused_until)
             for capture in self._captures if self._request else ():
-                if rest_until > now:
-                    until = min(until, rest_until)
+                if paused_until > now:
+                    until = min(until, paused_until)
                 elif capture.open:
                     watches[capture.fd] = (POLLIN, capture.on_readable)
         if self._proxy:
@@ -104,10 +110,10 @@ class Job:
         while inbox:
             if inbox[0] in _INPUT_KINDS:
                 if self._request:
-                    break  # These are the next job's.
-                if len(self._feed) >= _FEED_BYTES:
-                    self._write_feed()
-                    if self._feed:
+                    break  # These inputs are the next job's.
+                if len(self._to_worker) >= _TO_WORKER_BYTES:
+                    self._write_to_worker()
+                    if self._to_worker:
                         return
             elif self._proxy and self._proxy.congested:
                 break
@@ -115,51 +121,52 @@ class Job:
             if frame is None:
                 break
             self._accept(*frame)
-        self._write_feed()
+        self._write_to_worker()
 
     def _accept(self, kind: int, payload: bytearray) -> None:
         if kind == frames.RUN:
             self._begin(payload)
         elif kind in _INPUT_KINDS:
-            self._feed += frames.encode_header(kind, len(payload))
-            self._feed += payload
+            self._to_worker += frames.encode_header(kind, len(payload))
+            self._to_worker += payload
         elif kind == frames.STOP:
             if self._request and not self._is_over():
-                self._verdict = "stopped"
+                self._killed_for = "stopped"
         elif kind not in _NET_KINDS:
             raise frames.ProtocolError(f"the host sent a frame of kind {kind}")
         elif self._proxy:
             self._proxy.accept(kind, payload)
 
     def _begin(self, payload: bytearray) -> None:
-        request = json.loads(payload.decode())
+        request: Run = json.loads(payload.decode())
         self._host.send(frames.encode(frames.BEGAN))
         if request["network"]:
             from .proxy import Proxy
 
-            self._proxy = Proxy(self._host, self._feed)
-            self._feed += frames.encode_json(frames.RUN, request | {"env": request["env"] | self._proxy.environment})
+            self._proxy = Proxy(self._host, self._to_worker)
+            with_proxy: Run = {**request, "env": request["env"] | self._proxy.environment}
+            self._to_worker += frames.encode_json(frames.RUN, with_proxy)
         else:
-            self._feed += frames.encode(frames.RUN, payload)
-        self._write_feed()
+            self._to_worker += frames.encode(frames.RUN, payload)
+        self._write_to_worker()
 
         now, seconds = monotonic(), request["timeout_seconds"]
         self._request, self._deadline = request, now + seconds
-        self._host.renew_lease(seconds)
+        self._host.restart_idle_limit(seconds)
         self._relay.set_limits(request["limits"], seconds)
         for capture in self._captures:
             capture.set_limits(request["limits"])
         if self._start["rlimits"]:
-            self._measure_at = now + self._rlimits.POLL_SECONDS
+            self._measure_at = now + self._polling.INTERVAL_SECONDS
 
-    def _write_feed(self, _events: int = 0) -> None:
+    def _write_to_worker(self, _events: int = 0) -> None:
         try:
-            if self._feed:
-                del self._feed[: os.write(self._worker.feed, self._feed)]
+            if self._to_worker:
+                del self._to_worker[: os.write(self._worker.input, self._to_worker)]
         except BlockingIOError:
             pass
         except BrokenPipeError:
-            self._feed.clear()
+            self._to_worker.clear()
 
     def _enforce_limits(self) -> None:
         now = monotonic()
@@ -167,63 +174,65 @@ class Job:
             self._relay.send_progress()
         if self._is_over():
             return
-        if self._captures[0].flooded or self._captures[1].flooded:
-            self._verdict = "output_limit"
+        if self._captures[0].reached_kill_limit or self._captures[1].reached_kill_limit:
+            self._killed_for = "output_limit"
         elif now >= self._deadline:
-            self._verdict = "timeout"
-        elif now >= self._measure_at:
-            self._verdict = self._rlimits.exceeded(self._start["rlimits"])
-            self._measure_at = monotonic() + self._rlimits.POLL_SECONDS
+            self._killed_for = "timeout"
+        elif now >= self._measure_at and self._start["rlimits"]:
+            self._killed_for = self._polling.exceeded(self._start["rlimits"])
+            self._measure_at = monotonic() + self._polling.INTERVAL_SECONDS
 
-    def _conclude(self) -> dict[str, Any]:
+    def _conclude(self, request: Run) -> Exit:
         """Halt the job, send what it left behind, and return the payload of `Exit`."""
-        relay, family, request, ended_at = self._relay, self._family, self._request, monotonic()
+        relay, processes = self._relay, self._processes
+        ended_at = monotonic()
         if relay.report:
-            family.halt()
+            processes.halt()
         else:
-            family.end()
+            processes.end()
         if self._proxy:
             self._proxy.close()
 
         left_out = relay.finish()
         for capture in self._captures:
             left_out += capture.finish()
-            if capture.flooded:
-                self._verdict = self._verdict or "output_limit"
+            if capture.reached_kill_limit:
+                self._killed_for = self._killed_for or "output_limit"
         usage = self._usage(ended_at)
-        limits_hit = self._counters.risen()
+        limits_hit = self._counters.limits_hit()
         if self._start["rlimits"] and usage["peak_rss_bytes"] > self._start["rlimits"]["memory_bytes"]:
-            self._verdict = self._verdict or "out_of_memory"  # A peak between two measurements.
+            self._killed_for = self._killed_for or "out_of_memory"  # A peak between two measurements.
 
         loading = relay.started is None
-        ending = outcome.decide(request, self._verdict, limits_hit, relay.report, family.worker_status, loading)
-        ending.update(usage)
+        reported = relay.report["ending"] if relay.report else None
+        ending = outcome.decide(self._killed_for, limits_hit, reported, processes.worker_status, loading)
         ending["left_out"] += left_out
         if relay.started:
             # In a sandbox the workspace is a mount, which no job can replace, and a relative path is quicker to follow.
-            files = Collector("." if family.is_init else self._start["workspace"], relay.started, self._host)
+            files = Collector("." if processes.is_init else self._start["workspace"], relay.started, self._host)
             files.send(request["limits"]["output_bytes"] - relay.output_bytes, request["limits"]["entries"])
             ending["warnings"] += files.warnings
             ending["left_out"] += files.left_out
-        if family.exposed:
+        if processes.can_reach_supervisor:
             ending["warnings"].append("This image's Python lacks ctypes, so the job could reach its supervisor.")
 
-        tainted = request["env"] or request["network"] or limits_hit or loading or relay.spoilt or family.exposed
-        ending["reusable"] = self._start["reuse"] and not tainted and ending["kind"] not in _RETIRING_KINDS
-        return ending
+        had_privileges = request["env"] or request["network"] or processes.can_reach_supervisor
+        went_wrong = limits_hit or loading or relay.is_corrupt or ending["kind"] in _NO_REUSE_AFTER
+        reusable = self._start["reuse"] and not had_privileges and not went_wrong
+        return {**ending, **usage, "loading": loading, "reusable": reusable}
 
-    def _usage(self, ended_at: float) -> dict[str, Any]:
-        """The worker measures itself. Processes that the supervisor reaped, which may include it, are counted here."""
-        family, started, report = self._family, self._relay.started, self._relay.report
-        cpu, peak = family.cpu_seconds, family.peak_rss_bytes
+    def _usage(self, ended_at: float) -> JobUsage:
+        """What the worker measured of itself, plus the processes that the supervisor reaped, which may include it."""
+        processes, started, report = self._processes, self._relay.started, self._relay.report
+        cpu, peak = processes.cpu_seconds, processes.peak_rss_bytes
         if report:
             ended_at = report["usage"]["time"]
             peak = max(peak, report["usage"]["peak_rss_bytes"])
-            if family.worker_status is None:
+            if processes.worker_status is None:
                 cpu += report["usage"]["cpu"]
-        before = started["usage"] if started else {"time": ended_at, "cpu": cpu}
+        started_at, cpu_before = (started["usage"]["time"], started["usage"]["cpu"]) if started else (ended_at, cpu)
         return {
-            "wall_ms": round(max(0, ended_at - before["time"]) * 1000, 3),
-            "cpu_ms": round(max(0, cpu - before["cpu"]) * 1000, 3),
+            "wall_ms": round(max(0, ended_at - started_at) * 1000, 3),
+            "cpu_ms": round(max(0, cpu - cpu_before) * 1000, 3),
             "peak_rss_bytes": peak,
         }

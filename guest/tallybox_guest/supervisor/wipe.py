@@ -1,6 +1,6 @@
 """Wiping a sandbox between two jobs, and checking that it worked.
 
-This runs only after every process of the job has ended, so nothing changes underfoot. Whatever cannot be undone
+This runs only after every process of the job has ended, so nothing else changes the files. Whatever cannot be undone
 raises, and the supervisor then exits instead of serving another job.
 """
 
@@ -11,23 +11,23 @@ import resource
 import stat
 import sys
 
-from . import libc
+from ..shared import libc
 from .processes import kernel_file, listing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from ..shared.messages import Start
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _QUEUES = "/dev/mqueue"
 _RLIMITS = [number for name, number in vars(resource).items() if name.startswith("RLIMIT_")]
 
 
-class CleanSlate:
+class InitialState:
     """Remembers the sandbox as it is now, before any job."""
 
-    def __init__(self, start: dict[str, Any], more_folders: list[str]) -> None:
-        # Anywhere else, shared memory and IPC objects belong to the whole machine.
+    def __init__(self, start: Start, more_folders: list[str]) -> None:
+        # Unless the supervisor is PID 1, shared memory and IPC objects belong to the whole machine.
         self._owns_namespaces = os.getpid() == 1
         roots = [start["workspace"], start["tmp"], *more_folders]
         if self._owns_namespaces:
@@ -74,7 +74,7 @@ def _attributes(root: str | int) -> dict[str, bytes]:
 
 
 def _restore_root(root: str, before: tuple[int, int, dict[str, bytes]]) -> None:
-    """It works through a descriptor, because on some storage drivers each path costs a round trip to a daemon."""
+    """Empty a scratch folder. Uses a descriptor, since on some storage drivers each path costs a call to a daemon."""
     inode, mode, attributes = before
     status = os.lstat(root)
     if status.st_ino != inode or not stat.S_ISDIR(status.st_mode):

@@ -11,31 +11,28 @@ import re
 import stat
 from binascii import crc32
 
-from . import frames
+from ..shared import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
+    from ..shared.messages import LeftOut, Started
     from .host import Host
 
 _NAME_BYTES = 1024
 # Control characters, the backslash, and the surrogates that stand for bytes that are not UTF-8.
-_UNFIT = re.compile("[\x00-\x1f\x7f-\x9f\\\\\udc80-\udcff]")
+_FORBIDDEN_IN_NAME = re.compile("[\x00-\x1f\x7f-\x9f\\\\\udc80-\udcff]")
 _MOST_NOTES = 20
 # File times come from a coarse clock: a write this soon after staging may leave the change time as it was.
 _CLOCK_TICK_NS = 20_000_000
 
 
 class Collector:
-    """`started` is the worker's frame of that name, which holds the fingerprints of the staged files."""
-
-    def __init__(self, workspace: str, started: dict[str, Any], host: Host) -> None:
+    def __init__(self, workspace: str, started: Started, host: Host) -> None:
         self._workspace, self._host = workspace, host
-        self._fingerprints: dict[str, list[int]] = started["fingerprints"]
-        self._settled_ns: int = started["clock_ns"] - _CLOCK_TICK_NS
+        self._fingerprints = started["fingerprints"]
+        self._times_reliable_before_ns = started["clock_ns"] - _CLOCK_TICK_NS
         self.warnings: list[str] = []
-        self.left_out: list[dict[str, Any]] = []
+        self.left_out: list[LeftOut] = []
 
     def send(self, room_bytes: int, most_files: int) -> None:
         changed = [file for file in self._walk() if not self._is_as_staged(*file)]
@@ -65,7 +62,7 @@ class Collector:
                 is_folder = stat.S_ISDIR(status.st_mode)
                 if not is_folder and not stat.S_ISREG(status.st_mode):
                     continue
-                if _UNFIT.search(name):
+                if _FORBIDDEN_IN_NAME.search(name):
                     self._warn(name, "its name is not UTF-8, or holds a control character or a backslash")
                 elif len(name.encode()) > _NAME_BYTES:
                     self._warn(name, f"its name is longer than {_NAME_BYTES} bytes")
@@ -96,7 +93,10 @@ class Collector:
         if (status.st_size, status.st_mtime_ns) != (size, staged_ns):
             return False
         # Times alone miss a copy that preserves them, and on tmpfs a write through mmap. Mapping does count as access.
-        if (status.st_atime_ns, status.st_ctime_ns) == (staged_ns, changed_ns) and changed_ns < self._settled_ns:
+        if (status.st_atime_ns, status.st_ctime_ns) == (
+            staged_ns,
+            changed_ns,
+        ) and changed_ns < self._times_reliable_before_ns:
             return True
         try:
             fd = self._open(name, status)

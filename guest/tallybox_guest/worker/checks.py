@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from importlib.machinery import ModuleSpec
 
-from . import source
+from ..job import source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ def _refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
     raise TypeError("the check's context is read-only; change a copy.deepcopy() of it")
 
 
-# Subclasses, so that the context still compares with, prints as and encodes like the JSON it came from.
+# With subclasses of dict and list, the context still compares, prints and encodes like the JSON that it came from.
 class _ReadOnlyDict(dict[str, "Any"]):
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 

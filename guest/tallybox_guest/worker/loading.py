@@ -1,4 +1,4 @@
-"""A job's inputs, built in the worker from the parts that the host sends.
+"""Builds a job's inputs from the parts that the host sends.
 
 Rows are parsed once and exactly. `data.json` is spliced from the bytes that arrived, never encoded again. Staged files
 go to disk piece by piece, and each gets a fingerprint by which the supervisor later tells whether the job changed it.
@@ -12,30 +12,18 @@ import os
 import sys
 from binascii import crc32
 
-from . import frames
+from ..job.inputs import Inputs
+from ..shared import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# 2000-01-01: the same in every run, and late enough for a zip archive.
+    from ..shared.messages import Fingerprint
+
+# Staged files are dated 2000-01-01: the same in every run, and late enough for a zip archive.
 STAGED_TIME_NS = 946_684_800 * 10**9
 _LIBRARIES = "check/libraries/"
-
-
-class Inputs:
-    """Everything that the code can see."""
-
-    def __init__(self, workspace: str, tmp: str) -> None:
-        self.has_data = False
-        self.data: Any = None
-        self.results: list[dict[str, Any]] = []
-        self.variables: dict[str, Any] = {}
-        self.staged: list[str] = []
-        self.context: Any = None
-        self.libraries: dict[str, str] = {}
-        self.workspace = workspace
-        self.tmp = tmp
 
 
 class Loader:
@@ -43,7 +31,7 @@ class Loader:
 
     def __init__(self, workspace: str, tmp: str) -> None:
         self.inputs = Inputs(workspace, tmp)
-        self.fingerprints: dict[str, list[int]] = {}
+        self.fingerprints: dict[str, Fingerprint] = {}
         self.rows_bytes = 0
         self._rows: dict[str, bytes] = {}
         self._loaded = False
@@ -114,13 +102,13 @@ class Loader:
         file = _StagedFile(self.inputs.workspace, "data.json")
         file.write(b'{"data": ')
         file.write(self._rows.get(chosen, b"null"))
-        glue = b', "results": ['
+        separator = b', "results": ['
         for position, (envelope, rows) in enumerate(results):
             fields = self._rows[envelope].strip()[1:-1].strip()
-            file.write(glue + (b", {" if position else b"{") + fields + (b', "data": ' if fields else b'"data": '))
+            file.write(separator + (b", {" if position else b"{") + fields + (b', "data": ' if fields else b'"data": '))
             file.write(self._rows[rows])
-            glue = b"}"
-        file.write(glue + b"]}")
+            separator = b"}"
+        file.write(separator + b"]}")
         self.fingerprints[file.name] = file.close()
 
 
@@ -139,12 +127,11 @@ class _StagedFile:
         frames.write_all(self._fd, content)
         self._checksum = crc32(content, self._checksum)
 
-    def close(self) -> list[int]:
-        """Returns the fingerprint: size, access and modification time, change time, checksum."""
+    def close(self) -> Fingerprint:
         os.utime(self._fd, ns=(STAGED_TIME_NS, STAGED_TIME_NS))
         status = os.fstat(self._fd)
         os.close(self._fd)
-        return [status.st_size, STAGED_TIME_NS, status.st_ctime_ns, self._checksum]
+        return status.st_size, STAGED_TIME_NS, status.st_ctime_ns, self._checksum
 
     def discard(self) -> None:
         os.close(self._fd)
@@ -153,7 +140,7 @@ class _StagedFile:
 
 def _parse(text: str) -> Any:
     """Parse JSON with integers of any length, and keep the collector from ever walking the result."""
-    set_digit_limit = getattr(sys, "set_int_max_str_digits", None)  # Missing, like the limit, before 3.10.7.
+    set_digit_limit = getattr(sys, "set_int_max_str_digits", None)  # Python has no such limit before 3.10.7.
     digit_limit = sys.get_int_max_str_digits() if set_digit_limit else 0
     gc.disable()
     try:

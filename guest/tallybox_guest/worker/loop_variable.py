@@ -1,4 +1,4 @@
-"""Tells an assignment to `result` from a passing use of the name, as in `for result in results`.
+"""Tells an assignment to `result` from an incidental use of the name, as in `for result in results`.
 
 Which of the two came last is known only at run time, so the code is made to report each as it happens.
 """
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _NAME = "result"
-# Among the built-in names, so that the code's own `globals()` stay as they are.
+# The watcher is kept among the built-in names, so that the code's own `globals()` stay as they are.
 _WATCHER = "__result_watcher__"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -22,9 +22,9 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 class Watcher:
     def __init__(self, tree: ast.Module, namespace: dict[str, Any]) -> None:
         self._namespace = namespace
-        # Each is empty or holds one value.
+        # Each list is empty or holds one value.
         self._assigned: list[Any] = []
-        self._in_passing: list[Any] = []
+        self._incidental: list[Any] = []
         self.note_assignment()
         setattr(builtins, _WATCHER, self)
         _instrument(tree, is_global=True)
@@ -32,20 +32,20 @@ class Watcher:
 
     def note_assignment(self) -> None:
         self._assigned = [self._namespace[_NAME]] if _NAME in self._namespace else []
-        self._in_passing = []
+        self._incidental = []
 
     def note_value(self, value: Any) -> Any:
-        self._assigned, self._in_passing = [value], []
+        self._assigned, self._incidental = [value], []
         return value
 
-    def note_passing_use(self) -> bool:
-        self._in_passing = [self._namespace.get(_NAME)]
+    def note_incidental_use(self) -> bool:
+        self._incidental = [self._namespace.get(_NAME)]
         return True
 
     def restore(self) -> bool:
-        """Undo a passing use that came last. Returns whether that brought back a value that the code had assigned."""
+        """Undo an incidental use that came last. Returns whether that brought back an assigned value."""
         # Another value got there by a way that is not watched, such as `globals()`.
-        if not self._in_passing or self._namespace.get(_NAME, self) is not self._in_passing[0]:
+        if not self._incidental or self._namespace.get(_NAME, self) is not self._incidental[0]:
             return False
         del self._namespace[_NAME]
         if self._assigned:
@@ -69,12 +69,12 @@ def _instrument(node: Any, *, is_global: bool) -> None:
     if isinstance(node, ast.NamedExpr) and _binds(node.target):
         node.value = _call("note_value", node, node.value)
     elif isinstance(node, (ast.For, ast.AsyncFor)) and _binds(node.target):
-        node.body.insert(0, _statement("note_passing_use", node))
+        node.body.insert(0, _statement("note_incidental_use", node))
     elif isinstance(node, (ast.With, ast.AsyncWith)):
         if any(item.optional_vars and _binds(item.optional_vars) for item in node.items):
-            node.body.insert(0, _statement("note_passing_use", node))
+            node.body.insert(0, _statement("note_incidental_use", node))
     elif isinstance(node, ast.match_case) and _binds(node.pattern):
-        report = _call("note_passing_use", node.pattern)
+        report = _call("note_incidental_use", node.pattern)
         node.guard = ast.copy_location(ast.BoolOp(ast.And(), [report, node.guard]), report) if node.guard else report
 
 
@@ -92,7 +92,7 @@ def _report_after(statement: ast.stmt) -> list[ast.stmt]:
     elif isinstance(statement, (ast.AugAssign, ast.AnnAssign)) and statement.value:
         targets = [statement.target]
     elif isinstance(statement, _SCOPES) and statement.name == _NAME:
-        return [_statement("note_passing_use", statement)]
+        return [_statement("note_incidental_use", statement)]
     return [_statement("note_assignment", statement)] if any(map(_binds, targets)) else []
 
 

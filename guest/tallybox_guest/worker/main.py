@@ -11,17 +11,22 @@ import select
 import sys
 import time
 
-from . import frames, runner
-from .inputs import Loader
+from ..job.channel import Channel
+from ..shared import endings, frames
+from . import runner
+from .loading import Loader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NoReturn
+    from collections.abc import Callable
+    from typing import NoReturn
 
-# A forked worker that has had no input for this long is not in a burst of jobs, and has time to touch its pages.
-_IDLE_SECONDS = 0.05
-# The supervisor ends a worker that has reported. One that is still alive after this long was not heard.
-_UNHEARD_SECONDS = 0.25
+    from ..shared.messages import Ending, Ready, Run, Start, Started, Usage
+
+# A forked worker that has had no input for this long is not in a burst of jobs, and has time to prepare its memory.
+_QUIET_SECONDS = 0.05
+# The supervisor ends a worker that has reported. If that takes this long, the report was lost.
+_AWAIT_KILL_SECONDS = 0.25
 _PIECE_BYTES = 1 << 20
 
 
@@ -38,39 +43,36 @@ def warm_up(preload: list[str]) -> list[str]:
     return preloaded
 
 
-def main(
-    start: dict[str, Any], preloaded: list[str] | None, feed: int, reports: int, stdout: int, stderr: int
-) -> NoReturn:
+def main(start: Start, preloaded: list[str] | None, input_fd: int, reports: int, stdout: int, stderr: int) -> NoReturn:
     """`preloaded` is None unless this process is a fork of a supervisor that has already warmed up."""
     forked_warm = preloaded is not None
-    _become_ordinary(forked_warm)
-    channel = frames.Channel(reports, feed)
+    _drop_supervisor_settings(forked_warm)
+    channel = Channel(reports, input_fd)
     if preloaded is None:
         preloaded = warm_up(start["preload"])
     if start["rlimits"]:
         from . import rlimits
 
         rlimits.limit_memory(start["rlimits"])
-    ready = {"python": sys.version.split()[0], "arch": os.uname().machine, "preloaded": preloaded}
+    ready: Ready = {"python": sys.version.split()[0], "arch": os.uname().machine, "preloaded": preloaded}
     channel.send(frames.encode_json(frames.READY, ready))
-    if forked_warm and preloaded and _is_idle(feed):
+    if forked_warm and preloaded and _is_quiet(input_fd):
         from . import rehearsal
 
-        rehearsal.touch()
+        rehearsal.copy_pages_ahead()
 
     for pipe, fd in ((stdout, 1), (stderr, 2)):
         os.dup2(pipe, fd)
         os.close(pipe)
-    report = _serve(start, feed, channel)
-    report["usage"] = _usage()
-    if channel.send(frames.encode_json(frames.REPORT, report)):
+    ending = _serve(start, input_fd, channel)
+    if channel.send(frames.encode_json(frames.REPORT, {"ending": ending, "usage": _usage()})):
         # Exiting would tear down the address space just while the supervisor writes the reply.
-        select.select([], [], [], _UNHEARD_SECONDS)
-    os._exit(report["exit_code"] & 0xFF)
+        select.select([], [], [], _AWAIT_KILL_SECONDS)
+    os._exit(ending["exit_code"] & 0xFF)
 
 
-def _become_ordinary(forked_warm: bool) -> None:
-    """Shed what protects the supervisor, and be the kernel's first choice when memory runs out."""
+def _drop_supervisor_settings(forked_warm: bool) -> None:
+    """Undo the settings that protect the supervisor, and become the kernel's first choice when memory runs out."""
     os.setpgid(0, 0)
     _signal.signal(_signal.SIGINT, _signal.default_int_handler)
     if forked_warm:
@@ -78,7 +80,7 @@ def _become_ordinary(forked_warm: bool) -> None:
         for number in (_signal.SIGCHLD, _signal.SIGTERM, _signal.SIGHUP):
             _signal.signal(number, _signal.SIG_DFL)
     if forked_warm or os.getppid() != 1:
-        from . import libc
+        from ..shared import libc
 
         libc.prctl(libc.SET_DUMPABLE, 1)
         libc.prctl(libc.SET_PARENT_DEATH_SIGNAL, _signal.SIGKILL)
@@ -86,16 +88,16 @@ def _become_ordinary(forked_warm: bool) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def _serve(start: dict[str, Any], feed: int, channel: frames.Channel) -> dict[str, Any]:
+def _serve(start: Start, input_fd: int, channel: Channel) -> Ending:
     loader = Loader(start["workspace"], start["tmp"])
     try:
         kind = 0
         while kind != frames.RUN:
-            kind, payload = frames.read(feed)
+            kind, payload = frames.read(input_fd)
             loader.accept(kind, payload)
-            if kind == frames.LOAD and loader.rows_bytes >= _PIECE_BYTES and _is_idle(feed):
+            if kind == frames.LOAD and loader.rows_bytes >= _PIECE_BYTES and _is_quiet(input_fd):
                 _claim_working_memory(loader.rows_bytes)
-        request = json.loads(payload)
+        request: Run = json.loads(payload)
         for name, value in request["env"].items():
             os.environ[name] = value
     except EOFError:
@@ -111,20 +113,20 @@ def _serve(start: dict[str, Any], feed: int, channel: frames.Channel) -> dict[st
             return _loading_failure(MemoryError())
         rlimits.limit_job(start["rlimits"])
     _limit_cpu_time(usage["cpu"] + request["timeout_seconds"])
-    started = {"usage": usage, "clock_ns": time.time_ns(), "fingerprints": loader.fingerprints}
+    started: Started = {"usage": usage, "clock_ns": time.time_ns(), "fingerprints": loader.fingerprints}
     channel.send(frames.encode_json(frames.STARTED, started))
     try:
         return runner.run(request, loader.inputs, channel)
     except MemoryError:
-        return {"exit_code": 137, "kind": "out_of_memory"}
+        return endings.new(endings.KILLED, "out_of_memory")
     except Exception as error:
         # The runner catches what the code raises, so the code has broken something that the runner needs.
         message = f"the job's outcome could not be collected: {error}"
-        return {"exit_code": 1, "kind": "crash", "type": type(error).__name__, "message": message}
+        return endings.new(1, "crash", type=type(error).__name__, message=message)
 
 
-def _is_idle(feed: int) -> bool:
-    return not select.select([feed], [], [], _IDLE_SECONDS)[0]
+def _is_quiet(input_fd: int) -> bool:
+    return not select.select([input_fd], [], [], _QUIET_SECONDS)[0]
 
 
 def _claim_working_memory(rows_bytes: int) -> None:
@@ -136,26 +138,26 @@ def _claim_working_memory(rows_bytes: int) -> None:
     pieces.clear()
 
 
-def _loading_failure(error: Exception) -> dict[str, Any]:
+def _loading_failure(error: Exception) -> Ending:
     import errno
 
     # Scratch space is memory too.
     if isinstance(error, MemoryError) or getattr(error, "errno", None) in (errno.ENOSPC, errno.ENOMEM, errno.EDQUOT):
-        return {"exit_code": 137, "kind": "out_of_memory"}
+        return endings.new(endings.KILLED, "out_of_memory")
     cause = error.strerror if isinstance(error, OSError) else error
     message = f"the inputs could not be loaded: {cause}"
-    return {"exit_code": 1, "kind": "exception", "type": type(error).__name__, "message": message}
+    return endings.new(1, "exception", type=type(error).__name__, message=message)
 
 
 def _limit_cpu_time(seconds: float) -> None:
-    """Back the deadline: this holds even if the supervisor is starved or gone."""
+    """A second guard for the deadline, which holds even if the supervisor gets no CPU or is gone."""
     soft = int(seconds) + 2
     ceiling = resource.getrlimit(resource.RLIMIT_CPU)[1]
     if ceiling == resource.RLIM_INFINITY or ceiling > soft:
         resource.setrlimit(resource.RLIMIT_CPU, (soft, soft + 1))
 
 
-def _usage(now: Any = time.monotonic) -> dict[str, Any]:
+def _usage(now: Callable[[], float] = time.monotonic) -> Usage:
     """`now` is bound early, because a job may have patched the clock."""
     own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
     return {
@@ -170,4 +172,4 @@ def _tell_kernel(setting: str, value: bytes) -> None:
         with open(f"/proc/self/{setting}", "wb", buffering=0) as file:
             file.write(value)
     except OSError:
-        pass  # Only Linux has these, and jobs run correctly without them.
+        pass  # Only Linux has these settings, and jobs run correctly without them.

@@ -8,12 +8,14 @@ from __future__ import annotations
 import ast
 from fnmatch import fnmatchcase
 
-from . import source
+from ..job import source
+from ..shared import endings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from typing import Any
+
+    from ..shared.messages import Ending
 
 # A pattern also covers every name below it.
 _PATTERNS = {
@@ -41,7 +43,7 @@ _IMPORTERS = {"builtins.__import__", "importlib.import_module", "importlib.__imp
 _MAX_MATCH = 200
 
 
-def first_denial(tree: ast.Module, text: str, rules: list[str]) -> dict[str, Any] | None:
+def first_denial(tree: ast.Module, text: str, rules: list[str]) -> Ending | None:
     """The ending of the job if `tree` breaks one of `rules`, for the earliest place where it does."""
     patterns = [
         (rule, pattern)
@@ -59,16 +61,9 @@ def first_denial(tree: ast.Module, text: str, rules: list[str]) -> dict[str, Any
     node, rule = min(matches, key=lambda match: (match[0].lineno, match[0].col_offset))
     line = source.split_lines(text)[node.lineno - 1].strip()
     advice = _ADVICE.get(rule) or f"Importing {rule.removeprefix('import:')} is turned off here. Do without it."
-    return {
-        "exit_code": 1,
-        "kind": "blocked",
-        "type": rule,
-        "message": f"the rule {rule} denies: {line[:_MAX_MATCH]}",
-        "line": node.lineno,
-        "traceback": None,
-        "hint": f"None of the code ran. {advice}",
-        "clean": False,
-    }
+    message = f"the rule {rule} denies: {line[:_MAX_MATCH]}"
+    hint = f"None of the code ran. {advice}"
+    return endings.new(1, "blocked", type=rule, message=message, line=node.lineno, hint=hint)
 
 
 class _Names:

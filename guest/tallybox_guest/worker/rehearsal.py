@@ -11,17 +11,22 @@ import sys
 import warnings
 from types import SimpleNamespace
 
-from . import interpreter, outputs, paths, runner, shutdown, source
+from ..adapters import interpreter
+from ..job import paths, source
+from ..job.inputs import Inputs
+from ..results import outputs
+from . import runner, shutdown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from ..shared.messages import Limits, Run
+
 _STANDARD = "collections csv dataclasses datetime decimal fcntl fractions functools itertools json linecache math"
 _MORE_STANDARD = "operator pathlib random re statistics string textwrap time typing tallybox"
-_OWN = "citations failures hints objects policy relocation repair shortening side_effects stray_files tables values"
 _MODULES = {
-    "stdlib": [*_STANDARD.split(), *_MORE_STANDARD.split(), *(f"{__package__}.{name}" for name in _OWN.split())],
+    "stdlib": [*_STANDARD.split(), *_MORE_STANDARD.split()],
     "numpy": ["numpy", "numpy.random"],
     "pandas": ["pandas"],
     "matplotlib": ["matplotlib.pyplot"],
@@ -61,7 +66,18 @@ plt.xlabel("x")
 plt.legend()
 """,
 }
-_LIMITS = {"result_bytes": 1 << 20, "output_bytes": 1 << 20, "tables": 10, "figures": 1}
+_LIMITS: Limits = {
+    "result_bytes": 1 << 20,
+    "output_bytes": 1 << 20,
+    "tables": 10,
+    "figures": 1,
+    # Only the supervisor reads these, and it has no part in a rehearsal.
+    "memory_bytes": 0,
+    "processes": 0,
+    "stream_bytes": 0,
+    "stream_kill_bytes": 0,
+    "entries": 0,
+}
 
 _rehearsed: list[str] = []
 
@@ -75,7 +91,7 @@ def rehearse(preload: list[str]) -> list[str]:
     try:
         _rehearsed[:] = [name for name in _MODULES if name in preload and _import(name)]
         for name in _rehearsed:
-            _perform(_JOBS[name])
+            _run_sample(_JOBS[name])
     finally:
         gc.enable()
     gc.collect()
@@ -83,12 +99,12 @@ def rehearse(preload: list[str]) -> list[str]:
     return list(_rehearsed)
 
 
-def touch() -> None:
+def copy_pages_ahead() -> None:
     """In a fresh fork, write to the pages that most jobs write to, so that they are copied before the job arrives."""
     if "pandas" in _rehearsed:
-        _perform(_GROUP_BY_JOB)
+        _run_sample(_GROUP_BY_JOB)
     if _rehearsed:
-        _perform(_PLAIN_JOB)
+        _run_sample(_PLAIN_JOB)
         shutdown.writes_to_a_file()
 
 
@@ -96,23 +112,42 @@ def _import(name: str) -> bool:
     try:
         for module in _MODULES[name]:
             importlib.import_module(module)
+        if name == "stdlib":
+            _import_own_modules()
     except Exception:  # Absent or broken: a job that needs it gets the same error, with its own traceback.
         return False
     return True
 
 
-def _perform(code: str) -> None:
+def _import_own_modules() -> None:
+    """The guest's modules that a job would otherwise compile when it first needs them."""
+    from ..diagnosis import failures, stray_files  # noqa: F401
+    from ..results import citations, shortening, tables  # noqa: F401
+    from . import preflight, relocation, repair, side_effects  # noqa: F401
+
+
+def _run_sample(code: str) -> None:
     rows = [
         {"rid": f"r{n}", "group": "abc"[n % 3], "value": n * 0.5, "count": n, "date": f"2020-01-{n + 1:02}"}
         for n in range(12)
     ]
-    inputs: Any = SimpleNamespace(has_data=True, data=rows, results=[], variables={}, staged=[])
-    inputs.workspace, inputs.tmp = paths.WORKSPACE, "/tmp"
+    inputs = Inputs(paths.WORKSPACE, "/tmp")
+    inputs.has_data, inputs.data = True, rows
     channel: Any = SimpleNamespace(part=lambda name, content: None, blocked_hosts=list)
-    request = {"code": code, "seed": 0, "return_var": None, "limits": _LIMITS, "deny": [], "check": False}
+    request: Run = {
+        "code": code,
+        "seed": 0,
+        "return_var": None,
+        "timeout_seconds": 0,
+        "limits": _LIMITS,
+        "env": {},
+        "network": False,
+        "deny": [],
+        "check": False,
+    }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        job = runner.Job(request, inputs, channel)
+        job = runner.Runner(request, inputs, channel)
         job.collect(job.execute())
     job.namespace.clear()
     outputs.current = None

@@ -10,7 +10,7 @@ import os
 import re
 import sys
 
-from . import paths
+from ..job import paths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .inputs import Inputs
+    from ..job.inputs import Inputs
 
 _PATH = re.compile(rf"^(\w+:/{{0,3}})?{paths.WORKSPACE}(?=/|$)|(?<=[\s'\"=]){paths.WORKSPACE}(?=[/\s'\"]|$)")
-# Whole, or in pieces as in `Path("/mnt") / "data"`.
+# Matches /mnt/data written whole, or in pieces as in `Path("/mnt") / "data"`.
 _NAMES_DATA_FOLDER = rf"{paths.MOUNTS}[/'\"), +]+data\b"
 # Only the /mnt of each path is matched. That folder alone is the start of a path that is joined from pieces.
 _MOUNTS = rf"^(\w+:/{{0,3}})?{paths.MOUNTS}(?=/?$|/data(/|$))|(?<=[\s'\"=>]){paths.MOUNTS}(?=/data([/\s'\";]|$))"
@@ -39,7 +39,7 @@ def stand_in_for_data_folder(tree: ast.Module, code: str, inputs: Inputs) -> Non
     os.makedirs(mounts, exist_ok=True)
     os.symlink(inputs.workspace, f"{mounts}/data")
     paths.add_scratch(mounts, paths.MOUNTS)
-    if inputs.workspace == paths.WORKSPACE:  # Else it is translated already.
+    if inputs.workspace == paths.WORKSPACE:  # Otherwise the runner has already done so.
         translate_output()
     # Rows about disks and files hold such paths too, and a constant that is compared with them must stay as it is.
     rows = repr([inputs.data, inputs.results])

@@ -9,7 +9,7 @@ import re
 import textwrap
 import warnings
 
-from . import source
+from ..job import source
 
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*\{?\.?([\w+-]*)[^`]*$")
 _ONE_LINE = re.compile(r"(\s*)(`+)(?:(?:python3?|py)\s+)?(.+?)\2\s*$")
@@ -19,9 +19,9 @@ _INSTALL = re.compile(r"(\s*)[!%]\s*(python3? -m |uv )?(pip3?|conda|mamba) insta
 
 
 def repair(text: str) -> tuple[str, list[str]]:
-    """The first reading of `text` that parses, with warnings about it; else the likeliest, to report its error."""
+    """The first repaired form of `text` that parses, with warnings; else the likeliest, to report its error."""
     lines = source.split_lines(text.removeprefix("\ufeff"))
-    attempts = [_without_notebook_lines(reading) for reading in _readings(lines)]
+    attempts = [_without_notebook_lines(candidate) for candidate in _candidates(lines)]
     return next((attempt for attempt in attempts if _first_error(attempt[0]) is None), attempts[0])
 
 
@@ -35,7 +35,7 @@ def _first_error(text: str) -> SyntaxError | None:
     return None
 
 
-def _readings(lines: list[str]) -> list[list[str]]:
+def _candidates(lines: list[str]) -> list[list[str]]:
     if inline := _ONE_LINE.match("\n".join(lines)):
         return [source.split_lines(inline[1] + inline[3])]
     fences = [number for number, line in enumerate(lines) if _FENCE.match(line)]

@@ -9,60 +9,57 @@ from __future__ import annotations
 import os
 import sys
 
-from . import determinism, interpreter, outputs, paths, shutdown, source
+from ..adapters import determinism, interpreter
+from ..job import paths, source
+from ..results import outputs
+from ..results.sender import Sender
+from ..shared import endings
+from . import shutdown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast
     from types import CodeType
-    from typing import Any
 
-    from .frames import Channel
-    from .inputs import Inputs
+    from ..job.channel import Channel
+    from ..job.inputs import Inputs
+    from ..shared.messages import Ending, Run
     from .loop_variable import Watcher
 
 _CO_COROUTINE = 0x80
 _SCRATCH_WORDS = ("tmp", "temp", "home", "~")
-_SUCCESS: dict[str, Any] = {
-    "exit_code": 0,
-    "kind": None,
-    "type": None,
-    "message": None,
-    "line": None,
-    "traceback": None,
-    "hint": None,
-    "clean": True,
-}
 
 
-def run(request: dict[str, Any], inputs: Inputs, channel: Channel) -> dict[str, Any]:
+def run(request: Run, inputs: Inputs, channel: Channel) -> Ending:
     """Run the job and do what an interpreter does at exit. Call it once per process."""
     interpreter.install()
-    job = Job(request, inputs, channel)
-    job.take_over_process()
-    ending = job.execute()
-    if not job.outputs.in_job_process():
+    runner = Runner(request, inputs, channel)
+    runner.take_over_process()
+    ending = runner.execute()
+    if not runner.sender.in_job_process():
         shutdown.end_forked_child(ending)
     shutdown.join_threads()
-    ending = job.collect(ending)
+    ending = runner.collect(ending)
     shutdown.finish()
-    job.mention_stray_files()
-    return {**ending, **job.outputs.close()}
+    runner.mention_stray_files()
+    runner.outputs.close()
+    return {**ending, "warnings": runner.sender.warnings, "left_out": runner.sender.left_out}
 
 
-class Job:
-    """The steps of `run`. Rehearsal takes only those that leave the process as it was."""
+class Runner:
+    """The steps of `run`. A rehearsal calls only `execute` and `collect`, which leave the process as it was."""
 
-    def __init__(self, request: dict[str, Any], inputs: Inputs, channel: Channel) -> None:
+    def __init__(self, request: Run, inputs: Inputs, channel: Channel) -> None:
         self.request = request
         self.inputs = inputs
         self.channel = channel
-        self.text: str = request["code"]
+        self.text = request["code"]
         self._last_line = 1
         self._final_expression: ast.expr | None = None
         self._watcher: Watcher | None = None
         self._uses_shared_tmp = inputs.tmp != "/tmp" and "/tmp" in self.text
-        self.outputs = outputs.Outputs(request["limits"], inputs, channel, self.text)
+        self.sender = Sender(request["limits"], channel)
+        self.outputs = outputs.Outputs(self.sender, inputs, self.text)
         self.module = type(sys)("__main__")
         self.namespace = vars(self.module)
         self.namespace.update(
@@ -86,18 +83,18 @@ class Job:
             self.namespace["context"] = checks.read_only(inputs.context)
             checks.serve_libraries(inputs.libraries)
         else:
-            # Last, so that no file in it replaces an installed module, whether or not that was preloaded.
+            # The workspace comes last, so that no file in it replaces an installed module, preloaded or not.
             sys.path.append(inputs.workspace)
         if inputs.workspace != paths.WORKSPACE:
             from . import relocation
 
             relocation.translate_output()
         if self._uses_shared_tmp:
-            from . import stray_files
+            from ..diagnosis import stray_files
 
             stray_files.watch_shared_tmp()
         if "pip" in self.text and "install" in self.text:
-            from . import installs
+            from ..adapters import installs
 
             installs.refuse()
         if any("cite" in text for text in (self.text, *inputs.libraries.values())) or any(
@@ -105,12 +102,12 @@ class Job:
         ):
             self.outputs.citations()  # Notes each row's position before the code can reorder them.
 
-    def execute(self) -> dict[str, Any]:
+    def execute(self) -> Ending:
         outputs.current = self.outputs
         try:
             code = self._compile()
         except (SyntaxError, ValueError, RecursionError, OverflowError) as error:
-            from . import failures
+            from ..diagnosis import failures
 
             return failures.from_compiling(error, self)
         if isinstance(code, dict):
@@ -120,11 +117,11 @@ class Job:
             self._evaluate(code)
         except BaseException as error:
             if isinstance(error, SystemExit) and _means_success(error.code):
-                return _SUCCESS
-            from . import failures
+                return endings.new(0, clean=True)
+            from ..diagnosis import failures
 
             return failures.from_running(error, self)
-        return _SUCCESS
+        return endings.new(0, clean=True)
 
     def _evaluate(self, code: CodeType) -> None:
         recursion_limit = sys.getrecursionlimit()
@@ -146,7 +143,7 @@ class Job:
         step = compile("\n" * (self._last_line - 1) + "draw(plot)", paths.CODE_FILE, "exec")
         exec(step, {"draw": self.outputs.gallery().figure_of, "plot": self.namespace[source.FINAL_VALUE]})
 
-    def _compile(self) -> CodeType | dict[str, Any]:
+    def _compile(self) -> CodeType | Ending:
         """The code object, or the ending of a job that preflight refuses."""
         source.remember(self.text, paths.CODE_FILE, self.namespace["__file__"])
         try:
@@ -157,13 +154,13 @@ class Job:
             from . import repair
 
             self.text, notes = repair.repair(self.text)
-            self.outputs.warnings.extend(notes)
+            self.sender.warnings.extend(notes)
             source.remember(self.text, paths.CODE_FILE, self.namespace["__file__"])
             tree = source.parse(self.text)
         if self.request["deny"]:
-            from . import policy
+            from . import preflight
 
-            if denial := policy.first_denial(tree, self.text, self.request["deny"]):
+            if denial := preflight.first_denial(tree, self.text, self.request["deny"]):
                 return denial
         self._warn_of_escapes(tree)
         self._adapt(tree)
@@ -174,12 +171,12 @@ class Job:
         in_comment = "\\n" in text and any("\\n" in line.partition("#")[2] for line in text.split("\n"))
         has_entity = "&" in text and any(start in text for start in ("&amp;", "&lt;", "&gt;", "&quot;", "&apos;", "&#"))
         if in_comment or has_entity:
-            from . import escapes
+            from ..diagnosis import escapes
 
             if in_comment and (warning := escapes.comment_warning(text, tree)):
-                self.outputs.warn(warning)
+                self.sender.warn(warning)
             if has_entity and (warning := escapes.entity_warning(tree, self.inputs)):
-                self.outputs.warn(warning)
+                self.sender.warn(warning)
 
     def _adapt(self, tree: ast.Module) -> None:
         if self.inputs.workspace != paths.WORKSPACE and paths.WORKSPACE in self.text:
@@ -191,20 +188,20 @@ class Job:
 
             relocation.stand_in_for_data_folder(tree, self.text, self.inputs)
         if "IPython" in self.text:
-            from . import notebook
+            from .. import notebook
 
             notebook.redirect_imports(tree, self.text)
         self._last_line = tree.body[-1].lineno if tree.body else 1
         self._final_expression = source.keep_final_value(tree)
         # A caller that names the variable, or code that ends with it, means whatever it holds.
         is_asked_for = self.request["return_var"] or getattr(self._final_expression, "id", None) == "result"
-        if not is_asked_for and source.may_use_in_passing(tree.body, "result"):
+        if not is_asked_for and source.may_bind_incidentally(tree.body, "result"):
             from .loop_variable import Watcher
 
             self._watcher = Watcher(tree, self.namespace)
 
-    def collect(self, ending: dict[str, Any]) -> dict[str, Any]:
-        """Send the result and the figures that are still open. A job that broke off has no result."""
+    def collect(self, ending: Ending) -> Ending:
+        """Send the result and the figures that are still open. A job that ended by an exception has no result."""
         final = self.namespace.pop(source.FINAL_VALUE, None)
         name = self.request["return_var"] or "result"
         self.outputs.capture_open_figures()
@@ -213,7 +210,7 @@ class Job:
         if not ending["clean"]:
             return ending
         if self._watcher and self._watcher.restore():
-            self.outputs.warn(
+            self.sender.warn(
                 "The name `result` was used again, by a loop or the like, after the code assigned it. The result is "
                 "the value that was assigned. Give the other variable a name of its own."
             )
@@ -222,7 +219,7 @@ class Job:
             if final is not None and final is not self.namespace[name] and self._ends_in_an_answer():
                 self.outputs.send_expression(final)
         elif self.request["return_var"]:
-            from . import failures
+            from ..diagnosis import failures
 
             return ending if ending["kind"] else failures.missing_return_var(name, self)
         elif final is not None:
@@ -246,10 +243,10 @@ class Job:
         except OSError:
             is_untouched = False
         if self._uses_shared_tmp or not is_untouched:
-            from . import stray_files
+            from ..diagnosis import stray_files
 
             if warning := stray_files.warning(self.inputs.workspace, tmp, self.text):
-                self.outputs.warn(warning)
+                self.sender.warn(warning)
 
 
 def _means_success(code: object) -> bool:

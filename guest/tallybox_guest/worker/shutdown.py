@@ -14,7 +14,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-# These write a trailer when they are closed, so flushing is not enough.
+    from ..shared.messages import Ending
+
+# Archives write a trailer when they are closed, so flushing is not enough.
 _ARCHIVES = (("gzip", "GzipFile"), ("bz2", "BZ2File"), ("lzma", "LZMAFile"), ("zipfile", "ZipFile"))
 
 
@@ -34,7 +36,7 @@ def finish() -> None:
         _attempt(stream, "flush")
 
 
-def end_forked_child(ending: dict[str, Any]) -> NoReturn:
+def end_forked_child(ending: Ending) -> NoReturn:
     """A child that reaches the end of the code must not report as if it were the job."""
     try:
         if ending["traceback"] and not ending["clean"]:
@@ -56,7 +58,7 @@ def writes_to_a_file() -> bool:
 
 def _is_writable_file(descriptor: int) -> bool:
     try:
-        # In this order, because `fstat` on one of the image's files can be a round trip to the storage driver.
+        # The mode comes first, because `fstat` on one of the image's files can be a call to the storage driver.
         is_writable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
         return is_writable and stat.S_ISREG(os.fstat(descriptor).st_mode)
     except OSError:

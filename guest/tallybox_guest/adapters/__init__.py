@@ -1,0 +1,1 @@
+"""Patches Python and its libraries to work repeatably, with no screen or network. Runs in the job's process."""

@@ -1,0 +1,134 @@
+"""The JSON payloads of frames. docs/protocol.md says what each field of the host's protocol means.
+
+Import this module only under `TYPE_CHECKING`: `typing` is slow to load, and the messages are plain dicts at run time.
+"""
+
+from typing import TypedDict
+
+
+class Rlimits(TypedDict):
+    memory_bytes: int
+    processes: int
+    open_files: int
+    file_bytes: int
+
+
+class Start(TypedDict):
+    idle_seconds: float
+    preload: list[str]
+    reuse: bool
+    workspace: str
+    tmp: str
+    rlimits: Rlimits | None
+    remove_on_exit: str | None
+
+
+class Limits(TypedDict):
+    memory_bytes: int
+    processes: int
+    stream_bytes: int
+    stream_kill_bytes: int
+    result_bytes: int
+    output_bytes: int
+    tables: int
+    figures: int
+    entries: int
+
+
+class Run(TypedDict):
+    code: str
+    seed: int
+    return_var: str | None
+    timeout_seconds: float
+    limits: Limits
+    env: dict[str, str]
+    network: bool
+    deny: list[str]
+    check: bool
+
+
+class Ready(TypedDict):
+    python: str
+    arch: str
+    preloaded: list[str]
+
+
+class Progress(TypedDict):
+    message: str | None
+    fraction: float | None
+
+
+class NetOpen(TypedDict):
+    id: int
+    host: str
+    port: int
+
+
+class NetOpened(TypedDict):
+    id: int
+    error: str | None
+    blocked: bool
+
+
+class LeftOut(TypedDict):
+    part: str
+    kept: int
+    total: int
+    unit: str
+
+
+class Ending(TypedDict):
+    """The fields of `Exit` that say how the job ended. The worker proposes them, and the supervisor decides."""
+
+    exit_code: int
+    kind: str | None
+    type: str | None
+    message: str | None
+    line: int | None
+    traceback: str | None
+    hint: str | None
+    clean: bool
+    warnings: list[str]
+    left_out: list[LeftOut]
+
+
+class JobUsage(TypedDict):
+    """The fields of `Exit` that say what the job used."""
+
+    wall_ms: float
+    cpu_ms: float
+    peak_rss_bytes: int
+
+
+class Exit(Ending, JobUsage):
+    loading: bool
+    reusable: bool
+
+
+# The messages below pass only from the worker to the supervisor.
+
+
+class Usage(TypedDict):
+    """The monotonic clock and the worker's CPU time, both in seconds, and its peak of memory so far."""
+
+    time: float
+    cpu: float
+    peak_rss_bytes: int
+
+
+# Of a staged file: its size, its access and modification time, its change time, and its checksum.
+Fingerprint = tuple[int, int, int, int]
+
+
+class Started(TypedDict):
+    usage: Usage
+    clock_ns: int
+    fingerprints: dict[str, Fingerprint]
+
+
+class Report(TypedDict):
+    ending: Ending
+    usage: Usage
+
+
+FromGuest = Ready | Progress | NetOpen | Exit | Started | Report

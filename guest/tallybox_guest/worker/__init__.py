@@ -1,0 +1,1 @@
+"""The job's process: loads the inputs, prepares and runs the code, and reports to the supervisor."""
