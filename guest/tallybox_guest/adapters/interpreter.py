@@ -19,10 +19,6 @@ if TYPE_CHECKING:
 # 2000-01-01: matplotlib writes this date into SVG and PDF files, and zip archives cannot hold one before 1980.
 _EMBEDDED_DATE = "946684800"
 
-# Enough for a row for each day of a year. pandas shortens anything longer to its first and last five rows.
-_PRINTED_ROWS = 400
-_PRINTED_ARRAY_ITEMS = 2000
-
 _installed = False
 
 
@@ -42,8 +38,8 @@ def install() -> None:
     after_import("multiprocessing.context", _always_fork)
     after_import("traceback", _shorten_traceback_paths)
     after_import("threading", _report_thread_failures)
-    after_import("pandas", _print_frames_whole)
-    after_import("numpy", _print_arrays_whole)
+    after_import("pandas", lambda module: _printing().print_frames_whole(module))
+    after_import("numpy", lambda module: _printing().print_arrays_whole(module))
     after_import("socket", _resolve_localhost)
     after_import("PIL.Image", _show_images_as_figures)
     after_import("requests.adapters", _raise_on_refusal)
@@ -63,6 +59,12 @@ def _plotting() -> Any:
     from . import plotting
 
     return plotting
+
+
+def _printing() -> Any:
+    from . import printing
+
+    return printing
 
 
 def _renames() -> Any:
@@ -134,33 +136,6 @@ def _always_fork(context: Any) -> None:
     fork = context._concrete_contexts["fork"]
     context._concrete_contexts.update(spawn=fork, forkserver=fork)
     context._default_context._default_context = fork
-
-
-def _print_frames_whole(pandas: Any) -> None:
-    pandas.set_option("display.max_columns", None)
-    pandas.set_option("display.max_colwidth", None)
-    pandas.set_option("display.expand_frame_repr", False)
-    for option in ("max_rows", "max_seq_items", "max_info_columns"):
-        pandas.set_option(f"display.{option}", _PRINTED_ROWS)
-    shortened = pandas.Categorical.__repr__
-
-    def all_values(self: Any) -> str:
-        """No option governs a Categorical, such as a column's `unique()`, which prints ten values at most."""
-        text: str = shortened(self)
-        if not 10 < len(self) <= _PRINTED_ROWS:
-            return text
-        tens = (shortened(self[at : at + 10]).partition("\n")[0][1:-1] for at in range(0, len(self), 10))
-        return "\n".join([f"[{', '.join(tens)}]", text.partition("\n")[2]])
-
-    pandas.Categorical.__repr__ = all_values
-
-
-def _print_arrays_whole(numpy: Any) -> None:
-    # Since numpy 2.1, `set_printoptions` holds only in the thread or task that happened to import numpy.
-    if options := sys.modules.get("numpy._core.printoptions"):
-        options.format_options.get()["threshold"] = _PRINTED_ARRAY_ITEMS
-    else:
-        numpy.set_printoptions(threshold=_PRINTED_ARRAY_ITEMS)
 
 
 def _resolve_localhost(socket: Any) -> None:

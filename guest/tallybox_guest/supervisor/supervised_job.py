@@ -216,9 +216,9 @@ class SupervisedJob:
         if processes.can_reach_supervisor:
             ending["warnings"].append("This image's Python lacks ctypes, so the job could reach its supervisor.")
 
-        had_privileges = request["env"] or request["network"] or processes.can_reach_supervisor
+        may_have_left_traces = request["env"] or request["network"] or processes.can_reach_supervisor
         went_wrong = limits_hit or loading or relay.is_corrupt or ending["kind"] in _NO_REUSE_AFTER
-        reusable = self._start["reuse"] and not had_privileges and not went_wrong
+        reusable = self._start["reuse"] and not may_have_left_traces and not went_wrong
         return {**ending, **usage, "loading": loading, "reusable": reusable}
 
     def _usage(self, ended_at: float) -> JobUsage:

@@ -7,7 +7,6 @@ is read that could not be kept.
 from __future__ import annotations
 
 import os
-import re
 import stat
 from binascii import crc32
 
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 
 _NAME_BYTES = 1024
 # Control characters, the backslash, and the surrogates that stand for bytes that are not UTF-8.
-_FORBIDDEN_IN_NAME = re.compile("[\x00-\x1f\x7f-\x9f\\\\\udc80-\udcff]")
+_FORBIDDEN_IN_NAME = frozenset(map(chr, [*range(0x20), *range(0x7F, 0xA0), ord("\\"), *range(0xDC80, 0xDD00)]))
 _MOST_NOTES = 20
 # File times come from a coarse clock: a write this soon after staging may leave the change time as it was.
 _CLOCK_TICK_NS = 20_000_000
@@ -62,7 +61,7 @@ class Collector:
                 is_folder = stat.S_ISDIR(status.st_mode)
                 if not is_folder and not stat.S_ISREG(status.st_mode):
                     continue
-                if _FORBIDDEN_IN_NAME.search(name):
+                if not _FORBIDDEN_IN_NAME.isdisjoint(name):
                     self._warn(name, "its name is not UTF-8, or holds a control character or a backslash")
                 elif len(name.encode()) > _NAME_BYTES:
                     self._warn(name, f"its name is longer than {_NAME_BYTES} bytes")
