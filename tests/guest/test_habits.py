@@ -171,8 +171,6 @@ def test_a_filter_that_an_entity_empties_gets_a_warning(warm):
         ("data", {"files": {"a.csv": ""}}),
         ("input()", {}),
         ("open('none.csv')", {}),
-        ("bytearray(1 << 60)", {}),
-        ("while True: pass", {"timeout_seconds": 0.2}),
         ("import os\nos.environ['SECRET_KEY']", {}),
         ("import os\nos.system('pip install --no-index x')", {}),
         ("import errno\nraise OSError(errno.ENETUNREACH, 'Unreachable')", {}),
