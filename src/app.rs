@@ -19,9 +19,8 @@ use crate::{
     domain::{hash::Sha256, names},
     http, mcp,
     sandbox::{
-        Backend, Identity,
-        docker::Docker,
-        local::{Confinement, Local, process::Process},
+        Backend, Identity, docker,
+        local::{self, Confinement, process::Process},
     },
     service::Service,
     store::{DatabaseUrl, Store},
@@ -55,7 +54,7 @@ impl App {
         let deployment = Sha256::of(format!("{} {file:?}", store.deployment_id().await?)).short();
         let (identity, tasks) = (Identity { deployment, instance: names::new_id("replica") }, TaskTracker::new());
         let backend = choose_backend(config, identity.clone(), tasks.clone()).await?;
-        tracing::info!(%address, ?database, backend = backend.name(), deployment = identity.deployment, instance = identity.instance, "listening");
+        tracing::info!(%address, ?database, backend = backend.name, deployment = identity.deployment, instance = identity.instance, "listening");
         let service = Service::start(settings, store, backend, identity.instance.clone(), tasks).await?;
 
         let (closing, timeout) = (CancellationToken::new(), http.timeout);
@@ -120,33 +119,42 @@ pub fn generated_key(config: &Config) -> Result<(String, bool)> {
     }
 }
 
-async fn choose_backend(config: &Config, identity: Identity, tasks: TaskTracker) -> Result<Box<dyn Backend>> {
-    fn local<C: Confinement + 'static>(
+async fn choose_backend(config: &Config, identity: Identity, tasks: TaskTracker) -> Result<Backend> {
+    fn without_docker<C: Confinement + 'static>(
         config: &Config,
         confinement: C,
         tasks: TaskTracker,
-    ) -> Result<Box<dyn Backend>> {
+    ) -> Result<Backend> {
         let folder = config.data_dir.canonicalize()?.join("environments");
-        Ok(Box::new(Local { confinement, python: config.python.clone(), folder, build: config.build()?, tasks }))
+        Ok(local::backend(confinement, config.python.clone(), folder, config.build()?, tasks))
     }
     if config.backend == BackendChoice::Process {
         tracing::warn!(
             "TALLYBOX_BACKEND=process confines nothing: jobs can read this user's files and use the network"
         );
-        return local(config, Process::default(), tasks);
+        return without_docker(config, Process::default(), tasks);
     }
     #[cfg(target_os = "linux")]
     {
         let bubblewrap = crate::sandbox::local::bubblewrap::Bubblewrap::new(crate::config::find_program("bwrap"));
         if config.backend == BackendChoice::Bubblewrap {
-            return local(config, bubblewrap, tasks);
+            return without_docker(config, bubblewrap, tasks);
         }
         if config.backend == BackendChoice::Auto && config.socket_search()?.find().is_none() && bubblewrap.works().await
         {
             tracing::warn!("No Docker socket is configured or present, so jobs run under bubblewrap");
-            return local(config, bubblewrap, tasks);
+            return without_docker(config, bubblewrap, tasks);
         }
     }
     anyhow::ensure!(config.backend != BackendChoice::Bubblewrap, "TALLYBOX_BACKEND: bubblewrap needs Linux");
-    Ok(Box::new(Docker::new(config.docker()?, identity, tasks)))
+    Ok(docker::backend(config.docker()?, identity, tasks))
+}
+
+/// Where this machine reaches a service that listens on `address`.
+pub fn url(address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        format!("http://127.0.0.1:{}", address.port())
+    } else {
+        format!("http://{address}")
+    }
 }

@@ -18,12 +18,12 @@ use crate::{
         egress::AllowList,
         environment::{self, BASE, SCIENCE},
         hash::Sha256,
-        limits::{Limits, MIB, parse_size},
+        limits::{Limits, MIB, Profiles, parse_size},
     },
+    engine::{EngineSettings, PoolSettings},
     http::HttpSettings,
     sandbox::{
         docker::{self, DockerSettings, SocketSearch},
-        pool,
         recipes::BuildSettings,
     },
     service::{self, Tool},
@@ -74,128 +74,138 @@ pub enum LogFormat {
     Json,
 }
 
+/// The groups of settings in `--help`.
+mod heading {
+    pub const FIRST: &str = "Settings that most people need";
+    pub const ACCESS: &str = "Access";
+    pub const SANDBOXES: &str = "Sandboxes and environments";
+    pub const CAPACITY: &str = "Capacity and limits";
+    pub const POLICY: &str = "What jobs and models may do";
+    pub const OPERATION: &str = "Operation";
+}
+
 // It has no `Debug`, because it holds keys and passwords. Those are parsed after clap, whose errors quote the value.
 #[derive(Args, Clone)]
-#[command(next_help_heading = "Settings")]
 pub struct Config {
     /// The address to serve on. Without an API key it must be loopback
-    #[arg(long, env = "TALLYBOX_LISTEN", default_value = "127.0.0.1:8080", value_parser = address)]
+    #[arg(long, help_heading = heading::FIRST, env = "TALLYBOX_LISTEN", default_value = "127.0.0.1:8080", value_parser = address)]
     pub listen: SocketAddr,
+    /// The administrator key
+    #[arg(long, help_heading = heading::FIRST, env = "TALLYBOX_API_KEY", hide_env_values = true)]
+    pub api_key: Option<String>,
     /// Holds the SQLite file, spooled uploads, and environments without Docker
-    #[arg(long, env = "TALLYBOX_DATA_DIR", default_value = "./tallybox-data")]
+    #[arg(long, help_heading = heading::FIRST, env = "TALLYBOX_DATA_DIR", default_value = "./tallybox-data")]
     pub data_dir: PathBuf,
     /// `sqlite:PATH` or `postgres://…` [default: SQLite in the data folder]
-    #[arg(long, env = "DATABASE_URL", hide_env_values = true)]
+    #[arg(long, help_heading = heading::FIRST, env = "DATABASE_URL", hide_env_values = true)]
     pub database_url: Option<String>,
-    /// The administrator key
-    #[arg(long, env = "TALLYBOX_API_KEY", hide_env_values = true)]
-    pub api_key: Option<String>,
+    /// What confines a job. `auto` is Docker if it has a socket, else bubblewrap if it works
+    #[arg(long, help_heading = heading::FIRST, env = "TALLYBOX_BACKEND", default_value = "auto")]
+    pub backend: BackendChoice,
+    /// The `base` environment. When set, it is also the default one [default: python:3.12-slim]
+    #[arg(long, help_heading = heading::FIRST, env = "PYTHON_SANDBOX_IMAGE")]
+    pub image: Option<String>,
+
     /// With no API key, make one, keep it in the data folder and print it once
-    #[arg(long, env = "TALLYBOX_GENERATE_KEY", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, help_heading = heading::ACCESS, env = "TALLYBOX_GENERATE_KEY", value_parser = clap::builder::BoolishValueParser::new())]
     pub generate_key: bool,
     /// Origins whose pages may call the API, comma-separated
-    #[arg(long, env = "TALLYBOX_CORS_ORIGINS")]
+    #[arg(long, help_heading = heading::ACCESS, env = "TALLYBOX_CORS_ORIGINS")]
     pub cors_origins: Option<String>,
     /// 64 hex digits that encrypt stored secrets
-    #[arg(long, env = "TALLYBOX_SECRET_KEY", hide_env_values = true)]
+    #[arg(long, help_heading = heading::ACCESS, env = "TALLYBOX_SECRET_KEY", hide_env_values = true)]
     pub secret_key: Option<String>,
 
-    /// What confines a job. `auto` is Docker if it has a socket, else bubblewrap if it works
-    #[arg(long, env = "TALLYBOX_BACKEND", default_value = "auto")]
-    pub backend: BackendChoice,
     /// The engine's Unix socket [default: DOCKER_HOST, /var/run/docker.sock, the Docker CLI's context]
-    #[arg(long, env = "PYTHON_SANDBOX_DOCKER_HOST")]
+    #[arg(long, help_heading = heading::SANDBOXES, env = "PYTHON_SANDBOX_DOCKER_HOST")]
     pub docker_host: Option<String>,
     /// Another container runtime, such as gVisor's `runsc`
-    #[arg(long, env = "TALLYBOX_DOCKER_RUNTIME")]
+    #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_DOCKER_RUNTIME")]
     pub docker_runtime: Option<String>,
-    /// The `base` environment. When set, it is also the default one [default: python:3.12-slim]
-    #[arg(long, env = "PYTHON_SANDBOX_IMAGE")]
-    pub image: Option<String>,
     /// Whether to pull the image when the engine lacks it
-    #[arg(long, env = "TALLYBOX_IMAGE_PULL", default_value = "missing")]
+    #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_IMAGE_PULL", default_value = "missing")]
     pub image_pull: Pull,
     /// The host's Python, for the backends without Docker and for packing an image
-    #[arg(long, env = "TALLYBOX_PYTHON", default_value = "python3")]
+    #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_PYTHON", default_value = "python3")]
     pub python: PathBuf,
     /// Where jobs run that name no environment [default: science, or base when the image is set]
-    #[arg(long, env = "TALLYBOX_DEFAULT_ENVIRONMENT", value_parser = |name: &str| environment::normalise_name(name))]
+    #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_DEFAULT_ENVIRONMENT", value_parser = |name: &str| environment::normalise_name(name))]
     pub default_environment: Option<String>,
     /// The Docker network of environment builds
-    #[arg(long, env = "TALLYBOX_BUILD_NETWORK")]
+    #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_BUILD_NETWORK")]
     pub build_network: Option<String>,
     /// A PEM file of further authorities for builds [default: PIP_CERT, REQUESTS_CA_BUNDLE, SSL_CERT_FILE]
-    #[arg(long, env = "TALLYBOX_BUILD_CA")]
+    #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_BUILD_CA")]
     pub build_ca: Option<PathBuf>,
     /// How long an environment build may take
-    #[arg(long, env = "TALLYBOX_BUILD_TIMEOUT", default_value = "30m", value_parser = duration)]
+    #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_BUILD_TIMEOUT", default_value = "30m", value_parser = duration)]
     pub build_timeout: Duration,
 
-    /// Waiting sandboxes for the default environment; 0 turns the pool off [default: the CPU count, 2 to 8]
-    #[arg(long, env = "TALLYBOX_POOL_SIZE")]
-    pub pool_size: Option<u16>,
-    /// Further sandboxes that load a turn's rows before its code arrives [default: 2, or 0 without a pool]
-    #[arg(long, env = "TALLYBOX_PRELOAD_SLOTS")]
-    pub preload_slots: Option<u16>,
-    /// Whether a conversation keeps its sandbox between jobs
-    #[arg(long, env = "TALLYBOX_REUSE", default_value = "never")]
-    pub reuse: Reuse,
-    /// How long a sandbox that holds a conversation's rows, or is kept for it, waits
-    #[arg(long, env = "TALLYBOX_HOLD_TIME", default_value = "60s", value_parser = duration)]
-    pub hold_time: Duration,
-    /// Jobs that run at once [default: the CPU count]
-    #[arg(long, env = "TALLYBOX_MAX_RUNNING")]
-    pub max_running: Option<NonZeroUsize>,
-    /// Jobs that may wait
-    #[arg(long, env = "TALLYBOX_MAX_QUEUED", default_value = "64")]
-    pub max_queued: u32,
-    /// Jobs of one tenant that run at once [default: no limit]
-    #[arg(long, env = "TALLYBOX_TENANT_MAX_RUNNING")]
-    pub tenant_max_running: Option<NonZeroUsize>,
-    /// Executions a minute for each tenant [default: no limit]
-    #[arg(long, env = "TALLYBOX_TENANT_RATE")]
-    pub tenant_rate: Option<NonZeroU32>,
     /// Changes to the `standard` profile, such as `memory_bytes=1GiB,timeout_seconds=20`
-    #[arg(long, env = "TALLYBOX_STANDARD_LIMITS", value_parser = |changes: &str| Limits::standard().changed(changes))]
+    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_STANDARD_LIMITS", value_parser = |changes: &str| Limits::standard().changed(changes))]
     pub standard_limits: Option<Limits>,
     /// Changes to the `heavy` profile
-    #[arg(long, env = "TALLYBOX_HEAVY_LIMITS", value_parser = |changes: &str| Limits::heavy().changed(changes))]
+    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_HEAVY_LIMITS", value_parser = |changes: &str| Limits::heavy().changed(changes))]
     pub heavy_limits: Option<Limits>,
+    /// Jobs that run at once [default: the CPU count]
+    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_MAX_RUNNING")]
+    pub max_running: Option<NonZeroUsize>,
+    /// Jobs that may wait
+    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_MAX_QUEUED", default_value = "64")]
+    pub max_queued: u32,
+    /// Jobs of one tenant that run at once [default: no limit]
+    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_TENANT_MAX_RUNNING")]
+    pub tenant_max_running: Option<NonZeroUsize>,
+    /// Executions a minute for each tenant [default: no limit]
+    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_TENANT_RATE")]
+    pub tenant_rate: Option<NonZeroU32>,
+    /// Waiting sandboxes for the default environment; 0 turns the pool off [default: the CPU count, 2 to 8]
+    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_POOL_SIZE")]
+    pub pool_size: Option<u16>,
+    /// Further sandboxes that load a turn's rows before its code arrives [default: 2, or 0 without a pool]
+    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_PRELOAD_SLOTS")]
+    pub preload_slots: Option<u16>,
+    /// Whether a conversation keeps its sandbox between jobs
+    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_REUSE", default_value = "never")]
+    pub reuse: Reuse,
+    /// How long a sandbox that holds a conversation's rows, or is kept for it, waits
+    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_HOLD_TIME", default_value = "60s", value_parser = duration)]
+    pub hold_time: Duration,
 
     /// Each `host` or `host:port` that a job may ask for, comma-separated
-    #[arg(long, env = "TALLYBOX_EGRESS_ALLOW")]
+    #[arg(long, help_heading = heading::POLICY, env = "TALLYBOX_EGRESS_ALLOW")]
     pub egress_allow: Option<String>,
     /// Code to refuse before it runs: process_spawn, native_ffi, dynamic_code_execution, import:NAME, or `none`
     /// [default: the first three on the process backend, else none]
-    #[arg(long, env = "TALLYBOX_POLICY_DENY")]
+    #[arg(long, help_heading = heading::POLICY, env = "TALLYBOX_POLICY_DENY")]
     pub policy_deny: Option<String>,
     /// Tools to hide and refuse: `python_exec`, `a,b` or `[a, b]`
-    #[arg(long, env = "DISALLOWED_TOOLS")]
+    #[arg(long, help_heading = heading::POLICY, env = "DISALLOWED_TOOLS")]
     pub disallowed_tools: Option<String>,
     /// The most characters in a tool's description; some model providers refuse more than 1024 [default: no limit]
-    #[arg(long, env = "TALLYBOX_MAX_DESCRIPTION_LENGTH", value_parser = clap::value_parser!(u32).range(i64::from(service::MIN_DESCRIPTION_LENGTH)..))]
+    #[arg(long, help_heading = heading::POLICY, env = "TALLYBOX_MAX_DESCRIPTION_LENGTH", value_parser = clap::value_parser!(u32).range(i64::from(service::MIN_DESCRIPTION_LENGTH)..))]
     pub max_description_length: Option<u32>,
 
-    /// Erase conversations, lone executions and lone files that have not been used for this long, such as `30d`
-    #[arg(long, env = "TALLYBOX_RETENTION", value_parser = duration)]
+    /// Erase conversations, and executions and files outside any, that have not been used for this long, such as `30d`
+    #[arg(long, help_heading = heading::OPERATION, env = "TALLYBOX_RETENTION", value_parser = duration)]
     pub retention: Option<Duration>,
     /// How long a replica may be silent before the others close its jobs
-    #[arg(long, env = "TALLYBOX_REPLICA_LEASE", default_value = "15s", value_parser = duration)]
+    #[arg(long, help_heading = heading::OPERATION, env = "TALLYBOX_REPLICA_LEASE", default_value = "15s", value_parser = duration)]
     pub replica_lease: Duration,
     /// How long a connection may idle or stall
-    #[arg(long, env = "TALLYBOX_HTTP_TIMEOUT", default_value = "30s", value_parser = duration)]
+    #[arg(long, help_heading = heading::OPERATION, env = "TALLYBOX_HTTP_TIMEOUT", default_value = "30s", value_parser = duration)]
     pub http_timeout: Duration,
     /// The memory for request bodies, all together [default: the largest that is allowed, and 16 MiB more]
-    #[arg(long, env = "TALLYBOX_BODY_BUDGET", value_parser = parse_size)]
+    #[arg(long, help_heading = heading::OPERATION, env = "TALLYBOX_BODY_BUDGET", value_parser = parse_size)]
     pub body_budget: Option<u64>,
     /// How long accepted jobs get to finish after SIGTERM
-    #[arg(long, env = "TALLYBOX_SHUTDOWN_TIMEOUT", default_value = "11m", value_parser = duration)]
+    #[arg(long, help_heading = heading::OPERATION, env = "TALLYBOX_SHUTDOWN_TIMEOUT", default_value = "11m", value_parser = duration)]
     pub shutdown_timeout: Duration,
     /// off, error, warn, info or debug [default: info when serving, else warn]
-    #[arg(long, env = "TALLYBOX_LOG")]
+    #[arg(long, help_heading = heading::OPERATION, env = "TALLYBOX_LOG")]
     pub log: Option<tracing::level_filters::LevelFilter>,
     /// How log lines are written
-    #[arg(long, env = "TALLYBOX_LOG_FORMAT", default_value = "auto")]
+    #[arg(long, help_heading = heading::OPERATION, env = "TALLYBOX_LOG_FORMAT", default_value = "auto")]
     pub log_format: LogFormat,
 }
 
@@ -269,16 +279,15 @@ impl Config {
 
     pub fn service(&self) -> Result<service::Settings> {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-        let (max_running, waiting) =
-            (self.max_running.map_or(cpus, usize::from), self.pool_size.map_or(cpus.clamp(2, 8), usize::from));
-        let preload_slots = self.preload_slots.map_or(if waiting == 0 { 0 } else { 2 }, usize::from);
+        let max_running = self.max_running.map_or(cpus, usize::from);
         let secret_key = self.secret_key.as_ref().map(|key| key.trim().parse::<Sha256>().map(|key| *key.as_bytes()));
         let egress = list(&self.egress_allow).into_iter().map(str::parse).collect::<Result<_, _>>();
-        let disallowed_tools: Vec<_> = list(&self.disallowed_tools).into_iter().map(String::from).collect();
-        // The variable may be shared with an application that has tools of its own.
-        for name in disallowed_tools.iter().filter(|name| !Tool::ALL.iter().any(|tool| tool.name() == *name)) {
-            tracing::warn!("DISALLOWED_TOOLS names `{name}`, which is not a tool of this service");
-        }
+        let tool = |name: &str| {
+            // The variable may be shared with an application that has tools of its own.
+            let unknown =
+                |_: &_| tracing::warn!("DISALLOWED_TOOLS names `{name}`, which is not a tool of this service");
+            name.parse::<Tool>().inspect_err(unknown).ok()
+        };
         ensure!(
             self.api_key.iter().all(|key| !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic())),
             "TALLYBOX_API_KEY must be printable ASCII with no spaces"
@@ -286,26 +295,34 @@ impl Config {
         Ok(service::Settings {
             administrator_key: self.api_key.as_ref().map(Sha256::of),
             secret_key: secret_key.transpose().map_err(|_| anyhow!("TALLYBOX_SECRET_KEY must be 64 hex digits"))?,
-            spool_folder: self.data_dir.clone(),
-            standard: self.standard_limits.clone().unwrap_or_else(Limits::standard),
-            heavy: self.heavy_limits.clone().unwrap_or_else(Limits::heavy),
+            engine: EngineSettings {
+                limits: Profiles {
+                    standard: self.standard_limits.clone().unwrap_or_else(Limits::standard),
+                    heavy: self.heavy_limits.clone().unwrap_or_else(Limits::heavy),
+                },
+                pool: PoolSettings {
+                    size: self.pool_size.map(usize::from),
+                    preload_slots: self.preload_slots.map(usize::from),
+                    hold_time: self.hold_time,
+                    reuse: self.reuse == Reuse::Conversation,
+                    cpus,
+                },
+                max_running,
+                max_queued: self.max_queued as usize,
+                tenant_max_running: self.tenant_max_running.map_or(max_running, usize::from),
+                egress: AllowList(egress.map_err(|why: String| anyhow!("TALLYBOX_EGRESS_ALLOW: {why}"))?),
+                spool_folder: self.data_dir.clone(),
+            },
             default_environment: self
                 .default_environment
                 .clone()
                 .unwrap_or_else(|| if self.image.is_some() { BASE } else { SCIENCE }.into()),
-            pool: pool::Sizes { waiting, preload_slots, kept: (2 * max_running).max(8), hold: self.hold_time },
-            reuse: self.reuse == Reuse::Conversation,
-            max_queued: self.max_queued as usize,
-            tenant_max_running: self.tenant_max_running.map_or(max_running, usize::from),
             tenant_rate: self.tenant_rate,
-            egress: AllowList(egress.map_err(|why: String| anyhow!("TALLYBOX_EGRESS_ALLOW: {why}"))?),
             policy: self.policy()?,
             max_description_length: self.max_description_length,
             retention: self.retention,
             replica_lease: self.replica_lease,
-            cpus,
-            max_running,
-            disallowed_tools,
+            disallowed_tools: list(&self.disallowed_tools).into_iter().filter_map(tool).collect(),
         })
     }
 
@@ -341,7 +358,7 @@ impl Config {
         Ok(HttpSettings {
             cors_origins: list(&self.cors_origins).into_iter().map(origin).collect::<Result<_>>()?,
             timeout: self.http_timeout,
-            body_budget: self.body_budget.unwrap_or(service.max_rows_bytes() + 16 * MIB).min(1 << 40),
+            body_budget: self.body_budget.unwrap_or(service.limits().max_rows_bytes() + 16 * MIB).min(1 << 40),
         })
     }
 

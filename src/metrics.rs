@@ -5,21 +5,15 @@ use std::time::Duration;
 use prometheus::{
     HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
 };
-use utoipa::{
-    PartialSchema,
-    openapi::{RefOr, Schema},
-};
+use strum::VariantNames;
 
-use crate::domain::{Code, failure::Kind, record::Start};
+use crate::domain::{
+    Code,
+    report::{Kind, Start},
+};
 
 const SECONDS: [f64; 17] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 30.0, 120.0, 600.0];
-
-/// The names by which the API spells an enum's variants.
-fn variants<T: PartialSchema>() -> Vec<String> {
-    let RefOr::T(Schema::Object(schema)) = T::schema() else { return Vec::new() };
-    schema.enum_values.into_iter().flatten().filter_map(|name| name.as_str().map(String::from)).collect()
-}
 
 #[derive(Clone)]
 pub struct Metrics {
@@ -32,6 +26,7 @@ pub struct Metrics {
     pub http_seconds: HistogramVec,
     pub store_seconds: HistogramVec,
     phase_seconds: HistogramVec,
+    pub task_panics: IntCounterVec,
     pub jobs: IntGaugeVec,
     pub pool: IntGaugeVec,
     pub ready: IntGaugeVec,
@@ -64,6 +59,11 @@ impl Default for Metrics {
                 &["start"],
             ),
             engine_errors: counter("engine_errors_total", "Failed calls to the sandbox backend.", &["operation"]),
+            task_panics: counter(
+                "task_panics_total",
+                "Panics of background loops, each followed by a restart.",
+                &["task"],
+            ),
             http_requests: counter("http_requests_total", "HTTP requests.", &["method", "route", "status"]),
             http_seconds: histogram("http_request_seconds", "Time until the response's headers.", &["route"]),
             store_seconds: histogram(
@@ -82,14 +82,14 @@ impl Default for Metrics {
             metrics.engine_errors.with_label_values(&[operation]);
         }
         metrics.executions.with_label_values(&["succeeded", "none"]);
-        for kind in variants::<Kind>() {
-            let labels = if kind == "stopped" { ["stopped", "none"] } else { ["failed", &kind] };
+        for &kind in Kind::VARIANTS {
+            let labels = if kind == "stopped" { ["stopped", "none"] } else { ["failed", kind] };
             metrics.executions.with_label_values(&labels);
         }
-        for code in variants::<Code>() {
+        for code in Code::VARIANTS {
             metrics.refusals.with_label_values(&[code]);
         }
-        for start in variants::<Start>() {
+        for start in Start::VARIANTS {
             metrics.sandbox_starts.with_label_values(&[start]);
         }
         let info = add(&metrics.registry, IntGaugeVec::new(options("build_info", "Always 1."), &["version"]));

@@ -134,3 +134,12 @@ groups:
         annotations:
           summary: >-
             {{ $labels.instance }} has used four fifths of its file descriptors. Raise its limit.
+
+      - alert: TallyboxTaskPanicked
+        expr: increase(tallybox_task_panics_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            The background loop {{ $labels.task }} panicked on {{ $labels.instance }}, and was restarted. That is a
+            bug: the log has the place.

@@ -8,8 +8,8 @@ use super::scratch::{Scratch, with_service};
 use crate::{
     app,
     config::{BackendChoice, Config},
-    domain::{access::Principal, environment::BASE, failure::Kind, json, record::Record, request::ExecRequest},
-    sandbox::docker::{DEFAULT_SOCKET, Engine},
+    domain::{access::Principal, environment::BASE, json, record::Record, report::Kind, request::ExecRequest},
+    sandbox::docker::{DEFAULT_SOCKET, Daemon},
     service::SubmitOptions,
 };
 
@@ -71,7 +71,7 @@ pub async fn doctor(mut config: Config) -> Result<ExitCode> {
         BackendChoice::Auto => config.socket_search()?.find().is_some(),
         choice => choice == BackendChoice::Docker,
     };
-    if !wants_docker || engine(&config, &mut findings).await? {
+    if !wants_docker || daemon(&config, &mut findings).await? {
         // The probes are the service's own code, which its tool and policy settings are not meant for.
         (config.default_environment, config.policy_deny) = (Some(BASE.into()), Some("none".into()));
         (config.disallowed_tools, config.tenant_rate) = (None, None);
@@ -97,12 +97,12 @@ async fn database(config: &Config) -> Result<String> {
 }
 
 /// Says whether the engine answers.
-async fn engine(config: &Config, findings: &mut Findings) -> Result<bool> {
+async fn daemon(config: &Config, findings: &mut Findings) -> Result<bool> {
     let search = config.socket_search()?;
-    let engine = Engine::connect(&search).await;
-    let finding = engine.as_ref().map(|engine| format!("{} at {}", engine.version, engine.socket.display()));
+    let daemon = Daemon::connect(&search).await;
+    let finding = daemon.as_ref().map(|daemon| format!("{} at {}", daemon.version, daemon.socket.display()));
     findings.note("engine", finding.map_err(ToString::to_string));
-    let in_machine = !cfg!(target_os = "linux") || engine.as_ref().is_ok_and(Engine::is_desktop);
+    let in_machine = !cfg!(target_os = "linux") || daemon.as_ref().is_ok_and(Daemon::is_desktop);
     match search.find().and_then(Result::ok).and_then(|socket| Some((socket.metadata().ok()?.gid(), socket))) {
         Some(_) if in_machine => println!(
             "\nFor compose-python.yaml, the socket and its group are the virtual machine's:\n  PYTHON_DOCKER_SOCKET={DEFAULT_SOCKET}\n  \
@@ -117,17 +117,24 @@ async fn engine(config: &Config, findings: &mut Findings) -> Result<bool> {
         }
         None => {}
     }
-    Ok(engine.is_ok())
+    Ok(daemon.is_ok())
 }
 
 async fn sandbox(Scratch { service, .. }: Scratch, findings: &mut Findings) -> Result<()> {
-    let ready = service.readiness().await?;
+    let ready = service.health.readiness().await?;
     findings.note("image", Ok(format!("{}, on the {} backend", ready.image, ready.backend)));
     let run = async |code: String, timeout_seconds| {
-        let limits = service.settings().standard.with_timeout(timeout_seconds);
+        let limits = service.settings.limits().standard.with_timeout(timeout_seconds);
         let variables = Some(json::to_raw(&serde_json::json!({ "limits": limits })));
         let request = ExecRequest { code, variables, timeout_seconds, ..ExecRequest::default() };
-        service.submit(&Principal::administrator(), request, SubmitOptions::default()).await?.finished().await?.record()
+        service
+            .submissions
+            .submit(&Principal::administrator(), request, SubmitOptions::default())
+            .await?
+            .finished()
+            .await?
+            .record()
+            .map_err(crate::domain::Refusal::from)
     };
     let is_true = |record: &Record| record.result.as_ref().is_some_and(|result| result.get() == "true");
     let first = run(format!("{PROBES}\nresult = in_gvisor()"), None).await?;
@@ -150,7 +157,7 @@ async fn sandbox(Scratch { service, .. }: Scratch, findings: &mut Findings) -> R
             Some(kind) => Some(kind) == ending,
             None => is_true(&record),
         };
-        let why = record.error.map(|error| error.class.unwrap_or_default() + " " + &error.message);
+        let why = record.error.as_ref().map(|error| error.class.clone().unwrap_or_default() + " " + &error.message);
         let why = why.map(|why| format!(" ({})", why.trim())).unwrap_or_default();
         let remedy = if in_gvisor { GVISOR } else { remedy };
         findings.note(

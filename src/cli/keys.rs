@@ -33,7 +33,7 @@ pub async fn keys(config: &Config, command: Command) -> Result<()> {
     let store = app::open_store(&database).await?;
     match command {
         Command::Create { tenant } => {
-            let made = store.create_key(&tenant).await?;
+            let made = store.create_key(&crate::domain::names::tenant(&tenant)?).await?;
             eprintln!("Key {} for the tenant `{tenant}`. It is shown only this once:", made.id);
             println!("{}", made.key.unwrap_or_default());
         }

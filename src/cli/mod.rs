@@ -4,6 +4,7 @@
 mod allocator;
 mod doctor;
 mod keys;
+mod progress;
 mod run;
 mod scratch;
 mod serve;
@@ -80,7 +81,7 @@ async fn dispatch(Cli { command, config }: Cli) -> Result<ExitCode> {
                 .tls_built_in_root_certs(false)
                 .timeout(Duration::from_secs(5))
                 .build()?;
-            let status = client.get(format!("{}/healthz", serve::url(config.listen))).send().await?.status();
+            let status = client.get(format!("{}/healthz", crate::app::url(config.listen))).send().await?.status();
             ensure!(status.is_success(), "the service answered {status}");
         }
     }

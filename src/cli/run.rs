@@ -1,6 +1,7 @@
 //! `tallybox run`: one script from the terminal, through the HTTP API of a given service or of a private one.
 
 mod folder;
+mod reply;
 mod terminal;
 
 use std::{
@@ -12,20 +13,18 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
-use serde::{Deserialize, de::IgnoredAny};
+use serde::de::IgnoredAny;
 
-use self::terminal::Terminal;
+use self::{reply::Reply, terminal::Terminal};
 use super::scratch::{Interrupted, Signals, with_service};
 use crate::{
     config::Config,
     domain::{
         environment::{BASE, SCIENCE, normalise_name},
-        json,
         limits::Profile,
         names, part,
-        record::{Record, Status},
+        record::{Record, Status, text},
         request::ExecRequest,
-        text,
     },
     service::Format,
 };
@@ -148,15 +147,6 @@ struct Client {
     key: Option<String>,
 }
 
-/// The fields that are read from any reply but a record.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Reply {
-    id: String,
-    text: String,
-    detail: String,
-}
-
 async fn send(request: RequestBuilder) -> Result<Response> {
     let response = request.send().await.context("no reply from the service")?;
     let status = response.status();
@@ -188,7 +178,7 @@ impl Client {
         }
         let request = ExecRequest {
             code: code.trim_start_matches('\u{feff}').into(),
-            conversation_id: (has_rows || !files.is_empty()).then_some(conversation),
+            conversation_id: (has_rows || !files.is_empty()).then(|| conversation.into()),
             require_data: Some(has_rows),
             files: Some(files),
             timeout_seconds: arguments.timeout,
@@ -249,7 +239,7 @@ impl Client {
             let download = send(self.request(Method::GET, &format!("/v1/files/{}", file.id))).await?;
             terminal.err.line(format!("saved {}", folder::save(out, &name, download).await?.display())).await?;
         }
-        let (Record { id, seed, metrics, .. }, status) = (record, json::variant_name(&record.status));
+        let crate::domain::record::RecordFields { id, status, seed, metrics, .. } = &**record;
         terminal.err.line(format!("{id} {status} in {} ms, seed {seed}", metrics.wall_ms)).await
     }
 }

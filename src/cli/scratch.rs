@@ -1,20 +1,19 @@
 //! A private service for one command: its own throw-away database, key and port, and no pool.
 
-use std::{io::IsTerminal, process::ExitCode, sync::Arc, time::Duration};
+use std::{process::ExitCode, sync::Arc};
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressStyle};
-use parking_lot::Mutex;
 use tokio::{
     net::TcpListener,
     signal::unix::{Signal, SignalKind, signal},
 };
 
+use super::progress::until_ready;
 use crate::{
-    app::App,
+    app::{self, App},
     config::{BackendChoice, Config},
-    domain::{Refusal, names},
-    service::{Readiness, Service},
+    domain::names,
+    service::Service,
 };
 
 pub struct Scratch {
@@ -68,7 +67,7 @@ pub async fn with_service<T>(mut config: Config, work: impl AsyncFnOnce(Scratch)
     }
     let had_data_folder = config.data_dir.exists();
     let app = App::start(&config, TcpListener::bind("127.0.0.1:0").await?).await?;
-    let scratch = Scratch { service: app.service.clone(), url: super::serve::url(app.address), key };
+    let scratch = Scratch { service: app.service.clone(), url: app::url(app.address), key };
     let when_ready = async {
         until_ready(&app.service, false).await?;
         work(scratch).await
@@ -80,28 +79,4 @@ pub async fn with_service<T>(mut config: Config, work: impl AsyncFnOnce(Scratch)
         let _ = std::fs::remove_dir(&config.data_dir);
     }
     outcome
-}
-
-/// Waits for the executor, with a spinner on a terminal and otherwise a line every few seconds.
-pub async fn until_ready(service: &Service, patient: bool) -> Result<Readiness, Refusal> {
-    let spinner = ProgressBar::new_spinner()
-        .with_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}").expect("a valid template"));
-    spinner.enable_steady_tick(Duration::from_millis(120));
-    let logged = Mutex::new((std::time::Instant::now(), String::new()));
-    let progress = |step: &str| {
-        spinner.set_message(step.to_owned());
-        let mut logged = logged.lock();
-        if !std::io::stderr().is_terminal() && logged.0.elapsed().as_secs() >= 3 && logged.1 != step {
-            // A command logs only warnings, and must not look hung while an image is built.
-            if patient {
-                tracing::info!("{step}")
-            } else {
-                eprintln!("{step}")
-            }
-            *logged = (std::time::Instant::now(), step.into());
-        }
-    };
-    let ready = service.until_ready(patient, progress).await;
-    spinner.finish_and_clear();
-    ready
 }

@@ -1,6 +1,6 @@
 //! `tallybox serve`: start, say how to begin, and shut down gracefully.
 
-use std::{io::Write, net::SocketAddr};
+use std::io::Write;
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Signal, getrlimit, setrlimit};
@@ -9,20 +9,11 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use super::scratch::until_ready;
+use super::progress::until_ready;
 use crate::{
     app::{self, App},
     config::Config,
 };
-
-/// Where this machine reaches a service that listens on `address`.
-pub fn url(address: SocketAddr) -> String {
-    if address.ip().is_unspecified() {
-        format!("http://127.0.0.1:{}", address.port())
-    } else {
-        format!("http://{address}")
-    }
-}
 
 pub async fn serve(mut config: Config) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -55,7 +46,7 @@ pub async fn serve(mut config: Config) -> Result<()> {
         while until_ready(&app.service, true).await.is_err() {
             tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         }
-        let url = url(app.address);
+        let url = app::url(app.address);
         let key = if config.api_key.is_some() { r#" -H "Authorization: Bearer $TALLYBOX_API_KEY""# } else { "" };
         let job = r#"{"code": "sum(row[\"kg\"] for row in data) / len(data)", "data": [{"kg": 70}, {"kg": 73}]}"#;
         // `println!` would panic if nobody reads the output any more.

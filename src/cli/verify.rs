@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::scratch::with_service;
 use crate::{
     config::Config,
-    domain::{environment::BASE, json::variant_name},
+    domain::environment::BASE,
     service::{Package, Verdict},
 };
 
@@ -47,11 +47,11 @@ pub async fn verify(mut config: Config, Arguments { package: path, run }: Argume
     with_service(config, async |scratch| {
         let mut code = ExitCode::SUCCESS;
         for record in &records {
-            let Some(comparison) = scratch.service.rerun(&package, record).await? else {
+            let Some(comparison) = scratch.service.reruns.rerun(&package, record).await? else {
                 say(format!("{}: not rerun, since it was stopped or interrupted", record.id));
                 continue;
             };
-            say(format!("{}: {}", record.id, variant_name(&comparison.verdict)));
+            say(format!("{}: {}", record.id, comparison.verdict));
             comparison.differences.iter().for_each(|difference| {
                 say(format!("  {} ({}): {}", difference.part, difference.kind, difference.detail))
             });

@@ -11,15 +11,17 @@ use super::{
     executions,
     layout::{Page, Section},
     links,
-    session::Visit,
+    visit::Visit,
     widgets::{self, Icon},
     words,
 };
 use crate::{
     domain::{
-        Code, Refusal, preview,
+        Refusal,
+        ids::ConversationId,
         query_result::{QueryStatus, ResultSummary},
         record::Record,
+        shorten,
     },
     service::{Execution, ExecutionFilter, Paging, Tool, TurnView},
 };
@@ -38,19 +40,16 @@ pub async fn list(visit: Visit, Query(Cursor { cursor }): Query<Cursor>) -> Resp
 }
 
 async fn list_page(Visit { service, caller, .. }: &Visit, cursor: Option<&str>) -> Result<Page, Refusal> {
-    let page = service.conversations(caller, Paging::new(cursor, Some(CONVERSATIONS_SHOWN))?).await?;
+    let page = service.conversations.list(caller, Paging::new(cursor, Some(CONVERSATIONS_SHOWN))?).await?;
     let mut entries = Vec::new();
     for summary in &page.items {
-        let turns = match service.conversation(caller, &summary.id).await {
-            Err(refusal) if refusal.code == Code::NotFound => continue,
-            found => found?.turns,
-        };
-        let question = turns.iter().rev().find_map(|turn| turn.question.as_deref());
+        let Some(view) = service.conversations.find(caller, &summary.id).await? else { continue };
+        let question = view.turns.iter().rev().find_map(|turn| turn.question.as_deref());
         entries.push(html! {
             li.entry.conversation {
                 div.gist {
                     a.whole href=(links::conversation(&summary.id)) { (words::visible(&summary.id)) }
-                    p.muted { (words::visible(&preview::clip(question.unwrap_or("No question was recorded."), 200))) }
+                    p.muted { (words::visible(&shorten::clip(question.unwrap_or("No question was recorded."), 200))) }
                 }
                 div.when { (words::ago(summary.used_at)) }
             }
@@ -77,18 +76,18 @@ async fn list_page(Visit { service, caller, .. }: &Visit, cursor: Option<&str>) 
     Ok(Page::new("Conversations", content))
 }
 
-pub async fn show(visit: Visit, Path(id): Path<String>) -> Response {
+pub async fn show(visit: Visit, Path(id): Path<ConversationId>) -> Response {
     visit.show(Section::Conversations, page(&visit, &id).await).await
 }
 
-async fn page(Visit { service, caller, .. }: &Visit, id: &str) -> Result<Page, Refusal> {
-    let view = service.conversation(caller, id).await?;
-    let filter = ExecutionFilter { conversation: Some(id.into()), ..ExecutionFilter::default() };
-    let page = service.executions(caller, &filter, Paging::new(None, Some(RUNS_SHOWN))?).await?;
+async fn page(Visit { service, caller, .. }: &Visit, id: &ConversationId) -> Result<Page, Refusal> {
+    let view = service.conversations.get(caller, id).await?;
+    let filter = ExecutionFilter { conversation: Some(id.clone()), ..ExecutionFilter::default() };
+    let page = service.records.list(caller, &filter, Paging::new(None, Some(RUNS_SHOWN))?).await?;
     let runs = page.items.iter().rev().map(Execution::record).collect::<Result<Vec<_>, _>>()?;
     let is_in = |run: &Record, turn: &TurnView| run.turn_id.as_ref() == Some(&turn.id);
     let has_more = page.next_cursor.is_some() || runs.iter().any(|run| !view.turns.iter().any(|turn| is_in(run, turn)));
-    let can_run = service.settings().require_tool(Tool::PythonExec).is_ok();
+    let can_run = service.settings.require_tool(Tool::PythonExec).is_ok();
     let content = html! {
         header.heading {
             div {
@@ -98,7 +97,7 @@ async fn page(Visit { service, caller, .. }: &Visit, id: &str) -> Result<Page, R
             }
             div.actions {
                 @if can_run && view.turns.last().is_some_and(|turn| !turn.results.is_empty()) {
-                    a.button href=(links::with_query("/playground", &[("conversation", id)])) {
+                    a.button href=(links::with_query("/playground", &[("conversation", &**id)])) {
                         (Icon::Play) "Run code on this turn"
                     }
                 }

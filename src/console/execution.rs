@@ -1,5 +1,6 @@
 //! The page of one execution: its heading and buttons, and its code beside its translations.
 
+use crate::domain::ids::ExecutionId;
 use axum::{extract::Path, response::Response};
 use maud::{Markup, html};
 
@@ -7,25 +8,25 @@ use super::{
     code,
     layout::{Page, Section},
     links, outcome, playground, provenance,
-    session::Visit,
+    visit::Visit,
     widgets::{self, Icon},
     words,
 };
 use crate::{
-    domain::{Refusal, preview, record::Record, translation::Translation},
+    domain::{Refusal, record::Record, shorten, translation::Translation},
     service::TurnView,
 };
 
-pub async fn show(visit: Visit, Path(id): Path<String>) -> Response {
+pub async fn show(visit: Visit, Path(id): Path<ExecutionId>) -> Response {
     visit.show(Section::Executions, page(&visit, &id).await).await
 }
 
-async fn page(visit: &Visit, id: &str) -> Result<Page, Refusal> {
+async fn page(visit: &Visit, id: &ExecutionId) -> Result<Page, Refusal> {
     let Visit { service, caller, .. } = visit;
-    let execution = service.execution(caller, id).await?;
-    let (record, translations) = (execution.record()?, service.translations(caller, id).await?);
+    let execution = service.records.get(caller, id).await?;
+    let (record, translations) = (execution.record()?, service.records.translations(caller, id).await?);
     let turn = match &record.conversation_id {
-        Some(conversation) => service.conversation(caller, conversation).await?.turns,
+        Some(conversation) => service.conversations.get(caller, conversation).await?.turns,
         None => Vec::new(),
     };
     let turn = turn.into_iter().find(|turn| Some(&turn.id) == record.turn_id.as_ref());
@@ -44,13 +45,13 @@ async fn page(visit: &Visit, id: &str) -> Result<Page, Refusal> {
             }
         }
     };
-    Ok(Page::new(id, content))
+    Ok(Page::new(&**id, content))
 }
 
 fn heading(visit: &Visit, record: &Record, turn: Option<&TurnView>) -> Markup {
     let title = match (&record.check, turn.and_then(|turn| turn.question.as_deref())) {
         (Some(check), _) => format!("Check {}", check.name),
-        (None, Some(question)) if !question.trim().is_empty() => preview::clip(question, 200),
+        (None, Some(question)) if !question.trim().is_empty() => shorten::clip(question, 200),
         _ => "Execution".into(),
     };
     html! {
@@ -95,7 +96,7 @@ fn actions(visit: &Visit, record: &Record) -> Markup {
         }
     };
     html! {
-        @match visit.service.require_replayable(record) {
+        @match visit.service.replays.require_replayable(record) {
             Ok(()) => button.button.primary type="button" data-replay=(links::api(id, "replay")) {
                 (Icon::Replay) "Replay"
             },

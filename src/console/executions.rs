@@ -9,7 +9,7 @@ use maud::{Markup, html};
 use super::{
     layout::{Page, Section},
     links, outcome,
-    session::Visit,
+    visit::Visit,
     welcome,
     widgets::{self, Icon},
     words,
@@ -18,8 +18,8 @@ use crate::{
     domain::{
         Refusal,
         hash::Sha256,
-        json, preview,
         record::{Record, Status},
+        shorten,
     },
     service::{Execution, ExecutionFilter},
 };
@@ -63,7 +63,7 @@ pub async fn list(visit: Visit, Query(mut parameters): Query<Vec<(String, String
 /// Where the text of the search box leads, by what it names.
 async fn search(Visit { service, caller, .. }: &Visit, filters: &Filters, text: &str) -> String {
     let filter = match text {
-        _ if service.conversation(caller, text).await.is_ok() => "conversation_id",
+        _ if service.conversations.get(caller, &text.into()).await.is_ok() => "conversation_id",
         _ if text.parse::<Sha256>().is_ok() => "hash",
         _ if text.contains('=') => "label",
         _ if text.starts_with("ex_") => return links::execution(text),
@@ -76,7 +76,7 @@ async fn page(visit: &Visit, filters: &Filters) -> Result<Page, Refusal> {
     let (found, status) = match ExecutionFilter::parse(&filters.0) {
         Err(refusal) => (widgets::refusal(&refusal), refusal.status),
         Ok((filter, paging)) => {
-            let page = visit.service.executions(&visit.caller, &filter, paging).await?;
+            let page = visit.service.records.list(&visit.caller, &filter, paging).await?;
             if page.items.is_empty() && filters.0.is_empty() {
                 return Ok(Page::new(
                     "Welcome",
@@ -120,7 +120,7 @@ fn controls(filters: &Filters) -> Markup {
             nav.segments aria-label="Status" {
                 a href=(filters.with_status(None)) aria-current=[status.is_none().then_some("true")] { "All" }
                 @for choice in STATUSES {
-                    @let name = json::variant_name(&choice);
+                    @let name = choice.to_string();
                     a href=(filters.with_status(Some(&name))) aria-current=[(status == Some(&name)).then_some("true")] {
                         (words::caption(&choice))
                     }
@@ -185,14 +185,14 @@ pub fn entry(record: &Record, context: bool) -> Markup {
 fn opening(code: &str) -> String {
     let mut lines = code.lines().map(str::trim).filter(|line| !line.is_empty());
     let telling = lines.clone().find(|line| !["import ", "from ", "```"].iter().any(|start| line.starts_with(start)));
-    preview::clip(telling.or_else(|| lines.next()).unwrap_or_default(), 160)
+    shorten::clip(telling.or_else(|| lines.next()).unwrap_or_default(), 160)
 }
 
 /// What came of it. A result is given whole or not at all, since half a number is a wrong one.
 fn ending(record: &Record) -> String {
     if let Some(error) = &record.error {
         let kind = error.class.clone().unwrap_or_else(|| words::caption(&error.kind));
-        return preview::clip(format!("{kind}: {}", error.message).trim_end_matches([':', ' ']), 160);
+        return shorten::clip(format!("{kind}: {}", error.message).trim_end_matches([':', ' ']), 160);
     }
     let result = outcome::own_result(record).map(|result| match result.get() {
         json if json.len() <= 60 => format!("→\u{A0}{json}"),

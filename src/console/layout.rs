@@ -6,13 +6,8 @@ use axum::{
 };
 use maud::{DOCTYPE, Markup, html};
 
-use super::{
-    assets,
-    session::Visit,
-    widgets::{self, Icon},
-    words,
-};
-use crate::domain::{Code, Refusal, access::Role};
+use super::{assets, widgets::Icon, words};
+use crate::domain::{Code, Refusal};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Section {
@@ -21,7 +16,7 @@ pub enum Section {
     Playground,
 }
 
-const SECTIONS: [(Section, &str, &str); 3] = [
+pub const SECTIONS: [(Section, &str, &str); 3] = [
     (Section::Executions, "/", "Executions"),
     (Section::Conversations, "/conversations", "Conversations"),
     (Section::Playground, "/playground", "Playground"),
@@ -62,7 +57,7 @@ impl Page {
         self.below(html! {})
     }
 
-    fn below(self, top: Markup) -> Response {
+    pub fn below(self, top: Markup) -> Response {
         let document = html! {
             (DOCTYPE)
             html lang="en" {
@@ -89,35 +84,4 @@ impl Page {
 
 pub fn brand() -> Markup {
     html! { span.mark { (Icon::Tally) } "Tallybox" }
-}
-
-impl Visit {
-    pub async fn show(&self, section: Section, page: Result<Page, Refusal>) -> Response {
-        let trouble = match self.service.readiness().await {
-            Ok(ready) => ready.note.map(|note| words::message(&note)),
-            Err(why) => Some(html! { strong { "Code cannot run right now. " } (words::message(&why.detail)) }),
-        };
-        page.unwrap_or_else(|refusal| Page::refused(&refusal)).below(html! {
-            a.skip.button href="#main" { "Skip to content" }
-            header.top {
-                a.brand href="/" { (brand()) }
-                nav aria-label="Sections" {
-                    @for (this, link, name) in SECTIONS {
-                        a href=(link) aria-current=[(this == section).then_some("page")] { (name) }
-                    }
-                }
-                div.account {
-                    a href="/docs/" { "API" }
-                    @if self.service.has_administrator_key() {
-                        span.chip title="Signed in as" {
-                            @if matches!(self.caller.role, Role::Administrator) { "Administrator" }
-                            @else { (self.caller.tenant) }
-                        }
-                        form method="post" action="/sign-out" { button.plain { "Sign out" } }
-                    }
-                }
-            }
-            div #trouble data-region { @if let Some(trouble) = trouble { (widgets::warning(trouble)) } }
-        })
-    }
 }

@@ -16,6 +16,7 @@ mod provenance;
 mod query_result;
 mod session;
 mod values;
+mod visit;
 mod welcome;
 mod widgets;
 mod words;

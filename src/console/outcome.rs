@@ -5,18 +5,17 @@ use maud::{Markup, html};
 use serde_json::value::RawValue;
 
 use super::{
-    links,
-    session::Visit,
-    values,
+    links, values,
+    visit::Visit,
     widgets::{self, Icon},
     words,
 };
 use crate::{
     domain::{
-        failure::{Category, Cut, Failure},
         limits, part,
-        preview::{self, Head},
-        record::{OutputFile, Record, Status, Table},
+        preview::{self, Cut, Head},
+        record::{Failure, OutputFile, Record, Status, Table},
+        report::Category,
     },
     service::Execution,
 };
@@ -216,7 +215,7 @@ fn files(record: &Record) -> Markup {
 async fn citations(visit: &Visit, execution: &Execution, record: &Record) -> Markup {
     let cut = record.truncation.iter().find(|cut| cut.part == "citations");
     let total = cut.map_or(record.citations.len() as u64, |cut| cut.total);
-    let cited = visit.service.cited_rows(execution, ROWS_SHOWN).await;
+    let cited = visit.service.source_rows.cited(execution, ROWS_SHOWN).await;
     let shown: u64 = cited.iter().flatten().map(|source| source.rows.len() as u64).sum();
     html! {
         section.card aria-label="Cited rows" {

@@ -3,6 +3,7 @@
 //! A dropped file becomes the query result of a new conversation, so it takes the same way as an application's rows.
 //! The fields that a run is sent with stand in `data-request`, for the script to add the code to.
 
+use crate::domain::ids::{ConversationId, ExecutionId};
 use axum::{
     extract::{Path, Query},
     response::{Html, IntoResponse, Response},
@@ -14,9 +15,8 @@ use serde_json::json;
 use super::{
     assets, conversations,
     layout::{Page, Section},
-    links, outcome,
-    session::Visit,
-    values,
+    links, outcome, values,
+    visit::{Visit, disabled_notice},
     widgets::{self, Icon},
     words,
 };
@@ -24,7 +24,6 @@ use crate::{
     domain::{
         Code, Refusal,
         environment::BuildStatus,
-        json,
         limits::{self, Profile},
         record::Record,
     },
@@ -33,16 +32,8 @@ use crate::{
 
 const ROWS_SHOWN: u64 = 10;
 
-pub fn disabled_notice(visit: &Visit) -> Markup {
-    html! {
-        @if let Err(why) = visit.service.settings().require_tool(Tool::PythonExec) {
-            (widgets::warning(html! { strong { "Running code is turned off. " } (words::message(&why.detail)) }))
-        }
-    }
-}
-
 pub fn require_editable(visit: &Visit, record: &Record) -> Result<(), Refusal> {
-    visit.service.settings().require_tool(Tool::PythonExec)?;
+    visit.service.settings.require_tool(Tool::PythonExec)?;
     match record.check {
         Some(_) => Err(Code::Conflict.refuse("A pinned check runs only its pinned code, so it cannot be edited.")),
         None => Ok(()),
@@ -51,7 +42,7 @@ pub fn require_editable(visit: &Visit, record: &Record) -> Result<(), Refusal> {
 
 #[derive(Deserialize)]
 pub struct Chosen {
-    conversation: Option<String>,
+    conversation: Option<ConversationId>,
     /// The id of a file to stage.
     file: Option<String>,
 }
@@ -64,10 +55,10 @@ async fn page(visit: &Visit, chosen: &Chosen) -> Result<Page, Refusal> {
     let heading = html! {
         header.heading { div { h1 { "Playground" } p.muted { "Run Python on your own rows, just as a model would." } } }
     };
-    if visit.service.settings().require_tool(Tool::PythonExec).is_err() {
+    if visit.service.settings.require_tool(Tool::PythonExec).is_err() {
         return Ok(Page::new("Playground", html! { (heading) (disabled_notice(visit)) }));
     }
-    let environments = visit.service.environments().await?;
+    let environments = visit.service.environments.list().await?;
     let can_plot = |view: &EnvironmentView| {
         view.default && ["pandas", "matplotlib"].iter().all(|name| view.environment.installed.contains_key(*name))
     };
@@ -86,12 +77,12 @@ async fn page(visit: &Visit, chosen: &Chosen) -> Result<Page, Refusal> {
                 }
             }
             label #drop .drop {
-                input #file .unsighted type="file" data-limit=(visit.service.settings().max_file_bytes());
+                input #file .unsighted type="file" data-limit=(visit.service.settings.limits().max_file_bytes());
                 (Icon::Upload)
                 span { strong { "Drop a file here" } ", or choose one" }
                 span.muted {
                     "CSV, JSON, TSV, JSON Lines or xlsx, up to "
-                    (limits::size(visit.service.settings().max_rows_bytes()))
+                    (limits::size(visit.service.settings.limits().max_rows_bytes()))
                 }
             }
             (dataset(visit, chosen).await?)
@@ -122,10 +113,10 @@ async fn page(visit: &Visit, chosen: &Chosen) -> Result<Page, Refusal> {
 /// What the code will see.
 async fn dataset(Visit { service, caller, .. }: &Visit, chosen: &Chosen) -> Result<Markup, Refusal> {
     let Some(id) = &chosen.conversation else { return Ok(html! { div #dataset data-request="{}" {} }) };
-    let turn = service.conversation(caller, id).await?.turns.pop();
+    let turn = service.conversations.get(caller, id).await?.turns.pop();
     let latest = turn.as_ref().and_then(|turn| turn.results.last());
     let file = match &chosen.file {
-        Some(file) => Some(service.download(caller, file).await?.name),
+        Some(file) => Some(service.files.download(caller, file).await?.name),
         None => None,
     };
     let has_rows = latest.is_some_and(|result| result.row_count > 0);
@@ -154,7 +145,7 @@ async fn dataset(Visit { service, caller, .. }: &Visit, chosen: &Chosen) -> Resu
                     }
                     details {
                         summary { "The first rows" }
-                        (values::rows("The first rows", &service.query_rows(caller, id, result, 0..ROWS_SHOWN).await?))
+                        (values::rows("The first rows", &service.source_rows.of_query(caller, id, result, 0..ROWS_SHOWN).await?))
                     }
                 },
                 _ => (widgets::warning(html! {
@@ -169,12 +160,12 @@ async fn dataset(Visit { service, caller, .. }: &Visit, chosen: &Chosen) -> Resu
     })
 }
 
-pub async fn edit(visit: Visit, Path(id): Path<String>) -> Response {
+pub async fn edit(visit: Visit, Path(id): Path<ExecutionId>) -> Response {
     visit.show(Section::Playground, edit_page(&visit, &id).await).await
 }
 
-async fn edit_page(visit: &Visit, id: &str) -> Result<Page, Refusal> {
-    let record = visit.service.execution(&visit.caller, id).await?.record()?;
+async fn edit_page(visit: &Visit, id: &ExecutionId) -> Result<Page, Refusal> {
+    let record = visit.service.records.get(&visit.caller, id).await?.record()?;
     require_editable(visit, &record)?;
     // An edit inherits its inputs, but not these.
     let request = json!({
@@ -214,7 +205,7 @@ fn limit_fields(original: Option<&Record>) -> Markup {
                 @if original.is_none() { option value="" { "Default" } }
                 @for profile in [Profile::Standard, Profile::Heavy] {
                     option selected[original.is_some_and(|record| record.profile == profile)] {
-                        (json::variant_name(&profile))
+                        (profile.to_string())
                     }
                 }
             }
@@ -265,9 +256,9 @@ fn workbench(inputs: Markup, code: &str, options: Markup) -> Markup {
 }
 
 /// What stands beside the editor once code has been sent.
-pub async fn outcome_pane(visit: Visit, Path(id): Path<String>) -> Response {
+pub async fn outcome_pane(visit: Visit, Path(id): Path<ExecutionId>) -> Response {
     let pane = async {
-        let execution = visit.service.execution(&visit.caller, &id).await?;
+        let execution = visit.service.records.get(&visit.caller, &id).await?;
         let record = execution.record()?;
         Ok::<_, Refusal>(html! {
             div #pane .stack data-region data-source={ (links::execution(&id)) "/outcome" } {

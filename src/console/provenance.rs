@@ -2,9 +2,9 @@
 
 use maud::{Markup, html};
 
-use super::{links, session::Visit, widgets, words};
+use super::{links, visit::Visit, widgets, words};
 use crate::{
-    domain::{Code, Refusal, json, limits, record::Record},
+    domain::{Refusal, ids::ExecutionId, limits, record::Record},
     service::TurnView,
 };
 
@@ -106,7 +106,7 @@ fn sources(record: &Record, turn: Option<&TurnView>) -> Markup {
 }
 
 async fn lineage(visit: &Visit, record: &Record) -> Result<Markup, Refusal> {
-    let lineage = visit.service.lineage(&visit.caller, &record.id).await?;
+    let lineage = visit.service.records.lineage(&visit.caller, &record.id).await?;
     let groups = [
         ("Replay of", record.replay_of.as_slice(), None),
         ("Edited from", &lineage.ancestors[..], None),
@@ -135,11 +135,11 @@ async fn lineage(visit: &Visit, record: &Record) -> Result<Markup, Refusal> {
     })
 }
 
-async fn relative(visit: &Visit, record: &Record, id: &str) -> Result<Markup, Refusal> {
-    let other = match visit.service.execution(&visit.caller, id).await {
-        Err(refusal) if refusal.code == Code::NotFound => return Ok(html! { code { (id) } p.muted { "Erased" } }),
-        found => found?.record()?,
+async fn relative(visit: &Visit, record: &Record, id: &ExecutionId) -> Result<Markup, Refusal> {
+    let Some(other) = visit.service.records.find(&visit.caller, id).await? else {
+        return Ok(html! { code { (id) } p.muted { "Erased" } });
     };
+    let other = other.record()?;
     Ok(html! {
         a href=(links::execution(&other.id)) { code { (other.id) } }
         p.muted {
@@ -186,8 +186,8 @@ fn run(record: &Record) -> Markup {
                 div {
                     dt { "Sandbox" }
                     dd {
-                        (record.backend) ", " (json::variant_name(&record.profile))
-                        @if let Some(start) = &metrics.start { ", " (json::variant_name(start)) }
+                        (record.backend) ", " (record.profile.to_string())
+                        @if let Some(start) = &metrics.start { ", " (start.to_string()) }
                     }
                 }
                 @for (name, list) in lists.into_iter().filter(|(_, list)| !list.is_empty()) {

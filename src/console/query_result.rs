@@ -1,5 +1,6 @@
 //! The rows of one query result, a page at a time.
 
+use crate::domain::ids::ConversationId;
 use axum::{
     extract::{Path, Query},
     response::Response,
@@ -9,9 +10,9 @@ use serde::Deserialize;
 
 use super::{
     layout::{Page, Section},
-    links,
-    session::Visit,
-    values, widgets, words,
+    links, values,
+    visit::Visit,
+    widgets, words,
 };
 use crate::domain::{Refusal, limits};
 
@@ -25,18 +26,18 @@ pub struct Place {
     start: u32,
 }
 
-pub async fn show(visit: Visit, Path(id): Path<String>, Query(place): Query<Place>) -> Response {
+pub async fn show(visit: Visit, Path(id): Path<ConversationId>, Query(place): Query<Place>) -> Response {
     visit.show(Section::Conversations, page(&visit, &id, &place).await).await
 }
 
-async fn page(Visit { service, caller, .. }: &Visit, id: &str, place: &Place) -> Result<Page, Refusal> {
-    let (view, Place { turn, call, .. }) = (service.conversation(caller, id).await?, place);
+async fn page(Visit { service, caller, .. }: &Visit, id: &ConversationId, place: &Place) -> Result<Page, Refusal> {
+    let (view, Place { turn, call, .. }) = (service.conversations.get(caller, id).await?, place);
     let mut results = view.turns.iter().filter(|each| each.id == *turn).flat_map(|turn| &turn.results);
     let result = results.find(|result| result.tool_call_id.as_ref() == Some(call) && result.status.has_rows());
     let result = result.ok_or_else(|| Refusal::not_found("query result", call))?;
     let start = u64::from(place.start).min(result.row_count.saturating_sub(1));
     let end = (start + ROWS_SHOWN).min(result.row_count);
-    let rows = service.query_rows(caller, id, result, start..end).await?;
+    let rows = service.source_rows.of_query(caller, id, result, start..end).await?;
     let content = html! {
         header.heading {
             div {

@@ -1,11 +1,11 @@
-//! Signing in and out, and recognising who asks for a page.
+//! Signing in and out.
 
 use std::{sync::Arc, time::Duration};
 
 use axum::{
     Form,
-    extract::{FromRequest, FromRequestParts, Query, Request, State},
-    http::{HeaderMap, header, request::Parts},
+    extract::{FromRequest, Query, Request, State},
+    http::{HeaderMap, header},
     response::{IntoResponse, Redirect, Response},
 };
 use maud::html;
@@ -13,60 +13,16 @@ use serde::Deserialize;
 
 use super::{
     layout::{self, Page},
-    links, widgets,
+    visit::is_https,
+    widgets,
 };
 use crate::{
-    domain::{
-        Code, Refusal,
-        access::{self, Principal, SESSION_COOKIE, session_cookie},
-    },
+    domain::{Code, Refusal},
     service::Service,
+    web::{self, SESSION_COOKIE},
 };
 
 const FORM_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// A request from someone who holds a key. Anyone else is sent to sign in.
-pub struct Visit {
-    pub service: Arc<Service>,
-    pub caller: Principal,
-    /// The service's address, as this browser knows it.
-    pub origin: String,
-}
-
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name).map(|value| value.to_str().unwrap_or_default())
-}
-
-fn is_https(headers: &HeaderMap) -> bool {
-    ["origin", "x-forwarded-proto"].iter().filter_map(|name| text(headers, name)).any(|said| said.starts_with("https"))
-}
-
-impl FromRequestParts<Arc<Service>> for Visit {
-    type Rejection = Response;
-
-    async fn from_request_parts(request: &mut Parts, service: &Arc<Service>) -> Result<Self, Response> {
-        let headers = &request.headers;
-        let bearer = text(headers, "authorization").and_then(access::bearer);
-        // Unlike the API, a page takes the cookie from any site's link: it changes nothing and cannot be framed.
-        let caller = match (bearer, text(headers, "cookie").and_then(session_cookie)) {
-            (None, Some(session)) => service.authenticate_session(session).await,
-            _ => service.authenticate(bearer).await,
-        };
-        match caller.and_then(|caller| caller.require_key().map(|()| caller)) {
-            Ok(caller) => {
-                let scheme = if is_https(headers) { "https" } else { "http" };
-                let origin = format!("{scheme}://{}", text(headers, "host").unwrap_or("localhost"));
-                Ok(Self { service: service.clone(), caller, origin })
-            }
-            Err(refusal) if refusal.code == Code::Unauthorized && bearer.is_none() => {
-                let here = request.uri.path_and_query().map(|target| target.as_str()).filter(|here| *here != "/");
-                let next = here.map(|here| ("next", here));
-                Err(Redirect::to(&links::with_query("/sign-in", next.as_slice())).into_response())
-            }
-            Err(refusal) => Err(Page::refused(&refusal).bare()),
-        }
-    }
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -106,7 +62,11 @@ impl SignIn {
 }
 
 pub async fn form(State(service): State<Arc<Service>>, Query(link): Query<SignIn>) -> Response {
-    if service.has_administrator_key() { link.page(None) } else { Redirect::to(link.destination()).into_response() }
+    if service.access.has_administrator_key() {
+        link.page(None)
+    } else {
+        Redirect::to(link.destination()).into_response()
+    }
 }
 
 pub async fn sign_in(State(service): State<Arc<Service>>, request: Request) -> Response {
@@ -118,7 +78,7 @@ pub async fn sign_in(State(service): State<Arc<Service>>, request: Request) -> R
     else {
         return SignIn::default().page(Some(&Refusal::malformed("The form could not be read. Try again.")));
     };
-    match service.open_session(form.key.trim()).await {
+    match service.access.open_session(form.key.trim()).await {
         Ok(session) => with_cookie(&headers, &session, form.destination()),
         Err(refusal) => form.page(Some(&refusal)),
     }
@@ -133,7 +93,7 @@ pub async fn sign_out(headers: HeaderMap) -> Response {
 
 /// Another site must not sign a browser out, or into a tenant of its choosing.
 fn require_own_form(headers: &HeaderMap) -> Result<(), Refusal> {
-    let is_own = access::is_own_request(|name| text(headers, name));
+    let is_own = web::is_own_request(headers);
     if is_own { Ok(()) } else { Err(Code::Forbidden.refuse("This form was sent from another site.")) }
 }
 

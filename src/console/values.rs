@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::{code, words};
 use crate::{
     domain::preview::{self, Head},
-    service::Row,
+    service::SourceRow,
 };
 
 const MAX_COLUMNS: usize = 100;
@@ -79,7 +79,7 @@ pub fn table(name: &str, columns: &[String], rows: &[Box<RawValue>], limit: usiz
 }
 
 /// Source rows, under the columns that any of them has, each with its position.
-pub fn rows(name: &str, rows: &[Row]) -> Markup {
+pub fn rows(name: &str, rows: &[SourceRow]) -> Markup {
     let entries = rows.iter().map(|row| match Head::of(&row.json, usize::MAX) {
         Some(head) if row.json.get().starts_with('{') => {
             head.items.into_iter().map(|(key, cell)| (preview::cell(key), cell.get())).collect()
@@ -100,7 +100,7 @@ pub fn rows(name: &str, rows: &[Row]) -> Markup {
     }
 }
 
-fn grid(name: &str, columns: &[String], cells: &[Cells<'_>], sources: Option<&[Row]>) -> Markup {
+fn grid(name: &str, columns: &[String], cells: &[Cells<'_>], sources: Option<&[SourceRow]>) -> Markup {
     let is_numeric = |column: usize| {
         let values = cells.iter().filter_map(|row| *row.get(column)?).filter(|json| *json != "null");
         let mut values = values.peekable();

@@ -3,8 +3,7 @@
 use maud::{Markup, html};
 
 use super::{
-    playground,
-    session::Visit,
+    visit::{Visit, disabled_notice},
     widgets::{self, Icon},
 };
 
@@ -12,7 +11,7 @@ const REQUEST: &str = r#"{"code": "sum(row[\"kg\"] for row in data) / len(data)"
        "data": [{"kg": 70}, {"kg": 73}]}"#;
 
 pub fn steps(visit: &Visit) -> Markup {
-    let key = match visit.service.has_administrator_key() {
+    let key = match visit.service.access.has_administrator_key() {
         true => "  -H \"Authorization: Bearer $TALLYBOX_API_KEY\" \\\n",
         false => "",
     };
@@ -27,7 +26,7 @@ pub fn steps(visit: &Visit) -> Markup {
                      and replayed."
                 }
             }
-            (playground::disabled_notice(visit))
+            (disabled_notice(visit))
             ol {
                 li.card {
                     h2 { "Try it here" }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 use regex::Regex;
 
-use crate::domain::{json, record::now};
+use crate::domain::clock::now;
 
 /// Such as `12,480`. Only for the console's own counts: a job's numbers are shown as it wrote them.
 pub fn grouped(number: u64) -> String {
@@ -30,8 +30,8 @@ pub fn duration(milliseconds: u64) -> String {
 }
 
 /// `OutOfMemory` as `Out of memory`.
-pub fn caption(variant: &impl serde::Serialize) -> String {
-    let mut name = json::variant_name(variant).replace('_', " ");
+pub fn caption(variant: &impl std::fmt::Display) -> String {
+    let mut name = variant.to_string().replace('_', " ");
     name[..1].make_ascii_uppercase();
     name
 }

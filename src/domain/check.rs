@@ -64,7 +64,7 @@ impl Check {
         for (name, source) in libraries {
             let pinned = self.libraries.iter().find(|(pinned, _)| module_name(pinned) == module_name(name));
             verify_script(
-                &format!("The library `{}`", super::preview::clip(name, 100)),
+                &format!("The library `{}`", super::shorten::clip(name, 100)),
                 source,
                 pinned.map(|(_, hash)| *hash),
             )?;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Refusal, json::KnownFields, preview::clip};
+use super::{Refusal, json::KnownFields, shorten::clip};
 
 pub const BASE: &str = "base";
 pub const SCIENCE: &str = "science";
@@ -122,7 +122,7 @@ impl Environment {
         self.packages = self.attempted.take().unwrap_or_else(|| self.packages.clone());
         (self.status, self.error, self.revision) = (BuildStatus::Ready, None, Some(number));
         self.installed.clone_from(&inventory.packages);
-        self.revisions.push(Revision { number, id, inventory, built_at: super::record::now() });
+        self.revisions.push(Revision { number, id, inventory, built_at: super::clock::now() });
     }
 
     pub fn fail_build(&mut self, why: String) {

@@ -15,10 +15,20 @@ pub type Raw = Box<RawValue>;
 /// Python's parser recurses, and so do most clients'.
 pub const MAX_DEPTH: usize = 128;
 
+/// Without the byte-order mark that Windows tools put first.
+fn without_mark(body: &[u8]) -> &[u8] {
+    body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body)
+}
+
+/// Whether a body at least begins as an object.
+pub fn is_object(body: &[u8]) -> bool {
+    without_mark(body).trim_ascii_start().starts_with(b"{")
+}
+
 /// Parses a request body.
 pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Refusal> {
-    let body = body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body);
-    if body.trim_ascii_start().first() != Some(&b'{') {
+    let body = without_mark(body);
+    if !is_object(body) {
         return Err(Refusal::malformed("The body must be a JSON object."));
     }
     if too_deep(body) {
@@ -26,10 +36,10 @@ pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Refusal> {
     }
     let mut reader = serde_json::Deserializer::from_slice(body);
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
-        let (path, cause) = (error.path().to_string(), super::preview::clip(&error.inner().to_string(), 1000));
+        let (path, cause) = (error.path().to_string(), super::shorten::clip(&error.inner().to_string(), 1000));
         match (error.inner().is_data(), path.as_str()) {
             (true, ".") => Refusal::invalid(format!("{cause}.")),
-            (true, _) => Refusal::invalid(format!("`{}`: {cause}.", super::preview::clip(&path, 200))),
+            (true, _) => Refusal::invalid(format!("`{}`: {cause}.", super::shorten::clip(&path, 200))),
             (false, _) => not_json(body, &cause),
         }
     })?;
@@ -107,11 +117,6 @@ pub fn to_string<T: Serialize + ?Sized>(value: &T) -> String {
 
 pub fn to_raw<T: Serialize + ?Sized>(value: &T) -> Raw {
     serde_json::value::to_raw_value(value).expect("our types serialise")
-}
-
-/// The wire name of a field-less enum variant.
-pub fn variant_name<T: Serialize>(value: &T) -> String {
-    to_string(value).trim_matches('"').to_owned()
 }
 
 /// For `deserialize_with`: an explicit `null` is a value, and only a missing field is `None`.

@@ -6,8 +6,9 @@ use utoipa::ToSchema;
 pub const KIB: u64 = 1024;
 pub const MIB: u64 = 1024 * KIB;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Profile {
     #[default]
     Standard,
@@ -142,6 +143,31 @@ impl Limits {
     /// A job that prints this much to one stream is ended.
     pub fn stream_kill_bytes(&self) -> u64 {
         self.stream_bytes * 8
+    }
+}
+
+/// The limits of each profile, as the operator has set them.
+#[derive(Clone, Debug)]
+pub struct Profiles {
+    pub standard: Limits,
+    pub heavy: Limits,
+}
+
+impl Profiles {
+    pub fn of(&self, profile: Profile) -> &Limits {
+        match profile {
+            Profile::Standard => &self.standard,
+            Profile::Heavy => &self.heavy,
+        }
+    }
+
+    /// The most rows that any job could be given, and so the most worth storing.
+    pub fn max_rows_bytes(&self) -> u64 {
+        self.standard.rows_bytes.max(self.heavy.rows_bytes)
+    }
+
+    pub fn max_file_bytes(&self) -> u64 {
+        self.standard.staged_bytes.max(self.heavy.staged_bytes)
     }
 }
 

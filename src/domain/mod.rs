@@ -1,29 +1,37 @@
 //! The rules of the product, with no I/O: which rows a job gets, what a record holds, how it is hashed, and what the
-//! model is told.
+//! model is told. The modules stand in three layers, and none imports from a later layer.
 
+// Ids, limits and other basic values.
 pub mod access;
-pub mod check;
-pub mod content;
+pub mod clock;
 pub mod egress;
-pub mod environment;
-pub mod failure;
 pub mod hash;
+pub mod ids;
 pub mod json;
 pub mod limits;
 pub mod mask;
 pub mod names;
+pub mod refusal;
+pub mod seal;
+pub mod shorten;
+
+// What goes into a job and comes out of it: parts, rows and turns.
+pub mod check;
+pub mod content;
+pub mod environment;
+pub mod manifest;
 pub mod part;
 pub mod placement;
 pub mod preview;
 pub mod printed;
 pub mod query_result;
-pub mod record;
-pub mod refusal;
-pub mod request;
+pub mod report;
 pub mod rows;
-pub mod seal;
-pub mod text;
-pub mod translation;
 pub mod turn;
+
+// What callers send and receive.
+pub mod record;
+pub mod request;
+pub mod translation;
 
 pub use refusal::{Code, Refusal};

@@ -1,6 +1,6 @@
 //! Ids that the service draws, and the rules for names that callers choose.
 
-use super::Refusal;
+use super::{Refusal, ids::TenantId};
 
 /// An unguessable id such as `ex_9f2c…`.
 pub fn new_id(prefix: &str) -> String {
@@ -31,6 +31,11 @@ pub fn slug(field: &str, name: &str) -> Result<(), Refusal> {
     Ok(())
 }
 
+/// The name of a new tenant.
+pub fn tenant(name: &str) -> Result<TenantId, Refusal> {
+    slug("tenant", name).map(|()| name.into())
+}
+
 /// A name that Python code can refer to.
 pub fn identifier(field: &str, name: &str) -> Result<(), Refusal> {
     const KEYWORDS: &str = "False None True and as assert async await break class continue def del elif else except \
@@ -38,7 +43,7 @@ pub fn identifier(field: &str, name: &str) -> Result<(), Refusal> {
     let shaped = name.starts_with(|c: char| c.is_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_alphanumeric() || c == '_');
     if !shaped || name.len() > 256 || name.starts_with("__") || KEYWORDS.split(' ').any(|keyword| keyword == name) {
-        let name = super::preview::clip(name, 100);
+        let name = super::shorten::clip(name, 100);
         return Err(Refusal::invalid(format!("`{field}`: `{name}` cannot be used as a name in Python.")));
     }
     Ok(())
@@ -60,4 +65,9 @@ pub fn file_name(name: &str) -> Result<(), Refusal> {
 /// The environment variable that holds a secret. Names that give the same variable are the same secret.
 pub fn secret_variable(name: &str) -> String {
     format!("SECRET_{}", name.to_ascii_uppercase().replace(['-', '.'], "_"))
+}
+
+/// The media type that a file name's extension stands for.
+pub fn media_type(name: &str) -> String {
+    mime_guess::from_path(name).first_or_octet_stream().to_string()
 }

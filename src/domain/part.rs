@@ -1,12 +1,10 @@
 //! Parts: the named byte strings that a job reads and writes. Their names are fixed by `docs/hashes.md`.
 
+use std::fmt;
+
 use super::hash::Sha256;
 
 pub const CODE: &str = "code.py";
-pub const INLINE_ROWS: &str = "data.json";
-pub const DATA_REF: &str = "data.ref";
-pub const VARIABLES: &str = "variables.json";
-pub const CHECK_CONTEXT: &str = "check/context.json";
 pub const OUTCOME: &str = "outcome.txt";
 pub const STDOUT: &str = "stdout";
 pub const STDERR: &str = "stderr";
@@ -15,9 +13,75 @@ pub const EXPRESSION: &str = "expression.json";
 pub const CITATIONS: &str = "citations.json";
 pub const FILES: &str = "files/";
 
-/// The rows of a job's query result at `index`, from 0.
-pub fn result_rows(index: usize) -> String {
-    format!("results/{}/rows.json", index + 1)
+/// The role of one of a job's inputs. It prints as the part's name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum InputName {
+    /// Rows that came with the request.
+    InlineRows,
+    /// Says which query result's rows are `data`.
+    DataRef,
+    /// The rows of the query result at this index in `results`, from 0.
+    Rows(usize),
+    /// That query result without its rows.
+    Envelope(usize),
+    Variables,
+    /// A staged file, by its path in the workspace.
+    File(String),
+    CheckContext,
+    /// A pinned check's library, by its module name.
+    CheckLibrary(String),
+}
+
+impl fmt::Display for InputName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::InlineRows => out.write_str("data.json"),
+            Self::DataRef => out.write_str("data.ref"),
+            Self::Rows(index) => write!(out, "results/{}/rows.json", index + 1),
+            Self::Envelope(index) => write!(out, "results/{}/result.json", index + 1),
+            Self::Variables => out.write_str("variables.json"),
+            Self::File(path) => write!(out, "{FILES}{path}"),
+            Self::CheckContext => out.write_str("check/context.json"),
+            Self::CheckLibrary(module) => write!(out, "check/libraries/{module}.py"),
+        }
+    }
+}
+
+impl From<InputName> for String {
+    fn from(name: InputName) -> Self {
+        name.to_string()
+    }
+}
+
+impl InputName {
+    /// `None` for a name that no input has.
+    pub fn parse(name: &str) -> Option<Self> {
+        let index = |number: &str| number.parse::<usize>().ok()?.checked_sub(1);
+        Some(match name.splitn(3, '/').collect::<Vec<_>>()[..] {
+            ["data.json"] => Self::InlineRows,
+            ["data.ref"] => Self::DataRef,
+            ["results", number, "rows.json"] => Self::Rows(index(number)?),
+            ["results", number, "result.json"] => Self::Envelope(index(number)?),
+            ["variables.json"] => Self::Variables,
+            ["check", "context.json"] => Self::CheckContext,
+            ["check", "libraries", file] => Self::CheckLibrary(file.strip_suffix(".py")?.into()),
+            _ => Self::File(name.strip_prefix(FILES)?.into()),
+        })
+    }
+
+    /// Whether it makes up `data` and `results`, which a sandbox can load before the code arrives.
+    pub fn holds_rows(&self) -> bool {
+        matches!(self, Self::InlineRows | Self::DataRef) || self.is_query_result()
+    }
+
+    /// Whether it comes from a stored query result, and so lasts as long as its conversation.
+    pub fn is_query_result(&self) -> bool {
+        matches!(self, Self::Rows(_) | Self::Envelope(_))
+    }
+
+    pub fn belongs_to_check(&self) -> bool {
+        matches!(self, Self::CheckContext | Self::CheckLibrary(_))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,14 +96,14 @@ impl Part {
         Self { name: name.into(), sha256: Sha256::of(content), bytes: content.len() as u64 }
     }
 
-    /// Whether this input is sent before `Load`: it makes up `data` and `results`.
-    pub fn holds_rows(&self) -> bool {
-        self.name == INLINE_ROWS || self.name == DATA_REF || self.is_query_result()
+    /// Its role, if it is an input.
+    pub fn input_name(&self) -> Option<InputName> {
+        InputName::parse(&self.name)
     }
 
-    /// Whether it comes from a stored query result, and so lasts as long as its conversation.
-    pub fn is_query_result(&self) -> bool {
-        self.name.starts_with("results/")
+    /// Whether it is an input whose role passes `test`.
+    pub fn is(&self, test: impl FnOnce(&InputName) -> bool) -> bool {
+        self.input_name().is_some_and(|name| test(&name))
     }
 }
 
@@ -53,7 +117,7 @@ pub struct Parts {
 
 /// What a part sent by a job is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Output<'a> {
+pub enum OutputName<'a> {
     Result,
     Expression,
     Citations,
@@ -62,7 +126,7 @@ pub enum Output<'a> {
     File(&'a str),
 }
 
-impl<'a> Output<'a> {
+impl<'a> OutputName<'a> {
     /// `None` for any name that a job may not use.
     pub fn classify(name: &'a str) -> Option<Self> {
         let numbered = |text: &str, prefix, suffix| {
@@ -86,11 +150,28 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_inputs_role_prints_as_its_documented_name_and_is_read_back() {
+        for (role, name) in [
+            (InputName::InlineRows, "data.json"),
+            (InputName::DataRef, "data.ref"),
+            (InputName::Rows(0), "results/1/rows.json"),
+            (InputName::Envelope(11), "results/12/result.json"),
+            (InputName::Variables, "variables.json"),
+            (InputName::File("results/1/rows.json".into()), "files/results/1/rows.json"),
+            (InputName::CheckContext, "check/context.json"),
+            (InputName::CheckLibrary("units".into()), "check/libraries/units.py"),
+        ] {
+            assert_eq!((role.to_string(), InputName::parse(name)), (name.into(), Some(role)));
+        }
+        assert_eq!(InputName::parse("results/0/rows.json"), None);
+    }
+
+    #[test]
     fn a_job_cannot_name_a_part_outside_its_folders() {
         for name in ["stdout", "outcome.txt", "files/../x", "files//x", "files/a\nb", "tables/x.json", "figures/a.png"]
         {
-            assert_eq!(Output::classify(name), None, "{name}");
+            assert_eq!(OutputName::classify(name), None, "{name}");
         }
-        assert_eq!(Output::classify("files/out/春.csv"), Some(Output::File("out/春.csv")));
+        assert_eq!(OutputName::classify("files/out/春.csv"), Some(OutputName::File("out/春.csv")));
     }
 }

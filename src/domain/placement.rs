@@ -4,14 +4,9 @@
 //! that is still arriving, or one that was refused) is a further entry behind it, which supersedes it.
 
 use super::{
-    Code, Refusal, limits,
     query_result::{QueryResult, QueryStatus},
-    turn::StoredResult,
+    turn::{MAX_ENVELOPES, MAX_RESULTS, StoredResult, TurnError},
 };
-
-const MAX_RESULTS: usize = 1000;
-/// All of a turn's envelopes are read for each of its jobs.
-const MAX_ENVELOPES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Position {
@@ -44,7 +39,7 @@ impl Placement {
 }
 
 /// `entries` are the turn's, in call order.
-pub fn place(entries: &[StoredResult], post: &QueryResult) -> Result<Placement, Refusal> {
+pub fn place(entries: &[StoredResult], post: &QueryResult) -> Result<Placement, TurnError> {
     let id = &post.summary.tool_call_id;
     let own: Vec<_> = entries.iter().filter(|entry| entry.summary.tool_call_id == *id).collect();
     if post.is_arriving() || post.summary.status == QueryStatus::Rejected {
@@ -64,10 +59,7 @@ pub fn place(entries: &[StoredResult], post: &QueryResult) -> Result<Placement, 
     if before.count() >= MAX_RESULTS
         || others.map(|entry| entry.envelope.len()).sum::<usize>() + post.envelope.len() > MAX_ENVELOPES
     {
-        return Err(Code::TooLarge.refuse(format!(
-            "A turn holds at most {MAX_RESULTS} query results, with {} of fields other than `data`. Start a new turn.",
-            limits::size(MAX_ENVELOPES as u64)
-        )));
+        return Err(TurnError::Full);
     }
     Ok(placement)
 }
@@ -96,26 +88,23 @@ fn place_stand_in(entries: &[StoredResult], own: &[&StoredResult], post: &QueryR
 }
 
 /// Places a post for a call that the turn already knows. `own` are that call's entries, beginning with `first`.
-fn place_again(first: &StoredResult, own: &[&StoredResult], post: &QueryResult) -> Result<Placement, Refusal> {
+fn place_again(first: &StoredResult, own: &[&StoredResult], post: &QueryResult) -> Result<Placement, TurnError> {
     let (stored, posted) = (&first.summary, &post.summary);
     let (all, later) = (own.iter().copied(), own[1..].iter().copied());
     if first.envelope == post.envelope && stored.sha256 == posted.sha256 {
         let placement = match () {
             // A conflict shows that the query was run again, and it has given the same rows.
             () if own.iter().any(|entry| entry.summary.conflict) => Placement::at(Position::Last, all),
-            // The same file, read with a parameter that settles a doubt.
+            // The same file, read with a parameter that settles a warning.
             () if stored.warnings != posted.warnings => Placement::at(Position::InPlaceOf(first.key), later),
             () => Placement::at(Position::Nowhere, later),
         };
         return Ok(Placement { is_repeat: true, ..placement });
     }
     match (stored.status, posted.status) {
-        (QueryStatus::Ok | QueryStatus::Partial, _) => Err(Code::Conflict
-            .refuse(format!(
-                "This turn already had a different result for `{}`, so the call counts as failed.",
-                posted.tool_call_id.as_deref().unwrap_or_default()
-            ))
-            .with_remedy("Give a new query, or a file that is read another way, a new `tool_call_id`.")),
+        (QueryStatus::Ok | QueryStatus::Partial, _) => {
+            Err(TurnError::Conflict(posted.tool_call_id.clone().unwrap_or_default()))
+        }
         // A failed query is being tried again, so it is the latest.
         (QueryStatus::Error, _) | (QueryStatus::Rejected, QueryStatus::Pending) => {
             Ok(Placement::at(Position::Last, all))
@@ -129,7 +118,7 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::domain::{query_result::Address, turn::select};
+    use crate::domain::{Code, Refusal, query_result::Address, turn::select};
 
     fn address(call: usize) -> Address {
         Address { tool_call_id: Some(format!("q{call}")), turn_id: None }
@@ -141,7 +130,7 @@ mod tests {
 
     /// Does what the service and the store do with a post.
     fn apply(entries: &mut Vec<StoredResult>, post: QueryResult) -> Result<(), Refusal> {
-        let placement = match place(entries, &post) {
+        let placement = match place(entries, &post).map_err(Refusal::from) {
             Ok(placement) => placement,
             Err(why) => return apply(entries, QueryResult::rejected(post.address(), &why)).and(Err(why)),
         };

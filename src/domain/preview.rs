@@ -1,13 +1,14 @@
-//! Cutting output down to what a reply can hold. Every cut is reported, and no number is ever altered.
+//! Cutting JSON down to what a reply can hold. Every cut is reported, and no number is ever altered.
 
 use std::fmt;
 
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::value::RawValue;
+use utoipa::ToSchema;
 
 use super::{
-    failure::Cut,
     json::{self, Raw},
+    shorten::{clip, fair_share},
 };
 
 /// Stdout and stderr together.
@@ -19,59 +20,23 @@ pub const TABLE_ROWS: usize = 1000;
 
 const MAX_CUTS: usize = 20;
 /// A list is shortened rather than squeeze its items below this size.
-const ROOMY: usize = 4096;
+const MIN_ITEM_BYTES: usize = 4096;
 
-/// At most `limit` bytes, ending in an ellipsis if cut.
-pub fn clip(text: &str, limit: usize) -> String {
-    if text.len() <= limit {
-        text.into()
-    } else {
-        format!("{}…", &text[..text.floor_char_boundary(limit.saturating_sub(3))])
-    }
+/// Something that did not fit, in the stored output or in the reply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Cut {
+    /// Such as `stdout`, `result.rows`, `tables` or `files/big.csv`.
+    pub part: String,
+    pub kept: u64,
+    pub total: u64,
+    /// `bytes`, `characters`, `rows`, `items` or `keys`.
+    pub unit: String,
 }
 
-/// As many items as fit in `budget` bytes, and a count of the rest.
-pub fn list(items: impl IntoIterator<Item = impl AsRef<str>>, budget: usize) -> String {
-    let (mut text, mut more) = (String::new(), 0);
-    for item in items {
-        if more > 0 || text.len() + item.as_ref().len() > budget {
-            more += 1;
-        } else {
-            text += if text.is_empty() { "" } else { ", " };
-            text += item.as_ref();
-        }
+impl Cut {
+    pub fn new(part: impl Into<String>, kept: usize, total: usize, unit: &str) -> Self {
+        Self { part: part.into(), kept: kept as u64, total: total as u64, unit: unit.into() }
     }
-    if more > 0 { format!("{text} and {more} more") } else { text }
-}
-
-/// The largest cap such that the lengths, each held to it, sum to at most `budget`.
-pub fn fair_share(lengths: impl IntoIterator<Item = usize>, mut budget: usize) -> usize {
-    let mut lengths: Vec<_> = lengths.into_iter().collect();
-    lengths.sort_unstable();
-    for (index, length) in lengths.iter().enumerate() {
-        let share = budget / (lengths.len() - index);
-        if *length > share {
-            return share;
-        }
-        budget -= length;
-    }
-    usize::MAX
-}
-
-/// At most `limit` bytes from the start of `head` and the end of `tail`, which are the two ends of `total` bytes.
-/// Lines are kept whole where that costs little, so that a number is not cut in two.
-pub fn head_and_tail(head: &str, tail: &str, total: u64, limit: usize) -> String {
-    if head.len() <= limit && head.len() as u64 >= total {
-        return head.into();
-    }
-    let half = limit.saturating_sub(64) / 2;
-    let head = &head[..head.floor_char_boundary(half)];
-    let tail = &tail[tail.ceil_char_boundary(tail.len().saturating_sub(half))..];
-    let head = head.rfind('\n').filter(|end| head.len() - end < 500).map_or(head, |end| &head[..end]);
-    let tail =
-        tail.find('\n').filter(|start| *start < 500 && start + 1 < tail.len()).map_or(tail, |start| &tail[start + 1..]);
-    let left_out = total.saturating_sub((head.len() + tail.len()) as u64);
-    format!("{head}\n[… {left_out} bytes left out …]\n{tail}")
 }
 
 /// A JSON value for people: a string without its quotes, anything else as written.
@@ -151,7 +116,7 @@ pub fn shrink(name: &str, value: &RawValue, budget: usize) -> (Raw, Vec<Cut>) {
 }
 
 /// The size below which `value` cannot be shortened.
-fn floor(value: &RawValue) -> usize {
+fn smallest_size(value: &RawValue) -> usize {
     if value.get().starts_with(['[', '{', '"']) { 2 } else { value.get().len() }
 }
 
@@ -176,10 +141,10 @@ fn shrink_into(value: &RawValue, budget: usize, path: &str, out: &mut String, cu
         return out.push_str("null");
     };
     let (is_list, room) = (text.starts_with('['), budget.saturating_sub(2));
-    let least = |(key, value): &(&str, &RawValue)| key.len() + 2 + floor(value).min(ROOMY);
+    let least = |(key, value): &(&str, &RawValue)| key.len() + 2 + smallest_size(value).min(MIN_ITEM_BYTES);
     let all_can_stay = head.items.len() == head.total && head.items.iter().map(least).sum::<usize>() <= room;
     let kept = match head.fitting(room) {
-        _ if all_can_stay && (!is_list || head.total * ROOMY <= room) => head.total,
+        _ if all_can_stay && (!is_list || head.total * MIN_ITEM_BYTES <= room) => head.total,
         0 => head.items.first().map_or(0, |first| usize::from(least(first) <= room)),
         whole => whole,
     };
@@ -188,14 +153,15 @@ fn shrink_into(value: &RawValue, budget: usize, path: &str, out: &mut String, cu
         cuts.push(Cut::new(path, kept, head.total, if is_list { "items" } else { "keys" }));
     }
     let spare = room - items.iter().map(least).sum::<usize>();
-    let share = fair_share(items.iter().map(|(_, value)| value.get().len() - floor(value).min(ROOMY)), spare);
+    let share =
+        fair_share(items.iter().map(|(_, value)| value.get().len() - smallest_size(value).min(MIN_ITEM_BYTES)), spare);
     out.push(if is_list { '[' } else { '{' });
     for (index, (key, value)) in items.iter().enumerate() {
         out.push_str(if index > 0 { "," } else { "" });
         out.push_str(key);
         out.push_str(if is_list { "" } else { ":" });
         let path = if is_list { format!("{path}[{index}]") } else { format!("{path}.{}", clip(&cell(key), 60)) };
-        shrink_into(value, share.saturating_add(floor(value).min(ROOMY)), &path, out, cuts);
+        shrink_into(value, share.saturating_add(smallest_size(value).min(MIN_ITEM_BYTES)), &path, out, cuts);
     }
     out.push(if is_list { ']' } else { '}' });
 }
@@ -251,11 +217,6 @@ mod tests {
         fn a_shrunk_value_fits_and_any_change_is_reported(value in values(), budget in 32usize..600) {
             let (after, cuts) = shrunk(&value, budget);
             prop_assert_eq!(after == value, cuts.is_empty());
-        }
-
-        #[test]
-        fn head_and_tail_fit_the_limit(text in "[a\n语]{0,900}", limit in 100usize..1000) {
-            prop_assert!(head_and_tail(&text, &text, text.len() as u64, limit).len() <= limit);
         }
     }
 }

@@ -13,8 +13,8 @@ use super::{
     json::{self, Raw},
     limits::{self, KIB},
     names,
-    preview::clip,
     rows::{Column, ReadWarning, Shape},
+    shorten::clip,
 };
 
 const MAX_ENVELOPE: u64 = 256 * KIB;
@@ -33,8 +33,9 @@ const SLIPS: [(&str, &str); 7] = [
     ("Status", "the field is `status`"),
 ];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum QueryStatus {
     #[default]
     Ok,

@@ -4,8 +4,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 /// The stable name of a refusal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema, strum::Display, strum::VariantNames)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Code {
     InvalidRequest,
     LanguageNotExecutable,
@@ -113,6 +114,6 @@ impl Refusal {
         // These two can also come after the job, when its record cannot be committed.
         let may_have_run = matches!(self.code, Code::StoreUnavailable | Code::InternalError);
         let outcome = if may_have_run { "There is no recorded answer" } else { "The code was not run" };
-        format!("{outcome} ({}). {} {}", super::json::variant_name(&self.code), self.cause(), self.code.advice())
+        format!("{outcome} ({}). {} {}", self.code, self.cause(), self.code.advice())
     }
 }

@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 
 use super::{
     Code, Refusal,
+    ids::{ConversationId, ExecutionId},
     json::{self, Raw},
     limits::{self, MIB, Profile},
     names,
@@ -30,7 +31,8 @@ pub struct ExecRequest {
     /// Python source.
     pub code: String,
     /// Use this conversation's current turn.
-    pub conversation_id: Option<String>,
+    #[schema(value_type = Option<String>)]
+    pub conversation_id: Option<ConversationId>,
     /// Refuse with `stale_turn` unless this is the current turn.
     pub turn_id: Option<String>,
     /// The `tool_call_id` whose rows become `data`. Default, also for `""`: the latest query.
@@ -62,7 +64,8 @@ pub struct ExecRequest {
     /// Hosts that the job may reach, as `host` or `host:port`.
     pub network: Option<Vec<String>>,
     /// An earlier execution, whose rows, variables, files, seed, profile and environment revision are inherited.
-    pub edited_from: Option<String>,
+    #[schema(value_type = Option<String>)]
+    pub edited_from: Option<ExecutionId>,
     /// Strings kept for audit.
     #[schema(value_type = Option<BTreeMap<String, String>>)]
     pub labels: Option<Labels>,
@@ -75,7 +78,7 @@ impl ExecRequest {
             return Err(Code::LanguageNotExecutable.refuse(format!(
                 "`language` is `{}`, but only `python` is run. \
                  R, Stata, SPSS and SAS can be attached to an execution as translations.",
-                super::preview::clip(language, 50)
+                super::shorten::clip(language, 50)
             )));
         }
         if self.code.trim().is_empty() {
@@ -96,9 +99,12 @@ impl ExecRequest {
         if self.seed.is_some_and(|seed| seed > i64::MAX as u64) {
             return Err(Refusal::invalid("`seed` must be an integer from 0 to 2^63 - 1."));
         }
-        for (field, id) in
-            [("turn_id", &self.turn_id), ("data_ref", &self.data_ref), ("edited_from", &self.edited_from)]
-        {
+        let ids = [
+            ("turn_id", self.turn_id.as_deref()),
+            ("data_ref", self.data_ref.as_deref()),
+            ("edited_from", self.edited_from.as_deref()),
+        ];
+        for (field, id) in ids {
             id.iter().try_for_each(|id| names::caller_id(field, id))?;
         }
         self.return_var.iter().try_for_each(|name| names::identifier("return_var", name))?;

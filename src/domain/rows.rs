@@ -17,7 +17,52 @@ pub struct Column {
     /// `integer`, `number`, `boolean`, `text`, `date`, `datetime`, `list`, `object`, `mixed`, or `null` when the column
     /// has no value at all.
     #[serde(rename = "type")]
-    pub kind: String,
+    #[schema(value_type = String)]
+    pub kind: ColumnKind,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum ColumnKind {
+    Integer,
+    Number,
+    Boolean,
+    Text,
+    Date,
+    Datetime,
+    List,
+    Object,
+    #[default]
+    Null,
+    /// Also what a stored kind from a later release reads as.
+    #[serde(other)]
+    Mixed,
+}
+
+impl ColumnKind {
+    /// The kind of one JSON value, by its text.
+    pub fn of_json(json: &str) -> Self {
+        match json.as_bytes().first() {
+            None | Some(b'n') => Self::Null,
+            Some(b't' | b'f') => Self::Boolean,
+            Some(b'"') => Self::Text,
+            Some(b'[') => Self::List,
+            Some(b'{') => Self::Object,
+            _ if json.contains(['.', 'e', 'E']) => Self::Number,
+            _ => Self::Integer,
+        }
+    }
+
+    /// The kind of a column that holds both kinds.
+    pub fn merged(self, other: Self) -> Self {
+        match (self, other) {
+            (kind, Self::Null) | (Self::Null, kind) => kind,
+            _ if self == other => self,
+            (Self::Integer, Self::Number) | (Self::Number, Self::Integer) => Self::Number,
+            _ => Self::Mixed,
+        }
+    }
 }
 
 /// Something that was assumed, left out or found suspect while rows were read.
@@ -35,9 +80,9 @@ pub struct Shape {
 }
 
 /// What one column's cells have held so far.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Cells {
-    kind: &'static str,
+    kind: ColumnKind,
     texts: u64,
     /// The texts that spell a number.
     numerals: u64,
@@ -47,22 +92,9 @@ struct Cells {
 
 impl Cells {
     fn add(&mut self, json: &str) {
-        let kind = match json.as_bytes()[0] {
-            b'n' => return,
-            b't' | b'f' => "boolean",
-            b'"' => "text",
-            b'[' => "list",
-            b'{' => "object",
-            _ if json.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E')) => "number",
-            _ => "integer",
-        };
-        self.kind = match (self.kind, kind) {
-            ("null", new) => new,
-            (known, new) if known == new => known,
-            ("integer", "number") | ("number", "integer") => "number",
-            _ => "mixed",
-        };
-        if kind == "text" && json != r#""""# && !self.has_code {
+        let kind = ColumnKind::of_json(json);
+        self.kind = self.kind.merged(kind);
+        if kind == ColumnKind::Text && json != r#""""# && !self.has_code {
             self.texts += 1;
             self.numerals += u64::from(NUMERAL.is_match(json));
             self.has_code = matches!(json.as_bytes(), [_, b'0', rest @ .., _] if !rest.is_empty() && rest.iter().all(u8::is_ascii_digit));
@@ -89,14 +121,14 @@ impl Shape {
     }
 
     pub fn columns(&self) -> Vec<Column> {
-        self.columns.iter().map(|(name, cells)| Column { name: shown(name), kind: cells.kind.into() }).collect()
+        self.columns.iter().map(|(name, cells)| Column { name: shown(name), kind: cells.kind }).collect()
     }
 
     /// Names the columns that are mostly numbers sent as text, as many database drivers send decimals and big integers.
     pub fn warning(&self) -> Option<ReadWarning> {
         let numeric = self.columns.iter().filter(|(_, cells)| cells.numerals * 2 > cells.texts && !cells.has_code);
         let names = numeric.map(|(name, _)| shown(name)).filter(|name| !IDENTIFIER.is_match(name));
-        let names = super::preview::list(names.map(|name| super::json::to_string(&name)), 300);
+        let names = super::shorten::list(names.map(|name| super::json::to_string(&name)), 300);
         (!names.is_empty()).then(|| {
             let message = format!(
                 "These columns hold numbers as text, so sums, comparisons and sorting are wrong until they are \
@@ -112,18 +144,14 @@ impl Shape {
         let index = match if in_place { Some(position) } else { self.columns.get_index_of(name) } {
             Some(index) => index,
             None if self.columns.len() == MAX_COLUMNS => return,
-            None => {
-                self.columns
-                    .insert_full(name.to_vec(), Cells { kind: "null", texts: 0, numerals: 0, has_code: false })
-                    .0
-            }
+            None => self.columns.insert_full(name.to_vec(), Cells::default()).0,
         };
         self.columns[index].add(value);
     }
 }
 
 fn shown(name: &[u8]) -> String {
-    super::preview::clip(&String::from_utf8_lossy(name), 200)
+    super::shorten::clip(&String::from_utf8_lossy(name), 200)
 }
 
 impl<'de> de::Visitor<'de> for Shape {
@@ -137,21 +165,21 @@ impl<'de> de::Visitor<'de> for Shape {
         while let Some(row) = rows.next_element::<&RawValue>()? {
             self.rows += 1;
             if row.get().starts_with('{') {
-                row.deserialize_map(Row(&mut self)).map_err(de::Error::custom)?;
+                row.deserialize_map(RowVisitor(&mut self)).map_err(de::Error::custom)?;
             }
         }
         Ok(self)
     }
 }
 
-struct Row<'a>(&'a mut Shape);
+struct RowVisitor<'a>(&'a mut Shape);
 
 /// Read as bytes, because a key may hold a lone surrogate, which Python accepts and `str` does not.
 #[derive(Deserialize)]
 #[serde(transparent)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, [u8]>);
 
-impl<'de> de::Visitor<'de> for Row<'_> {
+impl<'de> de::Visitor<'de> for RowVisitor<'_> {
     type Value = ();
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -175,7 +203,7 @@ mod tests {
     #[test]
     fn column_types_are_merged_over_all_rows() {
         let shape = Shape::of(r#"[{"a":1,"b":null,"c":"x"}, 7, {"c":2,"a":1e999,"b":true,"\ud83d":[]}]"#).unwrap();
-        let kinds: Vec<_> = shape.columns().into_iter().map(|column| column.kind).collect();
+        let kinds: Vec<_> = shape.columns().into_iter().map(|column| column.kind.to_string()).collect();
         assert_eq!((shape.rows, kinds), (3, ["number", "boolean", "mixed", "list"].map(String::from).to_vec()));
         assert!(Shape::of("{}").is_none());
     }

@@ -1,6 +1,6 @@
 //! A turn's query results, and which of them a job gets. `placement` decides where a new one goes.
 //!
-//! One invariant runs through both: an older result never passes as the latest. When in doubt, refuse.
+//! One invariant runs through both: an older result never passes as the latest. Where that is uncertain, they refuse.
 
 use std::collections::HashSet;
 
@@ -12,6 +12,9 @@ use super::{
     query_result::{QueryStatus, ResultSummary},
 };
 
+pub const MAX_RESULTS: usize = 1000;
+/// All of a turn's envelopes are read for each of its jobs.
+pub const MAX_ENVELOPES: usize = 4 << 20;
 const MAX_WARNINGS: usize = 50;
 
 /// The current turn of a conversation.
@@ -31,12 +34,36 @@ pub struct StoredResult {
     pub envelope: String,
 }
 
-/// Refuses a request that was meant for another turn.
-pub fn require_current(current: Option<&Turn>, wanted: Option<&str>) -> Result<(), Refusal> {
-    match wanted {
-        Some(wanted) if current.is_none_or(|turn| turn.id != wanted) => {
-            Err(Code::StaleTurn.refuse(format!("`{wanted}` is not the current turn of this conversation.")))
+/// Why a request does not fit its conversation's current turn.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TurnError {
+    #[error("`{0}` is not the current turn of this conversation.")]
+    Stale(String),
+    #[error("This turn already had a different result for `{0}`, so the call counts as failed.")]
+    Conflict(String),
+    #[error(
+        "A turn holds at most {MAX_RESULTS} query results, with {} of fields other than `data`. Start a new turn.",
+        limits::size(MAX_ENVELOPES as u64)
+    )]
+    Full,
+}
+
+impl From<TurnError> for Refusal {
+    fn from(error: TurnError) -> Self {
+        match error {
+            TurnError::Stale(_) => Code::StaleTurn.refuse(error.to_string()),
+            TurnError::Conflict(_) => Code::Conflict
+                .refuse(error.to_string())
+                .with_remedy("Give a new query, or a file that is read another way, a new `tool_call_id`."),
+            TurnError::Full => Code::TooLarge.refuse(error.to_string()),
         }
+    }
+}
+
+/// Refuses a request that was meant for another turn.
+pub fn require_current(current: Option<&Turn>, wanted: Option<&str>) -> Result<(), TurnError> {
+    match wanted {
+        Some(wanted) if current.is_none_or(|turn| turn.id != wanted) => Err(TurnError::Stale(wanted.into())),
         _ => Ok(()),
     }
 }

@@ -5,22 +5,16 @@ use std::net::IpAddr;
 use axum::{
     RequestExt,
     extract::{MatchedPath, Path, Query, Request, State},
-    http::{
-        HeaderMap, Method,
-        header::{self, AsHeaderName},
-        uri::Authority,
-    },
+    http::{Method, header, uri::Authority},
     middleware::Next,
     response::Response,
 };
 
-use super::{Api, Reply};
+use super::{problem::Reply, state::Api};
 use crate::{
-    domain::{
-        Code, Refusal,
-        access::{self, session_cookie},
-    },
-    service::{RefusedRequest, ResultPost},
+    domain::{Code, Refusal},
+    service::{AccessError, RefusedRequest, ResultPost},
+    web::{self, is_own_request, text},
 };
 
 /// They reveal nothing, and a monitor may reach them under any host name.
@@ -31,14 +25,6 @@ const TURNS: &str = "/v1/conversations/{id}/turns";
 
 fn posted_route(request: &Request) -> Option<&str> {
     request.extensions().get().map(MatchedPath::as_str).filter(|_| request.method() == Method::POST)
-}
-
-fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
-    headers.get(name).map(|value| value.to_str().unwrap_or_default())
-}
-
-fn is_own(headers: &HeaderMap) -> bool {
-    access::is_own_request(|name| text(headers, name))
 }
 
 fn is_loopback(host: &str) -> bool {
@@ -58,7 +44,7 @@ pub async fn screen(State(api): State<Api>, request: Request, next: Next) -> Rep
     if uri.path().contains("%00") || query.is_some_and(|query| query.contains("%00")) {
         return Err(Refusal::malformed("The path and the query cannot hold a NUL character.").into());
     }
-    let is_keyless = !api.service.has_administrator_key() && !PROBES.contains(&uri.path());
+    let is_keyless = !api.service.access.has_administrator_key() && !PROBES.contains(&uri.path());
     if is_keyless && !text(headers, header::HOST).is_none_or(is_loopback) {
         return Err(Code::Forbidden
             .refuse("With no TALLYBOX_API_KEY, the Host header must be a loopback name or address.")
@@ -67,7 +53,7 @@ pub async fn screen(State(api): State<Api>, request: Request, next: Next) -> Rep
     // MCP requires this of its servers, with or without a key.
     if is_keyless || uri.path() == "/mcp" {
         let is_listed = |origin| api.settings.cors_origins.iter().any(|listed| listed == origin || listed == "*");
-        if headers.get(header::ORIGIN).is_some_and(|origin| !is_own(headers) && !is_listed(origin)) {
+        if headers.get(header::ORIGIN).is_some_and(|origin| !is_own_request(headers) && !is_listed(origin)) {
             return Err(Code::Forbidden.refuse("This origin is not in TALLYBOX_CORS_ORIGINS.").into());
         }
     }
@@ -76,14 +62,16 @@ pub async fn screen(State(api): State<Api>, request: Request, next: Next) -> Rep
 
 pub async fn authenticate(State(api): State<Api>, mut request: Request, next: Next) -> Reply<Response> {
     let headers = request.headers();
-    let bearer = text(headers, header::AUTHORIZATION).and_then(access::bearer).map(String::from);
-    let caller = match (&bearer, text(headers, header::COOKIE).and_then(session_cookie)) {
+    let bearer = web::bearer(headers);
+    let caller = match (&bearer, web::session(headers)) {
         // A browser attaches the cookie whoever asks, so it counts only for the console's own requests.
-        (None, Some(session)) if is_own(headers) => api.service.authenticate_session(session).await,
-        _ => api.service.authenticate(bearer.as_deref()).await,
+        (None, Some(session)) if is_own_request(headers) => api.service.access.authenticate_session(&session).await,
+        _ => api.service.access.authenticate(bearer.as_deref()).await,
     };
-    if let (Some(key), Err(why @ Refusal { code: Code::StoreUnavailable, .. })) = (&bearer, &caller) {
-        remember_post(&api, key, &mut request, why).await;
+    if let (Some(key), Err(AccessError::Store(error))) = (&bearer, &caller)
+        && error.is_outage()
+    {
+        remember_post(&api, key, &mut request, &error.clone().into()).await;
     }
     request.extensions_mut().insert(caller?);
     Ok(next.run(request).await)
@@ -100,6 +88,6 @@ async fn remember_post(api: &Api, key: &str, request: &mut Request, why: &Refusa
         _ => return None,
     };
     let Path(conversation) = request.extract_parts::<Path<String>>().await.ok()?;
-    api.service.remember_unchecked(key, &conversation, refused);
+    api.service.refused.remember_unchecked(key, &conversation.into(), refused);
     Some(())
 }

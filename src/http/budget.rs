@@ -9,11 +9,12 @@ use parking_lot::Mutex;
 
 use crate::domain::{
     Code, Refusal,
-    access::{OwnerId, Principal},
+    access::Principal,
+    ids::{ScopeId, TenantId},
 };
 
 /// A tenant's application, or one of its browsers.
-type Holder = (String, Option<OwnerId>);
+type Holder = (TenantId, Option<ScopeId>);
 
 pub struct Budget {
     bytes: u64,
@@ -33,7 +34,7 @@ impl Budget {
     }
 
     pub fn charge(self: &Arc<Self>, caller: &Principal) -> Charge {
-        Charge { budget: self.clone(), holder: (caller.tenant.clone(), caller.bound_owner()), bytes: 0 }
+        Charge { budget: self.clone(), holder: (caller.tenant.clone(), caller.bound_scope()), bytes: 0 }
     }
 }
 

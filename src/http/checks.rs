@@ -1,23 +1,26 @@
 //! Pinned checks.
 
+use crate::domain::ids::ConversationId;
 use std::collections::BTreeMap;
 
 use axum::{Json, extract::Path, http::StatusCode, response::Response};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::problem::Reply;
+use super::state::Part;
 use super::{
-    Reply, State,
     exec::Delivery,
     extract::{Caller, Input, List, embedded},
 };
+use crate::service::{Checks, Submissions};
 use crate::{
     domain::{
         Refusal,
         check::Check,
         json::{self, Raw},
         limits::Profile,
-        record::Record,
+        record::RecordFields,
         request::ExecRequest,
     },
     service::Execution,
@@ -38,12 +41,12 @@ pub struct NamedCheck {
     responses((status = 200, description = "Registered, with its `name`", body = Object)),
 )]
 pub async fn put_check(
-    service: State,
+    checks: Part<Checks>,
     caller: Caller,
     Path(name): Path<String>,
     Input(check): Input<Check, 12>,
 ) -> Reply<Json<NamedCheck>> {
-    service.put_check(&caller, &name, &check).await?;
+    checks.put(&caller, &name, &check).await?;
     Ok(Json(NamedCheck { name, check }))
 }
 
@@ -52,9 +55,9 @@ pub async fn put_check(
     get, path = "/v1/checks", tag = "Checks",
     responses((status = 200, description = "Each as registered, with its `name`. `context` is listed only for the administrator", body = Object)),
 )]
-pub async fn list_checks(service: State, caller: Caller) -> Reply<Json<List<NamedCheck>>> {
+pub async fn list_checks(checks: Part<Checks>, caller: Caller) -> Reply<Json<List<NamedCheck>>> {
     Ok(Json(List {
-        items: service.checks(&caller).await?.into_iter().map(|(name, check)| NamedCheck { name, check }).collect(),
+        items: checks.list(&caller).await?.into_iter().map(|(name, check)| NamedCheck { name, check }).collect(),
     }))
 }
 
@@ -63,8 +66,8 @@ pub async fn list_checks(service: State, caller: Caller) -> Reply<Json<List<Name
     get, path = "/v1/checks/{name}", tag = "Checks",
     responses((status = 200, description = "As registered, with its `name`", body = Object)),
 )]
-pub async fn get_check(service: State, caller: Caller, Path(name): Path<String>) -> Reply<Json<NamedCheck>> {
-    let found = service.checks(&caller).await?.into_iter().find(|(other, _)| *other == name);
+pub async fn get_check(checks: Part<Checks>, caller: Caller, Path(name): Path<String>) -> Reply<Json<NamedCheck>> {
+    let found = checks.list(&caller).await?.into_iter().find(|(other, _)| *other == name);
     Ok(Json(found.map(|(name, check)| NamedCheck { name, check }).ok_or_else(|| Refusal::not_found("check", &name))?))
 }
 
@@ -72,8 +75,8 @@ pub async fn get_check(service: State, caller: Caller, Path(name): Path<String>)
 ///
 /// For the administrator.
 #[utoipa::path(delete, path = "/v1/checks/{name}", tag = "Checks", responses((status = 204, description = "Deleted")))]
-pub async fn delete_check(service: State, caller: Caller, Path(name): Path<String>) -> Reply<StatusCode> {
-    service.delete_check(&caller, &name).await?;
+pub async fn delete_check(checks: Part<Checks>, caller: Caller, Path(name): Path<String>) -> Reply<StatusCode> {
+    checks.delete(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -86,7 +89,8 @@ pub struct CheckRequest {
     /// The source of each pinned library, by module name.
     #[serde(default)]
     libraries: BTreeMap<String, String>,
-    conversation_id: Option<String>,
+    #[schema(value_type = Option<String>)]
+    conversation_id: Option<ConversationId>,
     turn_id: Option<String>,
     #[serde(default, deserialize_with = "json::unless_blank")]
     data_ref: Option<String>,
@@ -107,7 +111,7 @@ pub struct CheckRequest {
 pub struct CheckResult {
     /// Null until the execution has ended, and when it was stopped or lost.
     passed: Option<bool>,
-    #[schema(value_type = Record)]
+    #[schema(value_type = RecordFields)]
     execution: Raw,
 }
 
@@ -126,7 +130,7 @@ pub struct CheckResult {
     ),
 )]
 pub async fn run_check(
-    service: State,
+    submissions: Part<Submissions>,
     caller: Caller,
     Path(name): Path<String>,
     delivery: Delivery,
@@ -164,10 +168,11 @@ pub async fn run_check(
         labels,
         ..rest
     };
-    let submission = service.run_check(&caller, &name, request, body.libraries, delivery.options.clone()).await?;
+    let submission =
+        submissions.submit_check(&caller, &name, request, body.libraries, delivery.options.clone()).await?;
     let reply = |execution: Execution| -> Reply<_> {
         Ok(Json(CheckResult {
-            passed: execution.record()?.check.and_then(|check| check.passed),
+            passed: execution.record()?.check.as_ref().and_then(|check| check.passed),
             execution: embedded(&execution)?,
         }))
     };

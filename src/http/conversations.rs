@@ -9,10 +9,10 @@ use axum::{
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::{
-    Api, Reply, State,
-    extract::{Caller, Input, PageQuery, Query},
-};
+use super::extract::{Caller, Input, PageQuery, Query};
+use super::problem::Reply;
+use super::state::{Api, Part};
+use crate::service::Conversations;
 use crate::{
     domain::{json, limits::MIB, request::Defaults},
     service::{
@@ -77,7 +77,7 @@ pub async fn open_turn(
 ) -> Reply<(StatusCode, Json<OpenedTurn>)> {
     let open = async move {
         let start = turn_start(api.read_some(&caller, body, 2 * MIB).await);
-        api.service.open_turn(&caller, &id, start).await
+        api.service.conversations.open_turn(&caller, &id.into(), start).await
     };
     let turn = to_the_end(open).await?;
     Ok((created_if(turn.opened), Json(turn)))
@@ -146,8 +146,8 @@ pub async fn post_result(
         parameters.insert(0, ("encoding".into(), charset));
     }
     let post = async move {
-        let body = api.read_some(&caller, body, api.service.settings().max_rows_bytes() + MIB);
-        api.service.post_result(&caller, &id, ResultPost { format, parameters }, body).await
+        let body = api.read_some(&caller, body, api.service.settings.limits().max_rows_bytes() + MIB);
+        api.service.results.post(&caller, &id.into(), ResultPost { format, parameters }, body).await
     };
     let posted = to_the_end(post).await?;
     Ok((created_if(posted.created), Json(posted)))
@@ -159,11 +159,11 @@ pub async fn post_result(
     responses((status = 200, description = "Newest first", body = Page<ConversationSummary>)),
 )]
 pub async fn list_conversations(
-    service: State,
+    conversations: Part<Conversations>,
     caller: Caller,
     Query(page): Query<PageQuery>,
 ) -> Reply<Json<Page<ConversationSummary>>> {
-    Ok(Json(service.conversations(&caller, page.paging()?).await?))
+    Ok(Json(conversations.list(&caller, page.paging()?).await?))
 }
 
 /// Read a conversation
@@ -171,8 +171,12 @@ pub async fn list_conversations(
     get, path = "/v1/conversations/{id}", tag = "Turns",
     responses((status = 200, description = "Its defaults, turns and results, without any rows", body = ConversationView)),
 )]
-pub async fn get_conversation(service: State, caller: Caller, Path(id): Path<String>) -> Reply<Json<ConversationView>> {
-    Ok(Json(service.conversation(&caller, &id).await?))
+pub async fn get_conversation(
+    conversations: Part<Conversations>,
+    caller: Caller,
+    Path(id): Path<String>,
+) -> Reply<Json<ConversationView>> {
+    Ok(Json(conversations.get(&caller, &id.into()).await?))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -189,19 +193,23 @@ pub struct ConversationSettings {
     responses((status = 200, description = "The conversation", body = ConversationView)),
 )]
 pub async fn set_defaults(
-    service: State,
+    conversations: Part<Conversations>,
     caller: Caller,
     Path(id): Path<String>,
     Input(settings): Input<ConversationSettings>,
 ) -> Reply<Json<ConversationView>> {
-    Ok(Json(service.set_defaults(&caller, &id, settings.defaults).await?))
+    Ok(Json(conversations.set_defaults(&caller, &id.into(), settings.defaults).await?))
 }
 
 /// Erase a conversation
 ///
 /// Stops its jobs, and removes it with its results, executions, files and tokens.
 #[utoipa::path(delete, path = "/v1/conversations/{id}", tag = "Turns", responses((status = 204, description = "Erased")))]
-pub async fn erase_conversation(service: State, caller: Caller, Path(id): Path<String>) -> Reply<StatusCode> {
-    service.erase_conversation(&caller, &id).await?;
+pub async fn erase_conversation(
+    conversations: Part<Conversations>,
+    caller: Caller,
+    Path(id): Path<String>,
+) -> Reply<StatusCode> {
+    conversations.erase(&caller, &id.into()).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,13 +1,14 @@
 //! Keys, conversation tokens and secrets.
 
+use crate::domain::ids::ConversationId;
 use axum::{Json, extract::Path, http::StatusCode};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::{
-    Reply, State,
-    extract::{Caller, Input, List},
-};
+use super::extract::{Caller, Input, List};
+use super::problem::Reply;
+use super::state::Part;
+use crate::service::{Access, Secrets};
 use crate::service::{ApiKey, SecretInfo, Token};
 
 #[derive(Deserialize, ToSchema)]
@@ -25,34 +26,35 @@ pub struct NewKey {
     responses((status = 201, description = "The key", body = ApiKey)),
 )]
 pub async fn create_key(
-    service: State,
+    access: Part<Access>,
     caller: Caller,
     Input(new): Input<NewKey>,
 ) -> Reply<(StatusCode, Json<ApiKey>)> {
-    Ok((StatusCode::CREATED, Json(service.create_key(&caller, &new.tenant).await?)))
+    Ok((StatusCode::CREATED, Json(access.create_key(&caller, &new.tenant).await?)))
 }
 
 /// List keys
 ///
 /// For the administrator.
 #[utoipa::path(get, path = "/v1/keys", tag = "Access", responses((status = 200, description = "Their ids and tenants", body = List<ApiKey>)))]
-pub async fn list_keys(service: State, caller: Caller) -> Reply<Json<List<ApiKey>>> {
-    Ok(Json(List { items: service.keys(&caller).await? }))
+pub async fn list_keys(access: Part<Access>, caller: Caller) -> Reply<Json<List<ApiKey>>> {
+    Ok(Json(List { items: access.keys(&caller).await? }))
 }
 
 /// Revoke a key
 ///
 /// For the administrator. The tokens that it made end with it.
 #[utoipa::path(delete, path = "/v1/keys/{id}", tag = "Access", responses((status = 204, description = "Revoked")))]
-pub async fn revoke_key(service: State, caller: Caller, Path(id): Path<String>) -> Reply<StatusCode> {
-    service.revoke_key(&caller, &id).await?;
+pub async fn revoke_key(access: Part<Access>, caller: Caller, Path(id): Path<String>) -> Reply<StatusCode> {
+    access.revoke_key(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewToken {
-    conversation_id: String,
+    #[schema(value_type = String)]
+    conversation_id: ConversationId,
     /// At most a day; 900 by default.
     ttl_seconds: Option<u64>,
 }
@@ -65,11 +67,11 @@ pub struct NewToken {
     responses((status = 201, description = "The token", body = Token)),
 )]
 pub async fn create_token(
-    service: State,
+    access: Part<Access>,
     caller: Caller,
     Input(new): Input<NewToken>,
 ) -> Reply<(StatusCode, Json<Token>)> {
-    Ok((StatusCode::CREATED, Json(service.create_token(&caller, &new.conversation_id, new.ttl_seconds).await?)))
+    Ok((StatusCode::CREATED, Json(access.create_token(&caller, &new.conversation_id, new.ttl_seconds).await?)))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -86,23 +88,23 @@ pub struct SecretValue {
     responses((status = 200, description = "Stored", body = SecretInfo)),
 )]
 pub async fn put_secret(
-    service: State,
+    secrets: Part<Secrets>,
     caller: Caller,
     Path(name): Path<String>,
     Input(secret): Input<SecretValue>,
 ) -> Reply<Json<SecretInfo>> {
-    Ok(Json(service.put_secret(&caller, &name, &secret.value).await?))
+    Ok(Json(secrets.put(&caller, &name, &secret.value).await?))
 }
 
 /// List secrets
 #[utoipa::path(get, path = "/v1/secrets", tag = "Secrets", responses((status = 200, description = "Their names", body = List<SecretInfo>)))]
-pub async fn list_secrets(service: State, caller: Caller) -> Reply<Json<List<SecretInfo>>> {
-    Ok(Json(List { items: service.secrets(&caller).await? }))
+pub async fn list_secrets(secrets: Part<Secrets>, caller: Caller) -> Reply<Json<List<SecretInfo>>> {
+    Ok(Json(List { items: secrets.list(&caller).await? }))
 }
 
 /// Delete a secret
 #[utoipa::path(delete, path = "/v1/secrets/{name}", tag = "Secrets", responses((status = 204, description = "Deleted")))]
-pub async fn delete_secret(service: State, caller: Caller, Path(name): Path<String>) -> Reply<StatusCode> {
-    service.delete_secret(&caller, &name).await?;
+pub async fn delete_secret(secrets: Part<Secrets>, caller: Caller, Path(name): Path<String>) -> Reply<StatusCode> {
+    secrets.delete(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

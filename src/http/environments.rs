@@ -4,10 +4,10 @@ use axum::{Json, extract::Path, http::StatusCode};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::{
-    Reply, State,
-    extract::{Caller, Input, List, Query},
-};
+use super::extract::{Caller, Input, List, Query};
+use super::problem::Reply;
+use super::state::Part;
+use crate::service::Environments;
 use crate::service::{EnvironmentChange, EnvironmentView, NewEnvironment};
 
 /// Create an environment
@@ -18,11 +18,11 @@ use crate::service::{EnvironmentChange, EnvironmentView, NewEnvironment};
     responses((status = 201, description = "Created, and being built", body = EnvironmentView)),
 )]
 pub async fn create_environment(
-    service: State,
+    environments: Part<Environments>,
     caller: Caller,
     Input(new): Input<NewEnvironment>,
 ) -> Reply<(StatusCode, Json<EnvironmentView>)> {
-    Ok((StatusCode::CREATED, Json(service.create_environment(&caller, new).await?)))
+    Ok((StatusCode::CREATED, Json(environments.create(&caller, new).await?)))
 }
 
 /// List environments
@@ -30,8 +30,8 @@ pub async fn create_environment(
     get, path = "/v1/environments", tag = "Environments",
     responses((status = 200, description = "Each with its installed versions", body = List<EnvironmentView>)),
 )]
-pub async fn list_environments(service: State) -> Reply<Json<List<EnvironmentView>>> {
-    Ok(Json(List { items: service.environments().await? }))
+pub async fn list_environments(environments: Part<Environments>) -> Reply<Json<List<EnvironmentView>>> {
+    Ok(Json(List { items: environments.list().await? }))
 }
 
 /// Read an environment
@@ -39,8 +39,12 @@ pub async fn list_environments(service: State) -> Reply<Json<List<EnvironmentVie
     get, path = "/v1/environments/{name}", tag = "Environments",
     responses((status = 200, description = "The environment", body = EnvironmentView)),
 )]
-pub async fn get_environment(service: State, caller: Caller, Path(name): Path<String>) -> Reply<Json<EnvironmentView>> {
-    Ok(Json(service.environment(&caller, &name).await?))
+pub async fn get_environment(
+    environments: Part<Environments>,
+    caller: Caller,
+    Path(name): Path<String>,
+) -> Reply<Json<EnvironmentView>> {
+    Ok(Json(environments.get(&caller, &name).await?))
 }
 
 /// Read the latest build's log
@@ -50,9 +54,9 @@ pub async fn get_environment(service: State, caller: Caller, Path(name): Path<St
     get, path = "/v1/environments/{name}/log", tag = "Environments",
     responses((status = 200, description = "Its last 256 KiB", body = String, content_type = "text/plain")),
 )]
-pub async fn build_log(service: State, caller: Caller, Path(name): Path<String>) -> Reply<String> {
+pub async fn build_log(environments: Part<Environments>, caller: Caller, Path(name): Path<String>) -> Reply<String> {
     caller.require_administrator()?;
-    Ok(service.environment(&caller, &name).await?.log.unwrap_or_default())
+    Ok(environments.get(&caller, &name).await?.log.unwrap_or_default())
 }
 
 /// Change an environment
@@ -63,12 +67,12 @@ pub async fn build_log(service: State, caller: Caller, Path(name): Path<String>)
     responses((status = 200, description = "The environment", body = EnvironmentView)),
 )]
 pub async fn change_environment(
-    service: State,
+    environments: Part<Environments>,
     caller: Caller,
     Path(name): Path<String>,
     Input(change): Input<EnvironmentChange>,
 ) -> Reply<Json<EnvironmentView>> {
-    Ok(Json(service.change_environment(&caller, &name, change).await?))
+    Ok(Json(environments.change(&caller, &name, change).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -87,11 +91,11 @@ pub struct Confirmation {
     responses((status = 204, description = "Deleted")),
 )]
 pub async fn delete_environment(
-    service: State,
+    environments: Part<Environments>,
     caller: Caller,
     Path(name): Path<String>,
     Query(query): Query<Confirmation>,
 ) -> Reply<StatusCode> {
-    service.delete_environment(&caller, &name, query.confirm == Some(true)).await?;
+    environments.delete(&caller, &name, query.confirm == Some(true)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -14,13 +14,14 @@ use axum::{
 use futures_util::{Stream, StreamExt};
 use serde_json::json;
 
+use super::problem::Reply;
+use super::state::Api;
 use super::{
-    Api, Reply,
     extract::{Caller, Stored},
     problem,
 };
 use crate::{
-    domain::{Refusal, json, limits::MIB, record::Record, request::ExecRequest},
+    domain::{Refusal, json, limits::MIB, record::RecordFields, request::ExecRequest},
     service::{self, Event, Submission, SubmitOptions},
 };
 
@@ -100,16 +101,16 @@ pub fn event_stream(events: impl Stream<Item = Result<Event, Refusal>> + Send + 
         ("Prefer" = Option<String>, Header, description = "`respond-async` answers 202 at once"),
     ),
     responses(
-        (status = 200, description = "The final record", content((Record = "application/json"), (String = "text/event-stream"))),
-        (status = 202, description = "The record so far", body = Record),
+        (status = 200, description = "The final record", content((RecordFields = "application/json"), (String = "text/event-stream"))),
+        (status = 202, description = "The record so far", body = RecordFields),
     ),
 )]
 pub async fn exec(State(api): State<Api>, caller: Caller, delivery: Delivery, body: Body) -> Reply<Response> {
     // Kept until the first record is committed, so that its parsed copy stays charged to the budget.
-    let body = api.read(&caller, body, api.service.settings().max_rows_bytes() + 2 * MIB).await?;
+    let body = api.read(&caller, body, api.service.settings.limits().max_rows_bytes() + 2 * MIB).await?;
     let json = body.clone();
     let request = service::offload(json.len(), move || json::parse::<ExecRequest>(&json)).await?;
-    let submission = api.service.submit(&caller, request, delivery.options.clone()).await?;
+    let submission = api.service.submissions.submit(&caller, request, delivery.options.clone()).await?;
     drop(body);
     delivery.deliver(submission, Stored).await
 }

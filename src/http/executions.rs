@@ -9,16 +9,19 @@ use axum::{
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use super::problem::Reply;
+use super::state::Part;
 use super::{
-    Reply, State, download,
+    download,
     exec::event_stream,
     extract::{Caller, Query, Stored, embedded},
 };
+use crate::service::{Following, Records};
 use crate::{
     domain::{
         json::Raw,
         part,
-        record::{Record, Status},
+        record::{RecordFields, Status},
     },
     service::{ExecutionFilter, Page},
 };
@@ -39,31 +42,31 @@ use crate::{
         ("until" = Option<String>, Query, description = "Created before this RFC 3339 time or UTC date"),
         super::extract::PageQuery,
     ),
-    responses((status = 200, description = "Newest first", body = Page<Record>)),
+    responses((status = 200, description = "Newest first", body = Page<RecordFields>)),
 )]
 pub async fn list_executions(
-    service: State,
+    records: Part<Records>,
     caller: Caller,
     Query(parameters): Query<Vec<(String, String)>>,
 ) -> Reply<Json<Page<Raw>>> {
     let (filter, paging) = ExecutionFilter::parse(&parameters)?;
-    let Page { items, next_cursor } = service.executions(&caller, &filter, paging).await?;
+    let Page { items, next_cursor } = records.list(&caller, &filter, paging).await?;
     Ok(Json(Page { items: items.iter().map(embedded).collect::<Result<_, _>>()?, next_cursor }))
 }
 
 /// Read an execution
 #[utoipa::path(
     get, path = "/v1/executions/{id}", tag = "Executions",
-    responses((status = 200, description = "The record; while it runs, with its output so far", body = Record)),
+    responses((status = 200, description = "The record; while it runs, with its output so far", body = RecordFields)),
 )]
-pub async fn get_execution(service: State, caller: Caller, Path(id): Path<String>) -> Reply<Stored> {
-    Ok(Stored(service.execution(&caller, &id).await?))
+pub async fn get_execution(records: Part<Records>, caller: Caller, Path(id): Path<String>) -> Reply<Stored> {
+    Ok(Stored(records.get(&caller, &id.into()).await?))
 }
 
 /// Erase an execution
 #[utoipa::path(delete, path = "/v1/executions/{id}", tag = "Executions", responses((status = 204, description = "Stopped and erased")))]
-pub async fn erase_execution(service: State, caller: Caller, Path(id): Path<String>) -> Reply<StatusCode> {
-    service.delete_execution(&caller, &id).await?;
+pub async fn erase_execution(records: Part<Records>, caller: Caller, Path(id): Path<String>) -> Reply<StatusCode> {
+    records.delete(&caller, &id.into()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -74,35 +77,50 @@ pub async fn erase_execution(service: State, caller: Caller, Path(id): Path<Stri
     get, path = "/v1/executions/{id}/events", tag = "Executions",
     responses((status = 200, description = "The events", body = String, content_type = "text/event-stream")),
 )]
-pub async fn follow(service: State, caller: Caller, Path(id): Path<String>) -> Reply<Response> {
-    Ok(event_stream(service.follow(&caller, &id).await?))
+pub async fn follow(following: Part<Following>, caller: Caller, Path(id): Path<String>) -> Reply<Response> {
+    Ok(event_stream(following.follow(&caller, &id.into()).await?))
 }
 
 /// Stop an execution
 #[utoipa::path(
     post, path = "/v1/executions/{id}/stop", tag = "Executions",
-    responses((status = 200, description = "The record; unchanged if it had already ended", body = Record)),
+    responses((status = 200, description = "The record; unchanged if it had already ended", body = RecordFields)),
 )]
-pub async fn stop(service: State, caller: Caller, Path(id): Path<String>) -> Reply<Stored> {
-    Ok(Stored(service.stop_execution(&caller, &id).await?))
+pub async fn stop(records: Part<Records>, caller: Caller, Path(id): Path<String>) -> Reply<Stored> {
+    Ok(Stored(records.stop(&caller, &id.into()).await?))
 }
 
 /// The whole standard output
 #[utoipa::path(get, path = "/v1/executions/{id}/stdout", tag = "Executions", responses(download::Bytes))]
-pub async fn stdout(service: State, caller: Caller, Path(id): Path<String>, headers: HeaderMap) -> Reply<Response> {
-    download::send(service.output(&caller, &id, part::STDOUT).await?, &headers).await
+pub async fn stdout(
+    records: Part<Records>,
+    caller: Caller,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+) -> Reply<Response> {
+    download::send(records.output(&caller, &id.into(), part::STDOUT).await?, &headers).await
 }
 
 /// The whole standard error
 #[utoipa::path(get, path = "/v1/executions/{id}/stderr", tag = "Executions", responses(download::Bytes))]
-pub async fn stderr(service: State, caller: Caller, Path(id): Path<String>, headers: HeaderMap) -> Reply<Response> {
-    download::send(service.output(&caller, &id, part::STDERR).await?, &headers).await
+pub async fn stderr(
+    records: Part<Records>,
+    caller: Caller,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+) -> Reply<Response> {
+    download::send(records.output(&caller, &id.into(), part::STDERR).await?, &headers).await
 }
 
 /// The whole result, as JSON
 #[utoipa::path(get, path = "/v1/executions/{id}/result", tag = "Executions", responses(download::Bytes))]
-pub async fn result(service: State, caller: Caller, Path(id): Path<String>, headers: HeaderMap) -> Reply<Response> {
-    download::send(service.output(&caller, &id, part::RESULT).await?, &headers).await
+pub async fn result(
+    records: Part<Records>,
+    caller: Caller,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+) -> Reply<Response> {
+    download::send(records.output(&caller, &id.into(), part::RESULT).await?, &headers).await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -122,11 +140,11 @@ pub struct OutputName {
     responses(download::Bytes)
 )]
 pub async fn output(
-    service: State,
+    records: Part<Records>,
     caller: Caller,
     Path(id): Path<String>,
     Query(part): Query<OutputName>,
     headers: HeaderMap,
 ) -> Reply<Response> {
-    download::send(service.output(&caller, &id, &part.name).await?, &headers).await
+    download::send(records.output(&caller, &id.into(), &part.name).await?, &headers).await
 }

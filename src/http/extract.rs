@@ -8,7 +8,8 @@ use axum::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Api, problem::Problem};
+use super::problem::Problem;
+use super::state::Api;
 use crate::{
     domain::{Refusal, access::Principal, json, limits::MIB},
     service::{Execution, Paging},

@@ -1,5 +1,6 @@
 //! Uploading and downloading files.
 
+use crate::domain::ids::ConversationId;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use axum::{
@@ -13,12 +14,14 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use super::problem::Reply;
+use super::state::{Api, Part};
 use super::{
-    Api, Reply, State,
     body::paced,
     download,
     extract::{Caller, Query},
 };
+use crate::service::Files;
 use crate::{
     domain::{Code, Refusal, limits::MIB},
     service::{Page, Paging, StoredFile, Upload},
@@ -31,7 +34,8 @@ pub struct UploadQuery {
     /// The name that it is staged under. A multipart body's own file name will do instead.
     name: Option<String>,
     /// The file then belongs to this conversation, and is erased with it.
-    conversation_id: Option<String>,
+    #[param(value_type = Option<String>)]
+    conversation_id: Option<ConversationId>,
 }
 
 /// Upload a file
@@ -49,7 +53,7 @@ pub async fn upload(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<(StatusCode, Json<StoredFile>)> {
-    caller.conversation(query.conversation_id.as_deref())?;
+    caller.conversation(query.conversation_id.as_ref())?;
     let mut charge = api.budget.charge(&caller);
     charge.add(body.size_hint().upper().unwrap_or(u64::MAX).min(Upload::MEMORY_BYTES))?;
     let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
@@ -58,13 +62,17 @@ pub async fn upload(
         Err(_) => {
             let mut upload = api
                 .service
+                .files
                 .begin_upload(query.name.as_deref().ok_or_else(|| Refusal::invalid("`name` is required."))?)?;
             upload.expect(body.size_hint().lower())?;
             paced(body, api.settings.timeout).try_for_each(|piece| std::future::ready(upload.write(&piece))).await?;
             upload
         }
     };
-    Ok((StatusCode::CREATED, Json(api.service.finish_upload(&caller, query.conversation_id.as_deref(), upload).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(api.service.files.finish_upload(&caller, query.conversation_id.as_ref(), upload).await?),
+    ))
 }
 
 /// The form's `name` and `conversation_id` fields complete `query`.
@@ -94,12 +102,12 @@ async fn from_form(api: &Api, query: &mut UploadQuery, body: Body, boundary: Str
         match (field.name(), field.file_name()) {
             (Some("name"), None) => _ = query.name.get_or_insert(field.text().await.map_err(broken)?),
             (Some("conversation_id"), None) => {
-                _ = query.conversation_id.get_or_insert(field.text().await.map_err(broken)?)
+                _ = query.conversation_id.get_or_insert(field.text().await.map_err(broken)?.into())
             }
             (_, path) if file.is_none() => {
                 // Some browsers send the file's whole path.
                 let name = query.name.as_deref().or(path.and_then(|path| path.rsplit(['/', '\\']).next()));
-                let upload = file.insert(api.service.begin_upload(name.ok_or_else(one_file)?)?);
+                let upload = file.insert(api.service.files.begin_upload(name.ok_or_else(one_file)?)?);
                 while let Some(piece) = field.chunk().await.map_err(broken)? {
                     unparsed.store(0, Relaxed);
                     upload.write(&piece)?;
@@ -117,7 +125,8 @@ async fn from_form(api: &Api, query: &mut UploadQuery, body: Body, boundary: Str
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct FilesQuery {
-    conversation_id: Option<String>,
+    #[param(value_type = Option<String>)]
+    conversation_id: Option<ConversationId>,
     cursor: Option<String>,
     limit: Option<u32>,
 }
@@ -128,30 +137,30 @@ pub struct FilesQuery {
     responses((status = 200, description = "Uploads, and what jobs wrote, newest first", body = Page<StoredFile>)),
 )]
 pub async fn list_files(
-    service: State,
+    files: Part<Files>,
     caller: Caller,
     Query(query): Query<FilesQuery>,
 ) -> Reply<Json<Page<StoredFile>>> {
     let paging = Paging::new(query.cursor.as_deref(), query.limit)?;
-    Ok(Json(service.files(&caller, query.conversation_id.as_deref(), paging).await?))
+    Ok(Json(files.list(&caller, query.conversation_id.as_ref(), paging).await?))
 }
 
 /// Download a file or figure
 #[utoipa::path(get, path = "/v1/files/{id}", tag = "Files", responses(download::Bytes))]
 pub async fn download_file(
-    service: State,
+    files: Part<Files>,
     caller: Caller,
     Path(id): Path<String>,
     headers: HeaderMap,
 ) -> Reply<Response> {
-    download::send(service.download(&caller, &id).await?, &headers).await
+    download::send(files.download(&caller, &id).await?, &headers).await
 }
 
 /// Delete a file
 ///
 /// Executions that staged or wrote it keep its bytes, so that they stay replayable. Erase those too to remove them.
 #[utoipa::path(delete, path = "/v1/files/{id}", tag = "Files", responses((status = 204, description = "Deleted")))]
-pub async fn delete_file(service: State, caller: Caller, Path(id): Path<String>) -> Reply<StatusCode> {
-    service.delete_file(&caller, &id).await?;
+pub async fn delete_file(files: Part<Files>, caller: Caller, Path(id): Path<String>) -> Reply<StatusCode> {
+    files.delete(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
 }

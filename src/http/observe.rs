@@ -5,22 +5,23 @@
 use std::time::Instant;
 
 use axum::{
-    extract::{MatchedPath, Request},
+    extract::{MatchedPath, Request, State},
     http::{HeaderName, HeaderValue, header},
     middleware::Next,
     response::Response,
 };
 use tracing::Instrument;
 
-use super::{State, problem};
-use crate::domain::{json, names::new_id};
+use super::problem;
+use super::state::Api;
+use crate::domain::names::new_id;
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 const RUNS_CODE: [&str; 4] = ["/v1/exec", "/exec", "/v1/checks/{name}/run", "/v1/executions/{id}/replay"];
 const METHODS: [&str; 6] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"];
 
-pub async fn observe(service: State, request: Request, next: Next) -> Response {
+pub async fn observe(State(api): State<Api>, request: Request, next: Next) -> Response {
     let (started, matched) = (Instant::now(), request.extensions().get::<MatchedPath>().cloned());
     let route = matched.as_ref().map_or("unmatched", MatchedPath::as_str);
     let method = METHODS.into_iter().find(|method| *method == request.method()).unwrap_or("other");
@@ -34,8 +35,8 @@ pub async fn observe(service: State, request: Request, next: Next) -> Response {
     let span = tracing::error_span!("request", request_id = id);
     let mut response = next.run(request).instrument(span.clone()).await;
 
-    let (metrics, refusal) = (service.metrics(), problem::refusal_of(&mut response).await);
-    let code = refusal.as_ref().map(|refusal| json::variant_name(&refusal.code));
+    let (metrics, refusal) = (&api.service.metrics, problem::refusal_of(&mut response).await);
+    let code = refusal.as_ref().map(|refusal| refusal.code.to_string());
     if let (Some(refusal), Some(code)) = (&refusal, &code) {
         problem::write(&mut response, refusal, RUNS_CODE.contains(&route));
         if route != "/readyz" {

@@ -30,7 +30,9 @@ struct Outline;
 
 /// The document, as committed under `openapi/`.
 pub fn document() -> String {
-    let routes = OpenApiRouter::with_openapi(Outline::openapi()).merge(super::protected()).merge(super::public());
+    let routes = OpenApiRouter::with_openapi(Outline::openapi())
+        .merge(super::routes::protected())
+        .merge(super::routes::public());
     let mut document = json!(routes.into_openapi());
     require_defaulted_fields(&mut document["components"]["schemas"]);
     document["components"]["securitySchemes"]["bearer"] = json!({ "type": "http", "scheme": "bearer" });

@@ -2,7 +2,9 @@
 
 use axum::{Json, http::header, response::IntoResponse};
 
-use super::{Reply, State};
+use super::problem::Reply;
+use super::state::Part;
+use crate::service::Health;
 use crate::service::Readiness;
 
 /// Is the service up?
@@ -15,8 +17,8 @@ pub async fn health() -> Json<serde_json::Value> {
 ///
 /// Until one can, in the default environment, it answers 503 with the progress or the remedy.
 #[utoipa::path(get, path = "/readyz", tag = "Operations", security(()), responses((status = 200, description = "It can", body = Readiness)))]
-pub async fn ready(service: State) -> Reply<Json<Readiness>> {
-    Ok(Json(service.readiness().await?))
+pub async fn ready(health: Part<Health>) -> Reply<Json<Readiness>> {
+    Ok(Json(health.readiness().await?))
 }
 
 /// Prometheus metrics
@@ -24,6 +26,6 @@ pub async fn ready(service: State) -> Reply<Json<Readiness>> {
     get, path = "/metrics", tag = "Operations", security(()),
     responses((status = 200, description = "In the text format", body = String, content_type = "text/plain")),
 )]
-pub async fn metrics(service: State) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], service.scrape().await)
+pub async fn metrics(health: Part<Health>) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], health.scrape().await)
 }

@@ -11,12 +11,14 @@ use crate::domain::{Code, Refusal, json};
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
 
+pub type Reply<T> = Result<T, Problem>;
+
 /// A handler's refusal. It travels as an extension to `observe`, which knows the route and writes the body.
 pub struct Problem(pub Refusal);
 
-impl From<Refusal> for Problem {
-    fn from(refusal: Refusal) -> Self {
-        Self(refusal)
+impl<E: Into<Refusal>> From<E> for Problem {
+    fn from(error: E) -> Self {
+        Self(error.into())
     }
 }
 

@@ -10,16 +10,18 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::problem::Reply;
+use super::state::Part;
 use super::{
-    Reply, State,
     download::attachment,
     extract::{Caller, Input, List, embedded},
 };
+use crate::service::{Exports, Records, Replays};
 use crate::{
     domain::{
         Refusal,
         json::Raw,
-        record::Record,
+        record::RecordFields,
         translation::{Language, Translation},
     },
     service::{Comparison, Lineage},
@@ -30,7 +32,7 @@ pub struct Replay {
     #[serde(flatten)]
     comparison: Comparison,
     /// The replay's own record.
-    #[schema(value_type = Record)]
+    #[schema(value_type = RecordFields)]
     execution: Raw,
 }
 
@@ -41,8 +43,8 @@ pub struct Replay {
     post, path = "/v1/executions/{id}/replay", tag = "Replication",
     responses((status = 200, description = "The verdict", body = Replay)),
 )]
-pub async fn replay(service: State, caller: Caller, Path(id): Path<String>) -> Reply<Json<Replay>> {
-    let replay = service.replay(&caller, &id).await?;
+pub async fn replay(replays: Part<Replays>, caller: Caller, Path(id): Path<String>) -> Reply<Json<Replay>> {
+    let replay = replays.replay(&caller, &id.into()).await?;
     Ok(Json(Replay { execution: embedded(&replay.execution)?, comparison: replay.comparison }))
 }
 
@@ -51,8 +53,8 @@ pub async fn replay(service: State, caller: Caller, Path(id): Path<String>) -> R
     get, path = "/v1/executions/{id}/lineage", tag = "Replication",
     responses((status = 200, description = "Its edits in both directions, and its replays", body = Lineage)),
 )]
-pub async fn lineage(service: State, caller: Caller, Path(id): Path<String>) -> Reply<Json<Lineage>> {
-    Ok(Json(service.lineage(&caller, &id).await?))
+pub async fn lineage(records: Part<Records>, caller: Caller, Path(id): Path<String>) -> Reply<Json<Lineage>> {
+    Ok(Json(records.lineage(&caller, &id.into()).await?))
 }
 
 fn zip(id: &str, body: Body) -> Response {
@@ -65,8 +67,8 @@ fn zip(id: &str, body: Body) -> Response {
     get, path = "/v1/executions/{id}/package", tag = "Replication",
     responses((status = 200, description = "A zip with `SHA256SUMS` and `run.py` at its root", content_type = "application/zip")),
 )]
-pub async fn execution_package(service: State, caller: Caller, Path(id): Path<String>) -> Reply<Response> {
-    Ok(zip(&id, Body::from_stream(service.execution_package(&caller, &id).await?)))
+pub async fn execution_package(exports: Part<Exports>, caller: Caller, Path(id): Path<String>) -> Reply<Response> {
+    Ok(zip(&id, Body::from_stream(exports.of_execution(&caller, &id.as_str().into()).await?)))
 }
 
 /// Export a conversation
@@ -74,8 +76,8 @@ pub async fn execution_package(service: State, caller: Caller, Path(id): Path<St
     get, path = "/v1/conversations/{id}/package", tag = "Replication",
     responses((status = 200, description = "A zip of all its finished executions", content_type = "application/zip")),
 )]
-pub async fn conversation_package(service: State, caller: Caller, Path(id): Path<String>) -> Reply<Response> {
-    Ok(zip(&id, Body::from_stream(service.conversation_package(&caller, &id).await?)))
+pub async fn conversation_package(exports: Part<Exports>, caller: Caller, Path(id): Path<String>) -> Reply<Response> {
+    Ok(zip(&id, Body::from_stream(exports.of_conversation(&caller, &id.as_str().into()).await?)))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -92,12 +94,12 @@ pub struct TranslationSource {
     responses((status = 200, description = "As stored", body = Translation)),
 )]
 pub async fn put_translation(
-    service: State,
+    records: Part<Records>,
     caller: Caller,
     Path((id, language)): Path<(String, Language)>,
     Input(source): Input<TranslationSource>,
 ) -> Reply<Json<Translation>> {
-    Ok(Json(service.put_translation(&caller, &id, language, &source.code).await?))
+    Ok(Json(records.put_translation(&caller, &id.into(), language, &source.code).await?))
 }
 
 /// Read a translation
@@ -106,12 +108,15 @@ pub async fn put_translation(
     responses((status = 200, description = "The translation", body = Translation)),
 )]
 pub async fn get_translation(
-    service: State,
+    records: Part<Records>,
     caller: Caller,
     Path((id, language)): Path<(String, Language)>,
 ) -> Reply<Json<Translation>> {
-    let found =
-        service.translations(&caller, &id).await?.into_iter().find(|translation| translation.language == language);
+    let found = records
+        .translations(&caller, &id.into())
+        .await?
+        .into_iter()
+        .find(|translation| translation.language == language);
     Ok(Json(found.ok_or_else(|| Refusal::not_found("translation into", language.title()))?))
 }
 
@@ -121,9 +126,9 @@ pub async fn get_translation(
     responses((status = 200, description = "The translations", body = List<Translation>)),
 )]
 pub async fn list_translations(
-    service: State,
+    records: Part<Records>,
     caller: Caller,
     Path(id): Path<String>,
 ) -> Reply<Json<List<Translation>>> {
-    Ok(Json(List { items: service.translations(&caller, &id).await? }))
+    Ok(Json(List { items: records.translations(&caller, &id.into()).await? }))
 }

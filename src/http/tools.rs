@@ -1,15 +1,16 @@
 //! Tool definitions, in the forms that model APIs take.
 
+use crate::domain::ids::ConversationId;
 use axum::Json;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{
-    Reply, State,
-    extract::{Caller, Query},
-};
-use crate::service::{Carrier, ToolDefinition};
+use super::extract::{Caller, Query};
+use super::problem::Reply;
+use super::state::Part;
+use crate::service::Tools;
+use crate::service::{ToolClient, ToolDefinition};
 
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -28,7 +29,8 @@ pub struct ToolQuery {
     #[param(inline)]
     format: Option<ToolFormat>,
     /// Describe this conversation's defaults and its turn's results. A token implies its own.
-    conversation_id: Option<String>,
+    #[param(value_type = Option<String>)]
+    conversation_id: Option<ConversationId>,
     /// `false` leaves the turn's results out, for definitions that are kept from turn to turn.
     results: Option<bool>,
     /// The checks whose scripts the caller can send, comma-separated. Others are then offered only if they were
@@ -75,7 +77,7 @@ pub struct ToolFunction {
 
 impl ToolFormat {
     fn shape(self, ToolDefinition { tool, description, parameters }: ToolDefinition) -> ModelTool {
-        let name = tool.name();
+        let name = <&str>::from(tool);
         match self {
             Self::Openai => {
                 ModelTool::Openai { r#type: "function", function: ToolFunction { name, description, parameters } }
@@ -96,9 +98,14 @@ impl ToolFormat {
     get, path = "/v1/tools", tag = "Run", params(ToolQuery),
     responses((status = 200, description = "The tools that are not turned off", body = Vec<ModelTool>)),
 )]
-pub async fn list_tools(service: State, caller: Caller, Query(query): Query<ToolQuery>) -> Reply<Json<Vec<ModelTool>>> {
+pub async fn list_tools(
+    tools: Part<Tools>,
+    caller: Caller,
+    Query(query): Query<ToolQuery>,
+) -> Reply<Json<Vec<ModelTool>>> {
     let held: Option<Vec<_>> = query.held_checks.as_deref().map(|names| names.split(',').map(str::trim).collect());
-    let carrier = Carrier::Application { held_checks: held.as_deref(), lists_results: query.results != Some(false) };
-    let tools = service.tools(&caller, query.conversation_id.as_deref(), carrier, query.max_description_length).await?;
+    let client = ToolClient::Application { held_checks: held.as_deref(), lists_results: query.results != Some(false) };
+    let tools =
+        tools.definitions(&caller, query.conversation_id.as_ref(), client, query.max_description_length).await?;
     Ok(Json(tools.into_iter().map(|tool| query.format.unwrap_or_default().shape(tool)).collect()))
 }

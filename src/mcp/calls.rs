@@ -8,7 +8,7 @@ use rmcp::model::{CallToolResult, ContentBlock, JsonObject};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::Binding;
+use super::binding::Binding;
 use crate::{
     domain::{
         Refusal, json,
@@ -52,7 +52,7 @@ pub async fn answer(
     arguments.retain(|name, value| !(OPTIONAL_ARGUMENTS.contains(&name.as_str()) && json::is_blank(value)));
     let call = Call { service, binding, arguments };
     let answered = async {
-        service.settings().require_tool(tool)?;
+        service.settings.require_tool(tool)?;
         match tool {
             Tool::PythonExec => call.python_exec().await,
             Tool::RunCheck => call.run_check().await,
@@ -61,8 +61,8 @@ pub async fn answer(
         }
     };
     answered.await.unwrap_or_else(|refusal| {
-        let code = json::variant_name(&refusal.code);
-        service.metrics().refusals.with_label_values(&[&code]).inc();
+        let code = refusal.code.to_string();
+        service.metrics.refusals.with_label_values(&[&code]).inc();
         let text = match tool {
             Tool::PythonExec | Tool::RunCheck => refusal.text(),
             Tool::ReadOutput | Tool::ListEnvironments => format!("Nothing was read ({code}). {refusal}"),
@@ -107,19 +107,21 @@ impl Call<'_> {
     async fn python_exec(&self) -> Result<CallToolResult, Refusal> {
         let ExecArguments { code, timeout_seconds, data_ref } = self.arguments()?;
         let request = ExecRequest { code, timeout_seconds, ..self.request(data_ref) };
-        self.report(self.service.submit(&self.binding.caller, request, SubmitOptions::default()).await?).await
+        self.report(self.service.submissions.submit(&self.binding.caller, request, SubmitOptions::default()).await?)
+            .await
     }
 
     async fn run_check(&self) -> Result<CallToolResult, Refusal> {
         let CheckArguments { name, data_ref } = self.arguments()?;
         names::slug("name", &name)?;
         let (caller, request) = (&self.binding.caller, self.request(data_ref));
-        let checks = self.service.checks(caller).await?;
+        let checks = self.service.checks.list(caller).await?;
         let offered: Vec<_> = checks.iter().filter(|(_, check)| check.code.is_some()).map(|(name, _)| name).collect();
         if !offered.contains(&&name) {
             return Err(Refusal::invalid(format!("`name` must be one of {}.", json::to_string(&offered))));
         }
-        let submitted = self.service.run_check(caller, &name, request, Default::default(), SubmitOptions::default());
+        let submitted =
+            self.service.submissions.submit_check(caller, &name, request, Default::default(), SubmitOptions::default());
         self.report(submitted.await?).await
     }
 
@@ -138,30 +140,30 @@ impl Call<'_> {
                 Err(refusal) => notes.push(format!("{} is not attached. {refusal}", figure.name)),
             }
         }
-        if record.output_incomplete && self.service.settings().require_tool(Tool::ReadOutput).is_ok() {
+        if record.output_incomplete && self.service.settings.require_tool(Tool::ReadOutput).is_ok() {
             notes.push(format!("`read_output` pages through the stored output of {}.", record.id));
         }
         let mut structured = json!({"id": record.id, "status": record.status, "text": record.text});
         if let Some(check) = &record.check {
             structured["passed"] = check.passed.into();
         }
-        let passed = record.check.and_then(|check| check.passed);
+        let passed = record.check.as_ref().and_then(|check| check.passed);
         if !notes.is_empty() {
             structured["notes"] = notes.clone().into();
         }
-        let content = [record.text].into_iter().chain(notes).map(ContentBlock::text).chain(images).collect();
+        let content = [record.text.clone()].into_iter().chain(notes).map(ContentBlock::text).chain(images).collect();
         Ok(reply(passed.unwrap_or(record.status == Status::Succeeded), content, structured))
     }
 
     async fn image(&self, figure: &OutputFile) -> Result<ContentBlock, Refusal> {
-        let download = self.service.download(&self.binding.caller, &figure.id).await?;
+        let download = self.service.files.download(&self.binding.caller, &figure.id).await?;
         let bytes: Vec<u8> = download.read(0..download.bytes()).map_ok(Vec::from).try_concat().await?;
         Ok(ContentBlock::image(STANDARD.encode(bytes), &figure.media_type))
     }
 
     async fn read_output(&self) -> Result<CallToolResult, Refusal> {
         let Binding { caller, conversation, .. } = self.binding;
-        let page = self.service.output_page(caller, conversation.as_deref(), &self.arguments()?).await?;
+        let page = self.service.output_pages.page(caller, conversation.as_ref(), &self.arguments()?).await?;
         let (offset, total) = (page.offset, page.total_bytes);
         let place = match page.next_offset {
             Some(next) => format!("[Bytes {offset} to {next} of {total}. next_offset: {next}]"),
@@ -175,8 +177,8 @@ impl Call<'_> {
     async fn list_environments(&self) -> Result<CallToolResult, Refusal> {
         let NoArguments {} = self.arguments()?;
         let Binding { caller, conversation, .. } = self.binding;
-        let chosen = self.service.chosen_environment(caller, conversation.as_deref()).await?;
-        let environments = self.service.environments().await?.into_iter().map(|view| {
+        let chosen = self.service.tools.chosen_environment(caller, conversation.as_ref()).await?;
+        let environments = self.service.environments.list().await?.into_iter().map(|view| {
             let environment = view.environment;
             json!({
                 "name": environment.name,

@@ -12,7 +12,10 @@ use rmcp::model::RequestId;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::domain::access::{OwnerId, Principal};
+use crate::domain::{
+    access::Principal,
+    ids::{ScopeId, TenantId},
+};
 
 pub const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
 
@@ -42,7 +45,7 @@ impl Envelope {
 }
 
 /// The tenant, a token's conversation, the session and the request.
-type Key = (String, Option<OwnerId>, HeaderValue, RequestId);
+type Key = (TenantId, Option<ScopeId>, HeaderValue, RequestId);
 
 /// The calls that this replica is answering: at most a batch for each open connection.
 #[derive(Default)]
@@ -58,7 +61,7 @@ pub struct Call<'a> {
 impl InFlight {
     /// Registers the call that a message starts, or cancels the one that it names.
     pub fn note(&self, caller: &Principal, session: HeaderValue, message: &Envelope) -> Option<Call<'_>> {
-        let key = |id: &RequestId| (caller.tenant.clone(), caller.bound_owner(), session, id.clone());
+        let key = |id: &RequestId| (caller.tenant.clone(), caller.bound_scope(), session, id.clone());
         match message.method.as_str() {
             "tools/call" => match self.0.lock().entry(key(message.id.as_ref()?)) {
                 Entry::Occupied(_) => None,

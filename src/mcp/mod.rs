@@ -3,6 +3,7 @@
 //! It is stateless: each request is authenticated and answered by itself, so any replica will do and nothing outlives
 //! a key. The conversation and turn come from the token or from headers, never from a tool's arguments.
 
+mod binding;
 mod calls;
 mod cancellation;
 mod server;
@@ -26,6 +27,7 @@ use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 
 use self::{
+    binding::Binding,
     cancellation::{Envelope, InFlight, SESSION},
     server::Server,
 };
@@ -43,16 +45,6 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 struct Front {
     transport: StreamableHttpService<Server, NeverSessionManager>,
     in_flight: InFlight,
-}
-
-/// On whose behalf a request is made.
-#[derive(Clone)]
-struct Binding {
-    caller: Principal,
-    conversation: Option<String>,
-    turn: Option<String>,
-    /// The client has sent a notification that cancels the request.
-    cancelled: CancellationToken,
 }
 
 /// Its route expects the caller as a `Principal` extension.
@@ -79,8 +71,8 @@ async fn serve(State(front): State<Arc<Front>>, Extension(caller): Extension<Pri
 async fn answer(front: &Front, caller: Principal, request: Request) -> Result<Response, Refusal> {
     let (parts, body) = request.into_parts();
     let body = read(body).await?;
-    let conversation = header(&parts.headers, "Tallybox-Conversation")?;
-    let conversation = caller.conversation(conversation.as_deref())?.map(String::from);
+    let conversation = header(&parts.headers, "Tallybox-Conversation")?.map(Into::into);
+    let conversation = caller.conversation(conversation.as_ref())?.cloned();
     let turn = header(&parts.headers, "Tallybox-Turn")?;
     if turn.is_some() && conversation.is_none() {
         return Err(Refusal::invalid("`Tallybox-Turn` needs `Tallybox-Conversation` or a conversation token."));

@@ -12,10 +12,10 @@ use rmcp::{
     service::RequestContext,
 };
 
-use super::{Binding, calls};
+use super::{binding::Binding, calls};
 use crate::{
-    domain::preview::clip,
-    service::{Carrier, Service, Tool, ToolDefinition},
+    domain::shorten::clip,
+    service::{Service, Tool, ToolClient, ToolDefinition},
 };
 
 #[derive(Clone)]
@@ -33,7 +33,7 @@ fn listed(ToolDefinition { tool, description, parameters }: ToolDefinition) -> m
         Tool::PythonExec | Tool::RunCheck => ToolAnnotations::new().destructive(false),
         Tool::ReadOutput | Tool::ListEnvironments => ToolAnnotations::new().read_only(true).open_world(false),
     };
-    model::Tool::new(tool.name(), description, parameters).with_annotations(annotations)
+    model::Tool::new(<&str>::from(tool), description, parameters).with_annotations(annotations)
 }
 
 impl ServerHandler for Server {
@@ -48,7 +48,7 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let Binding { caller, conversation, .. } = binding(&context)?;
-        let tools = self.service.tools(caller, conversation.as_deref(), Carrier::Mcp, None).await;
+        let tools = self.service.tools.definitions(caller, conversation.as_ref(), ToolClient::Mcp, None).await;
         let tools = tools.map_err(|refusal| ErrorData::internal_error(refusal.detail, None))?;
         // The list describes one conversation at one moment.
         Ok(ListToolsResult::with_all_items(tools.into_iter().map(listed).collect())
@@ -62,7 +62,7 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let binding = binding(&context)?;
-        let tool = Tool::ALL.into_iter().find(|tool| tool.name() == request.name).ok_or_else(|| {
+        let tool: Tool = request.name.parse().map_err(|_| {
             ErrorData::invalid_params(format!("There is no tool `{}`.", clip(&request.name, 100)), None)
         })?;
         // Dropping the call drops its submission, which stops the job.

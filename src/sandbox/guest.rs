@@ -2,18 +2,15 @@
 
 use std::sync::LazyLock;
 
-use crate::domain::{hash::Sha256, json, record::Runner};
+use crate::domain::{hash::Sha256, json};
 
 pub const BOOTSTRAP: &str = include_str!("../../guest/bootstrap.py");
 pub const ENVIRONMENT: &str = include_str!("../../guest/environment.env");
 /// Each module's path below `guest/`, and its source.
 pub const MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/guest_modules.rs"));
 
-/// This build, as records name it.
-pub static RUNNER: LazyLock<Runner> = LazyLock::new(|| Runner {
-    version: env!("CARGO_PKG_VERSION").into(),
-    guest_sha256: Sha256::of_json(&(BOOTSTRAP, ENVIRONMENT, MODULES)),
-});
+/// Identifies all of the above.
+pub static SHA256: LazyLock<Sha256> = LazyLock::new(|| Sha256::of_json(&(BOOTSTRAP, ENVIRONMENT, MODULES)));
 
 /// The arguments of `python3`.
 pub(super) const ARGUMENTS: [&str; 3] = ["-s", "-c", BOOTSTRAP];

@@ -1,19 +1,26 @@
 //! Confined Python interpreters, and the protocol spoken to them (`docs/protocol.md`).
 //!
-//! A backend only starts an interpreter and hands back its byte stream. The protocol, the pool and the guest are the
-//! same for all of them.
+//! A backend's launcher only starts an interpreter and hands back its byte stream. The protocol and the guest are the
+//! same for all backends.
 
 mod backend;
 pub mod docker;
+mod error;
+#[cfg(test)]
+pub mod fake;
 pub mod frame;
 pub mod guest;
+mod images;
+mod launcher;
 pub mod local;
-pub mod pool;
 mod preload;
 pub mod protocol;
 pub mod recipes;
 mod session;
 
-pub use backend::{Backend, Base, Error, Identity, Image, Leftover, Report};
+pub use backend::Backend;
+pub use error::Error;
+pub use images::{Base, Image, Images, LogLine};
+pub use launcher::{Identity, Launcher, Leftover};
 pub use preload::Preload;
-pub use session::{FromGuest, Sandbox, ToGuest};
+pub use session::{FromGuest, IDLE_LIMIT, Sandbox, ToGuest};

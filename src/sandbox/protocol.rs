@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::frame::Frame;
 use crate::domain::{
-    failure::Outcome,
     json,
-    record::{Progress, Record},
+    limits::Limits,
+    report::{Outcome, Progress},
 };
 
 #[derive(Serialize)]
 pub struct Start {
-    pub lease_seconds: u64,
+    pub idle_seconds: u64,
     pub preload: Vec<String>,
     pub reuse: bool,
     pub workspace: PathBuf,
@@ -59,41 +59,18 @@ pub struct RunLimits {
     entries: u64,
 }
 
-impl Run {
-    /// Runs `code` with nothing but limits.
-    pub fn plain(code: String, limits: &crate::domain::limits::Limits) -> Self {
+impl From<&Limits> for RunLimits {
+    fn from(limits: &Limits) -> Self {
         Self {
-            code,
-            seed: 0,
-            return_var: None,
-            timeout_seconds: limits.timeout_seconds,
-            limits: RunLimits {
-                memory_bytes: limits.memory_bytes,
-                processes: limits.processes,
-                stream_bytes: limits.stream_bytes,
-                stream_kill_bytes: limits.stream_kill_bytes(),
-                result_bytes: limits.result_bytes,
-                output_bytes: limits.output_bytes,
-                tables: limits.tables,
-                figures: limits.figures,
-                entries: limits.entries,
-            },
-            env: BTreeMap::new(),
-            network: false,
-            deny: Vec::new(),
-            check: false,
-        }
-    }
-
-    /// The job that a record describes, without its secrets.
-    pub fn of(record: &Record) -> Self {
-        Self {
-            seed: record.seed,
-            return_var: record.return_var.clone(),
-            network: !record.network.allowed.is_empty(),
-            deny: record.policy.clone(),
-            check: record.check.is_some(),
-            ..Self::plain(record.code.clone(), &record.limits.values)
+            memory_bytes: limits.memory_bytes,
+            processes: limits.processes,
+            stream_bytes: limits.stream_bytes,
+            stream_kill_bytes: limits.stream_kill_bytes(),
+            result_bytes: limits.result_bytes,
+            output_bytes: limits.output_bytes,
+            tables: limits.tables,
+            figures: limits.figures,
+            entries: limits.entries,
         }
     }
 }

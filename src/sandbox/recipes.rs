@@ -13,7 +13,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::{Error, Report};
+use super::{Error, LogLine};
 use crate::domain::hash::Sha256;
 
 const PACK: &str = include_str!("recipes/pack.py");
@@ -63,7 +63,7 @@ impl BuildSettings {
     }
 
     /// Reports each line of a build's output until it ends, and returns the line that best explains a failure.
-    pub(super) async fn follow(&self, output: impl AsyncRead + Unpin, log: Report<'_>) -> Result<String, Error> {
+    pub(super) async fn follow(&self, output: impl AsyncRead + Unpin, log: LogLine<'_>) -> Result<String, Error> {
         let (mut output, mut line, mut why) = (BufReader::new(output), Vec::new(), Vec::new());
         let read = async {
             while (&mut output).take(16 << 10).read_until(b'\n', &mut line).await.is_ok_and(|count| count > 0) {
@@ -71,7 +71,7 @@ impl BuildSettings {
                 log(&text);
                 if text.to_ascii_lowercase().starts_with("error") {
                     why.truncate(2);
-                    why.push(crate::domain::preview::clip(&text, 300));
+                    why.push(crate::domain::shorten::clip(&text, 300));
                 }
                 line.clear();
             }

@@ -1,11 +1,6 @@
 //! One running sandbox, as a typed stream in each direction. Dropping it ends it.
 
-use std::{
-    io,
-    path::PathBuf,
-    pin::Pin,
-    time::{Duration, Instant},
-};
+use std::{io, path::PathBuf, pin::Pin, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, SinkExt, StreamExt};
@@ -14,34 +9,30 @@ use tokio_util::codec::{FramedRead, FramedWrite};
 
 use super::{
     Preload,
-    backend::{Backend, Cleanup, Error, Image},
+    error::Error,
     frame::Codec,
     guest,
+    images::Image,
+    launcher::{Cleanup, Launcher},
     protocol::{GuestMessage, HostMessage, ResourceLimits, Start},
 };
 use crate::domain::limits::Limits;
 
 /// The supervisor exits after this long without a job. The pool replaces a sandbox well before.
-pub(super) const LEASE: Duration = Duration::from_secs(900);
-const STALL: Duration = Duration::from_secs(30);
+pub const IDLE_LIMIT: Duration = Duration::from_secs(900);
+const MAX_WRITE_WAIT: Duration = Duration::from_secs(30);
 const PIECE: usize = 256 * 1024;
 
 pub struct Sandbox {
     pub to_guest: ToGuest,
     pub from_guest: FromGuest,
-    /// When it last had a job, or was started.
-    pub idle_since: Instant,
-    /// What it was asked to import, whether or not its image has it.
-    pub preload: Preload,
-    /// How many of its jobs in a row have come without a pause.
-    pub streak: u32,
     _cleanup: Cleanup,
 }
 
 pub struct ToGuest {
     frames: FramedWrite<Pin<Box<dyn AsyncWrite + Send>>, Codec>,
     /// How long the sandbox may leave what it is sent unread.
-    pub patience: Duration,
+    pub max_wait: Duration,
 }
 
 pub struct FromGuest {
@@ -53,16 +44,16 @@ pub struct FromGuest {
 impl Sandbox {
     /// Starts a sandbox. It can be sent a job at once, without waiting for `ready`.
     pub async fn start(
-        backend: &dyn Backend,
+        launcher: &dyn Launcher,
         image: &Image,
         limits: &Limits,
         preload: Preload,
         reuse: bool,
     ) -> Result<Self, Error> {
-        let launched = backend.launch(image, limits).await?;
+        let launched = launcher.launch(image, limits).await?;
         let root = launched.scratch.clone().unwrap_or_else(|| PathBuf::from("/"));
         let start = Start {
-            lease_seconds: LEASE.as_secs(),
+            idle_seconds: IDLE_LIMIT.as_secs(),
             preload: preload.libraries(),
             reuse,
             workspace: root.join("workspace"),
@@ -75,12 +66,11 @@ impl Sandbox {
             }),
             remove_on_exit: launched.scratch,
         };
-        let mut to_guest = ToGuest { frames: FramedWrite::new(launched.input, Codec), patience: STALL };
+        let mut to_guest = ToGuest { frames: FramedWrite::new(launched.input, Codec), max_wait: MAX_WRITE_WAIT };
         to_guest.frames.set_backpressure_boundary(PIECE);
         to_guest.frames.write_buffer_mut().extend_from_slice(&guest::BUNDLE);
         let from_guest = FromGuest { frames: FramedRead::new(launched.output, Codec), preloaded: Vec::new() };
-        let mut sandbox =
-            Self { to_guest, from_guest, idle_since: Instant::now(), preload, streak: 0, _cleanup: launched.cleanup };
+        let mut sandbox = Self { to_guest, from_guest, _cleanup: launched.cleanup };
         sandbox.to_guest.send(HostMessage::Start(start)).await.map_err(did_not_start)?;
         Ok(sandbox)
     }
@@ -95,12 +85,12 @@ impl Sandbox {
     }
 
     /// What it has imported.
-    pub fn weight(&self) -> Preload {
+    pub fn imported(&self) -> Preload {
         Preload::covering(&self.from_guest.preloaded)
     }
 
     /// Whether an idle sandbox is still there, as far as is known without waiting.
-    pub(super) fn is_alive(&mut self) -> bool {
+    pub fn is_alive(&mut self) -> bool {
         loop {
             match self.from_guest.next().now_or_never() {
                 None => return true,
@@ -119,10 +109,10 @@ fn did_not_start(error: io::Error) -> Error {
 }
 
 /// The clock is looked at first: a write that got halfway would count as done when polled again, and win a second wait.
-async fn within(patience: Duration, write: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+async fn within(max_wait: Duration, write: impl Future<Output = io::Result<()>>) -> io::Result<()> {
     tokio::select! {
         biased;
-        () = tokio::time::sleep(patience) => Err(io::ErrorKind::TimedOut.into()),
+        () = tokio::time::sleep(max_wait) => Err(io::ErrorKind::TimedOut.into()),
         written = write => written,
     }
 }
@@ -130,15 +120,15 @@ async fn within(patience: Duration, write: impl Future<Output = io::Result<()>>)
 impl ToGuest {
     /// Buffers a message; `send` flushes.
     pub async fn feed(&mut self, message: HostMessage) -> io::Result<()> {
-        within(self.patience, self.frames.feed(message.into())).await
+        within(self.max_wait, self.frames.feed(message.into())).await
     }
 
     pub async fn send(&mut self, message: HostMessage) -> io::Result<()> {
-        within(self.patience, self.frames.send(message.into())).await
+        within(self.max_wait, self.frames.send(message.into())).await
     }
 
     pub async fn flush(&mut self) -> io::Result<()> {
-        within(self.patience, self.frames.flush()).await
+        within(self.max_wait, self.frames.flush()).await
     }
 
     pub async fn part_data(&mut self, mut bytes: Bytes) -> io::Result<()> {

@@ -2,19 +2,21 @@
 
 use std::time::Duration;
 
-use governor::clock::Clock;
 use serde::Serialize;
 use subtle::ConstantTimeEq;
 use utoipa::ToSchema;
 
-use super::{ApiKey, Service};
-use crate::domain::{
-    Code, Refusal,
-    access::{KEY_PREFIX, Principal, TOKEN_PREFIX},
-    hash::Sha256,
-    names,
-    record::now,
-    seal::Seal,
+use crate::{
+    domain::{
+        Code, Refusal,
+        access::{KEY_PREFIX, Principal, TOKEN_PREFIX},
+        clock::now,
+        hash::Sha256,
+        ids::ConversationId,
+        names,
+        seal::Seal,
+    },
+    store::{ApiKey, Store, StoreError},
 };
 
 const MAX_TOKEN_SECONDS: u64 = 86_400;
@@ -24,31 +26,55 @@ const SESSION_SECONDS: i64 = 12 * 3600;
 pub struct Token {
     /// Send it as `Authorization: Bearer`.
     pub token: String,
-    pub conversation_id: String,
+    #[schema(value_type = String)]
+    pub conversation_id: ConversationId,
     #[schema(value_type = String, format = DateTime)]
     pub expires_at: jiff::Timestamp,
 }
 
-impl Service {
+/// Why a caller was not recognised.
+#[derive(Debug, thiserror::Error)]
+pub enum AccessError {
+    #[error("Send a key or token as `Authorization: Bearer …`.")]
+    Missing,
+    #[error("This key or token is unknown, revoked or expired.")]
+    Unknown,
+    /// The credential could not be looked up.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl From<AccessError> for Refusal {
+    fn from(error: AccessError) -> Self {
+        match error {
+            AccessError::Store(error) => error.into(),
+            error => Code::Unauthorized.refuse(error.to_string()),
+        }
+    }
+}
+
+/// Keys, tokens and console sessions.
+pub struct Access {
+    pub(super) store: Store,
+    /// Its hash. Without one, a request with no credential is the administrator's.
+    pub(super) administrator_key: Option<Sha256>,
+}
+
+impl Access {
     pub fn has_administrator_key(&self) -> bool {
-        self.settings.administrator_key.is_some()
+        self.administrator_key.is_some()
     }
 
-    pub async fn authenticate(&self, credential: Option<&str>) -> Result<Principal, Refusal> {
+    pub async fn authenticate(&self, credential: Option<&str>) -> Result<Principal, AccessError> {
         let (text, hash) = (credential.unwrap_or_default(), Sha256::of(credential.unwrap_or_default()));
-        let found = match self.settings.administrator_key {
+        let found = match self.administrator_key {
             Some(key) if key.as_bytes().ct_eq(hash.as_bytes()).into() => Some(Principal::administrator()),
             _ if text.starts_with(KEY_PREFIX) => self.store.key_holder(hash).await?,
             _ if text.starts_with(TOKEN_PREFIX) => self.store.token_holder(hash).await?,
             // Many clients insist on sending some key, even to a service that has none.
             key => key.is_none().then(Principal::administrator),
         };
-        found.ok_or_else(|| {
-            Code::Unauthorized.refuse(match credential {
-                Some(_) => "This key or token is unknown, revoked or expired.",
-                None => "Send a key or token as `Authorization: Bearer …`.",
-            })
-        })
+        found.ok_or(if credential.is_some() { AccessError::Unknown } else { AccessError::Missing })
     }
 
     /// Exchanges a key for the value of a session cookie. The key travels sealed inside it, so any replica can open the
@@ -59,7 +85,7 @@ impl Service {
         Ok(hex::encode(self.session_seal().seal("session", &format!("{expiry} {key}"))?))
     }
 
-    pub async fn authenticate_session(&self, cookie: &str) -> Result<Principal, Refusal> {
+    pub async fn authenticate_session(&self, cookie: &str) -> Result<Principal, AccessError> {
         let opened = hex::decode(cookie).ok().and_then(|sealed| self.session_seal().open("session", &sealed));
         let fresh = |(expiry, _): &(&str, &str)| expiry.parse().is_ok_and(|expiry: i64| expiry > now().as_second());
         self.authenticate(opened.as_deref().and_then(|text| text.split_once(' ')).filter(fresh).map(|(_, key)| key))
@@ -67,15 +93,7 @@ impl Service {
     }
 
     fn session_seal(&self) -> Seal {
-        Seal::new(*Sha256::of_json(&("session", self.settings.administrator_key)).as_bytes())
-    }
-
-    pub(super) fn charge_rate(&self, tenant: &str) -> Result<(), Refusal> {
-        let Some(rate) = &self.rate else { return Ok(()) };
-        rate.check_key(&tenant.to_owned()).map_err(|denied| Refusal {
-            retry_after: Some(denied.wait_time_from(rate.clock().now()).as_secs() + 1),
-            ..Code::Overloaded.refuse("This tenant is over its rate of executions (TALLYBOX_TENANT_RATE).")
-        })
+        Seal::new(*Sha256::of_json(&("session", self.administrator_key)).as_bytes())
     }
 
     pub async fn create_key(&self, caller: &Principal, tenant: &str) -> Result<ApiKey, Refusal> {
@@ -83,24 +101,24 @@ impl Service {
         if !self.has_administrator_key() {
             tracing::warn!("tenant keys keep no one out until TALLYBOX_API_KEY is set");
         }
-        self.store.create_key(tenant).await
+        Ok(self.store.create_key(&names::tenant(tenant)?).await?)
     }
 
     pub async fn keys(&self, caller: &Principal) -> Result<Vec<ApiKey>, Refusal> {
         caller.require_administrator()?;
-        self.store.keys().await
+        Ok(self.store.keys().await?)
     }
 
     /// The tokens that the key made end with it.
     pub async fn revoke_key(&self, caller: &Principal, id: &str) -> Result<(), Refusal> {
         caller.require_administrator()?;
-        self.store.revoke_key(id).await
+        Ok(self.store.revoke_key(id).await?)
     }
 
     pub async fn create_token(
         &self,
         caller: &Principal,
-        conversation: &str,
+        conversation: &ConversationId,
         ttl_seconds: Option<u64>,
     ) -> Result<Token, Refusal> {
         caller.require_key()?;
@@ -111,6 +129,6 @@ impl Service {
         }
         let (token, expires_at) = (names::new_credential(TOKEN_PREFIX), now() + Duration::from_secs(seconds));
         self.store.create_token(caller, conversation, Sha256::of(&token), expires_at).await?;
-        Ok(Token { token, conversation_id: conversation.into(), expires_at })
+        Ok(Token { token, conversation_id: conversation.clone(), expires_at })
     }
 }

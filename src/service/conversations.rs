@@ -1,8 +1,26 @@
 //! Conversations: their turns, defaults and erasure. None of it needs an executor.
 
-use super::{ConversationSummary, ConversationView, OpenedTurn, Page, Paging, Service, unstored::Request};
-use crate::domain::{
-    Code, Refusal, access::Principal, environment::normalise_name, names, preview::clip, request::Defaults,
+use std::sync::Arc;
+
+use super::{
+    error::ServiceError,
+    execution::ActiveJobs,
+    preloader::Preloader,
+    refused::{RefusedRequest, RefusedRequests},
+};
+use crate::{
+    domain::{
+        Refusal,
+        access::Principal,
+        egress::AllowList,
+        environment::normalise_name,
+        ids::{ConversationId, TenantId},
+        names,
+        request::Defaults,
+        shorten::clip,
+    },
+    engine::Pool,
+    store::{ConversationSummary, ConversationView, OpenedTurn, Page, Paging, Store, if_found},
 };
 
 /// A request to start a turn, as far as it could be read.
@@ -14,45 +32,55 @@ pub struct TurnStart {
 }
 
 /// Conversations are the application's business, not a token's.
-pub(super) fn authorise(caller: &Principal, id: &str) -> Result<(), Refusal> {
+pub(super) fn authorise(caller: &Principal, id: &ConversationId) -> Result<(), Refusal> {
     caller.require_key()?;
     names::caller_id("conversation id", id)
 }
 
-impl Service {
+/// A tenant's conversations.
+pub struct Conversations {
+    pub(super) store: Store,
+    pub(super) refused: Arc<RefusedRequests>,
+    pub(super) preloader: Arc<Preloader>,
+    pub(super) jobs: Arc<ActiveJobs>,
+    pub(super) pool: Arc<Pool>,
+    pub(super) egress: AllowList,
+}
+
+impl Conversations {
     /// Starts a turn. A start that is refused still ends the current turn, since the user has asked something new.
     pub async fn open_turn(
         &self,
         caller: &Principal,
-        conversation: &str,
+        conversation: &ConversationId,
         start: TurnStart,
     ) -> Result<OpenedTurn, Refusal> {
         authorise(caller, conversation)?;
         let tenant = &caller.tenant;
         let why = match self.try_open_turn(tenant, conversation, &start).await {
             Err(why) if !start.is_repair => why,
-            opened => return opened,
+            opened => return Ok(opened?),
         };
         let id = start.id.filter(|id| names::caller_id("id", id).is_ok());
-        let request = Request::TurnStart { id };
-        if why.code == Code::StoreUnavailable {
-            self.unstored.remember(tenant, conversation, request);
-            return Err(why);
-        }
-        self.store_or_remember(tenant, conversation, request).await?;
-        Err(why.with_remedy("No turn was started, and the last question's rows are no longer used."))
+        self.refused.note(tenant, conversation, RefusedRequest::TurnStart { id }, &why).await?;
+        Err(Refusal::from(why).with_remedy("No turn was started, and the last question's rows are no longer used."))
     }
 
-    async fn try_open_turn(&self, tenant: &str, conversation: &str, start: &TurnStart) -> Result<OpenedTurn, Refusal> {
+    async fn try_open_turn(
+        &self,
+        tenant: &TenantId,
+        conversation: &ConversationId,
+        start: &TurnStart,
+    ) -> Result<OpenedTurn, ServiceError> {
         // It is only a caption, so a long one is no reason to refuse.
         let question = start.question.clone()?.map(|question| clip(&question, 16 << 10));
         start.id.iter().try_for_each(|id| names::caller_id("id", id))?;
-        self.catch_up(conversation).await?;
+        self.refused.catch_up(conversation).await?;
         let opened =
             self.store.open_turn(tenant, conversation, start.id.as_deref(), start.is_repair, question.as_deref());
-        let (owner, turn) = opened.await?;
+        let (scope, turn) = opened.await?;
         if turn.opened {
-            self.rows_changed(tenant, conversation, owner, false);
+            self.preloader.rows_withdrawn(scope);
         }
         Ok(turn)
     }
@@ -60,49 +88,51 @@ impl Service {
     pub async fn set_defaults(
         &self,
         caller: &Principal,
-        id: &str,
+        id: &ConversationId,
         mut defaults: Defaults,
     ) -> Result<ConversationView, Refusal> {
         authorise(caller, id)?;
         defaults.validate()?;
         defaults.environment = defaults.environment.as_deref().map(normalise_name).transpose()?;
-        self.settings.egress.grant(defaults.network.as_deref().unwrap_or_default())?;
+        self.egress.grant(defaults.network.as_deref().unwrap_or_default())?;
         for file in defaults.files.iter().flatten() {
             self.store.file(caller, file).await?;
         }
         self.store.set_defaults(&caller.tenant, id, &defaults).await?;
-        self.store.conversation_view(&caller.tenant, id).await
+        Ok(self.store.conversation_view(&caller.tenant, id).await?)
     }
 
-    pub async fn conversation(&self, caller: &Principal, id: &str) -> Result<ConversationView, Refusal> {
+    pub async fn get(&self, caller: &Principal, id: &ConversationId) -> Result<ConversationView, Refusal> {
         authorise(caller, id)?;
-        self.store.conversation_view(&caller.tenant, id).await
+        Ok(self.store.conversation_view(&caller.tenant, id).await?)
     }
 
-    pub async fn conversations(
-        &self,
-        caller: &Principal,
-        paging: Paging,
-    ) -> Result<Page<ConversationSummary>, Refusal> {
+    /// `None` if there is no such conversation, or it has just been erased.
+    pub async fn find(&self, caller: &Principal, id: &ConversationId) -> Result<Option<ConversationView>, Refusal> {
+        authorise(caller, id)?;
+        Ok(if_found(self.store.conversation_view(&caller.tenant, id).await)?)
+    }
+
+    pub async fn list(&self, caller: &Principal, paging: Paging) -> Result<Page<ConversationSummary>, Refusal> {
         caller.require_key()?;
-        self.store.conversations(&caller.tenant, paging).await
+        Ok(self.store.conversations(&caller.tenant, paging).await?)
     }
 
     /// Stops a conversation's jobs, and erases it with its results, executions, files and tokens.
-    pub async fn erase_conversation(&self, caller: &Principal, id: &str) -> Result<(), Refusal> {
+    pub async fn erase(&self, caller: &Principal, id: &ConversationId) -> Result<(), Refusal> {
         authorise(caller, id)?;
         // Otherwise a post that is still remembered would bring the conversation back.
-        self.unstored.forget(&caller.tenant, id);
+        self.refused.forget(&caller.tenant, id);
         let found = self.store.conversation(&caller.tenant, id).await?;
-        let owner = found.ok_or_else(|| Refusal::not_found("conversation", id))?.owner;
+        let scope = found.ok_or_else(|| Refusal::not_found("conversation", id))?.scope;
         let stop_jobs = || {
-            self.jobs.lock().values().filter(|job| job.owner.get() == Some(&owner)).for_each(|job| job.stop.cancel());
-            self.pool.forget(owner);
+            self.jobs.stop_all_of(scope);
+            self.pool.forget(scope);
         };
         stop_jobs();
-        let erased = self.store.erase(owner).await;
+        let erased = self.store.erase(scope).await;
         // Again, for any job that was recorded in between.
         stop_jobs();
-        erased
+        Ok(erased?)
     }
 }

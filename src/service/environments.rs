@@ -1,6 +1,7 @@
 //! Managing environments, and building their revisions in the background.
 
 use std::{
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,7 +11,10 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use utoipa::ToSchema;
 
-use super::{Service, runtimes::Ground};
+use super::{
+    error::shutting_down,
+    runtimes::{BaseImage, Runtimes},
+};
 use crate::{
     domain::{
         Code, Refusal,
@@ -18,8 +22,9 @@ use crate::{
         environment::{BASE, BuildStatus, Environment, HintRule, Revision, SCIENCE, normalise_name, requirement_names},
         names::new_id,
     },
-    sandbox::recipes,
-    store::StoredEnvironment,
+    sandbox::{Images, recipes},
+    store::{Store, StoredEnvironment},
+    tasks::Tasks,
 };
 
 const MAX_PACKAGES: usize = 500;
@@ -83,37 +88,41 @@ fn science() -> Environment {
     Environment::new(SCIENCE, "The built-in scientific stack".into(), recipes::science_requirements())
 }
 
-impl Service {
-    pub(super) async fn stored_environment(&self, name: &str) -> Result<StoredEnvironment, Refusal> {
-        if let Some(stored) = self.store.environment(name).await? {
-            return Ok(stored);
-        }
-        if name == self.settings.default_environment {
-            // It is made as soon as there is an executor.
-            self.default_name()?;
-        }
-        let others = self.store.environments().await?.into_iter().take(30).map(|stored| stored.environment.name);
-        let known: Vec<_> = [BASE.into()].into_iter().chain(others).collect();
-        Err(Code::NotFound.refuse(format!("There is no environment `{name}`. There are: {}.", known.join(", "))))
-    }
+/// The environments that the administrator offers to every tenant.
+pub struct Environments {
+    pub(super) store: Store,
+    pub(super) runtimes: Arc<Runtimes>,
+    pub(super) images: Arc<dyn Images>,
+    pub(super) tasks: Tasks,
+    /// This replica.
+    pub(super) instance: String,
+    /// The longest that any job can run.
+    pub(super) max_job_time: Duration,
+    /// Cancels the running build of each environment, by name.
+    pub(super) builds: Mutex<HashMap<String, CancellationToken>>,
+}
 
+impl Environments {
     fn base_environment(&self) -> Environment {
-        let mut base = Environment::new(BASE, "The base image, as it is".into(), Vec::new());
-        base.attempted = None;
-        match self.ground() {
-            Ok(ground) => (base.status, base.installed) = (BuildStatus::Ready, ground.built.inventory.packages.clone()),
-            Err(refusal) => base.fail_build(refusal.detail),
+        let mut environment = Environment::new(BASE, "The base image, as it is".into(), Vec::new());
+        environment.attempted = None;
+        match self.runtimes.base() {
+            Ok(base) => {
+                (environment.status, environment.installed) =
+                    (BuildStatus::Ready, base.inspected.inventory.packages.clone())
+            }
+            Err(refusal) => environment.fail_build(refusal.detail),
         }
-        base
+        environment
     }
 
     fn view(&self, environment: Environment, log: Option<String>) -> EnvironmentView {
-        let default = self.default_name().unwrap_or_else(|_| self.settings.default_environment.clone());
+        let default = self.runtimes.default_or_configured_name();
         EnvironmentView { default: default == environment.name, environment, log }
     }
 
     /// Any caller may see what there is to run in; only the administrator may change it.
-    pub async fn environments(&self) -> Result<Vec<EnvironmentView>, Refusal> {
+    pub async fn list(&self) -> Result<Vec<EnvironmentView>, Refusal> {
         let stored = self.store.environments().await?.into_iter().map(|stored| stored.environment);
         Ok([self.base_environment()]
             .into_iter()
@@ -122,21 +131,17 @@ impl Service {
             .collect())
     }
 
-    pub async fn environment(&self, caller: &Principal, name: &str) -> Result<EnvironmentView, Refusal> {
+    pub async fn get(&self, caller: &Principal, name: &str) -> Result<EnvironmentView, Refusal> {
         let name = normalise_name(name)?;
         if name == BASE {
             return Ok(self.view(self.base_environment(), None));
         }
-        let environment = self.stored_environment(&name).await?.environment;
+        let environment = self.runtimes.stored_environment(&name).await?.environment;
         let log = if caller.require_administrator().is_ok() { Some(self.store.build_log(&name).await?) } else { None };
         Ok(self.view(environment, log))
     }
 
-    pub async fn create_environment(
-        self: &Arc<Self>,
-        caller: &Principal,
-        new: NewEnvironment,
-    ) -> Result<EnvironmentView, Refusal> {
+    pub async fn create(self: &Arc<Self>, caller: &Principal, new: NewEnvironment) -> Result<EnvironmentView, Refusal> {
         caller.require_administrator()?;
         let packages = new.packages.iter().map(|package| package.trim().to_owned()).collect();
         let mut environment = match normalise_name(&new.name)?.as_str() {
@@ -148,7 +153,7 @@ impl Service {
         self.start_build(StoredEnvironment::new(environment)).await
     }
 
-    pub async fn change_environment(
+    pub async fn change(
         self: &Arc<Self>,
         caller: &Principal,
         name: &str,
@@ -159,7 +164,7 @@ impl Service {
         if name == BASE {
             return Err(Code::Conflict.refuse("`base` is the image as it is. Create an environment to add packages."));
         }
-        let mut stored = self.stored_environment(&name).await?;
+        let mut stored = self.runtimes.stored_environment(&name).await?;
         let environment = &mut stored.environment;
         let repackaged = !change.add_packages.is_empty() || !change.remove_packages.is_empty();
         let retried =
@@ -185,29 +190,24 @@ impl Service {
     }
 
     /// Executions that ran in it stay replayable, since each record holds its exact versions.
-    pub async fn delete_environment(
-        self: &Arc<Self>,
-        caller: &Principal,
-        name: &str,
-        confirmed: bool,
-    ) -> Result<(), Refusal> {
+    pub async fn delete(self: &Arc<Self>, caller: &Principal, name: &str, confirmed: bool) -> Result<(), Refusal> {
         caller.require_administrator()?;
         let name = normalise_name(name)?;
-        if name == BASE || name == self.settings.default_environment {
+        if name == BASE || name == self.runtimes.configured_default {
             return Err(Code::Conflict
                 .refuse(format!("`{name}` is the base or the default environment, and cannot be deleted.")));
         }
-        let environment = self.stored_environment(&name).await?.environment;
+        let environment = self.runtimes.stored_environment(&name).await?.environment;
         if !confirmed {
             return Err(Refusal::invalid(format!(
                 "Deleting `{name}` removes all its revisions. Add `?confirm=true` to go ahead."
             )));
         }
         self.store.delete_environment(&name).await?;
-        self.runtimes.building.lock().remove(&name).inspect(|build| build.cancel());
+        self.builds.lock().remove(&name).inspect(|build| build.cancel());
         for Revision { id, .. } in environment.revisions {
-            let service = self.clone();
-            self.spawn(async move { service.discard_revision(&id).await });
+            let environments = self.clone();
+            self.tasks.spawn(async move { environments.discard_revision(&id).await });
         }
         Ok(())
     }
@@ -215,13 +215,13 @@ impl Service {
     /// An engine keeps an image while any container uses it, so this tries for as long as a job can run.
     async fn discard_revision(&self, id: &str) {
         // Other deployments on the engine may be using the built-in stack's image.
-        let (Ok(ground), false) = (self.ground(), recipes::is_science_revision(id)) else { return };
-        let (base, started) = (&ground.built.image, Instant::now());
+        let (Ok(base), false) = (self.runtimes.base(), recipes::is_science_revision(id)) else { return };
+        let (base, started) = (&base.inspected.image, Instant::now());
         loop {
-            self.backend.discard(base, id).await;
+            self.images.discard(base, id).await;
             self.runtimes.forget(id);
-            let gone = matches!(self.backend.find(&self.backend.reference(base, id)).await, Ok(None));
-            if gone || started.elapsed().as_secs_f64() > self.settings.heavy.max_timeout_seconds + 30.0 {
+            let gone = matches!(self.images.find(&self.images.reference(base, id)).await, Ok(None));
+            if gone || started.elapsed() > self.max_job_time + Duration::from_secs(30) {
                 return;
             }
             tokio::time::sleep(started.elapsed().max(Duration::from_millis(500))).await;
@@ -248,31 +248,32 @@ impl Service {
 
     async fn start_build(self: &Arc<Self>, mut stored: StoredEnvironment) -> Result<EnvironmentView, Refusal> {
         validate(&stored.environment)?;
-        let (ground, service, view) = (self.ground()?, self.clone(), self.view(stored.environment.clone(), None));
+        let (base, environments, view) =
+            (self.runtimes.base()?, self.clone(), self.view(stored.environment.clone(), None));
         stored.building_on = Some(self.instance.clone());
         // Saved in the build's own task, so that a caller who leaves cannot part the two.
         let (saved, was_saved) = tokio::sync::oneshot::channel();
-        self.spawn(async move {
-            if let Err(refusal) = service.store.save_environment(&stored).await {
-                return drop(saved.send(Err(refusal)));
+        self.tasks.spawn(async move {
+            if let Err(refusal) = environments.store.save_environment(&stored).await {
+                return drop(saved.send(Err(refusal.into())));
             }
             let (Environment { name, attempted, .. }, cancel) = (stored.environment, CancellationToken::new());
-            service.runtimes.building.lock().insert(name.clone(), cancel.clone());
+            environments.builds.lock().insert(name.clone(), cancel.clone());
             let _ = saved.send(Ok(()));
             let requirements = attempted.unwrap_or_default();
             let is_science = requirements == recipes::science_requirements();
             let id = if is_science { recipes::science_revision_id() } else { new_id("rev") };
-            if cancel.run_until_cancelled(service.build(&ground, &name, &id, &requirements)).await != Some(true) {
+            if cancel.run_until_cancelled(environments.build(&base, &name, &id, &requirements)).await != Some(true) {
                 // A cancelled build needs a moment to stop writing.
                 tokio::time::sleep(Duration::from_secs(1)).await;
-                service.discard_revision(&id).await;
+                environments.discard_revision(&id).await;
             }
         });
-        was_saved.await.unwrap_or_else(|_| self.require_accepting()).map(|()| view)
+        was_saved.await.unwrap_or_else(|_| Err(shutting_down())).map(|()| view)
     }
 
     /// Says whether `id` became a revision of the environment.
-    async fn build(&self, ground: &Ground, name: &str, id: &str, requirements: &[String]) -> bool {
+    async fn build(&self, base: &BaseImage, name: &str, id: &str, requirements: &[String]) -> bool {
         let log = Mutex::new(String::new());
         let append = |line: &str| {
             let mut log = log.lock();
@@ -292,7 +293,7 @@ impl Service {
         };
         tracing::info!(environment = name, "building");
         let built = tokio::select! {
-            built = self.produce(ground, id, requirements, &append) => built,
+            built = self.runtimes.find_or_build(base, id, requirements, &append) => built,
             never = keep_saving => never,
         };
         save_log().await;
@@ -321,7 +322,7 @@ impl Service {
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         };
-        self.recheck_executor();
+        self.runtimes.recheck.notify_one();
         kept
     }
 }

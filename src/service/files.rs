@@ -1,21 +1,24 @@
 //! Uploads and downloads. Both stream, so no file is ever whole in memory.
 
-use std::ops::Range;
+use std::{ops::Range, path::PathBuf};
 
 use bytes::Bytes;
-use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 
-use super::{Page, Paging, Service, StoredFile, spool::Spool};
 use crate::{
-    domain::{Code, Refusal, access::Principal, hash::Sha256, limits, names},
-    store::{BlobRef, Store},
+    domain::{
+        Code, Refusal,
+        access::Principal,
+        hash::Sha256,
+        ids::ConversationId,
+        limits,
+        names::{self, media_type},
+    },
+    engine::{self, Spool},
+    store::{BlobRef, Page, Paging, Store, StoredFile},
 };
 
-pub(super) fn media_type(name: &str) -> String {
-    mime_guess::from_path(name).first_or_octet_stream().to_string()
-}
-
-/// A file on its way in. Nothing is stored until `Service::finish_upload`.
+/// A file on its way in. Nothing is stored until `Files::finish_upload`.
 pub struct Upload {
     name: String,
     spool: Spool,
@@ -24,7 +27,7 @@ pub struct Upload {
 
 impl Upload {
     /// The most of it that is held in memory.
-    pub const MEMORY_BYTES: u64 = super::spool::IN_MEMORY as u64;
+    pub const MEMORY_BYTES: u64 = engine::IN_MEMORY as u64;
 
     pub fn rename(&mut self, name: &str) -> Result<(), Refusal> {
         names::file_name(name).map(|()| self.name = name.into())
@@ -67,43 +70,47 @@ impl Download {
     /// The whole is checked against its hash as it passes; a smaller range cannot be.
     pub fn read(&self, range: Range<u64>) -> BoxStream<'static, Result<Bytes, Refusal>> {
         let range = range.start.min(self.bytes())..range.end.min(self.bytes());
-        if range == (0..self.bytes()) {
+        let pieces = if range == (0..self.bytes()) {
             self.store.read_blob(&self.blob)
         } else {
             self.store.read_range(&self.blob, range)
-        }
+        };
+        pieces.err_into().boxed()
     }
 }
 
-impl Service {
+/// Uploads, and the figures and files that jobs wrote.
+pub struct Files {
+    pub(super) store: Store,
+    pub(super) spool_folder: PathBuf,
+    pub(super) max_bytes: u64,
+}
+
+impl Files {
     pub fn begin_upload(&self, name: &str) -> Result<Upload, Refusal> {
         names::file_name(name)?;
-        Ok(Upload {
-            name: name.into(),
-            spool: Spool::new(&self.settings.spool_folder),
-            max_bytes: self.settings.max_file_bytes(),
-        })
+        Ok(Upload { name: name.into(), spool: Spool::new(&self.spool_folder), max_bytes: self.max_bytes })
     }
 
     pub async fn finish_upload(
         &self,
         caller: &Principal,
-        conversation: Option<&str>,
+        conversation: Option<&ConversationId>,
         upload: Upload,
     ) -> Result<StoredFile, Refusal> {
         let Upload { name, mut spool, .. } = upload;
         let media_type = media_type(&name);
         spool.end_part(Some(name));
-        self.store.put_file(caller, caller.conversation(conversation)?, &spool.finish()[0], &media_type).await
+        Ok(self.store.put_file(caller, caller.conversation(conversation)?, &spool.finish()[0], &media_type).await?)
     }
 
-    pub async fn files(
+    pub async fn list(
         &self,
         caller: &Principal,
-        conversation: Option<&str>,
+        conversation: Option<&ConversationId>,
         paging: Paging,
     ) -> Result<Page<StoredFile>, Refusal> {
-        self.store.files(caller, conversation, paging).await
+        Ok(self.store.files(caller, caller.conversation(conversation)?, paging).await?)
     }
 
     pub async fn download(&self, caller: &Principal, id: &str) -> Result<Download, Refusal> {
@@ -116,8 +123,8 @@ impl Service {
         })
     }
 
-    pub async fn delete_file(&self, caller: &Principal, id: &str) -> Result<(), Refusal> {
+    pub async fn delete(&self, caller: &Principal, id: &str) -> Result<(), Refusal> {
         caller.require_key()?;
-        self.store.delete_file(&self.store.file(caller, id).await?).await
+        Ok(self.store.delete_file(&self.store.file(caller, id).await?).await?)
     }
 }

@@ -1,36 +1,44 @@
 //! From an environment to an image on this replica's backend. The database knows each revision's exact versions; a
 //! replica that lacks the image builds it from those.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
+use tokio::sync::{Notify, Semaphore, watch};
 
-use super::{
-    Service,
-    readiness::{BUILD_RETRY, unavailable},
-};
+use super::{error::unavailable, inputs::reader};
 use crate::{
     domain::{
         Code, Refusal,
         environment::{self, BASE, BuildStatus, Environment, HintRule, Inventory},
-        preview::clip,
+        limits::Limits,
         record::RuntimeInfo,
+        shorten::clip,
     },
-    sandbox::{self, Image, Report, protocol::Run, recipes},
+    engine::{Engine, JobSpec},
+    sandbox::{self, Image, Images, LogLine, recipes},
+    store::{Store, StoredEnvironment},
+    tasks::Tasks,
 };
+
+/// How long after a failed build the next is tried. Meanwhile `base` stands in for a default environment.
+pub(super) const BUILD_RETRY: Duration = Duration::from_secs(600);
+const BUILDS_AT_ONCE: usize = 2;
 
 /// An image, and what was found inside it.
 #[derive(Clone, Debug)]
-pub(super) struct Built {
+pub(super) struct InspectedImage {
     pub image: Image,
     pub inventory: Inventory,
 }
 
 /// The base image, which every environment stands on.
-pub(super) struct Ground {
-    pub built: Built,
+pub(super) struct BaseImage {
+    pub inspected: InspectedImage,
     pub description: String,
     pub skipped: Vec<String>,
 }
@@ -44,26 +52,30 @@ pub(super) struct Runtime {
     pub skipped: Vec<String>,
 }
 
-impl Ground {
+impl BaseImage {
     pub fn runtime(&self) -> Runtime {
-        self.runtime_with(self.built.clone(), RuntimeInfo { name: BASE.into(), ..RuntimeInfo::default() }, Vec::new())
+        self.runtime_with(
+            self.inspected.clone(),
+            RuntimeInfo { name: BASE.into(), ..RuntimeInfo::default() },
+            Vec::new(),
+        )
     }
 
     /// `named` gives the name and revision; the rest is what `built` really holds.
-    fn runtime_with(&self, built: Built, named: RuntimeInfo, hints: Vec<HintRule>) -> Runtime {
+    fn runtime_with(&self, built: InspectedImage, named: RuntimeInfo, hints: Vec<HintRule>) -> Runtime {
         let info = RuntimeInfo { image: built.image.id.clone(), inventory: built.inventory, ..named };
         Runtime { image: built.image, info, hints, skipped: self.skipped.clone() }
     }
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Unbuilt {
+pub(super) enum NotBuilt {
     /// With the latest line of its log.
     Building(String),
     Failed(String),
 }
 
-impl Unbuilt {
+impl NotBuilt {
     fn refuse(self, name: &str) -> Refusal {
         match self {
             Self::Building(progress) => {
@@ -75,52 +87,126 @@ impl Unbuilt {
 }
 
 /// By revision id, with when each entry was made.
-type Images = HashMap<String, (Result<Built, Unbuilt>, Instant)>;
+type Revisions = HashMap<String, (Result<InspectedImage, NotBuilt>, Instant)>;
 
-pub(super) struct Runtimes {
-    images: Mutex<Images>,
-    /// Cancels the running build of each environment, by name.
-    pub building: Mutex<HashMap<String, CancellationToken>>,
+/// What jobs can run in right now. `Monitor` keeps it up to date.
+pub(super) struct Availability {
+    pub base: Option<Arc<BaseImage>>,
+    /// The default environment. The error is the progress of its build, or what the operator should do.
+    pub default: Result<Runtime, String>,
+    /// Why the default is not the environment that was configured.
+    pub note: Option<String>,
+    /// Preparing the base image has failed at least once.
+    pub has_failed: bool,
+}
+
+pub struct Runtimes {
+    /// The name of the environment that is meant to be the default.
+    pub(super) configured_default: String,
+    /// Asks `Monitor` to look again now.
+    pub(super) recheck: Notify,
+    store: Store,
+    images: Arc<dyn Images>,
+    engine: Arc<Engine>,
+    tasks: Tasks,
+    /// For the job that lists an image's packages.
+    inventory_limits: Limits,
+    availability: watch::Sender<Availability>,
+    revisions: Mutex<Revisions>,
     builders: Semaphore,
 }
 
-impl Default for Runtimes {
-    fn default() -> Self {
-        Self { images: Mutex::default(), building: Mutex::default(), builders: Semaphore::new(2) }
-    }
-}
-
 impl Runtimes {
-    pub fn note(&self, revision: &str, state: Result<Built, Unbuilt>) {
-        self.images.lock().insert(revision.into(), (state, Instant::now()));
+    pub(super) fn new(
+        store: Store,
+        images: Arc<dyn Images>,
+        engine: Arc<Engine>,
+        tasks: Tasks,
+        configured_default: String,
+        limits: &Limits,
+    ) -> Self {
+        let default = Err("The service is starting.".into());
+        Self {
+            configured_default,
+            recheck: Notify::new(),
+            store,
+            images,
+            engine,
+            tasks,
+            inventory_limits: Limits { timeout_seconds: 60.0, ..limits.clone() },
+            availability: watch::Sender::new(Availability { base: None, default, note: None, has_failed: false }),
+            revisions: Mutex::default(),
+            builders: Semaphore::new(BUILDS_AT_ONCE),
+        }
     }
 
-    pub fn forget(&self, revision: &str) {
-        self.images.lock().remove(revision);
+    pub(super) fn availability(&self) -> watch::Receiver<Availability> {
+        self.availability.subscribe()
     }
 
-    pub fn is_building(&self) -> bool {
-        self.images.lock().values().any(|(state, _)| matches!(state, Err(Unbuilt::Building(_))))
+    pub(super) fn update(&self, change: impl FnOnce(&mut Availability)) {
+        self.availability.send_modify(change);
+        self.engine.pool.set_default_image(self.default_runtime().ok().map(|runtime| runtime.image));
     }
 
-    pub fn forget_all(&self) {
-        self.images.lock().retain(|_, (state, _)| matches!(state, Err(Unbuilt::Building(_))));
+    pub(super) fn default_runtime(&self) -> Result<Runtime, Refusal> {
+        self.availability.borrow().default.clone().map_err(unavailable)
     }
-}
 
-impl Service {
+    /// The name of the default environment, once one is ready.
+    pub(super) fn default_name(&self) -> Result<String, Refusal> {
+        self.availability.borrow().default.as_ref().map(|runtime| runtime.info.name.clone()).map_err(unavailable)
+    }
+
+    pub(super) fn base(&self) -> Result<Arc<BaseImage>, Refusal> {
+        let state = self.availability.borrow();
+        state.base.clone().ok_or_else(|| unavailable(state.default.as_ref().err().map_or("", String::as_str)))
+    }
+
+    /// The name of the default environment, or of the one that will be once it is ready.
+    pub(super) fn default_or_configured_name(&self) -> String {
+        self.default_name().unwrap_or_else(|_| self.configured_default.clone())
+    }
+
+    pub(super) async fn stored_environment(&self, name: &str) -> Result<StoredEnvironment, Refusal> {
+        if let Some(stored) = self.store.environment(name).await? {
+            return Ok(stored);
+        }
+        if name == self.configured_default {
+            // It is made as soon as there is an executor.
+            self.default_name()?;
+        }
+        let others = self.store.environments().await?.into_iter().take(30).map(|stored| stored.environment.name);
+        let known: Vec<_> = [BASE.into()].into_iter().chain(others).collect();
+        Err(Code::NotFound.refuse(format!("There is no environment `{name}`. There are: {}.", known.join(", "))))
+    }
+
+    pub(super) fn note(&self, revision: &str, state: Result<InspectedImage, NotBuilt>) {
+        self.revisions.lock().insert(revision.into(), (state, Instant::now()));
+    }
+
+    pub(super) fn forget(&self, revision: &str) {
+        self.revisions.lock().remove(revision);
+    }
+
+    pub(super) fn is_building(&self) -> bool {
+        self.revisions.lock().values().any(|(state, _)| matches!(state, Err(NotBuilt::Building(_))))
+    }
+
+    pub(super) fn forget_all(&self) {
+        self.revisions.lock().retain(|_, (state, _)| matches!(state, Err(NotBuilt::Building(_))));
+    }
+
     /// The current revision of the named environment, or of the default one.
     pub(super) async fn runtime(self: &Arc<Self>, name: Option<&str>) -> Result<Runtime, Refusal> {
         let name = name.map_or_else(|| self.default_name(), environment::normalise_name)?;
         if name == BASE {
-            return Ok(self.ground()?.runtime());
+            return Ok(self.base()?.runtime());
         }
         let environment = self.stored_environment(&name).await?.environment;
         match (environment.revision, environment.status) {
-            (Some(_), _) => {
-                self.runtime_of(&self.ground()?, &environment).await.map_err(|unbuilt| unbuilt.refuse(&name))
-            }
-            (None, BuildStatus::Building) => Err(Unbuilt::Building(String::new()).refuse(&name)),
+            (Some(_), _) => self.runtime_of(&self.base()?, &environment).await.map_err(|why| why.refuse(&name)),
+            (None, BuildStatus::Building) => Err(NotBuilt::Building(String::new()).refuse(&name)),
             (None, _) => Err(Code::Conflict.refuse(format!(
                 "The environment `{name}` has never been built: {}",
                 environment.error.unwrap_or_default()
@@ -130,105 +216,103 @@ impl Service {
 
     pub(super) async fn runtime_of(
         self: &Arc<Self>,
-        ground: &Arc<Ground>,
+        base: &Arc<BaseImage>,
         environment: &Environment,
-    ) -> Result<Runtime, Unbuilt> {
-        let revision = environment.revisions.last().ok_or_else(|| Unbuilt::Failed("it has no revision.".into()))?;
-        let built = self.materialise(ground, &revision.id, &revision.inventory).await?;
+    ) -> Result<Runtime, NotBuilt> {
+        let revision = environment.revisions.last().ok_or_else(|| NotBuilt::Failed("it has no revision.".into()))?;
+        let built = self.image_of(base, &revision.id, &revision.inventory).await?;
         let (name, revision_id) = (environment.name.clone(), Some(revision.id.clone()));
         let named = RuntimeInfo { name, revision: Some(revision.number), revision_id, ..RuntimeInfo::default() };
-        Ok(ground.runtime_with(built, named, environment.hints.clone()))
+        Ok(base.runtime_with(built, named, environment.hints.clone()))
     }
 
     /// Where a record ran: the very image if it is still here, and otherwise its revision built again.
     pub(super) async fn recorded_runtime(self: &Arc<Self>, recorded: &RuntimeInfo) -> Result<Runtime, Refusal> {
-        let ground = self.ground()?;
-        let built = match (self.backend.find(&recorded.image).await.map_err(unavailable)?, &recorded.revision_id) {
-            (Some(image), _) => Built { image, inventory: recorded.inventory.clone() },
-            (None, None) => ground.built.clone(),
-            (None, Some(revision)) => self
-                .materialise(&ground, revision, &recorded.inventory)
-                .await
-                .map_err(|unbuilt| unbuilt.refuse(&recorded.name))?,
+        let base = self.base()?;
+        let built = match (self.images.find(&recorded.image).await.map_err(unavailable)?, &recorded.revision_id) {
+            (Some(image), _) => InspectedImage { image, inventory: recorded.inventory.clone() },
+            (None, None) => base.inspected.clone(),
+            (None, Some(revision)) => {
+                self.image_of(&base, revision, &recorded.inventory).await.map_err(|why| why.refuse(&recorded.name))?
+            }
         };
         let hints = self.store.environment(&recorded.name).await?.map(|stored| stored.environment.hints);
-        Ok(ground.runtime_with(built, recorded.clone(), hints.unwrap_or_default()))
+        Ok(base.runtime_with(built, recorded.clone(), hints.unwrap_or_default()))
     }
 
     /// A revision's image. If it has to be built, that goes on in the background and the caller is told to come back.
-    async fn materialise(
+    async fn image_of(
         self: &Arc<Self>,
-        ground: &Arc<Ground>,
+        base: &Arc<BaseImage>,
         revision: &str,
         stored: &Inventory,
-    ) -> Result<Built, Unbuilt> {
-        let known = |images: &Images| match images.get(revision) {
-            Some((Err(Unbuilt::Failed(_)), at)) if at.elapsed() > BUILD_RETRY => None,
+    ) -> Result<InspectedImage, NotBuilt> {
+        let known = |revisions: &Revisions| match revisions.get(revision) {
+            Some((Err(NotBuilt::Failed(_)), at)) if at.elapsed() > BUILD_RETRY => None,
             entry => entry.map(|(state, _)| state.clone()),
         };
-        if let Some(state) = known(&self.runtimes.images.lock()) {
+        if let Some(state) = known(&self.revisions.lock()) {
             return state;
         }
-        let found = self.backend.find(&self.backend.reference(&ground.built.image, revision)).await;
-        if let Some(image) = found.map_err(|error| Unbuilt::Building(error.to_string()))? {
-            let inventory = self.inventory(&image).await.map_err(|error| Unbuilt::Building(error.to_string()))?;
-            self.runtimes.note(revision, Ok(Built { image, inventory }));
+        let found = self.images.find(&self.images.reference(&base.inspected.image, revision)).await;
+        if let Some(image) = found.map_err(|error| NotBuilt::Building(error.to_string()))? {
+            let inventory = self.inventory(&image).await.map_err(|error| NotBuilt::Building(error.to_string()))?;
+            self.note(revision, Ok(InspectedImage { image, inventory }));
         }
-        let mut images = self.runtimes.images.lock();
-        if let Some(state) = known(&images) {
+        let mut revisions = self.revisions.lock();
+        if let Some(state) = known(&revisions) {
             return state;
         }
-        let building = Err(Unbuilt::Building("Installing its stored versions.".into()));
-        images.insert(revision.into(), (building.clone(), Instant::now()));
-        let (service, ground, revision) = (self.clone(), ground.clone(), revision.to_owned());
-        let pins = stored.pins_over(&ground.built.inventory);
-        self.spawn(async move {
+        let building = Err(NotBuilt::Building("Installing its stored versions.".into()));
+        revisions.insert(revision.into(), (building.clone(), Instant::now()));
+        let (runtimes, base, revision) = (self.clone(), base.clone(), revision.to_owned());
+        let pins = stored.pins_over(&base.inspected.inventory);
+        self.tasks.spawn(async move {
             tracing::info!(revision, "building a missing image from its stored versions");
-            let log = |line: &str| service.runtimes.note(&revision, Err(Unbuilt::Building(clip(line, 200))));
-            match service.produce(&ground, &revision, &pins, &log).await {
-                Ok(built) => service.runtimes.note(&revision, Ok(built)),
-                Err(sandbox::Error::BuildFailed(why)) => service.runtimes.note(&revision, Err(Unbuilt::Failed(why))),
-                // The engine's fault, not the revision's: the next request tries again.
-                Err(_) => service.runtimes.forget(&revision),
+            let log = |line: &str| runtimes.note(&revision, Err(NotBuilt::Building(clip(line, 200))));
+            match runtimes.find_or_build(&base, &revision, &pins, &log).await {
+                Ok(built) => runtimes.note(&revision, Ok(built)),
+                Err(sandbox::Error::BuildFailed(why)) => runtimes.note(&revision, Err(NotBuilt::Failed(why))),
+                // The backend's fault, not the revision's: the next request tries again.
+                Err(_) => runtimes.forget(&revision),
             }
-            service.recheck_executor();
+            runtimes.recheck.notify_one();
         });
         building
     }
 
     /// Finds or builds a revision's image, and looks inside it.
-    pub(super) async fn produce(
+    pub(super) async fn find_or_build(
         &self,
-        ground: &Ground,
+        base: &BaseImage,
         revision: &str,
         requirements: &[String],
-        log: Report<'_>,
-    ) -> Result<Built, sandbox::Error> {
-        let _turn = self.runtimes.builders.acquire().await;
-        let base = &ground.built.image;
-        let image = match self.backend.find(&self.backend.reference(base, revision)).await? {
+        log: LogLine<'_>,
+    ) -> Result<InspectedImage, sandbox::Error> {
+        let _turn = self.builders.acquire().await;
+        let base = &base.inspected.image;
+        let image = match self.images.find(&self.images.reference(base, revision)).await? {
             Some(image) => image,
-            None => self.backend.build(base, revision, requirements, log).await?,
+            None => self.images.build(base, revision, requirements, log).await?,
         };
-        Ok(Built { inventory: self.inventory(&image).await?, image })
+        Ok(InspectedImage { inventory: self.inventory(&image).await?, image })
     }
 
     /// Lists an image's packages with a real job, which also proves that jobs can run on it.
     pub(super) async fn inventory(&self, image: &Image) -> Result<Inventory, sandbox::Error> {
-        let limits = self.settings.standard.clone();
-        let run = Run { timeout_seconds: 60.0, ..Run::plain(recipes::INVENTORY.into(), &limits) };
-        let captured = self.run_unrecorded(image, &limits, Vec::new(), &[], &run).await?;
-        captured.result().map_err(|why| sandbox::Error::Unavailable(format!("A test job failed in the sandbox: {why}")))
+        let spec = JobSpec::internal(recipes::INVENTORY.into(), image.clone(), self.inventory_limits.clone());
+        let report = self.engine.run_alone(&spec, reader(&self.store, Vec::new())).await?;
+        report.result().map_err(|why| sandbox::Error::Unavailable(format!("A test job failed in the sandbox: {why}")))
     }
 
     /// Notices images that were pruned, so that they are built again.
     pub(super) async fn forget_missing_images(&self) -> Result<(), sandbox::Error> {
-        let images = self.runtimes.images.lock().clone();
-        for (revision, (state, _)) in images {
+        let revisions = self.revisions.lock().clone();
+        for (revision, (state, _)) in revisions {
             if let Ok(built) = state
-                && self.backend.find(&built.image.id).await?.is_none()
+                && self.images.find(&built.image.id).await?.is_none()
             {
-                self.runtimes.forget(&revision);
+                self.forget(&revision);
             }
         }
         Ok(())

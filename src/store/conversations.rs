@@ -4,12 +4,12 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
-    Page, Paging,
     database::{Store, Tx, document, params, time},
+    error::StoreError,
+    paging::{Page, Paging},
 };
 use crate::domain::{
-    Refusal,
-    access::OwnerId,
+    ids::{ConversationId, ScopeId, TenantId},
     json::{self, KnownFields},
     names::new_id,
     placement::{self, Position},
@@ -25,7 +25,7 @@ const UNSTARTED: &str = "unstarted";
 /// A conversation as a job needs it, read in one snapshot.
 #[derive(Clone, Debug)]
 pub struct Conversation {
-    pub owner: OwnerId,
+    pub scope: ScopeId,
     pub defaults: Defaults,
     pub turn: Option<Turn>,
 }
@@ -33,7 +33,8 @@ pub struct Conversation {
 #[derive(Debug, Serialize, ToSchema)]
 #[schema(as = Conversation)]
 pub struct ConversationView {
-    pub id: String,
+    #[schema(value_type = String)]
+    pub id: ConversationId,
     pub defaults: Defaults,
     pub current_turn: Option<String>,
     /// The last 200 turns, oldest first.
@@ -52,7 +53,8 @@ pub struct TurnView {
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct ConversationSummary {
-    pub id: String,
+    #[schema(value_type = String)]
+    pub id: ConversationId,
     #[schema(value_type = String, format = DateTime)]
     pub used_at: jiff::Timestamp,
 }
@@ -61,7 +63,8 @@ pub struct ConversationSummary {
 pub struct OpenedTurn {
     /// For a repair, the id of the turn that it stays in.
     pub id: String,
-    pub conversation_id: String,
+    #[schema(value_type = String)]
+    pub conversation_id: ConversationId,
     /// This request started the turn.
     pub opened: bool,
     /// It is the conversation's current turn.
@@ -71,125 +74,149 @@ pub struct OpenedTurn {
 /// What became of a post that the turn rules accepted.
 #[derive(Debug)]
 pub struct AddedResult {
-    pub owner: OwnerId,
+    pub scope: ScopeId,
     pub turn_id: String,
     /// The turn's entries are not as they were.
     pub changed: bool,
     pub is_repeat: bool,
 }
 
-fn stored_result((key, summary, envelope): (i64, String, String)) -> Result<StoredResult, Refusal> {
+fn stored_result((key, summary, envelope): (i64, String, String)) -> Result<StoredResult, StoreError> {
     Ok(StoredResult { key, summary: document(&summary)?, envelope })
 }
 
 impl Store {
-    pub async fn conversation(&self, tenant: &str, id: &str) -> Result<Option<Conversation>, Refusal> {
-        type Row = (i64, String, Option<i64>, Option<String>, Option<i64>, Option<String>, Option<String>);
+    pub async fn conversation(
+        &self,
+        tenant: &TenantId,
+        id: &ConversationId,
+    ) -> Result<Option<Conversation>, StoreError> {
+        type Columns = (i64, String, Option<i64>, Option<String>, Option<i64>, Option<String>, Option<String>);
         let sql = "SELECT o.id, o.defaults, t.id, t.name, r.id, r.summary, r.envelope FROM owners o \
                    LEFT JOIN turns t ON t.id = o.current_turn LEFT JOIN results r ON r.turn = t.id \
                    WHERE o.tenant = $1 AND o.conversation = $2 ORDER BY r.id";
-        let rows: Vec<Row> = self.all(sql, params![tenant, id]).await?;
-        let Some((owner, defaults, key, name, ..)) = rows.first() else { return Ok(None) };
-        let (owner, KnownFields(defaults), turn) = (OwnerId(*owner), document(defaults)?, key.zip(name.clone()));
+        let rows: Vec<Columns> = self.all(sql, params![tenant, id]).await?;
+        let Some((scope, defaults, key, name, ..)) = rows.first() else { return Ok(None) };
+        let (scope, KnownFields(defaults), turn) = (ScopeId(*scope), document(defaults)?, key.zip(name.clone()));
         let results = rows.into_iter().filter_map(|(.., key, summary, envelope)| Some((key?, summary?, envelope?)));
         let results = results.map(stored_result).collect::<Result<_, _>>()?;
-        Ok(Some(Conversation { owner, defaults, turn: turn.map(|(key, id)| Turn { key, id, results }) }))
+        Ok(Some(Conversation { scope, defaults, turn: turn.map(|(key, id)| Turn { key, id, results }) }))
     }
 
-    pub async fn conversation_view(&self, tenant: &str, id: &str) -> Result<ConversationView, Refusal> {
-        let found = self.conversation(tenant, id).await?.ok_or_else(|| Refusal::not_found("conversation", id))?;
+    pub async fn conversation_view(
+        &self,
+        tenant: &TenantId,
+        id: &ConversationId,
+    ) -> Result<ConversationView, StoreError> {
+        let found = self.conversation(tenant, id).await?.ok_or_else(|| StoreError::not_found("conversation", id))?;
         let sql = "SELECT t.id, t.name, t.question, \
                    (SELECT count(*) FROM turns r WHERE r.owner = t.owner AND r.repair_of = t.id) \
                    FROM turns t WHERE t.owner = $1 AND t.repair_of IS NULL ORDER BY t.id DESC LIMIT $2";
-        let turns: Vec<(i64, String, Option<Vec<u8>>, i64)> = self.all(sql, params![found.owner, TURNS_SHOWN]).await?;
+        let turns: Vec<(i64, String, Option<Vec<u8>>, i64)> = self.all(sql, params![found.scope, TURNS_SHOWN]).await?;
         let sql = "SELECT r.turn, r.summary FROM turns t JOIN results r ON r.turn = t.id \
                    WHERE t.owner = $1 AND t.id >= $2 ORDER BY r.id";
-        let results: Vec<(i64, String)> = self.all(sql, params![found.owner, turns.last().map(|turn| turn.0)]).await?;
+        let results: Vec<(i64, String)> = self.all(sql, params![found.scope, turns.last().map(|turn| turn.0)]).await?;
         let turns = turns.into_iter().rev().map(|(key, id, question, repairs)| {
             let results = results.iter().filter(|(turn, _)| *turn == key).map(|(_, summary)| document(summary));
             let question = question.map(|text| String::from_utf8_lossy(&text).into_owned());
             Ok(TurnView { id, question, repairs: repairs as u32, results: results.collect::<Result<_, _>>()? })
         });
-        let turns: Vec<_> = turns.collect::<Result<_, Refusal>>()?;
+        let turns: Vec<_> = turns.collect::<Result<_, StoreError>>()?;
         let current_turn = turns.last().map(|turn| turn.id.clone());
-        Ok(ConversationView { id: id.into(), defaults: found.defaults, current_turn, turns })
+        Ok(ConversationView { id: id.clone(), defaults: found.defaults, current_turn, turns })
     }
 
     /// Newest first.
-    pub async fn conversations(&self, tenant: &str, paging: Paging) -> Result<Page<ConversationSummary>, Refusal> {
+    pub async fn conversations(
+        &self,
+        tenant: &TenantId,
+        paging: Paging,
+    ) -> Result<Page<ConversationSummary>, StoreError> {
         let sql = "SELECT id, conversation, used_at FROM owners \
                    WHERE tenant = $1 AND conversation IS NOT NULL AND id < $2 ORDER BY id DESC LIMIT $3";
         let rows: Vec<(i64, String, i64)> = self.all(sql, params![tenant, paging.before, paging.fetch()]).await?;
         Ok(paging.page(
-            rows.into_iter().map(|(key, id, used)| (key, ConversationSummary { id, used_at: time(used) })).collect(),
+            rows.into_iter()
+                .map(|(key, id, used)| (key, ConversationSummary { id: id.into(), used_at: time(used) }))
+                .collect(),
         ))
     }
 
     /// Makes the conversation and its first turn, if they are new.
-    pub async fn start_conversation(&self, tenant: &str, id: &str) -> Result<(), Refusal> {
+    pub async fn start_conversation(&self, tenant: &TenantId, id: &ConversationId) -> Result<(), StoreError> {
         let mut tx = self.begin().await?;
-        let owner = tx.owner(tenant, Some(id)).await?;
-        tx.current_turn(tenant, owner).await?;
+        let scope = tx.scope(tenant, Some(id)).await?;
+        tx.current_turn(tenant, scope).await?;
         tx.commit().await
     }
 
-    pub async fn set_defaults(&self, tenant: &str, id: &str, defaults: &Defaults) -> Result<(), Refusal> {
+    pub async fn set_defaults(
+        &self,
+        tenant: &TenantId,
+        id: &ConversationId,
+        defaults: &Defaults,
+    ) -> Result<(), StoreError> {
         let mut tx = self.begin().await?;
-        let owner = tx.owner(tenant, Some(id)).await?;
-        tx.execute("UPDATE owners SET defaults = $2 WHERE id = $1", params![owner, json::to_string(defaults)]).await?;
+        let scope = tx.scope(tenant, Some(id)).await?;
+        tx.execute("UPDATE owners SET defaults = $2 WHERE id = $1", params![scope, json::to_string(defaults)]).await?;
         tx.commit().await
     }
 
     pub async fn open_turn(
         &self,
-        tenant: &str,
-        conversation: &str,
+        tenant: &TenantId,
+        conversation: &ConversationId,
         id: Option<&str>,
         repair: bool,
         question: Option<&str>,
-    ) -> Result<(OwnerId, OpenedTurn), Refusal> {
+    ) -> Result<(ScopeId, OpenedTurn), StoreError> {
         let mut tx = self.begin().await?;
-        let owner = tx.owner(tenant, Some(conversation)).await?;
+        let scope = tx.scope(tenant, Some(conversation)).await?;
         let sql = "SELECT t.name, o.current_turn - t.id FROM turns seen JOIN owners o ON o.id = seen.owner \
                    JOIN turns t ON t.id = coalesce(seen.repair_of, seen.id) WHERE seen.owner = $1 AND seen.name = $2";
-        let seen: Option<(String, i64)> = tx.all(sql, params![owner, id]).await?.pop();
+        let seen: Option<(String, i64)> = tx.all(sql, params![scope, id]).await?.pop();
         let name = id.map_or_else(|| new_id("turn"), String::from);
         let (id, opened, current) = match seen {
             Some((id, distance)) => (id, false, distance == 0),
             None if repair => {
-                let (key, current) = tx.current_turn(tenant, owner).await?;
-                tx.add_turn(tenant, owner, &name, Some(key), question).await?;
+                let (key, current) = tx.current_turn(tenant, scope).await?;
+                tx.add_turn(tenant, scope, &name, Some(key), question).await?;
                 (current, false, true)
             }
-            None => tx.add_turn(tenant, owner, &name, None, question).await.map(|_| (name, true, true))?,
+            None => tx.add_turn(tenant, scope, &name, None, question).await.map(|_| (name, true, true))?,
         };
         tx.commit().await?;
-        Ok((owner, OpenedTurn { id, conversation_id: conversation.into(), opened, current }))
+        Ok((scope, OpenedTurn { id, conversation_id: conversation.clone(), opened, current }))
     }
 
     /// Hides the current turn's results by opening an empty turn, unless the conversation has had a turn or a repair
-    /// called `unless_seen`. Returns the owner if it did.
+    /// called `unless_seen`. Returns the scope if it did.
     pub async fn end_turn(
         &self,
-        tenant: &str,
-        conversation: &str,
+        tenant: &TenantId,
+        conversation: &ConversationId,
         unless_seen: Option<&str>,
-    ) -> Result<Option<OwnerId>, Refusal> {
+    ) -> Result<Option<ScopeId>, StoreError> {
         let mut tx = self.begin().await?;
-        let owner = tx.owner(tenant, Some(conversation)).await?;
+        let scope = tx.scope(tenant, Some(conversation)).await?;
         let sql = "SELECT t.name, (SELECT count(*) FROM results WHERE turn = t.id) \
                    FROM owners o JOIN turns t ON t.id = o.current_turn \
                    WHERE o.id = $1 AND NOT EXISTS (SELECT 1 FROM turns WHERE owner = $1 AND name = $2)";
-        let current: Option<(String, i64)> = tx.all(sql, params![owner, unless_seen]).await?.pop();
+        let current: Option<(String, i64)> = tx.all(sql, params![scope, unless_seen]).await?.pop();
         if current.is_none_or(|(name, results)| name.starts_with(UNSTARTED) && results == 0) {
             return Ok(None);
         }
-        tx.add_turn(tenant, owner, &new_id(UNSTARTED), None, None).await?;
-        tx.commit().await.map(|()| Some(owner))
+        tx.add_turn(tenant, scope, &new_id(UNSTARTED), None, None).await?;
+        tx.commit().await.map(|()| Some(scope))
     }
 
     /// Whether `id` is that of a repair within the conversation's current turn.
-    pub async fn is_current_repair(&self, tenant: &str, conversation: &str, id: &str) -> Result<bool, Refusal> {
+    pub async fn is_current_repair(
+        &self,
+        tenant: &TenantId,
+        conversation: &ConversationId,
+        id: &str,
+    ) -> Result<bool, StoreError> {
         let sql = "SELECT t.id FROM owners o JOIN turns t ON t.owner = o.id AND t.repair_of = o.current_turn \
                    WHERE o.tenant = $1 AND o.conversation = $2 AND t.name = $3";
         Ok(self.one::<(i64,)>(sql, params![tenant, conversation, id]).await?.is_some())
@@ -198,13 +225,13 @@ impl Store {
     /// Adds a result to the current turn by the turn rules.
     pub async fn add_result(
         &self,
-        tenant: &str,
-        conversation: &str,
+        tenant: &TenantId,
+        conversation: &ConversationId,
         post: &QueryResult,
-    ) -> Result<AddedResult, Refusal> {
+    ) -> Result<AddedResult, StoreError> {
         let mut tx = self.begin().await?;
-        let owner = tx.owner(tenant, Some(conversation)).await?;
-        let (key, id) = tx.current_turn(tenant, owner).await?;
+        let scope = tx.scope(tenant, Some(conversation)).await?;
+        let (key, id) = tx.current_turn(tenant, scope).await?;
         let rows =
             tx.all("SELECT id, summary, envelope FROM results WHERE turn = $1 ORDER BY id", params![key]).await?;
         let turn = Turn { key, id, results: rows.into_iter().map(stored_result).collect::<Result<_, _>>()? };
@@ -226,11 +253,11 @@ impl Store {
         if let Some((sql, key)) = write {
             let summary = json::to_string(&post.summary);
             tx.execute(sql, params![key, tenant, post.summary.sha256, summary, &post.envelope]).await?;
-            tx.put_blobs(owner, tenant, post.rows.as_ref().as_slice()).await?;
+            tx.put_blobs(scope, tenant, post.rows.as_ref().as_slice()).await?;
         }
         tx.commit().await?;
         Ok(AddedResult {
-            owner,
+            scope,
             turn_id: turn.id,
             changed: !placement.changes_nothing(),
             is_repeat: placement.is_repeat,
@@ -240,29 +267,29 @@ impl Store {
 
 impl Tx {
     /// The key and id of the current turn, which is started if there is none.
-    async fn current_turn(&mut self, tenant: &str, owner: OwnerId) -> Result<(i64, String), Refusal> {
+    async fn current_turn(&mut self, tenant: &TenantId, scope: ScopeId) -> Result<(i64, String), StoreError> {
         let sql = "SELECT t.id, t.name FROM owners o JOIN turns t ON t.id = o.current_turn WHERE o.id = $1";
-        if let Some(turn) = self.all(sql, params![owner]).await?.pop() {
+        if let Some(turn) = self.all(sql, params![scope]).await?.pop() {
             return Ok(turn);
         }
         let name = new_id("turn");
-        Ok((self.add_turn(tenant, owner, &name, None, None).await?, name))
+        Ok((self.add_turn(tenant, scope, &name, None, None).await?, name))
     }
 
     async fn add_turn(
         &mut self,
-        tenant: &str,
-        owner: OwnerId,
+        tenant: &TenantId,
+        scope: ScopeId,
         name: &str,
         repair_of: Option<i64>,
         question: Option<&str>,
-    ) -> Result<i64, Refusal> {
+    ) -> Result<i64, StoreError> {
         let sql =
             "INSERT INTO turns (owner, tenant, name, repair_of, question) VALUES ($1, $2, $3, $4, $5) RETURNING id";
         let (key,): (i64,) =
-            self.one(sql, params![owner, tenant, name, repair_of, question.map(str::as_bytes)]).await?;
+            self.one(sql, params![scope, tenant, name, repair_of, question.map(str::as_bytes)]).await?;
         if repair_of.is_none() {
-            self.execute("UPDATE owners SET current_turn = $2 WHERE id = $1", params![owner, key]).await?;
+            self.execute("UPDATE owners SET current_turn = $2 WHERE id = $1", params![scope, key]).await?;
         }
         Ok(key)
     }

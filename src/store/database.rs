@@ -15,7 +15,11 @@ use sqlx::{
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteRow, SqliteSynchronous},
 };
 
-use crate::domain::{Code, Refusal, access::OwnerId, hash::Sha256};
+use super::error::StoreError;
+use crate::domain::{
+    hash::Sha256,
+    ids::{ConversationId, ExecutionId, ScopeId, TenantId},
+};
 
 /// Long enough to copy the largest staged file, or to wait for the writer that does.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -109,10 +113,14 @@ param_from! {
     i64 => |value| Param::Int(Some(value));
     u64 => |value| Param::Int(Some(value.min(i64::MAX as u64) as i64));
     Option<i64> => |value| Param::Int(value);
-    OwnerId => |value| Param::Int(Some(value.0));
+    ScopeId => |value| Param::Int(Some(value.0));
     jiff::Timestamp => |value| Param::Int(Some(value.as_millisecond()));
     &'a str => |value| Param::Text(Some(value.into()));
     &'a String => |value| Param::Text(Some(value.into()));
+    &'a TenantId => |value| Param::Text(Some(Cow::Borrowed(value)));
+    &'a ExecutionId => |value| Param::Text(Some(Cow::Borrowed(value)));
+    &'a ConversationId => |value| Param::Text(Some(Cow::Borrowed(value)));
+    Option<&'a ConversationId> => |value| Param::Text(value.map(|id| Cow::Borrowed(&**id)));
     String => |value| Param::Text(Some(value.into()));
     Option<&'a str> => |value| Param::Text(value.map(Cow::from));
     Sha256 => |value| Param::Text(Some(value.to_string().into()));
@@ -138,8 +146,8 @@ macro_rules! bound {
     };
 }
 
-pub(super) trait Row: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> {}
-impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow>> Row for T {}
+pub(super) trait FromEitherRow: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> {}
+impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow>> FromEitherRow for T {}
 
 enum Fetched {
     Sqlite(Vec<SqliteRow>),
@@ -147,48 +155,30 @@ enum Fetched {
 }
 
 impl Fetched {
-    fn decode<T: Row>(self) -> Result<Vec<T>, Refusal> {
+    fn decode<T: FromEitherRow>(self) -> Result<Vec<T>, StoreError> {
         let rows: sqlx::Result<_> = match self {
             Self::Sqlite(rows) => rows.iter().map(T::from_row).collect(),
             Self::Postgres(rows) => rows.iter().map(T::from_row).collect(),
         };
-        rows.map_err(fault)
+        rows.map_err(StoreError::from)
     }
 }
 
-async fn bounded<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T, Refusal> {
-    tokio::time::timeout(STATEMENT_TIMEOUT, work).await.unwrap_or(Err(sqlx::Error::PoolTimedOut)).map_err(fault)
-}
-
-fn fault(error: sqlx::Error) -> Refusal {
-    match error.as_database_error() {
-        Some(cause) if cause.is_unique_violation() => Code::Conflict.refuse("That already exists."),
-        Some(cause) if cause.is_foreign_key_violation() => erased(),
-        cause => {
-            tracing::warn!(%error, "the database failed");
-            let cause = cause.map_or("it cannot be reached", |cause| cause.message());
-            Code::StoreUnavailable.refuse(format!("The database failed: {cause}."))
-        }
-    }
-}
-
-pub(super) fn erased() -> Refusal {
-    Code::NotFound.refuse("What this request refers to has just been erased.")
-}
-
-pub(super) fn damaged(what: impl fmt::Display) -> Refusal {
-    tracing::error!(%what, "stored data is damaged");
-    Code::HashMismatch.refuse(format!("Stored data is damaged and was not used: {what}."))
+async fn within_timeout<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T, StoreError> {
+    tokio::time::timeout(STATEMENT_TIMEOUT, work)
+        .await
+        .unwrap_or(Err(sqlx::Error::PoolTimedOut))
+        .map_err(StoreError::from)
 }
 
 /// Reads a column that holds one of our own JSON documents.
-pub(super) fn document<T: serde::de::DeserializeOwned>(json: &str) -> Result<T, Refusal> {
+pub(super) fn document<T: serde::de::DeserializeOwned>(json: &str) -> Result<T, StoreError> {
     serde_json::from_str(json)
-        .map_err(|error| damaged(format!("a document is unreadable at column {}", error.column())))
+        .map_err(|error| StoreError::damaged(format!("a document is unreadable at column {}", error.column())))
 }
 
-pub(super) fn hash(text: &str) -> Result<Sha256, Refusal> {
-    text.parse().map_err(damaged)
+pub(super) fn hash(text: &str) -> Result<Sha256, StoreError> {
+    text.parse().map_err(StoreError::damaged)
 }
 
 pub(super) fn time(milliseconds: i64) -> jiff::Timestamp {
@@ -243,7 +233,7 @@ impl Store {
         matches!(self.pools, Pools::Postgres(_))
     }
 
-    pub async fn ping(&self) -> Result<(), Refusal> {
+    pub async fn ping(&self) -> Result<(), StoreError> {
         self.fetch("SELECT id FROM deployment", params![]).await.map(drop)
     }
 
@@ -257,49 +247,51 @@ impl Store {
         }
     }
 
-    async fn fetch(&self, sql: &str, params: &[Param<'_>]) -> Result<Fetched, Refusal> {
+    async fn fetch(&self, sql: &str, params: &[Param<'_>]) -> Result<Fetched, StoreError> {
         let started = Instant::now();
         let rows = match &self.pools {
-            Pools::Sqlite { readers, .. } => bounded(bound!(sql, params).fetch_all(readers)).await.map(Fetched::Sqlite),
-            Pools::Postgres(pool) => bounded(bound!(sql, params).fetch_all(pool)).await.map(Fetched::Postgres),
+            Pools::Sqlite { readers, .. } => {
+                within_timeout(bound!(sql, params).fetch_all(readers)).await.map(Fetched::Sqlite)
+            }
+            Pools::Postgres(pool) => within_timeout(bound!(sql, params).fetch_all(pool)).await.map(Fetched::Postgres),
         };
         (self.observer)("read", started.elapsed());
         rows
     }
 
-    pub(super) async fn all<T: Row>(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<T>, Refusal> {
+    pub(super) async fn all<T: FromEitherRow>(&self, sql: &str, params: &[Param<'_>]) -> Result<Vec<T>, StoreError> {
         self.fetch(sql, params).await?.decode()
     }
 
-    pub(super) async fn one<T: Row>(&self, sql: &str, params: &[Param<'_>]) -> Result<Option<T>, Refusal> {
+    pub(super) async fn one<T: FromEitherRow>(&self, sql: &str, params: &[Param<'_>]) -> Result<Option<T>, StoreError> {
         Ok(self.all(sql, params).await?.pop())
     }
 
-    pub(super) async fn begin(&self) -> Result<Tx, Refusal> {
+    pub(super) async fn begin(&self) -> Result<Tx, StoreError> {
         let started = Instant::now();
         let open = match &self.pools {
-            Pools::Sqlite { writer, .. } => Open::Sqlite(bounded(writer.begin_with("BEGIN IMMEDIATE")).await?),
-            Pools::Postgres(pool) => Open::Postgres(bounded(pool.begin()).await?),
+            Pools::Sqlite { writer, .. } => Open::Sqlite(within_timeout(writer.begin_with("BEGIN IMMEDIATE")).await?),
+            Pools::Postgres(pool) => Open::Postgres(within_timeout(pool.begin()).await?),
         };
         Ok(Tx { open, started, observer: self.observer.clone() })
     }
 
     /// Runs one statement in a transaction of its own, and says whether it changed any row.
-    pub(super) async fn write(&self, sql: &str, params: &[Param<'_>]) -> Result<bool, Refusal> {
+    pub(super) async fn write(&self, sql: &str, params: &[Param<'_>]) -> Result<bool, StoreError> {
         let mut tx = self.begin().await?;
         let changed = tx.execute(sql, params).await?;
         tx.commit().await.map(|()| changed)
     }
 
     /// Removes deleted bytes from SQLite's log; `secure_delete` has zeroed them in the pages that replace them.
-    pub async fn scrub(&self) -> Result<(), Refusal> {
+    pub async fn scrub(&self) -> Result<(), StoreError> {
         let Pools::Sqlite { writer, .. } = &self.pools else { return Ok(()) };
         let checkpoint = sqlx::query_as::<_, (i64, i64, i64)>("PRAGMA wal_checkpoint(TRUNCATE)").fetch_one(writer);
-        match bounded(checkpoint).await? {
+        match within_timeout(checkpoint).await? {
             (0, _, _) => Ok(()),
-            _ => Err(Code::StoreUnavailable.refuse(
+            _ => Err(StoreError::Unavailable(
                 "It is deleted, but another program is reading the SQLite file, so its bytes stay in the log until the \
-                 next erasure or restart.",
+                 next erasure or restart.".into(),
             )),
         }
     }
@@ -319,31 +311,31 @@ pub(super) struct Tx {
 
 impl Tx {
     /// Says whether the statement changed any row.
-    pub async fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<bool, Refusal> {
+    pub async fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<bool, StoreError> {
         Ok(0 < match &mut self.open {
-            Open::Sqlite(tx) => bounded(bound!(sql, params).execute(&mut **tx)).await?.rows_affected(),
-            Open::Postgres(tx) => bounded(bound!(sql, params).execute(&mut **tx)).await?.rows_affected(),
+            Open::Sqlite(tx) => within_timeout(bound!(sql, params).execute(&mut **tx)).await?.rows_affected(),
+            Open::Postgres(tx) => within_timeout(bound!(sql, params).execute(&mut **tx)).await?.rows_affected(),
         })
     }
 
-    async fn fetch(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Fetched, Refusal> {
+    async fn fetch(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Fetched, StoreError> {
         match &mut self.open {
-            Open::Sqlite(tx) => bounded(bound!(sql, params).fetch_all(&mut **tx)).await.map(Fetched::Sqlite),
-            Open::Postgres(tx) => bounded(bound!(sql, params).fetch_all(&mut **tx)).await.map(Fetched::Postgres),
+            Open::Sqlite(tx) => within_timeout(bound!(sql, params).fetch_all(&mut **tx)).await.map(Fetched::Sqlite),
+            Open::Postgres(tx) => within_timeout(bound!(sql, params).fetch_all(&mut **tx)).await.map(Fetched::Postgres),
         }
     }
 
-    pub async fn all<T: Row>(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<T>, Refusal> {
+    pub async fn all<T: FromEitherRow>(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<T>, StoreError> {
         self.fetch(sql, params).await?.decode()
     }
 
     /// The one row that the statement must return, unless its subject was erased.
-    pub async fn one<T: Row>(&mut self, sql: &str, params: &[Param<'_>]) -> Result<T, Refusal> {
-        self.all(sql, params).await?.pop().ok_or_else(erased)
+    pub async fn one<T: FromEitherRow>(&mut self, sql: &str, params: &[Param<'_>]) -> Result<T, StoreError> {
+        self.all(sql, params).await?.pop().ok_or(StoreError::Erased)
     }
 
     /// Inserts rows of `width` values each, a few statements for many rows.
-    pub async fn insert(&mut self, into: &str, width: usize, values: &[Param<'_>]) -> Result<(), Refusal> {
+    pub async fn insert(&mut self, into: &str, width: usize, values: &[Param<'_>]) -> Result<(), StoreError> {
         for batch in values.chunks(width * 32) {
             let row = |row: usize| (1..=width).map(|n| format!("${}", row * width + n)).collect::<Vec<_>>().join(",");
             let rows = (0..batch.len() / width).map(row).collect::<Vec<_>>().join("),(");
@@ -352,10 +344,10 @@ impl Tx {
         Ok(())
     }
 
-    pub async fn commit(self) -> Result<(), Refusal> {
+    pub async fn commit(self) -> Result<(), StoreError> {
         match self.open {
-            Open::Sqlite(tx) => bounded(tx.commit()).await?,
-            Open::Postgres(tx) => bounded(tx.commit()).await?,
+            Open::Sqlite(tx) => within_timeout(tx.commit()).await?,
+            Open::Postgres(tx) => within_timeout(tx.commit()).await?,
         }
         (self.observer)("write", self.started.elapsed());
         Ok(())

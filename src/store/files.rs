@@ -4,17 +4,21 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
-    BlobRef, Page, Paging, Run,
+    blobs::BlobRef,
     database::{Param, Store, Tx, hash, params, time},
+    error::StoreError,
+    paging::{Page, Paging},
+    stored_execution::ExecutionKey,
 };
 use crate::domain::{
-    Refusal,
-    access::{OwnerId, Principal},
+    access::Principal,
+    clock::now,
     content::Content,
     hash::Sha256,
+    ids::{ConversationId, ExecutionId, ScopeId},
     names::new_id,
     part::Part,
-    record::{Record, now},
+    record::Record,
 };
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -25,60 +29,69 @@ pub struct StoredFile {
     pub media_type: String,
     pub bytes: u64,
     pub sha256: Sha256,
-    pub conversation_id: Option<String>,
+    #[schema(value_type = Option<String>)]
+    pub conversation_id: Option<ConversationId>,
     /// The execution that wrote it. Null for an upload.
-    pub execution_id: Option<String>,
+    #[schema(value_type = Option<String>)]
+    pub execution_id: Option<ExecutionId>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: jiff::Timestamp,
     #[serde(skip)]
-    pub owner: OwnerId,
+    pub scope: ScopeId,
 }
 
 impl StoredFile {
     /// Its bytes, as a part called `name`.
     pub fn blob(&self, name: String) -> BlobRef {
-        BlobRef { owner: self.owner, part: Part { name, sha256: self.sha256, bytes: self.bytes } }
+        BlobRef { scope: self.scope, part: Part { name, sha256: self.sha256, bytes: self.bytes } }
     }
 }
 
 const COLUMNS: &str = "files (id, owner, execution, tenant, name, media_type, sha256, size, created_at)";
 
 impl Store {
-    async fn files_where(&self, condition: &str, params: &[Param<'_>]) -> Result<Vec<(i64, StoredFile)>, Refusal> {
-        type Row = (i64, String, String, String, i64, String, Option<String>, Option<String>, i64, i64);
+    async fn files_where(&self, condition: &str, params: &[Param<'_>]) -> Result<Vec<(i64, StoredFile)>, StoreError> {
+        type Columns = (i64, String, String, String, i64, String, Option<String>, Option<String>, i64, i64);
         let sql = format!(
             "SELECT f.seq, f.id, f.name, f.media_type, f.size, f.sha256, o.conversation, e.id, f.created_at, f.owner \
              FROM files f JOIN owners o ON o.id = f.owner LEFT JOIN executions e ON e.seq = f.execution \
              WHERE f.tenant = $1 AND {condition}"
         );
-        let file = |(seq, id, name, media_type, size, sha256, conversation_id, execution_id, created, owner): Row| {
-            let (bytes, sha256, created_at, owner) = (size as u64, hash(&sha256)?, time(created), OwnerId(owner));
-            Ok((
-                seq,
-                StoredFile { id, name, media_type, bytes, sha256, conversation_id, execution_id, created_at, owner },
-            ))
-        };
+        let file =
+            |(seq, id, name, media_type, size, sha256, conversation_id, execution_id, created, scope): Columns| {
+                let file = StoredFile {
+                    id,
+                    name,
+                    media_type,
+                    bytes: size as u64,
+                    sha256: hash(&sha256)?,
+                    conversation_id: conversation_id.map(Into::into),
+                    execution_id: execution_id.map(Into::into),
+                    created_at: time(created),
+                    scope: ScopeId(scope),
+                };
+                Ok((seq, file))
+            };
         self.all(&sql, params).await?.into_iter().map(file).collect()
     }
 
-    pub async fn file(&self, caller: &Principal, id: &str) -> Result<StoredFile, Refusal> {
+    pub async fn file(&self, caller: &Principal, id: &str) -> Result<StoredFile, StoreError> {
         let found = self.files_where("f.id = $2", params![&caller.tenant, id]).await?.pop().map(|(_, file)| file);
-        found.filter(|file| caller.sees(file.owner)).ok_or_else(|| Refusal::not_found("file", id))
+        found.filter(|file| caller.sees(file.scope)).ok_or_else(|| StoreError::not_found("file", id))
     }
 
     /// Newest first.
     pub async fn files(
         &self,
         caller: &Principal,
-        conversation: Option<&str>,
+        conversation: Option<&ConversationId>,
         paging: Paging,
-    ) -> Result<Page<StoredFile>, Refusal> {
-        let conversation = caller.conversation(conversation)?;
+    ) -> Result<Page<StoredFile>, StoreError> {
         let condition = if conversation.is_some() { "o.tenant = $1 AND o.conversation = $4" } else { "$4 IS NULL" };
         let condition = format!("{condition} AND f.seq < $2 ORDER BY f.seq DESC LIMIT $3");
         let mut files =
             self.files_where(&condition, params![&caller.tenant, paging.before, paging.fetch(), conversation]).await?;
-        files.retain(|(_, file)| caller.sees(file.owner));
+        files.retain(|(_, file)| caller.sees(file.scope));
         Ok(paging.page(files))
     }
 
@@ -86,43 +99,43 @@ impl Store {
     pub async fn put_file(
         &self,
         caller: &Principal,
-        conversation: Option<&str>,
+        conversation: Option<&ConversationId>,
         content: &Content,
         media_type: &str,
-    ) -> Result<StoredFile, Refusal> {
+    ) -> Result<StoredFile, StoreError> {
         let (id, tenant, Part { name, sha256, bytes }) = (new_id("file"), &caller.tenant, &content.part);
         let mut tx = self.begin().await?;
-        let owner = match caller.bound_owner() {
-            Some(owner) => tx.lock(owner).await.map(|()| owner)?,
-            None => tx.owner(tenant, conversation).await?,
+        let scope = match caller.bound_scope() {
+            Some(scope) => tx.lock(scope).await.map(|()| scope)?,
+            None => tx.scope(tenant, conversation).await?,
         };
-        tx.put_blobs(owner, tenant, &[content]).await?;
-        tx.insert(COLUMNS, 9, params![&id, owner, None::<i64>, tenant, name, media_type, *sha256, *bytes, now()])
+        tx.put_blobs(scope, tenant, &[content]).await?;
+        tx.insert(COLUMNS, 9, params![&id, scope, None::<i64>, tenant, name, media_type, *sha256, *bytes, now()])
             .await?;
         tx.commit().await?;
         self.file(caller, &id).await
     }
 
     /// Executions that staged the file keep their own reference to its bytes.
-    pub async fn delete_file(&self, file: &StoredFile) -> Result<(), Refusal> {
+    pub async fn delete_file(&self, file: &StoredFile) -> Result<(), StoreError> {
         let mut tx = self.begin().await?;
-        tx.lock(file.owner).await?;
+        tx.lock(file.scope).await?;
         tx.execute("DELETE FROM files WHERE id = $1", params![&file.id]).await?;
-        tx.sweep(file.owner).await?;
+        tx.sweep(file.scope).await?;
         tx.commit().await?;
         self.scrub().await
     }
 }
 
 impl Tx {
-    pub(super) async fn put_output_files(&mut self, run: &Run, record: &Record) -> Result<(), Refusal> {
+    pub(super) async fn put_output_files(&mut self, key: &ExecutionKey, record: &Record) -> Result<(), StoreError> {
         let mut values: Vec<Param<'_>> = Vec::new();
         for file in record.figures.iter().chain(&record.files) {
             values.extend([
                 (&file.id).into(),
-                run.owner.into(),
-                run.seq.into(),
-                (&run.tenant).into(),
+                key.scope.into(),
+                key.seq.into(),
+                (&key.tenant).into(),
                 (&file.name).into(),
             ]);
             values.extend([(&file.media_type).into(), file.sha256.into(), file.bytes.into(), now().into()]);

@@ -2,68 +2,70 @@
 //! jobs to stop.
 
 use super::{
-    Execution, Run,
-    database::{Store, erased, params},
+    database::{Store, params},
+    error::StoreError,
+    stored_execution::{Execution, ExecutionKey},
 };
-use crate::domain::{Refusal, names::new_id};
+use crate::domain::{ids::ExecutionId, names::new_id};
 
 impl Store {
     /// The id that all replicas of this database label their sandboxes with.
-    pub async fn deployment_id(&self) -> Result<String, Refusal> {
+    pub async fn deployment_id(&self) -> Result<String, StoreError> {
         let mut tx = self.begin().await?;
         tx.insert("deployment (one, id)", 2, params![1i64, new_id("dep")]).await?;
         let (id,) = tx.one("SELECT id FROM deployment", params![]).await?;
         tx.commit().await.map(|()| id)
     }
 
-    pub async fn beat(&self, instance: &str) -> Result<(), Refusal> {
+    pub async fn beat(&self, instance: &str) -> Result<(), StoreError> {
         let sql =
             "INSERT INTO instances (id, beat) VALUES ($1, 0) ON CONFLICT (id) DO UPDATE SET beat = instances.beat + 1";
         self.write(sql, params![instance]).await.map(drop)
     }
 
     /// Each replica's id and latest beat.
-    pub async fn instances(&self) -> Result<Vec<(String, i64)>, Refusal> {
+    pub async fn instances(&self) -> Result<Vec<(String, i64)>, StoreError> {
         self.all("SELECT id, beat FROM instances", params![]).await
     }
 
     /// Declares a replica gone, unless it has beaten again since `last_beat`.
-    pub async fn remove_instance(&self, instance: &str, last_beat: i64) -> Result<(), Refusal> {
+    pub async fn remove_instance(&self, instance: &str, last_beat: i64) -> Result<(), StoreError> {
         self.write("DELETE FROM instances WHERE id = $1 AND beat <= $2", params![instance, last_beat]).await.map(drop)
     }
 
     /// The ids of the unfinished executions whose replica is gone.
-    pub async fn orphans(&self) -> Result<Vec<String>, Refusal> {
+    pub async fn orphans(&self) -> Result<Vec<ExecutionId>, StoreError> {
         let sql =
             "SELECT id FROM executions WHERE running_on IS NOT NULL AND running_on NOT IN (SELECT id FROM instances)";
-        Ok(self.all(sql, params![]).await?.into_iter().map(|(id,)| id).collect())
+        Ok(self.all(sql, params![]).await?.into_iter().map(|(id,): (String,)| id.into()).collect())
     }
 
     /// The id of each unfinished execution of a replica, and whether it has been asked to stop.
-    pub async fn unfinished(&self, instance: &str) -> Result<Vec<(String, bool)>, Refusal> {
+    pub async fn unfinished(&self, instance: &str) -> Result<Vec<(ExecutionId, bool)>, StoreError> {
         let sql = "SELECT id, stop_requested FROM executions WHERE running_on = $1";
         let rows: Vec<(String, i64)> = self.all(sql, params![instance]).await?;
-        Ok(rows.into_iter().map(|(id, stop)| (id, stop != 0)).collect())
+        Ok(rows.into_iter().map(|(id, stop)| (id.into(), stop != 0)).collect())
     }
 
-    pub async fn execution_by_id(&self, id: &str) -> Result<Option<Execution>, Refusal> {
+    pub async fn execution_by_id(&self, id: &ExecutionId) -> Result<Option<Execution>, StoreError> {
         self.execution_where("id = $1", params![id]).await
     }
 
-    pub async fn request_stop(&self, run: &Run) -> Result<(), Refusal> {
+    pub async fn request_stop(&self, key: &ExecutionKey) -> Result<(), StoreError> {
         let sql = "UPDATE executions SET stop_requested = 1 WHERE seq = $1 AND running_on IS NOT NULL";
-        self.write(sql, params![run.seq]).await.map(drop)
+        self.write(sql, params![key.seq]).await.map(drop)
     }
 
-    pub async fn publish_live(&self, id: &str, snapshot: &str) -> Result<(), Refusal> {
+    pub async fn publish_live(&self, id: &ExecutionId, snapshot: &str) -> Result<(), StoreError> {
         let sql = "UPDATE executions SET live = $2 WHERE id = $1 AND running_on IS NOT NULL";
         self.write(sql, params![id, snapshot]).await.map(drop)
     }
 
     /// Whether the execution is still unfinished, and the latest snapshot of its output.
-    pub async fn live(&self, run: &Run) -> Result<(bool, Option<String>), Refusal> {
+    pub async fn live(&self, key: &ExecutionKey) -> Result<(bool, Option<String>), StoreError> {
         let sql = "SELECT running_on, live FROM executions WHERE seq = $1";
-        let (running_on, live): (Option<String>, _) = self.one(sql, params![run.seq]).await?.ok_or_else(erased)?;
+        let (running_on, live): (Option<String>, _) =
+            self.one(sql, params![key.seq]).await?.ok_or(StoreError::Erased)?;
         Ok((running_on.is_some(), live))
     }
 }

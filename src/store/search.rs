@@ -1,63 +1,34 @@
-//! Listing executions by filter, a page at a time. A cursor is the key of the last item, so pages never shift.
+//! Listing executions by filter.
 
 use jiff::Timestamp;
 
 use super::{
-    Execution,
     database::{Param, Store, params},
+    error::StoreError,
+    paging::{Page, Paging},
+    stored_execution::Execution,
+    tags::tags,
 };
 use crate::domain::{
     Refusal,
     access::Principal,
     hash::Sha256,
-    json,
-    record::{Record, Status},
+    ids::{ConversationId, ExecutionId},
+    record::Status,
 };
 
 /// A page ends early once its records reach this size.
 const PAGE_BYTES: usize = 4 << 20;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Paging {
-    pub(super) before: i64,
-    limit: usize,
-}
-
-impl Paging {
-    pub fn new(cursor: Option<&str>, limit: Option<u32>) -> Result<Self, Refusal> {
-        let before = cursor.map_or(Ok(i64::MAX), str::parse);
-        let before = before.map_err(|_| Refusal::invalid("`cursor` must be the `next_cursor` of an earlier page."))?;
-        Ok(Self { before, limit: limit.unwrap_or(50).clamp(1, 200) as usize })
-    }
-
-    /// One more than the page holds, to learn whether another follows.
-    pub(super) fn fetch(self) -> i64 {
-        self.limit as i64 + 1
-    }
-
-    pub(super) fn page<T>(self, mut rows: Vec<(i64, T)>) -> Page<T> {
-        let next_cursor = (rows.len() > self.limit).then(|| rows[self.limit - 1].0.to_string());
-        rows.truncate(self.limit);
-        Page { items: rows.into_iter().map(|(_, item)| item).collect(), next_cursor }
-    }
-}
-
-#[derive(Debug, serde::Serialize, utoipa::ToSchema)]
-pub struct Page<T> {
-    pub items: Vec<T>,
-    /// Pass it as `cursor` for the next page. Null on the last.
-    pub next_cursor: Option<String>,
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct ExecutionFilter {
-    pub conversation: Option<String>,
+    pub conversation: Option<ConversationId>,
     pub status: Option<Status>,
     /// Any of the three.
     pub hashes: Vec<Sha256>,
     pub labels: Vec<(String, String)>,
-    pub edited_from: Option<String>,
-    pub replay_of: Option<String>,
+    pub edited_from: Option<ExecutionId>,
+    pub replay_of: Option<ExecutionId>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
 }
@@ -80,10 +51,10 @@ impl ExecutionFilter {
                 moment.map_err(|_| expected("an RFC 3339 time or a date"))
             };
             match name.as_str() {
-                "conversation_id" | "conversation" => filter.conversation = Some(value.clone()),
+                "conversation_id" | "conversation" => filter.conversation = Some(value.into()),
                 "status" => {
-                    let status = serde_json::from_value(value.as_str().into());
-                    filter.status = status.map_err(|_| expected("queued, running, succeeded, failed or stopped"))?;
+                    filter.status =
+                        Some(value.parse().map_err(|_| expected("queued, running, succeeded, failed or stopped"))?);
                 }
                 "hash" => filter.hashes.push(value.trim().parse().map_err(|_| expected("64 hex digits"))?),
                 "label" => {
@@ -91,8 +62,8 @@ impl ExecutionFilter {
                         value.split_once('=').or(value.split_once(':')).ok_or_else(|| expected("`name=value`"))?;
                     filter.labels.push((name.into(), value.into()));
                 }
-                "edited_from" => filter.edited_from = Some(value.clone()),
-                "replay_of" => filter.replay_of = Some(value.clone()),
+                "edited_from" => filter.edited_from = Some(value.into()),
+                "replay_of" => filter.replay_of = Some(value.into()),
                 "since" => filter.since = Some(time()?),
                 "until" => filter.until = Some(time()?),
                 "cursor" => cursor = Some(value.as_str()),
@@ -109,29 +80,6 @@ impl ExecutionFilter {
     }
 }
 
-pub(super) fn hash_tag(hash: Sha256) -> String {
-    format!("hash\n{hash}")
-}
-
-fn tags<'a>(
-    hashes: impl IntoIterator<Item = Sha256>,
-    labels: impl IntoIterator<Item = (&'a String, &'a String)>,
-    edited_from: &Option<String>,
-    replay_of: &Option<String>,
-) -> Vec<String> {
-    let mut tags: Vec<_> = hashes.into_iter().map(hash_tag).collect();
-    tags.extend(edited_from.iter().map(|id| format!("edited_from\n{id}")));
-    tags.extend(replay_of.iter().map(|id| format!("replay_of\n{id}")));
-    tags.extend(labels.into_iter().map(|(name, value)| format!("label\n{name}\n{value}")));
-    tags
-}
-
-/// The tags that are known before a job runs.
-pub(super) fn first_tags(record: &Record) -> Vec<String> {
-    let hashes = [record.hashes.code].into_iter().chain(record.hashes.data);
-    tags(hashes, &record.labels, &record.edited_from, &record.replay_of)
-}
-
 impl Store {
     /// Newest first.
     pub async fn executions(
@@ -139,13 +87,13 @@ impl Store {
         caller: &Principal,
         filter: &ExecutionFilter,
         mut paging: Paging,
-    ) -> Result<Page<Execution>, Refusal> {
+    ) -> Result<Page<Execution>, StoreError> {
         let (sql, values) = query(caller, filter, paging);
         let rows: Vec<(i64, i64, String, Option<String>)> = self.all(&sql, &values).await?;
         let (mut found, mut bytes) = (Vec::new(), 0);
-        for (seq, owner, status, record) in rows {
+        for (seq, scope, status, record) in rows {
             let execution = match record {
-                Some(record) => Some(Execution::from_row((seq, owner, caller.tenant.clone(), status, record))?),
+                Some(record) => Some(Execution::from_row((seq, scope, caller.tenant.to_string(), status, record))?),
                 None => self.execution_where("seq = $1", params![seq]).await?,
             };
             bytes += execution.as_ref().map_or(0, |execution| execution.json.len());
@@ -182,14 +130,14 @@ fn query<'a>(caller: &'a Principal, filter: &'a ExecutionFilter, paging: Paging)
         let also = "EXISTS (SELECT 1 FROM tags x WHERE x.execution = e.seq AND x.tag = ?)";
         and(if index == 0 { "t.tag = ?" } else { also }, Some(tag.into()));
     }
-    and("e.owner = ?", caller.bound_owner().map(Param::from));
+    and("e.owner = ?", caller.bound_scope().map(Param::from));
     and(
         "e.owner = (SELECT id FROM owners WHERE tenant = $1 AND conversation = ?)",
         filter.conversation.as_ref().map(Param::from),
     );
     // Within a conversation its own index is the narrower one, and the concatenation keeps the planner on it.
     let narrowed = filter.conversation.is_some() || caller.is_token();
-    let status = filter.status.map(|status| json::variant_name(&status).into());
+    let status = filter.status.map(|status| status.to_string().into());
     and(if narrowed { "e.status || '' = ?" } else { "e.status = ?" }, status);
     and("e.created_at >= ?", filter.since.map(Param::from));
     and("e.created_at < ?", filter.until.map(Param::from));

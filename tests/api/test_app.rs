@@ -113,7 +113,7 @@ impl TestApp {
         static STARTING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
         let _turn = if variant == "docker" { Some(STARTING.lock().await) } else { None };
         let app = App::start(&config, tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap()).await.unwrap();
-        app.service.until_ready(false, |_| {}).await.unwrap();
+        app.service.health.until_ready(false, |_| {}).await.unwrap();
         let url = format!("http://{}", app.address);
         let admin = Client::new(&url, config.api_key.as_deref());
         Self { app, config, url, variant, folder, admin }

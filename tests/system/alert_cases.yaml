@@ -188,3 +188,13 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 4m, exp_samples: []}
       - {expr: *firing, eval_time: 6m, exp_samples: [{labels: '{alertname="TallyboxFewDescriptors"}', value: 1}]}
+
+  - name: a background loop panics
+    interval: 1m
+    input_series:
+      - *up
+      - series: tallybox_task_panics_total{job="tallybox", instance="a", task="pool"}
+        values: 0x4 1x4
+    promql_expr_test:
+      - {expr: *firing, eval_time: 3m, exp_samples: []}
+      - {expr: *firing, eval_time: 7m, exp_samples: [{labels: '{alertname="TallyboxTaskPanicked"}', value: 1}]}

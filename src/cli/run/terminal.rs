@@ -5,8 +5,8 @@ use futures_util::TryStreamExt;
 use reqwest::Response;
 use tokio::io::{AsyncBufReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::Reply;
-use crate::domain::record::{Progress, Record};
+use super::reply::Reply;
+use crate::domain::{record::Record, report::Progress};
 
 /// Writes are asynchronous, so that Ctrl-C is still heard while a pager holds them up.
 pub struct Stream {

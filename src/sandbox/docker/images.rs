@@ -4,26 +4,34 @@ use std::{
     collections::HashMap,
     io,
     path::Path,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use async_trait::async_trait;
 use bollard::{
-    errors::Error as EngineError,
+    errors::Error as DockerError,
     models::{ContainerConfig, CreateImageInfo},
-    query_parameters::{CommitContainerOptionsBuilder, CreateImageOptions},
+    query_parameters::{CommitContainerOptionsBuilder, CreateImageOptions, RemoveImageOptions},
 };
 use futures_util::{Stream, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::{
-    DEFAULT_IMAGE, DEPLOYMENT_LABEL, Docker, Engine, INSTANCE_LABEL, confinement,
-    engine::{CALL_TIMEOUT, call, failed},
+    confinement,
+    containers::{Containers, DEPLOYMENT_LABEL, INSTANCE_LABEL},
+    daemon::{CALL_TIMEOUT, Daemon, call, failed, is_not_found, quick_call},
+    settings::{DEFAULT_IMAGE, DockerSettings},
 };
 use crate::{
-    domain::limits::size,
+    domain::{
+        hash::Sha256,
+        limits::{Limits, size},
+    },
     sandbox::{
-        Backend, Error, Image, Report,
+        Base, Error, Image, Images, LogLine,
         recipes::{FONT_CACHE_VARIABLE, HostPython, INDEX_UNREACHABLE},
     },
 };
@@ -34,22 +42,87 @@ const FIRST_PULL_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PULL_PAUSE: Duration = Duration::from_secs(300);
 
 #[derive(Clone)]
-pub(super) struct FailedPull {
+struct FailedPull {
     why: String,
     at: Instant,
     pause: Duration,
 }
 
-impl Docker {
+pub struct DockerImages {
+    containers: Arc<Containers>,
+    settings: DockerSettings,
+    failed_pull: Mutex<Option<FailedPull>>,
+}
+
+#[async_trait]
+impl Images for DockerImages {
+    async fn prepare(&self, report: LogLine<'_>) -> Result<Base, Error> {
+        let daemon = self.containers.connect().await?;
+        let (image, description) = self.base_image(&daemon, report).await?;
+        let memory_bytes = daemon.info.mem_total.map(|bytes| bytes as u64);
+        let skipped = self.skipped_limits(&daemon, &image).await?;
+        Ok(Base { image, description, memory_bytes, skipped })
+    }
+
+    fn reference(&self, base: &Image, revision: &str) -> String {
+        format!("tallybox-env:{}", Sha256::of(format!("{} {revision}", base.id)).short())
+    }
+
+    async fn find(&self, reference: &str) -> Result<Option<Image>, Error> {
+        match quick_call(self.containers.daemon()?.client.inspect_image(reference)).await {
+            Ok(found) => Ok(found
+                .id
+                .map(|id| Image { id, volumes: found.config.and_then(|config| config.volumes).unwrap_or_default() })),
+            Err(error) if is_not_found(&error) => Ok(None),
+            Err(error) => Err(failed(error)),
+        }
+    }
+
+    async fn build(
+        &self,
+        base: &Image,
+        revision: &str,
+        requirements: &[String],
+        log: LogLine<'_>,
+    ) -> Result<Image, Error> {
+        self.build_image(base, &self.reference(base, revision), requirements, log).await
+    }
+
+    async fn discard(&self, base: &Image, revision: &str) {
+        let Ok(daemon) = self.containers.daemon() else { return };
+        let (reference, options) =
+            (self.reference(base, revision), RemoveImageOptions { noprune: true, ..Default::default() });
+        if let Err(error) = call(daemon.client.remove_image(&reference, Some(options), None)).await {
+            tracing::info!(image = reference, %error, "an image was not removed");
+        }
+    }
+}
+
+impl DockerImages {
+    pub fn new(containers: Arc<Containers>, settings: DockerSettings) -> Self {
+        Self { containers, settings, failed_pull: Mutex::default() }
+    }
+
+    /// The limits that this engine does not enforce. It may drop one with only a warning, so a container is created,
+    /// never started, and read back.
+    async fn skipped_limits(&self, daemon: &Arc<Daemon>, image: &Image) -> Result<Vec<String>, Error> {
+        let body = confinement::job(image, &Limits::standard(), &daemon.info, self.settings.runtime.clone());
+        let (name, warnings, _cleanup) = self.containers.create(daemon, "probe", body).await?;
+        warnings.iter().for_each(|warning| tracing::warn!(warning, "the engine warned"));
+        let kept = call(daemon.client.inspect_container(&name, None)).await.map_err(failed)?.host_config;
+        daemon.remove(&name).await;
+        Ok(confinement::unenforced(&daemon.info, &kept.unwrap_or_default()))
+    }
+
     /// The local image; else a pulled one; else the host's Python. Also says which it is.
-    pub(super) async fn base_image(&self, engine: &Engine, report: Report<'_>) -> Result<(Image, String), Error> {
+    async fn base_image(&self, daemon: &Daemon, report: LogLine<'_>) -> Result<(Image, String), Error> {
         let name = self.settings.image.as_deref().unwrap_or(DEFAULT_IMAGE);
         if let Some(image) = self.find(name).await? {
             return Ok((image, name.into()));
         }
         let why = match self.settings.pull {
             false => "TALLYBOX_IMAGE_PULL is `never`".into(),
-            true => match self.pull_if_due(engine, name, report).await {
+            true => match self.pull_if_due(daemon, name, report).await {
                 Ok(()) => return Ok((self.made(name).await?, name.into())),
                 Err(error) => format!("pulling it failed ({error})"),
             },
@@ -70,20 +143,20 @@ impl Docker {
             let archive = ReaderStream::with_capacity(tokio::fs::File::from_std(python.pack().await?), 256 << 10);
             let (from_src, repo, tag) = (Some("-".into()), Some(PACKED.into()), Some(python.tag()));
             let options = CreateImageOptions { from_src, repo, tag, ..Default::default() };
-            let import = engine.client.create_image(Some(options), Some(bollard::body_try_stream(archive)), None);
+            let import = daemon.client.create_image(Some(options), Some(bollard::body_try_stream(archive)), None);
             drain(import, |_| {}).await.map_err(failed)?;
         }
         Ok((self.made(&packed).await?, format!("{packed} (the host's Python)")))
     }
 
     /// The image is looked for every few seconds, but registries ration pulls, so each failure doubles the pause.
-    async fn pull_if_due(&self, engine: &Engine, name: &str, report: Report<'_>) -> Result<(), String> {
+    async fn pull_if_due(&self, daemon: &Daemon, name: &str, report: LogLine<'_>) -> Result<(), String> {
         let pause = match self.failed_pull.lock().clone() {
             Some(last) if last.at.elapsed() < last.pause => return Err(last.why),
             Some(last) => (last.pause * 2).min(LONGEST_PULL_PAUSE),
             None => FIRST_PULL_PAUSE,
         };
-        let pulled = pull(engine, name, report).await.map_err(|error| error.to_string());
+        let pulled = pull(daemon, name, report).await.map_err(|error| error.to_string());
         *self.failed_pull.lock() = pulled.clone().err().map(|why| FailedPull { why, at: Instant::now(), pause });
         pulled
     }
@@ -92,17 +165,17 @@ impl Docker {
         self.find(reference).await?.ok_or(Error::ImageMissing)
     }
 
-    pub(super) async fn build_image(
+    async fn build_image(
         &self,
         base: &Image,
         reference: &str,
         requirements: &[String],
-        log: Report<'_>,
+        log: LogLine<'_>,
     ) -> Result<Image, Error> {
-        let (engine, mut settings) = (self.engine()?, self.settings.build.clone());
+        let (daemon, mut settings) = (self.containers.daemon()?, self.settings.build.clone());
         loop {
             let (name, mut attached, _cleanup) =
-                self.run("build", confinement::build(base, settings.network.clone())).await?;
+                self.containers.run("build", confinement::build(base, settings.network.clone())).await?;
             let request = settings.request(requirements, None, Path::new(FONT_CACHE));
             let output =
                 StreamReader::new(attached.output.map_ok(|piece| piece.into_bytes()).map_err(io::Error::other));
@@ -110,9 +183,9 @@ impl Docker {
             let send = async { attached.input.write_all(request.as_bytes()).await.and(attached.input.flush().await) };
             let (_, why) = tokio::join!(tokio::time::timeout(CALL_TIMEOUT, send), settings.follow(output, log));
             let why = why?;
-            match call(engine.client.wait_container(&name, None).try_next()).await {
-                Ok(_) => return commit(&engine, &name, reference).await.and(self.made(reference).await),
-                Err(EngineError::DockerContainerWaitError { code: INDEX_UNREACHABLE, .. })
+            match call(daemon.client.wait_container(&name, None).try_next()).await {
+                Ok(_) => return commit(&daemon, &name, reference).await.and(self.made(reference).await),
+                Err(DockerError::DockerContainerWaitError { code: INDEX_UNREACHABLE, .. })
                     if settings.network.is_none() =>
                 {
                     // Wheels are only unpacked, so no package's set-up code gets to see the host's network.
@@ -120,14 +193,14 @@ impl Docker {
                     settings.network = Some("host".into());
                     settings.variables.insert("PIP_ONLY_BINARY".into(), ":all:".into());
                 }
-                Err(EngineError::DockerContainerWaitError { .. }) => return Err(Error::BuildFailed(why)),
+                Err(DockerError::DockerContainerWaitError { .. }) => return Err(Error::BuildFailed(why)),
                 Err(error) => return Err(failed(error)),
             }
         }
     }
 }
 
-async fn commit(engine: &Engine, container: &str, reference: &str) -> Result<(), Error> {
+async fn commit(daemon: &Daemon, container: &str, reference: &str) -> Result<(), Error> {
     let (repo, tag) = reference.split_once(':').unwrap_or((reference, "latest"));
     let config = ContainerConfig {
         env: Some(vec![format!("{FONT_CACHE_VARIABLE}={FONT_CACHE}")]),
@@ -138,10 +211,10 @@ async fn commit(engine: &Engine, container: &str, reference: &str) -> Result<(),
         ..Default::default()
     };
     let options = CommitContainerOptionsBuilder::new().container(container).repo(repo).tag(tag).build();
-    engine.client.commit_container(options, config).await.map(drop).map_err(failed)
+    daemon.client.commit_container(options, config).await.map(drop).map_err(failed)
 }
 
-async fn pull(engine: &Engine, name: &str, report: Report<'_>) -> Result<(), EngineError> {
+async fn pull(daemon: &Daemon, name: &str, report: LogLine<'_>) -> Result<(), DockerError> {
     // Without a tag the engine would pull every tag.
     let tagged = name.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
     let tag = (!tagged).then(|| "latest".into());
@@ -160,18 +233,18 @@ async fn pull(engine: &Engine, name: &str, report: Report<'_>) -> Result<(), Eng
             }
         }
     };
-    drain(engine.client.create_image(Some(options), None, None), progress).await
+    drain(daemon.client.create_image(Some(options), None, None), progress).await
 }
 
 /// Follows a pull or an import to its end, unless it falls silent.
 async fn drain(
-    steps: impl Stream<Item = Result<CreateImageInfo, EngineError>>,
+    steps: impl Stream<Item = Result<CreateImageInfo, DockerError>>,
     mut each: impl FnMut(CreateImageInfo),
-) -> Result<(), EngineError> {
+) -> Result<(), DockerError> {
     let mut steps = std::pin::pin!(steps);
     while let Some(step) = tokio::time::timeout(Duration::from_secs(180), steps.next())
         .await
-        .map_err(|_| EngineError::RequestTimeoutError)?
+        .map_err(|_| DockerError::RequestTimeoutError)?
     {
         each(step?);
     }

@@ -11,10 +11,14 @@ use async_trait::async_trait;
 use command_fds::{CommandFdExt, FdMapping};
 use tokio::process::Command;
 
-use super::{COMPLETE, Confinement, Invocation, seccomp};
+use super::{
+    confinement::{Confinement, Invocation},
+    folder::COMPLETE,
+    seccomp,
+};
 use crate::{
     domain::limits::Limits,
-    sandbox::{Error, Report, recipes::HostPython},
+    sandbox::{Error, LogLine, recipes::HostPython},
 };
 
 const NOBODY: u32 = 65534;
@@ -103,7 +107,7 @@ fn link_data_folder(rootfs: &Path) -> io::Result<()> {
 impl Confinement for Bubblewrap {
     const NAME: &'static str = "bubblewrap";
 
-    async fn prepare(&self, python: &HostPython, root: &Path, report: Report<'_>) -> Result<Vec<String>, Error> {
+    async fn prepare(&self, python: &HostPython, root: &Path, report: LogLine<'_>) -> Result<Vec<String>, Error> {
         let unusable = |error: io::Error| {
             Error::Unavailable(format!(
                 "bubblewrap cannot be used: {error}. Install version 0.6 or later and allow unprivileged user \

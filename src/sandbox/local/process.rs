@@ -12,7 +12,7 @@ use tokio::process::Command;
 use super::{Confinement, Invocation};
 use crate::{
     domain::limits::Limits,
-    sandbox::{Error, Report, recipes::HostPython},
+    sandbox::{Error, LogLine, recipes::HostPython},
 };
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub struct Process {
 impl Confinement for Process {
     const NAME: &'static str = "process";
 
-    async fn prepare(&self, python: &HostPython, _root: &Path, _report: Report<'_>) -> Result<Vec<String>, Error> {
+    async fn prepare(&self, python: &HostPython, _root: &Path, _report: LogLine<'_>) -> Result<Vec<String>, Error> {
         self.python.lock().clone_from(&python.executable);
         let mut skipped = vec![
             "network",

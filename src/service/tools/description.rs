@@ -10,9 +10,9 @@ use crate::domain::{
     json,
     limits::{Limits, size},
     names::secret_variable,
-    preview::clip,
     query_result::ResultSummary,
     request::Defaults,
+    shorten::clip,
 };
 
 /// Named ahead of other packages, most of which are only there to support these.
@@ -27,7 +27,7 @@ pub struct Installed {
     pub requested: Vec<String>,
 }
 
-pub struct Circumstances<'a> {
+pub struct ToolContext<'a> {
     /// False when calls cannot belong to a conversation.
     pub has_rows: bool,
     pub limits: Limits,
@@ -41,7 +41,7 @@ pub struct Circumstances<'a> {
     pub results: Option<Vec<ResultSummary>>,
 }
 
-impl Circumstances<'_> {
+impl ToolContext<'_> {
     pub fn describe(&self) -> String {
         let paragraphs = [
             Some(self.purpose()),
@@ -176,7 +176,7 @@ fn results(results: &[ResultSummary]) -> String {
 fn result(result: &ResultSummary) -> String {
     let id = result.tool_call_id.as_ref().map_or("(no id)".into(), |id| quoted(id, 256));
     let tool = result.tool.as_ref().map(|tool| format!(" from {}", quoted(tool, 80))).unwrap_or_default();
-    let mut line = format!("- {id}{tool}: {}", json::variant_name(&result.status));
+    let mut line = format!("- {id}{tool}: {}", result.status.to_string());
     // A failed query's message is left out, since a database may quote values in it.
     if result.status.has_rows() {
         line += &format!(", {} row{}", result.row_count, if result.row_count == 1 { "" } else { "s" });

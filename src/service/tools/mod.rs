@@ -5,29 +5,36 @@
 mod description;
 mod paging;
 
-pub use paging::{OutputPage, OutputPart, PageRequest};
+use std::sync::Arc;
+
+pub use paging::{OutputPage, OutputPages, OutputPart, PageRequest};
 use serde_json::{Map, Value, json};
 
-use self::description::{Circumstances, Installed, bounded, quoted, shorten};
-use super::{Service, Tool};
+use self::description::{Installed, ToolContext, bounded, quoted, shorten};
+use super::{
+    checks::Checks,
+    runtimes::Runtimes,
+    settings::{Settings, Tool},
+};
 use crate::{
     domain::{
-        Code, Refusal,
+        Refusal,
         access::Principal,
         check::Check,
         environment::{BASE, normalise_name},
+        ids::ConversationId,
         limits::Limits,
         request::Defaults,
         turn,
     },
-    store::Conversation,
+    store::{Conversation, Store, if_found},
 };
 
 pub const MIN_DESCRIPTION_LENGTH: u32 = 256;
 
-/// Who carries a model's call to the service.
+/// What passes a model's call on to the service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Carrier<'a> {
+pub enum ToolClient<'a> {
     /// It can add a conversation, or a check's script, to each call.
     Application {
         /// `None` if it may hold any check's script.
@@ -39,7 +46,7 @@ pub enum Carrier<'a> {
     Mcp,
 }
 
-impl Carrier<'_> {
+impl ToolClient<'_> {
     fn holds_script(self, check: &str) -> bool {
         matches!(self, Self::Application { held_checks, .. } if held_checks.is_none_or(|held| held.contains(&check)))
     }
@@ -53,13 +60,20 @@ pub struct ToolDefinition {
     pub parameters: Map<String, Value>,
 }
 
-impl Service {
+pub struct Tools {
+    pub(super) settings: Arc<Settings>,
+    pub(super) store: Store,
+    pub(super) runtimes: Arc<Runtimes>,
+    pub(super) checks: Arc<Checks>,
+}
+
+impl Tools {
     /// The tools that are not turned off, described as they would work now in this conversation.
-    pub async fn tools(
+    pub async fn definitions(
         &self,
         caller: &Principal,
-        conversation: Option<&str>,
-        carrier: Carrier<'_>,
+        conversation: Option<&ConversationId>,
+        client: ToolClient<'_>,
         max_description_length: Option<u32>,
     ) -> Result<Vec<ToolDefinition>, Refusal> {
         if max_description_length.is_some_and(|length| length < MIN_DESCRIPTION_LENGTH) {
@@ -72,32 +86,35 @@ impl Service {
         let (defaults, turn) = found.map(|found| (found.defaults, found.turn)).unwrap_or_default();
         let entries = turn.map(|turn| turn.results).unwrap_or_default();
         let results = name
-            .filter(|_| !matches!(carrier, Carrier::Application { lists_results: false, .. }))
+            .filter(|_| !matches!(client, ToolClient::Application { lists_results: false, .. }))
             .map(|_| turn::standing(&entries).into_iter().map(|result| result.summary.clone()).collect());
-        let circumstances = Circumstances {
-            has_rows: name.is_some() || carrier != Carrier::Mcp,
-            limits: self.settings.limits(defaults.profile.unwrap_or_default()).with_timeout(defaults.timeout_seconds),
+        let context = ToolContext {
+            has_rows: name.is_some() || client != ToolClient::Mcp,
+            limits: self
+                .settings
+                .limits()
+                .of(defaults.profile.unwrap_or_default())
+                .with_timeout(defaults.timeout_seconds),
             installed: self.installed(&defaults).await?,
             files: self.default_file_names(caller, &defaults).await?,
-            skipped: self.ground().map(|ground| ground.skipped.clone()).unwrap_or_default(),
+            skipped: self.runtimes.base().map(|base| base.skipped.clone()).unwrap_or_default(),
             policy: &self.settings.policy,
             defaults: &defaults,
             results,
         };
-        let mut checks = self.checks(caller).await?;
-        checks.retain(|(name, check)| check.code.is_some() || carrier.holds_script(name));
+        let mut checks = self.checks.list(caller).await?;
+        checks.retain(|(name, check)| check.code.is_some() || client.holds_script(name));
 
-        let mut tools = vec![python_exec(circumstances.describe(), &circumstances.limits)];
+        let mut tools = vec![python_exec(context.describe(), &context.limits)];
         tools.extend((!checks.is_empty()).then(|| run_check(&checks)));
-        if carrier == Carrier::Mcp {
+        if client == ToolClient::Mcp {
             tools.extend([read_output(), list_environments()]);
         }
         for ToolDefinition { description, parameters, .. } in &mut tools {
             if let Some(length) = max_description_length.or(self.settings.max_description_length) {
                 shorten(description, length as usize);
             }
-            if let Some(properties) =
-                parameters["properties"].as_object_mut().filter(|_| !circumstances.may_refer_to_rows())
+            if let Some(properties) = parameters["properties"].as_object_mut().filter(|_| !context.may_refer_to_rows())
             {
                 properties.shift_remove("data_ref");
             }
@@ -110,7 +127,7 @@ impl Service {
     pub async fn chosen_environment(
         &self,
         caller: &Principal,
-        conversation: Option<&str>,
+        conversation: Option<&ConversationId>,
     ) -> Result<Option<String>, Refusal> {
         let found = self.visible_conversation(caller, caller.conversation(conversation)?).await?;
         Ok(found.and_then(|found| found.defaults.environment))
@@ -119,20 +136,20 @@ impl Service {
     async fn visible_conversation(
         &self,
         caller: &Principal,
-        name: Option<&str>,
+        name: Option<&ConversationId>,
     ) -> Result<Option<Conversation>, Refusal> {
         let Some(name) = name else { return Ok(None) };
-        Ok(self.store.conversation(&caller.tenant, name).await?.filter(|found| caller.sees(found.owner)))
+        Ok(self.store.conversation(&caller.tenant, name).await?.filter(|found| caller.sees(found.scope)))
     }
 
     /// `None` until the environment has been looked inside.
     async fn installed(&self, defaults: &Defaults) -> Result<Option<Installed>, Refusal> {
         let name = match &defaults.environment {
             Some(name) => normalise_name(name).unwrap_or_default(),
-            None => self.default_name().unwrap_or_else(|_| self.settings.default_environment.clone()),
+            None => self.runtimes.default_or_configured_name(),
         };
         if name == BASE {
-            let inventory = self.ground().ok().map(|ground| ground.built.inventory.clone());
+            let inventory = self.runtimes.base().ok().map(|base| base.inspected.inventory.clone());
             return Ok(inventory.map(|inventory| Installed { name, inventory, requested: Vec::new() }));
         }
         Ok(self.store.environment(&name).await?.and_then(|stored| {
@@ -143,14 +160,10 @@ impl Service {
 
     async fn default_file_names(&self, caller: &Principal, defaults: &Defaults) -> Result<Vec<String>, Refusal> {
         // The defaults may grant a token any of the tenant's files.
-        let tenant = Principal { tenant: caller.tenant.clone(), ..Principal::administrator() };
+        let tenant = caller.whole_tenant();
         let mut names = Vec::new();
         for id in defaults.files.iter().flatten() {
-            match self.store.file(&tenant, id).await {
-                Ok(file) => names.push(file.name),
-                Err(refusal) if refusal.code == Code::NotFound => {}
-                Err(refusal) => return Err(refusal),
-            }
+            names.extend(if_found(self.store.file(&tenant, id).await)?.map(|file| file.name));
         }
         Ok(names)
     }

@@ -1,12 +1,21 @@
 //! Reading stored output a page at a time. Offsets count bytes, and no page starts or ends inside a character.
 
+use std::sync::Arc;
+
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
 use super::description::{bounded, quoted};
 use crate::{
-    domain::{Code, Refusal, access::Principal, names, part, record::Record},
-    service::{Service, Tool, follow::whole_characters},
+    domain::{
+        Code, Refusal,
+        access::Principal,
+        ids::{ConversationId, ExecutionId},
+        names, part,
+        record::Record,
+        shorten::whole_characters,
+    },
+    service::records::Records,
 };
 
 /// The longest character, so that every page makes progress.
@@ -26,7 +35,7 @@ pub enum OutputPart {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PageRequest {
-    pub execution_id: String,
+    pub execution_id: ExecutionId,
     pub part: Option<OutputPart>,
     pub table: Option<String>,
     pub offset: Option<u64>,
@@ -42,22 +51,26 @@ pub struct OutputPage {
     pub total_bytes: u64,
 }
 
-impl Service {
+/// Serves the tool `read_output`.
+pub struct OutputPages {
+    pub(in crate::service) records: Arc<Records>,
+}
+
+impl OutputPages {
     /// With a `conversation`, only its executions can be read, whatever else the caller's key could see.
-    pub async fn output_page(
+    pub async fn page(
         &self,
         caller: &Principal,
-        conversation: Option<&str>,
+        conversation: Option<&ConversationId>,
         request: &PageRequest,
     ) -> Result<OutputPage, Refusal> {
-        self.settings.require_tool(Tool::ReadOutput)?;
         let (conversation, id) = (caller.conversation(conversation)?, &request.execution_id);
         names::caller_id("execution_id", id)?;
-        let record = self.store.execution(caller, id).await?.record()?;
-        if conversation.is_some() && record.conversation_id.as_deref() != conversation {
+        let record = self.records.get(caller, id).await?.record()?;
+        if conversation.is_some() && record.conversation_id.as_ref() != conversation {
             return Err(Refusal::not_found("execution", id));
         }
-        let output = self.output(caller, id, part_name(&record, request)?).await?;
+        let output = self.records.output(caller, id, part_name(&record, request)?).await?;
         let (offset, total_bytes) = (request.offset.unwrap_or(0), output.bytes());
         if offset > total_bytes {
             return Err(Refusal::invalid(format!("`offset` is past the end of this output's {total_bytes} bytes.")));

@@ -1,0 +1,175 @@
+//! Whether a record says what its hashed parts say. The three hashes cover the parts, while people read the record.
+//!
+//! `replication/consistency.py` applies the same rules where there is no binary.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    fields::{OutputFile, RecordFields, Status},
+    outputs::Outputs,
+    text,
+};
+use crate::domain::{
+    content::Content,
+    json,
+    manifest::MANIFEST_VERSION,
+    part::{self, InputName, Part},
+    printed::{self, Printed},
+    query_result::QueryStatus,
+    report::{Category, Kind, Outcome},
+};
+
+/// The fields of `record` that its parts contradict.
+pub fn contradicted_fields(record: &RecordFields, inputs: &[Content], mut outputs: Vec<Content>) -> Vec<&'static str> {
+    let mut rebuilt = Outputs::of(&mut outputs);
+    let place = |part: &str| record.tables.iter().position(|table| table.part == part);
+    rebuilt.tables.sort_by_key(|table| place(&table.part));
+    let staged = inputs.iter().filter_map(|Content { part, .. }| match part.input_name()? {
+        InputName::File(name) => Some(Part { name, ..part.clone() }),
+        _ => None,
+    });
+    let listed =
+        record.staged.iter().map(|file| Part { name: file.name.clone(), sha256: file.sha256, bytes: file.bytes });
+    let is_check = inputs.iter().any(|content| content.part.is(InputName::belongs_to_check));
+    let holds = [
+        ("hashes", record.hashes.version == MANIFEST_VERSION),
+        ("result", same_value(&record.result, &rebuilt.result)),
+        ("final_expression", same_value(&record.final_expression, &rebuilt.final_expression)),
+        ("stdout", record.stdout == rebuilt.stdout),
+        ("stderr", record.stderr == rebuilt.stderr),
+        ("tables", same(&record.tables, &rebuilt.tables)),
+        ("figures", described(&record.figures) == described(&rebuilt.figures)),
+        ("files", described(&record.files) == described(&rebuilt.files)),
+        ("citations", same(&record.citations, &rebuilt.citations)),
+        // A job also reports cuts of its own, which no part shows.
+        ("truncation", rebuilt.truncation.iter().all(|cut| record.truncation.contains(cut))),
+        ("output_incomplete", record.output_incomplete != record.truncation.is_empty()),
+        ("status`, `exit_code` or `error", ending_holds(record, &outputs)),
+        ("check", verdict_holds(record) && (record.check.is_some() || !is_check)),
+        ("staged", by_name(staged) == by_name(listed)),
+        ("sources", sources_hold(record, inputs).is_some()),
+        ("text", text_holds(record, rebuilt, &outputs)),
+    ];
+    holds.into_iter().filter(|(_, holds)| !holds).map(|(field, _)| field).collect()
+}
+
+fn same(a: &impl Serialize, b: &impl Serialize) -> bool {
+    json::equal(json::to_string(a).as_bytes(), json::to_string(b).as_bytes())
+}
+
+/// No result is not the same as a result of null.
+fn same_value(a: &Option<json::Raw>, b: &Option<json::Raw>) -> bool {
+    a.is_some() == b.is_some() && same(a, b)
+}
+
+fn by_name(parts: impl Iterator<Item = Part>) -> Vec<Part> {
+    let mut parts: Vec<_> = parts.collect();
+    parts.sort_by(|a, b| a.name.cmp(&b.name));
+    parts
+}
+
+fn described(files: &[OutputFile]) -> Vec<Part> {
+    by_name(files.iter().map(|file| Part { name: file.name.clone(), sha256: file.sha256, bytes: file.bytes }))
+}
+
+fn text_of(parts: &[Content], name: &str) -> Option<String> {
+    let found =
+        parts.iter().find(|content| content.part.name == name).filter(|content| content.part.bytes < 1 << 20)?;
+    Some(String::from_utf8_lossy(&found.whole().ok()?).into_owned())
+}
+
+fn ending_holds(record: &RecordFields, outputs: &[Content]) -> bool {
+    let (hashed, mut claimed) = (text_of(outputs, part::OUTCOME).unwrap_or_default(), Outcome::default());
+    claimed.exit_code = record.exit_code;
+    match (record.status, &record.error) {
+        (Status::Succeeded, None) => hashed == claimed.hashed_text(),
+        // The record does not repeat where a stopped job had got to.
+        (Status::Stopped, None) => {
+            claimed.kind = Some(Kind::Stopped);
+            hashed.lines().take(2).eq(claimed.hashed_text().lines().take(2))
+        }
+        (Status::Failed, Some(error)) if error.kind != Kind::Stopped && error.category == error.kind.category() => {
+            claimed.kind = Some(error.kind);
+            claimed.class = error.class.clone();
+            claimed.line = error.line;
+            claimed.message = Some(error.message.clone());
+            hashed == claimed.hashed_text()
+        }
+        _ => false,
+    }
+}
+
+fn verdict_holds(record: &RecordFields) -> bool {
+    let Some(check) = &record.check else { return true };
+    let as_expected = record.exit_code == Some(check.expected_exit_code);
+    let without_verdict = || check.passed.is_none() || (check.passed == Some(false) && record.runner.is_none());
+    match &record.error {
+        _ if record.status == Status::Stopped => without_verdict(),
+        Some(error) if error.category == Category::InternalError => without_verdict(),
+        // Only `sys.exit` has a type; `os._exit` never passes.
+        Some(error) => check.passed == Some(as_expected && error.kind == Kind::Exit && error.class.is_some()),
+        // No part tells `os._exit(0)` from a proper end, but it leaves a warning.
+        None => check.passed == Some(as_expected) || (check.passed == Some(false) && !record.warnings.is_empty()),
+    }
+}
+
+fn sources_hold(record: &RecordFields, inputs: &[Content]) -> Option<()> {
+    #[derive(Deserialize)]
+    struct Envelope {
+        tool_call_id: String,
+        status: QueryStatus,
+        meta: Meta,
+    }
+    #[derive(Deserialize)]
+    struct Meta {
+        truncated: bool,
+    }
+    let (chosen, sources) = (text_of(inputs, &InputName::DataRef.to_string()), &record.sources);
+    let (mut ids, mut partial, mut data_ref) = (Vec::new(), Vec::new(), None);
+    while let Some(envelope) = text_of(inputs, &InputName::Envelope(ids.len()).to_string()) {
+        let Envelope { tool_call_id, status, meta } = serde_json::from_str(&envelope).ok()?;
+        if chosen == Some(InputName::Rows(ids.len()).to_string()) {
+            data_ref = Some(tool_call_id.clone());
+        }
+        if status == QueryStatus::Partial || meta.truncated {
+            partial.push(tool_call_id.clone());
+        }
+        ids.push(tool_call_id);
+    }
+    let incomplete = !partial.is_empty() || !sources.left_out.is_empty();
+    let claimed = (&sources.tool_call_ids, &sources.partial, &sources.data_ref, sources.incomplete);
+    (claimed == (&ids, &partial, &data_ref, incomplete)).then_some(())
+}
+
+/// The text must open with the record's verdict, and then quote the output truly. Its other lines are free, so that
+/// their wording can change from release to release.
+fn text_holds(record: &RecordFields, rebuilt: Outputs, outputs: &[Content]) -> bool {
+    let printed = match record.runner {
+        Some(_) => rebuilt.streams_as(outputs, printed::plain),
+        None => Printed { stdout: rebuilt.stdout.clone(), stderr: rebuilt.stderr.clone() },
+    };
+    // Only the record knows the files' ids.
+    let rebuilt = Outputs { figures: record.figures.clone(), files: record.files.clone(), ..rebuilt };
+    let in_full = text::quoted_in_full(&rebuilt.shown_in(record.clone()), &printed);
+    let Some(rest) = record.text.strip_prefix(&text::verdict(record)) else { return false };
+    is_excerpt(rest.find("\n\n").map_or("", |start| &rest[start..]), &in_full)
+}
+
+/// Whether `shown` is `whole`, apart from the places where it says that something is left out.
+fn is_excerpt(shown: &str, whole: &str) -> bool {
+    static GAP: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\n?\[… [0-9]+ [a-z0-9 ]+ left out …\]\n?| and [0-9]+ more|…").expect("a valid pattern")
+    });
+    match &GAP.split(shown).collect::<Vec<_>>()[..] {
+        [first, middle @ .., last] => {
+            let between = whole.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+            between
+                .and_then(|text| middle.iter().try_fold(text, |rest, piece| Some(rest.split_once(piece)?.1)))
+                .is_some()
+        }
+        _ => shown == whole,
+    }
+}

@@ -1,0 +1,183 @@
+//! The tool message for the model. What qualifies an answer comes before the output, and is never what gets cut.
+
+use std::borrow::Cow;
+
+use super::fields::{OutputFile, RecordFields, Status, Table};
+use crate::domain::{
+    json::Raw,
+    limits::size,
+    preview,
+    printed::{self, Printed},
+    shorten::{self, clip, list},
+};
+
+pub const MAX_BYTES: usize = 40_000;
+const TABLE_ROWS: usize = 20;
+/// Of the sections that quote the output, in order.
+const TITLES: [&str; 6] = ["Output", "Standard error", "Result", "Final expression", "Tables", "Error"];
+
+pub fn for_model(record: &RecordFields, printed: &Printed) -> String {
+    let head = [outcome(record), sources(record), cuts(record), warnings(record)];
+    let head = head.into_iter().flatten().collect::<Vec<_>>().join("\n");
+    let closing = closing(record);
+    let mut bodies = bodies(record, printed);
+    for value in &mut bodies[2..4] {
+        *value = printed::without_base64(value).into_owned().into();
+    }
+    let room = MAX_BYTES - head.len() - closing.len() - 200;
+    let share = shorten::fair_share(bodies.iter().map(|body| body.len()), room);
+    head + &sections(bodies.map(|body| shorten::head_and_tail(&body, &body, body.len() as u64, share).into()))
+        + &closing
+}
+
+/// All of the message that follows its opening lines, as it would be if it had no limit.
+pub fn quoted_in_full(record: &RecordFields, printed: &Printed) -> String {
+    sections(bodies(record, printed)) + &closing(record)
+}
+
+/// One for each of `TITLES`.
+fn bodies<'a>(record: &'a RecordFields, printed: &'a Printed) -> [Cow<'a, str>; 6] {
+    let json = |value: &'a Option<Raw>| value.as_ref().map_or("", |value| value.get());
+    let traceback = record.error.as_ref().and_then(|error| error.traceback.as_deref());
+    [
+        printed.stdout.trim_end().into(),
+        printed.stderr.trim_end().into(),
+        json(&record.result).into(),
+        json(&record.final_expression).into(),
+        record.tables.iter().map(table).collect::<Vec<_>>().join("\n\n").into(),
+        traceback.unwrap_or_default().trim_end().into(),
+    ]
+}
+
+fn sections(bodies: [Cow<'_, str>; 6]) -> String {
+    let filled = TITLES.iter().zip(bodies).filter(|(_, body)| !body.is_empty());
+    filled.map(|(title, body)| format!("\n\n{title}:\n{body}")).collect()
+}
+
+fn closing(record: &RecordFields) -> String {
+    let hint = record.error.as_ref().map(|error| format!("Hint: {}", clip(error.hint_for_model(), 4000)));
+    let lines = [listed("Figures", &record.figures), listed("Files", &record.files), citations(record), hint];
+    lines.into_iter().flatten().map(|line| format!("\n\n{line}")).collect()
+}
+
+/// The first sentences: whether a check passed, and how the execution ended.
+pub fn verdict(record: &RecordFields) -> String {
+    let id = &record.id;
+    let check = record.check.as_ref().filter(|_| record.status.is_final()).map(|check| {
+        let verdict = match check.passed {
+            Some(true) => "passed",
+            Some(false) => "did not pass",
+            None => "has no verdict, since it did not run to its end",
+        };
+        format!("Check `{}` {verdict}. ", check.name)
+    });
+    let ending = match (&record.error, record.status) {
+        (Some(error), _) => format!(
+            "failed ({}){}: {}{}",
+            error.kind,
+            error.line.map(|line| format!(" at line {line}")).unwrap_or_default(),
+            error.class.as_ref().map(|class| format!("{}: ", clip(class, 200))).unwrap_or_default(),
+            clip(&error.message, 2000)
+        ),
+        (None, Status::Succeeded) => "succeeded.".into(),
+        (None, Status::Stopped) => "was stopped before it finished, so its output is not an answer.".into(),
+        (None, status) => format!("is {}.", status),
+    };
+    format!("{}Execution {id} {ending}", check.unwrap_or_default())
+}
+
+fn outcome(record: &RecordFields) -> Option<String> {
+    let mut line = verdict(record);
+    let silent = record.stdout.is_empty() && record.result.is_none() && record.tables.is_empty();
+    if record.final_expression.is_some() {
+        let name = record.return_var.as_deref().unwrap_or("result");
+        line += &format!("\nThe code assigned `{name}` and also ended in another value. Both are shown.");
+    } else if record.status == Status::Succeeded
+        && record.check.is_none()
+        && silent
+        && record.figures.is_empty()
+        && record.files.is_empty()
+    {
+        line += " It gave no output: print the answer, or assign it to `result`.";
+    }
+    Some(line)
+}
+
+fn sources(record: &RecordFields) -> Option<String> {
+    let sources = &record.sources;
+    let mut lines = Vec::new();
+    if !sources.tool_call_ids.is_empty() {
+        let data = sources.data_ref.as_ref().map_or("`data` is undefined".into(), |id| format!("`data` is {id}"));
+        lines.push(format!("Sources: {} ({data}).", list(&sources.tool_call_ids, 1500)));
+    }
+    if !sources.partial.is_empty() {
+        lines.push(format!(
+            "The data is incomplete: {} held only part of the rows (partial or truncated). Say so in the answer.",
+            list(&sources.partial, 1000)
+        ));
+    }
+    if !sources.left_out.is_empty() {
+        let ids = list(&sources.left_out, 1000);
+        lines.push(format!("The data is incomplete: {ids} did not fit and was left out of `results`."));
+    }
+    let absent: Vec<_> = sources.missing.iter().filter(|id| !sources.left_out.contains(id)).collect();
+    if !absent.is_empty() {
+        lines.push(format!("Missing from `results`, because failed or pending: {}.", list(absent, 1000)));
+    }
+    (!lines.is_empty()).then(|| lines.join("\n"))
+}
+
+fn cuts(record: &RecordFields) -> Option<String> {
+    let cuts =
+        record.truncation.iter().map(|cut| format!("{} ({} of {} {} kept)", cut.part, cut.kept, cut.total, cut.unit));
+    record.output_incomplete.then(|| format!("The output was cut: {}.", list(cuts, 2000)))
+}
+
+/// The rows' warnings and the job's own have a budget each, so that neither can crowd out the other.
+fn warnings(record: &RecordFields) -> Option<String> {
+    let (of_rows, of_job): (Vec<_>, _) =
+        record.warnings.iter().partition(|warning| record.sources.warnings.contains(warning));
+    let mut lines = Vec::new();
+    for warnings in [of_rows, of_job] {
+        let mut used = 0;
+        let all = warnings.iter().map(|warning| format!("Warning: {}", clip(warning, 1000).replace(['\n', '\r'], " ")));
+        let fits = |line: &String| {
+            used += line.len();
+            used <= 3000
+        };
+        let shown: Vec<_> = all.take_while(fits).collect();
+        let more = warnings.len() - shown.len();
+        lines.extend(shown.into_iter().chain((more > 0).then(|| format!("Warning: {more} more are not shown."))));
+    }
+    (!lines.is_empty()).then(|| lines.join("\n"))
+}
+
+fn listed(title: &str, files: &[OutputFile]) -> Option<String> {
+    let names = files.iter().map(|file| format!("{} ({}, id {})", file.name, size(file.bytes), file.id));
+    (!files.is_empty()).then(|| format!("{title}: {}", list(names, 2500)))
+}
+
+fn citations(record: &RecordFields) -> Option<String> {
+    let names = record.citations.iter().map(|citation| match &citation.rid {
+        Some(rid) => preview::cell(rid.get()),
+        None => format!("{}[{}]", citation.tool_call_id.as_deref().unwrap_or("data"), citation.position),
+    });
+    (!record.citations.is_empty()).then(|| format!("Cited rows: {}", list(names, 1500)))
+}
+
+/// The first rows, as Markdown.
+pub fn table(table: &Table) -> String {
+    let line = |cells: Vec<String>| {
+        let cells: Vec<_> = cells.iter().map(|cell| clip(cell, 200).replace('|', "\\|").replace('\n', " ")).collect();
+        format!("| {} |", cells.join(" | "))
+    };
+    let shown = table.rows.len().min(TABLE_ROWS);
+    let extent = if (shown as u64) < table.total_rows { format!("first {shown} of ") } else { String::new() };
+    let mut lines = vec![
+        format!("{} ({extent}{} rows)", table.name, table.total_rows),
+        line(table.columns.clone()),
+        line(vec!["---".into(); table.columns.len()]),
+    ];
+    lines.extend(table.rows[..shown].iter().map(|row| line(preview::cells(row))));
+    lines.join("\n")
+}

@@ -1,0 +1,24 @@
+//! Runs jobs: a `JobSpec` goes in and a `Report` comes out. It knows nothing of HTTP, callers or records.
+//!
+//! A job's steps are `admit`, then `try_start` (after `wait_for_turn` if need be), then `run`, then `release`. They are
+//! separate calls so that the service can commit a record in between.
+
+mod admission;
+mod capture;
+mod egress;
+mod exchange;
+mod live;
+mod policy;
+mod pool;
+mod runner;
+mod settings;
+mod spec;
+mod spool;
+
+pub use admission::QueueFull;
+pub use live::{LIVE_BYTES, LiveJob, LiveOutput};
+pub use pool::{Pool, PoolCounts, Rows};
+pub use runner::{Engine, Slot};
+pub use settings::{EngineSettings, PoolSettings};
+pub use spec::{JobSpec, Purpose, Reach, ReadInput};
+pub use spool::{IN_MEMORY, Spool};

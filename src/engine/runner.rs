@@ -1,0 +1,206 @@
+//! A job's way through the engine: a place in the queue, a sandbox, the exchange with it, and what becomes of it.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use tokio::time::Instant;
+
+use super::{
+    admission::{Admission, QueueFull, Ticket},
+    capture::Capture,
+    exchange::{Exchange, max_wait},
+    live::{LiveJob, LiveOutput},
+    policy::{self, Class, Wanted},
+    pool::{Pool, Taken},
+    settings::EngineSettings,
+    spec::{JobSpec, Reach, ReadInput, rows_hash},
+};
+use crate::{
+    domain::{
+        limits::Limits,
+        mask::Masker,
+        report::{Kind, Outcome, Report, Start},
+    },
+    metrics::Metrics,
+    sandbox::{self, Launcher, Preload, Sandbox},
+    tasks::Tasks,
+};
+
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(900);
+
+pub struct Engine {
+    pub pool: Arc<Pool>,
+    settings: EngineSettings,
+    launcher: Arc<dyn Launcher>,
+    admission: Arc<Admission>,
+    tasks: Tasks,
+    metrics: Metrics,
+}
+
+/// What one job holds of the engine. Dropping it gives all of that up, and destroys its sandbox.
+pub struct Slot {
+    /// Its place in the queue, and then among the running jobs. `None` once it has run.
+    ticket: Option<Ticket>,
+    sandbox: Option<(Taken, Start)>,
+    queued: Duration,
+    /// Its supervisor has said that the sandbox can take another job.
+    is_reusable: bool,
+}
+
+impl Slot {
+    /// How long the job waited for its turn.
+    pub fn queued(&self) -> Duration {
+        self.queued
+    }
+}
+
+impl Engine {
+    pub fn start(settings: EngineSettings, launcher: Arc<dyn Launcher>, tasks: Tasks, metrics: Metrics) -> Self {
+        let admission = Admission::new(settings.max_running, settings.max_queued, settings.tenant_max_running);
+        let pool = Arc::new(Pool::new(&settings, launcher.clone(), admission.clone(), metrics.clone()));
+        tasks.spawn_loop("pool", &pool, Pool::keep_ready);
+        Self { pool, settings, launcher, admission, tasks, metrics }
+    }
+
+    /// Sets the memory of the machine that runs the sandboxes, if known.
+    pub fn set_memory(&self, bytes: Option<u64>) {
+        self.admission.set_memory(bytes);
+    }
+
+    /// How many jobs are running, and how many are queued.
+    pub fn job_counts(&self) -> (usize, usize) {
+        self.admission.counts()
+    }
+
+    /// Puts a job in the queue.
+    pub fn admit(&self, spec: &JobSpec) -> Result<Slot, QueueFull> {
+        let ticket = self.admission.enter(&spec.tenant, spec.limits.memory_bytes)?;
+        Ok(Slot { ticket: Some(ticket), sandbox: None, queued: Duration::ZERO, is_reusable: false })
+    }
+
+    /// Gives the job a sandbox if it is its turn already, and says whether it was.
+    pub async fn try_start(&self, spec: &JobSpec, slot: &mut Slot) -> Result<bool, sandbox::Error> {
+        if slot.ticket.as_mut().is_some_and(Ticket::is_admitted) {
+            slot.sandbox = Some(self.sandbox_for(spec).await?);
+        }
+        Ok(slot.sandbox.is_some())
+    }
+
+    /// Waits until it is the job's turn. The error is how the job ended instead.
+    pub async fn wait_for_turn(&self, slot: &mut Slot, live: &LiveJob) -> Result<(), Box<Outcome>> {
+        let Some(ticket) = &mut slot.ticket else { return Ok(()) };
+        let interrupted = |why: &str| Err(Outcome::by_host(Kind::Interrupted, why).into());
+        let began = Instant::now();
+        let waited = tokio::select! {
+            () = ticket.admitted() => Ok(()),
+            () = live.stop.cancelled() => Err(Outcome::stopped().into()),
+            () = self.tasks.stopping() => interrupted("The service shut down before the job started."),
+            () = tokio::time::sleep(QUEUE_TIMEOUT) => interrupted("The job waited in the queue for 15 minutes."),
+        };
+        slot.queued = began.elapsed();
+        waited
+    }
+
+    /// Runs a job that `try_start` has given a sandbox, and then lets the next one in.
+    pub async fn run(&self, spec: &JobSpec, slot: &mut Slot, read: ReadInput, live: &LiveJob) -> Report {
+        let Some((taken, start)) = &mut slot.sandbox else {
+            return self.not_run(spec, slot, Outcome::by_host(Kind::SandboxLost, "The job was given no sandbox."));
+        };
+        let began = Instant::now();
+        live.start();
+        let mut exchange = Exchange::new(spec, live, &self.settings, &self.tasks, &self.metrics);
+        let mut outcome = exchange.run(&mut taken.sandbox, &read, *start == Start::Loaded).await;
+        // A waiting sandbox may have died unnoticed. It never took the job, so a new one can take its place, unless it
+        // was waited for in vain: then the backend hangs, and the job's time is up.
+        if outcome.kind == Some(Kind::SandboxLost)
+            && !exchange.began
+            && *start != Start::Cold
+            && began.elapsed() < max_wait(spec)
+            && let Ok(fresh) = self.new_sandbox(spec).await
+        {
+            (*taken, *start) = fresh;
+            outcome = exchange.run(&mut taken.sandbox, &read, false).await;
+        }
+        if outcome.wall_ms == 0.0 {
+            outcome.wall_ms = began.elapsed().as_secs_f64() * 1000.0;
+        }
+        self.metrics.phase("queue", slot.queued);
+        self.metrics.phase("run", began.elapsed());
+        self.metrics.sandbox_starts.with_label_values(&[start.to_string()]).inc();
+        slot.ticket = None;
+        slot.is_reusable = outcome.reusable;
+        let preloaded = taken.sandbox.from_guest.preloaded.clone();
+        Report { queued: slot.queued, start: Some(*start), preloaded, ..exchange.finish(outcome) }
+    }
+
+    /// Ends a job that never ran, and lets the next one in.
+    pub fn not_run(&self, spec: &JobSpec, slot: &mut Slot, outcome: Outcome) -> Report {
+        slot.ticket = None;
+        Report { queued: slot.queued, ..self.report_from(&spec.limits, LiveOutput::default(), outcome) }
+    }
+
+    /// The report of a job of which only its live output is known, such as one on a replica that has died.
+    pub fn report_from(&self, limits: &Limits, output: LiveOutput, outcome: Outcome) -> Report {
+        let mut capture = Capture::new(&self.settings.spool_folder, limits, Masker::default(), LiveJob::default());
+        for (stream, bytes) in output.streams.iter().enumerate() {
+            let _ = capture.print(stream, bytes, false);
+        }
+        output.progress.into_iter().for_each(|progress| capture.progress(progress));
+        capture.finish(outcome)
+    }
+
+    /// Destroys the job's sandbox, unless `may_keep` and it can serve the job's conversation again.
+    pub fn release(&self, spec: &JobSpec, slot: Slot, may_keep: bool) {
+        let keeps = may_keep && self.settings.pool.reuse && slot.is_reusable && spec.reach() != Reach::Granted;
+        match (spec.scope.filter(|_| keeps), slot.sandbox) {
+            (Some(scope), Some((taken, _))) => self.pool.job_ended(Some((scope, taken))),
+            (_, sandbox) => {
+                self.tasks.spawn(tokio::time::sleep(policy::DESTROY_DELAY).map(|()| drop(sandbox)));
+                self.pool.job_ended(None);
+            }
+        }
+    }
+
+    /// Runs a job in a new sandbox of its own, outside the pool and the queue.
+    pub async fn run_alone(&self, spec: &JobSpec, read: ReadInput) -> Result<Report, sandbox::Error> {
+        let preload = Preload::covering(spec.required_imports().unwrap_or_default());
+        let mut sandbox = Sandbox::start(&*self.launcher, &spec.image, &spec.limits, preload, false).await?;
+        sandbox.ready().await?;
+        let live = LiveJob::default();
+        let mut exchange = Exchange::new(spec, &live, &self.settings, &self.tasks, &self.metrics);
+        let outcome = exchange.run(&mut sandbox, &read, false).await;
+        Ok(exchange.finish(outcome))
+    }
+
+    async fn sandbox_for(&self, spec: &JobSpec) -> Result<(Taken, Start), sandbox::Error> {
+        let began = Instant::now();
+        let imports = match spec.required_imports() {
+            Some(libraries) => Preload::covering(libraries),
+            None if self.settings.pool.reuse => Preload::for_code(&spec.code),
+            None => Preload::Nothing,
+        };
+        let exactly = spec.required_imports().is_some();
+        let wanted =
+            Wanted { class: class_of(spec), scope: spec.scope, rows: rows_hash(&spec.inputs), imports, exactly };
+        let found = match self.pool.take(&wanted) {
+            Some(waiting) => waiting,
+            None => self.new_sandbox(spec).await?,
+        };
+        self.metrics.phase("sandbox", began.elapsed());
+        Ok(found)
+    }
+
+    async fn new_sandbox(&self, spec: &JobSpec) -> Result<(Taken, Start), sandbox::Error> {
+        let (preload, reuse) = match spec.required_imports() {
+            Some(libraries) => (Preload::covering(libraries), false),
+            // Importing ahead only pays in a sandbox that will be kept.
+            None if self.settings.pool.reuse && spec.scope.is_some() => (Preload::Everything, true),
+            None => (Preload::Nothing, false),
+        };
+        Ok((self.pool.start(class_of(spec), preload, reuse, max_wait(spec)).await?, Start::Cold))
+    }
+}
+
+fn class_of(spec: &JobSpec) -> Class {
+    Class { image: spec.image.clone(), profile: spec.profile }
+}

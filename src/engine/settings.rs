@@ -1,0 +1,30 @@
+//! What the operator decides about running jobs.
+
+use std::{path::PathBuf, time::Duration};
+
+use crate::domain::{egress::AllowList, limits::Profiles};
+
+#[derive(Clone, Debug)]
+pub struct EngineSettings {
+    pub limits: Profiles,
+    pub pool: PoolSettings,
+    pub max_running: usize,
+    pub max_queued: usize,
+    pub tenant_max_running: usize,
+    pub egress: AllowList,
+    /// Where large uploads and outputs wait for their commit, in files that have no name.
+    pub spool_folder: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PoolSettings {
+    /// How many blank sandboxes wait for jobs. `None` goes by the number of CPUs.
+    pub size: Option<usize>,
+    /// Further blank sandboxes, the only ones that rows may be loaded into ahead of a job. `None` for the default.
+    pub preload_slots: Option<usize>,
+    /// How long a sandbox that belongs to a conversation waits for it.
+    pub hold_time: Duration,
+    /// A conversation keeps its sandbox between jobs.
+    pub reuse: bool,
+    pub cpus: usize,
+}

@@ -1,0 +1,123 @@
+//! What to run. It is settled before the job is admitted, and never changes.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+
+use crate::{
+    domain::{
+        egress::Destination,
+        hash::Sha256,
+        ids::{ScopeId, TenantId},
+        limits::{Limits, Profile},
+        manifest::Manifest,
+        part::{InputName, Part},
+    },
+    sandbox::{Image, protocol::Run},
+};
+
+/// Streams the bytes of one of a job's inputs. An error says why they cannot be had.
+pub type ReadInput = Arc<dyn Fn(&Part) -> BoxStream<'static, Result<Bytes, String>> + Send + Sync>;
+
+#[derive(Clone, Debug)]
+pub enum Purpose {
+    /// A caller's own code.
+    Code,
+    /// A pinned check.
+    Check,
+    /// An earlier job again, in a sandbox that has imported the same libraries.
+    Replay { preloaded: Vec<String>, of_check: bool },
+    /// The service's own code, such as the comparison of two runs.
+    Internal,
+}
+
+/// How far a job can have effects, or knowledge, beyond its own inputs and sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Nothing,
+    /// It was given nothing, but the backend does not confine it.
+    Unconfined,
+    /// It was given secrets or hosts.
+    Granted,
+}
+
+/// It has no `Debug`, because it holds code and secrets.
+pub struct JobSpec {
+    pub purpose: Purpose,
+    /// Whose share of the queue it takes.
+    pub tenant: TenantId,
+    /// Its conversation, for which a sandbox may be waiting or may be kept.
+    pub scope: Option<ScopeId>,
+    pub image: Image,
+    /// Whether the backend cuts the sandbox off from the network.
+    pub is_confined: bool,
+    pub profile: Profile,
+    pub limits: Limits,
+    pub code: String,
+    pub seed: u64,
+    pub return_var: Option<String>,
+    /// The preflight rules.
+    pub deny: Vec<String>,
+    pub inputs: Vec<Part>,
+    /// Environment variables and their values.
+    pub secrets: BTreeMap<String, String>,
+    /// Whether it is offered the HTTP proxy, which connects only to `hosts`.
+    pub has_proxy: bool,
+    pub hosts: Vec<Destination>,
+}
+
+impl JobSpec {
+    /// One of the service's own jobs, with no inputs.
+    pub fn internal(code: String, image: Image, limits: Limits) -> Self {
+        Self {
+            purpose: Purpose::Internal,
+            tenant: TenantId::administrators(),
+            scope: None,
+            image,
+            is_confined: false,
+            profile: Profile::Standard,
+            limits,
+            code,
+            seed: 0,
+            return_var: None,
+            deny: Vec::new(),
+            inputs: Vec::new(),
+            secrets: BTreeMap::new(),
+            has_proxy: false,
+            hosts: Vec::new(),
+        }
+    }
+
+    pub fn reach(&self) -> Reach {
+        match (self.secrets.is_empty() && self.hosts.is_empty(), self.is_confined) {
+            (false, _) => Reach::Granted,
+            (true, false) => Reach::Unconfined,
+            (true, true) => Reach::Nothing,
+        }
+    }
+
+    /// What the sandbox must have imported, no more and no less. `None` if that is free.
+    pub(super) fn required_imports(&self) -> Option<&[String]> {
+        if let Purpose::Replay { preloaded, .. } = &self.purpose { Some(preloaded) } else { None }
+    }
+
+    pub(super) fn run_message(&self) -> Run {
+        Run {
+            code: self.code.clone(),
+            seed: self.seed,
+            return_var: self.return_var.clone(),
+            timeout_seconds: self.limits.timeout_seconds,
+            limits: (&self.limits).into(),
+            env: self.secrets.clone(),
+            network: self.has_proxy,
+            deny: self.deny.clone(),
+            check: matches!(self.purpose, Purpose::Check | Purpose::Replay { of_check: true, .. }),
+        }
+    }
+}
+
+/// Identifies all that a sandbox parses when it loads the rows among `inputs`.
+pub(super) fn rows_hash(inputs: &[Part]) -> Option<Sha256> {
+    Manifest::Data.hash(inputs.iter().filter(|part| part.is(InputName::holds_rows)))
+}

@@ -1,0 +1,61 @@
+//! Every route of the API. Those in `protected` are behind the authentication layer; only those in `public` are not.
+
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{
+    checks, conversations, credentials, environments, exec, executions, files, operations, replication, state::Api,
+    tools,
+};
+
+pub fn public() -> OpenApiRouter<Api> {
+    OpenApiRouter::new()
+        .routes(routes!(operations::health))
+        .routes(routes!(operations::ready))
+        .routes(routes!(operations::metrics))
+}
+
+pub fn protected() -> OpenApiRouter<Api> {
+    OpenApiRouter::new()
+        .routes(routes!(exec::exec))
+        .route("/exec", axum::routing::post(exec::exec))
+        .routes(routes!(tools::list_tools))
+        .routes(routes!(conversations::open_turn))
+        .routes(routes!(conversations::post_result))
+        .routes(routes!(conversations::list_conversations))
+        .routes(routes!(
+            conversations::get_conversation,
+            conversations::set_defaults,
+            conversations::erase_conversation
+        ))
+        .routes(routes!(executions::list_executions))
+        .routes(routes!(executions::get_execution, executions::erase_execution))
+        .routes(routes!(executions::follow))
+        .routes(routes!(executions::stop))
+        .routes(routes!(executions::stdout))
+        .routes(routes!(executions::stderr))
+        .routes(routes!(executions::result))
+        .routes(routes!(executions::output))
+        .routes(routes!(replication::replay))
+        .routes(routes!(replication::lineage))
+        .routes(routes!(replication::execution_package))
+        .routes(routes!(replication::conversation_package))
+        .routes(routes!(replication::list_translations))
+        .routes(routes!(replication::get_translation, replication::put_translation))
+        .routes(routes!(files::upload, files::list_files))
+        .routes(routes!(files::download_file, files::delete_file))
+        .routes(routes!(environments::create_environment, environments::list_environments))
+        .routes(routes!(
+            environments::get_environment,
+            environments::change_environment,
+            environments::delete_environment
+        ))
+        .routes(routes!(environments::build_log))
+        .routes(routes!(checks::list_checks))
+        .routes(routes!(checks::get_check, checks::put_check, checks::delete_check))
+        .routes(routes!(checks::run_check))
+        .routes(routes!(credentials::list_secrets))
+        .routes(routes!(credentials::put_secret, credentials::delete_secret))
+        .routes(routes!(credentials::create_key, credentials::list_keys))
+        .routes(routes!(credentials::revoke_key))
+        .routes(routes!(credentials::create_token))
+}

@@ -1,0 +1,56 @@
+//! What handlers are given: the service's parts, and the HTTP front's own settings and budget.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{extract::FromRef, http::HeaderValue};
+
+use super::budget::Budget;
+use crate::service::{
+    Access, Checks, Conversations, Environments, Exports, Files, Following, Health, Records, Replays, Secrets, Service,
+    Submissions, Tools,
+};
+
+#[derive(Clone, Debug)]
+pub struct HttpSettings {
+    pub cors_origins: Vec<HeaderValue>,
+    /// How long a connection may idle, or stall in either direction.
+    pub timeout: Duration,
+    /// The bytes of all request bodies in memory at once.
+    pub body_budget: u64,
+}
+
+#[derive(Clone)]
+pub struct Api {
+    pub service: Arc<Service>,
+    pub settings: Arc<HttpSettings>,
+    pub budget: Arc<Budget>,
+}
+
+/// A handler's argument that is one of the service's parts.
+pub type Part<T> = axum::extract::State<Arc<T>>;
+
+macro_rules! parts {
+    ($($field:ident: $type:ty),* $(,)?) => {
+        $(impl FromRef<Api> for Arc<$type> {
+            fn from_ref(api: &Api) -> Self {
+                api.service.$field.clone()
+            }
+        })*
+    };
+}
+
+parts! {
+    access: Access,
+    checks: Checks,
+    conversations: Conversations,
+    environments: Environments,
+    exports: Exports,
+    files: Files,
+    following: Following,
+    health: Health,
+    records: Records,
+    replays: Replays,
+    secrets: Secrets,
+    submissions: Submissions,
+    tools: Tools,
+}

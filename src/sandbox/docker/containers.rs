@@ -1,0 +1,130 @@
+//! Creating and starting labelled containers, for jobs and for builds alike, and making sure that each is removed.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use bollard::{
+    container::AttachContainerResults,
+    errors::Error as DockerError,
+    models::ContainerCreateBody,
+    query_parameters::{AttachContainerOptionsBuilder, CreateContainerOptionsBuilder},
+};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio_util::task::TaskTracker;
+
+use super::{
+    daemon::{Daemon, call, failed, is_not_found},
+    settings::DockerSettings,
+    socket::{self, SocketSearch},
+};
+use crate::{
+    domain::names::new_id,
+    sandbox::{Error, Identity, launcher::Cleanup},
+};
+
+pub const DEPLOYMENT_LABEL: &str = "tallybox.deployment";
+pub const INSTANCE_LABEL: &str = "tallybox.instance";
+
+pub struct Containers {
+    pub identity: Identity,
+    /// Another container runtime than the engine's default.
+    pub runtime: Option<String>,
+    socket: SocketSearch,
+    tasks: TaskTracker,
+    daemon: Mutex<Option<Arc<Daemon>>>,
+    /// The names of the containers in use, from before each is created until it has been removed.
+    in_use: Arc<Mutex<HashSet<String>>>,
+}
+
+impl Containers {
+    pub fn new(settings: &DockerSettings, identity: Identity, tasks: TaskTracker) -> Self {
+        let (runtime, socket) = (settings.runtime.clone(), settings.socket.clone());
+        Self { identity, runtime, socket, tasks, daemon: Mutex::default(), in_use: Arc::default() }
+    }
+
+    /// Connects to the engine afresh, since it may have been restarted or upgraded.
+    pub async fn connect(&self) -> Result<Arc<Daemon>, Error> {
+        let daemon = Arc::new(Daemon::connect(&self.socket).await?);
+        let known = |runtime: &&String| daemon.info.runtimes.as_ref().is_none_or(|all| all.contains_key(*runtime));
+        if let Some(runtime) = self.runtime.as_ref().filter(|runtime| !known(runtime)) {
+            return Err(Error::Unavailable(format!(
+                "The engine has no runtime `{runtime}`. Install and register it, or unset TALLYBOX_DOCKER_RUNTIME."
+            )));
+        }
+        *self.daemon.lock() = Some(daemon.clone());
+        Ok(daemon)
+    }
+
+    pub fn is_in_use(&self, name: &str) -> bool {
+        self.in_use.lock().contains(name)
+    }
+
+    pub fn daemon(&self) -> Result<Arc<Daemon>, Error> {
+        self.daemon.lock().clone().ok_or_else(|| socket::missing(&self.socket.default))
+    }
+
+    /// Returns the container's name, the engine's warnings, and what removes the container.
+    pub async fn create(
+        &self,
+        daemon: &Arc<Daemon>,
+        kind: &str,
+        mut body: ContainerCreateBody,
+    ) -> Result<(String, Vec<String>, Cleanup), Error> {
+        let name = new_id(&format!("tallybox-{kind}"));
+        self.in_use.lock().insert(name.clone());
+        body.labels = Some(HashMap::from([
+            (DEPLOYMENT_LABEL.into(), self.identity.deployment.clone()),
+            (INSTANCE_LABEL.into(), self.identity.instance.clone()),
+        ]));
+        // The engine goes on creating when its caller gives up. A removal that overtook it would find nothing, and leave
+        // the container behind, so the call has a task of its own that the removal waits for.
+        let (client, options) = (daemon.client.clone(), CreateContainerOptionsBuilder::new().name(&name).build());
+        let (answer, answered) = oneshot::channel();
+        let creating =
+            self.tasks.spawn(async move { _ = answer.send(call(client.create_container(Some(options), body)).await) });
+        let cleanup = Cleanup::new(&self.tasks, {
+            let (daemon, name, in_use) = (daemon.clone(), name.clone(), self.in_use.clone());
+            let ends_by_itself = kind == "job";
+            async move {
+                let _ = creating.await;
+                if ends_by_itself {
+                    daemon.await_removal(&name).await;
+                }
+                daemon.remove(&name).await;
+                in_use.lock().remove(&name);
+            }
+        });
+        match answered.await.map_err(|_| Error::Unavailable("The service is shutting down.".into()))? {
+            Ok(created) => Ok((name, created.warnings, cleanup)),
+            Err(error) if is_not_found(&error) => Err(Error::ImageMissing),
+            Err(error) => Err(failed(error)),
+        }
+    }
+
+    /// Creates, attaches to and starts a container, in that order so that no output is missed.
+    pub async fn run(
+        &self,
+        kind: &str,
+        body: ContainerCreateBody,
+    ) -> Result<(String, AttachContainerResults, Cleanup), Error> {
+        let daemon = self.daemon()?;
+        let (name, _, cleanup) = self.create(&daemon, kind, body).await?;
+        let options = AttachContainerOptionsBuilder::new().stdin(true).stdout(true).stderr(true).stream(true).build();
+        let attached = call(daemon.client.attach_container(&name, Some(options))).await.map_err(failed)?;
+        call(daemon.client.start_container(&name, None)).await.map_err(|error| match error {
+            DockerError::DockerResponseServerError { message, .. } if message.contains("python3") => {
+                Error::Unavailable(format!(
+                    "A container did not start: {message}. The image needs `python3` on its PATH."
+                ))
+            }
+            DockerError::DockerResponseServerError { message, .. } if self.runtime.is_some() => Error::Unavailable(
+                format!("A container did not start: {message}. Check the engine's log and TALLYBOX_DOCKER_RUNTIME."),
+            ),
+            error => failed(error),
+        })?;
+        Ok((name, attached, cleanup))
+    }
+}

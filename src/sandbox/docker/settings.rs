@@ -1,0 +1,19 @@
+//! What the operator decides about the Docker backend.
+
+use std::path::PathBuf;
+
+use super::socket::SocketSearch;
+use crate::sandbox::recipes::BuildSettings;
+
+pub const DEFAULT_IMAGE: &str = "python:3.12-slim";
+
+#[derive(Clone)]
+pub struct DockerSettings {
+    pub socket: SocketSearch,
+    /// `None` for the default, which the host's Python may stand in for.
+    pub image: Option<String>,
+    pub pull: bool,
+    pub runtime: Option<String>,
+    pub python: PathBuf,
+    pub build: BuildSettings,
+}

@@ -1,0 +1,12 @@
+//! Why no sandbox can start, or no image can be built.
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// No sandbox can start. The text gives the cause and the remedy.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("The sandbox image is gone, and is being restored.")]
+    ImageMissing,
+    #[error("{0}")]
+    BuildFailed(String),
+}

@@ -1,0 +1,50 @@
+//! Finding and building the images that sandboxes start from.
+
+use async_trait::async_trait;
+
+use super::error::Error;
+
+/// Is given each line of progress.
+pub type LogLine<'a> = &'a (dyn Fn(&str) + Send + Sync);
+
+/// An interpreter with its packages, which never changes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Image {
+    pub id: String,
+    /// Paths for which the engine would make a writable volume unless something else is mounted there.
+    pub(super) volumes: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Base {
+    pub image: Image,
+    /// Where it came from, for people.
+    pub description: String,
+    /// The memory of the machine that runs the sandboxes, if known.
+    pub memory_bytes: Option<u64>,
+    /// The limits and confinements that this backend cannot enforce here.
+    pub skipped: Vec<String>,
+}
+
+#[async_trait]
+pub trait Images: Send + Sync {
+    /// Finds or makes the base image. It is called again after any failure.
+    async fn prepare(&self, report: LogLine<'_>) -> Result<Base, Error>;
+
+    /// What to `find` for the environment revision `revision` on top of `base`.
+    fn reference(&self, base: &Image, revision: &str) -> String;
+
+    /// Looks for an image by its id or reference.
+    async fn find(&self, reference: &str) -> Result<Option<Image>, Error>;
+
+    async fn build(
+        &self,
+        base: &Image,
+        revision: &str,
+        requirements: &[String],
+        log: LogLine<'_>,
+    ) -> Result<Image, Error>;
+
+    /// Deletes what `build` made, as far as it can.
+    async fn discard(&self, base: &Image, revision: &str);
+}

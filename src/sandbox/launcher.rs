@@ -1,0 +1,68 @@
+//! Starting a sandbox, and removing those that nobody uses.
+
+use std::{path::PathBuf, pin::Pin};
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::task::TaskTracker;
+
+use super::{error::Error, images::Image};
+use crate::domain::limits::Limits;
+
+/// What sandboxes are labelled with, so that no other deployment's or live replica's are ever touched.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub deployment: String,
+    pub instance: String,
+}
+
+/// A sandbox of this deployment that this process is not using.
+#[derive(Debug)]
+pub struct Leftover {
+    pub name: String,
+    pub instance: String,
+}
+
+#[async_trait]
+pub trait Launcher: Send + Sync {
+    /// Starts `python3 -s -c BOOTSTRAP`, confined.
+    async fn launch(&self, image: &Image, limits: &Limits) -> Result<Launched, Error>;
+
+    /// There are none on a backend whose sandboxes cannot outlive the service.
+    async fn leftovers(&self) -> Result<Vec<Leftover>, Error> {
+        Ok(Vec::new())
+    }
+
+    async fn remove(&self, _leftover: &Leftover) {}
+}
+
+pub struct Launched {
+    pub(super) input: Pin<Box<dyn AsyncWrite + Send>>,
+    pub(super) output: Pin<Box<dyn AsyncRead + Send>>,
+    /// Without a mount namespace, the folder that holds the scratch folders.
+    pub(super) scratch: Option<PathBuf>,
+    /// No cgroup holds the limits, so the supervisor has to.
+    pub(super) self_limited: bool,
+    pub(super) cleanup: Cleanup,
+}
+
+/// Ends a sandbox when dropped, in a task that shutdown waits for.
+pub(super) struct Cleanup {
+    tasks: TaskTracker,
+    work: Option<BoxFuture<'static, ()>>,
+}
+
+impl Cleanup {
+    pub fn new(tasks: &TaskTracker, work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self { tasks: tasks.clone(), work: Some(Box::pin(work)) }
+    }
+}
+
+impl Drop for Cleanup {
+    fn drop(&mut self) {
+        if let (Some(work), Ok(runtime)) = (self.work.take(), tokio::runtime::Handle::try_current()) {
+            self.tasks.spawn_on(work, &runtime);
+        }
+    }
+}

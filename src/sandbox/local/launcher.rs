@@ -1,0 +1,60 @@
+//! Starting a job's Python as a child process.
+
+use std::{process::Stdio, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio_util::task::TaskTracker;
+
+use super::{
+    confinement::{Confinement, Invocation},
+    folder::ImageFolder,
+};
+use crate::{
+    domain::limits::Limits,
+    sandbox::{
+        Error, Image, Launcher, guest,
+        launcher::{Cleanup, Launched},
+        recipes::FONT_CACHE_VARIABLE,
+    },
+};
+
+pub struct LocalLauncher<C> {
+    pub confinement: Arc<C>,
+    pub folder: ImageFolder,
+    pub tasks: TaskTracker,
+}
+
+#[async_trait]
+impl<C: Confinement> Launcher for LocalLauncher<C> {
+    async fn launch(&self, image: &Image, limits: &Limits) -> Result<Launched, Error> {
+        if !self.folder.is_complete(&image.id) {
+            return Err(Error::ImageMissing);
+        }
+        let (base, venv) =
+            image.id.split_once('+').map_or((&*image.id, None), |(base, _)| (base, Some(self.folder.join(&image.id))));
+        let invocation = self.confinement.job(&self.folder.join(base), venv.as_deref(), limits);
+        let Invocation { mut command, venv, scratch } = invocation.map_err(|error| self.folder.failed(error))?;
+        let path = venv.iter().map(|venv| format!("{}/bin:", venv.display())).collect::<String>()
+            + "/usr/local/bin:/usr/bin:/bin";
+        command.args(guest::ARGUMENTS).env_clear().envs(guest::variables()).env("PATH", path).current_dir("/");
+        command.envs(venv.map(|venv| (FONT_CACHE_VARIABLE, venv.join("fonts"))));
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
+        let mut child = command.spawn().map_err(|error| self.folder.failed(error))?;
+        let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
+
+        let leftover = scratch.clone();
+        let cleanup = Cleanup::new(&self.tasks, async move {
+            // Its input has closed, so the supervisor is ending the job's processes. Killing it is the last resort.
+            if tokio::time::timeout(Duration::from_secs(3), child.wait()).await.is_err() {
+                let group = child.id().and_then(|id| Pid::from_raw(id as i32));
+                let _ = group.map(|group| kill_process_group(group, Signal::KILL));
+                let _ = child.kill().await;
+            }
+            if let Some(folder) = leftover {
+                let _ = tokio::fs::remove_dir_all(folder).await;
+            }
+        });
+        Ok(Launched { input: Box::pin(input), output: Box::pin(output), scratch, self_limited: true, cleanup })
+    }
+}

@@ -1,0 +1,275 @@
+//! Putting the service's parts together, starting their loops, and stopping them.
+//!
+//! The service owns every running task: a job outlives the request that started it, and shutdown waits for both.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    access::Access,
+    checks::Checks,
+    conversations::Conversations,
+    environments::Environments,
+    execution::{ActiveJobs, Following, JobRunner, Planner, Submissions},
+    files::Files,
+    health::Health,
+    monitor::Monitor,
+    preloader::Preloader,
+    records::Records,
+    recovery::{Reaper, Recovery},
+    refused::RefusedRequests,
+    replicas::Replicas,
+    replication::{Comparer, Exports, Replays, Reruns},
+    results::Results,
+    retention::Retention,
+    runtimes::Runtimes,
+    secrets::Secrets,
+    settings::Settings,
+    source_rows::SourceRows,
+    tools::{OutputPages, Tools},
+};
+use crate::{
+    engine::Engine,
+    metrics::Metrics,
+    sandbox::Backend,
+    store::{Store, StoreError},
+    tasks::Tasks,
+};
+
+pub struct Service {
+    pub settings: Arc<Settings>,
+    pub metrics: Metrics,
+    pub access: Arc<Access>,
+    pub checks: Arc<Checks>,
+    pub conversations: Arc<Conversations>,
+    pub environments: Arc<Environments>,
+    pub exports: Arc<Exports>,
+    pub files: Arc<Files>,
+    pub following: Arc<Following>,
+    pub health: Arc<Health>,
+    pub output_pages: Arc<OutputPages>,
+    pub records: Arc<Records>,
+    pub refused: Arc<RefusedRequests>,
+    pub replays: Arc<Replays>,
+    pub reruns: Arc<Reruns>,
+    pub results: Arc<Results>,
+    pub secrets: Arc<Secrets>,
+    pub source_rows: Arc<SourceRows>,
+    pub submissions: Arc<Submissions>,
+    pub tools: Arc<Tools>,
+    store: Store,
+    engine: Arc<Engine>,
+    replicas: Arc<Replicas>,
+    tasks: Tasks,
+}
+
+impl Service {
+    /// Starts the background work. It does not wait until a job can run: results can be stored before that.
+    /// `instance` names this replica, and `cleanup` is the tracker on which the backend removes its sandboxes.
+    pub async fn start(
+        settings: Settings,
+        store: Store,
+        backend: Backend,
+        instance: String,
+        cleanup: TaskTracker,
+    ) -> Result<Arc<Self>, StoreError> {
+        let settings = Arc::new(settings);
+        let limits = settings.limits();
+        let metrics = Metrics::default();
+        let timings = metrics.store_seconds.clone();
+        let store =
+            store.observed(move |operation, took| timings.with_label_values(&[operation]).observe(took.as_secs_f64()));
+        let tasks = Tasks::new(cleanup, metrics.task_panics.clone());
+        let draining = CancellationToken::new();
+
+        // Running jobs.
+        let engine =
+            Arc::new(Engine::start(settings.engine.clone(), backend.launcher.clone(), tasks.clone(), metrics.clone()));
+        let runtimes = Arc::new(Runtimes::new(
+            store.clone(),
+            backend.images.clone(),
+            engine.clone(),
+            tasks.clone(),
+            settings.default_environment.clone(),
+            &limits.standard,
+        ));
+        let preloader = Arc::new(Preloader {
+            store: store.clone(),
+            pool: engine.pool.clone(),
+            runtimes: runtimes.clone(),
+            rows_bytes: limits.standard.rows_bytes,
+        });
+        let refused = Arc::new(RefusedRequests::new(store.clone(), preloader.clone()));
+        let jobs = Arc::new(ActiveJobs::default());
+        let following = Arc::new(Following { store: store.clone(), jobs: jobs.clone() });
+        let checks = Arc::new(Checks { store: store.clone() });
+        let secrets = Arc::new(Secrets { store: store.clone(), key: settings.secret_key });
+        let runner = Arc::new(JobRunner {
+            engine: engine.clone(),
+            store: store.clone(),
+            metrics: metrics.clone(),
+            instance: instance.clone(),
+        });
+        let planner = Planner {
+            settings: settings.clone(),
+            backend: backend.name,
+            store: store.clone(),
+            refused: refused.clone(),
+            runtimes: runtimes.clone(),
+            secrets: secrets.clone(),
+        };
+        let submissions =
+            Arc::new(Submissions::new(planner, runner.clone(), checks.clone(), following.clone(), draining.clone()));
+        let records = Arc::new(Records { store: store.clone(), following: following.clone() });
+        let comparer = Arc::new(Comparer {
+            store: store.clone(),
+            engine: engine.clone(),
+            runtimes: runtimes.clone(),
+            limits: limits.heavy.clone(),
+        });
+        let environments = Arc::new(Environments {
+            store: store.clone(),
+            runtimes: runtimes.clone(),
+            images: backend.images.clone(),
+            tasks: tasks.clone(),
+            instance: instance.clone(),
+            max_job_time: Duration::from_secs_f64(limits.heavy.max_timeout_seconds),
+            builds: Default::default(),
+        });
+
+        // The parts that only work in the background.
+        let lease = settings.replica_lease;
+        let replicas =
+            Arc::new(Replicas { store: store.clone(), jobs: jobs.clone(), instance: instance.clone(), lease });
+        let recovery = Arc::new(Recovery {
+            store: store.clone(),
+            engine: engine.clone(),
+            runner,
+            following: following.clone(),
+            instance: instance.clone(),
+        });
+        let reaper = Arc::new(Reaper {
+            store: store.clone(),
+            launcher: backend.launcher.clone(),
+            runtimes: runtimes.clone(),
+            metrics: metrics.clone(),
+            instance,
+            lease,
+        });
+        let monitor = Arc::new(Monitor {
+            store: store.clone(),
+            backend: backend.clone(),
+            engine: engine.clone(),
+            runtimes: runtimes.clone(),
+            environments: environments.clone(),
+            metrics: metrics.clone(),
+            logged: Default::default(),
+        });
+        let retention = Arc::new(Retention { store: store.clone(), max_age: settings.retention });
+
+        replicas.join().await?;
+        recovery.close_orphans().await?;
+        tasks.spawn_loop("readiness", &monitor, Monitor::keep_ready);
+        tasks.spawn_loop("heartbeat", &replicas, Replicas::keep_beating);
+        tasks.spawn_loop("relay", &replicas, Replicas::keep_relaying);
+        tasks.spawn_loop("recovery", &recovery, Recovery::keep_recovering);
+        tasks.spawn_loop("reaper", &reaper, Reaper::keep_reaping);
+        tasks.spawn_loop("retention", &retention, Retention::keep_erasing);
+        tasks.spawn_loop("refused_posts", &refused, RefusedRequests::keep_catching_up);
+        tasks.spawn_loop("rate_limits", &submissions, Submissions::keep_forgetting_rates);
+
+        Ok(Arc::new(Self {
+            access: Arc::new(Access { store: store.clone(), administrator_key: settings.administrator_key }),
+            conversations: Arc::new(Conversations {
+                store: store.clone(),
+                refused: refused.clone(),
+                preloader: preloader.clone(),
+                jobs,
+                pool: engine.pool.clone(),
+                egress: settings.engine.egress.clone(),
+            }),
+            exports: Arc::new(Exports { store: store.clone(), records: records.clone(), tasks: tasks.clone() }),
+            files: Arc::new(Files {
+                store: store.clone(),
+                spool_folder: settings.engine.spool_folder.clone(),
+                max_bytes: limits.max_file_bytes(),
+            }),
+            health: Arc::new(Health {
+                backend: backend.name,
+                store: store.clone(),
+                engine: engine.clone(),
+                runtimes: runtimes.clone(),
+                tasks: tasks.clone(),
+                metrics: metrics.clone(),
+                draining,
+            }),
+            output_pages: Arc::new(OutputPages { records: records.clone() }),
+            replays: Arc::new(Replays {
+                settings: settings.clone(),
+                store: store.clone(),
+                submissions: submissions.clone(),
+                comparer: comparer.clone(),
+            }),
+            reruns: Arc::new(Reruns {
+                backend: backend.name,
+                limits: limits.clone(),
+                store: store.clone(),
+                engine: engine.clone(),
+                runtimes: runtimes.clone(),
+                comparer,
+            }),
+            results: Arc::new(Results {
+                store: store.clone(),
+                refused: refused.clone(),
+                preloader,
+                max_rows_bytes: limits.max_rows_bytes(),
+            }),
+            source_rows: Arc::new(SourceRows { store: store.clone() }),
+            tools: Arc::new(Tools {
+                settings: settings.clone(),
+                store: store.clone(),
+                runtimes,
+                checks: checks.clone(),
+            }),
+            settings,
+            metrics,
+            checks,
+            environments,
+            following,
+            records,
+            refused,
+            secrets,
+            submissions,
+            store,
+            engine,
+            replicas,
+            tasks,
+        }))
+    }
+
+    /// Refuses new jobs, and waits for those already accepted.
+    pub async fn drain(&self) {
+        self.engine.pool.close();
+        self.submissions.drain().await;
+    }
+
+    /// Interrupts the jobs that remain, and removes every sandbox.
+    pub async fn stop(&self) {
+        self.tasks.stop();
+        let ended = async {
+            self.drain().await;
+            self.tasks.wait().await;
+            self.refused.catch_up_all().await;
+            self.replicas.leave().await;
+        };
+        if tokio::time::timeout(Duration::from_secs(25), ended).await.is_err() {
+            tracing::warn!("some clean-up did not finish; the next start will do it");
+        }
+    }
+
+    /// After `stop`, once no request is left.
+    pub async fn close(&self) {
+        let _ = tokio::time::timeout(Duration::from_secs(5), self.store.close()).await;
+    }
+}

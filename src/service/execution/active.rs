@@ -1,0 +1,84 @@
+//! The executions that this process is responsible for.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::{
+    domain::{
+        Code, Refusal,
+        ids::{ExecutionId, ScopeId},
+    },
+    engine::LiveJob,
+    store::Execution,
+};
+
+#[derive(Default)]
+pub struct ActiveJob {
+    /// Set once its first record is committed.
+    pub scope: OnceLock<ScopeId>,
+    pub live: LiveJob,
+    end: watch::Sender<Option<Result<Execution, Refusal>>>,
+}
+
+impl ActiveJob {
+    /// Only the first call counts.
+    pub fn end(&self, end: Result<Execution, Refusal>) {
+        self.end.send_modify(|ended| _ = ended.get_or_insert(end));
+    }
+
+    /// The final record, or why none was committed. `None` until the job has ended.
+    pub fn ending(&self) -> Option<Result<Execution, Refusal>> {
+        self.end.borrow().clone()
+    }
+
+    pub async fn ended(&self) -> Result<Execution, Refusal> {
+        let mut end = self.end.subscribe();
+        let end = end.wait_for(Option::is_some).await.expect("self holds the sender");
+        end.clone().expect("it was waited for")
+    }
+}
+
+#[derive(Default)]
+pub struct ActiveJobs(Mutex<HashMap<ExecutionId, Arc<ActiveJob>>>);
+
+/// Keeps a job findable by its id. Dropping it ends the job for its followers, even if its task has panicked.
+pub struct Registration {
+    pub job: Arc<ActiveJob>,
+    id: ExecutionId,
+    jobs: Arc<ActiveJobs>,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.job.end(Err(Code::InternalError.refuse("The execution's task ended unexpectedly.")));
+        self.jobs.0.lock().remove(&self.id);
+    }
+}
+
+impl ActiveJobs {
+    pub fn register(self: &Arc<Self>, id: &ExecutionId) -> Registration {
+        let job = Arc::new(ActiveJob::default());
+        self.0.lock().insert(id.clone(), job.clone());
+        Registration { job, id: id.clone(), jobs: self.clone() }
+    }
+
+    pub fn get(&self, id: &ExecutionId) -> Option<Arc<ActiveJob>> {
+        self.0.lock().get(id).cloned()
+    }
+
+    /// Those whose first record is committed.
+    pub fn recorded(&self) -> HashMap<ExecutionId, Arc<ActiveJob>> {
+        let mut jobs = self.0.lock().clone();
+        jobs.retain(|_, job| job.scope.get().is_some());
+        jobs
+    }
+
+    pub fn stop_all_of(&self, scope: ScopeId) {
+        self.0.lock().values().filter(|job| job.scope.get() == Some(&scope)).for_each(|job| job.live.stop.cancel());
+    }
+}

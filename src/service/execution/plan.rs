@@ -1,0 +1,276 @@
+//! From a request to everything that its job needs: the rows, the files, the environment and the first record.
+//! Every refusal that depends on the request happens here, before any sandbox is touched.
+
+use std::sync::Arc;
+
+use super::{
+    parent::Parent,
+    rows::{bytes_of, raw_content, rows_for},
+};
+use crate::{
+    domain::{
+        Code, Refusal,
+        access::Principal,
+        environment::HintRule,
+        ids::ConversationId,
+        limits::{self, Limits},
+        part::InputName,
+        record::{Acceptance, AppliedLimits, CheckRun, Record, Runner},
+        request::{Defaults, ExecRequest},
+        turn,
+    },
+    engine::{JobSpec, Purpose},
+    sandbox::guest,
+    service::{
+        checks::VerifiedCheck, inputs::parts_of, refused::RefusedRequests, runtimes::Runtimes, secrets::Secrets,
+        settings::Settings,
+    },
+    store::{Conversation, Input, Store},
+};
+
+/// What a request is for.
+pub(in crate::service) enum Intent<'a> {
+    Run,
+    /// Running other code on what an earlier execution was given.
+    Edit(&'a Parent),
+    Replay(&'a Parent),
+    Check(VerifiedCheck),
+}
+
+impl<'a> Intent<'a> {
+    pub fn parent(&self) -> Option<&'a Parent> {
+        match self {
+            Self::Edit(parent) | Self::Replay(parent) => Some(parent),
+            Self::Run | Self::Check(_) => None,
+        }
+    }
+
+    /// Fills in what `request` leaves out.
+    fn complete(&self, request: &mut ExecRequest, defaults: &Defaults, caller: &Principal) {
+        match self.parent() {
+            None => defaults.fill_inheritable(request),
+            Some(Parent { record, .. }) => {
+                request.seed.get_or_insert(record.seed);
+                request.profile.get_or_insert(record.profile);
+            }
+        }
+        if !matches!(self, Self::Replay(_)) {
+            defaults.fill_rest(request, caller.is_token());
+        }
+        if matches!(self, Self::Check(_)) {
+            // A variable from the conversation's defaults could stand in for a built-in, and so alter the script.
+            (request.variables, request.return_var) = (None, None);
+        }
+    }
+
+    /// What the engine is told, what the record says of a check, and that check's inputs.
+    fn into_parts(self) -> (Purpose, Option<CheckRun>, Vec<Input>) {
+        match self {
+            Self::Run | Self::Edit(_) => (Purpose::Code, None, Vec::new()),
+            Self::Check(check) => (Purpose::Check, Some(check.run), check.inputs),
+            Self::Replay(parent) => {
+                let check = parent.record.check.clone().map(|check| CheckRun { passed: None, ..check });
+                let purpose = Purpose::Replay { preloaded: parent.record.preloaded.clone(), of_check: check.is_some() };
+                (purpose, check, parent.inherit(InputName::belongs_to_check))
+            }
+        }
+    }
+}
+
+/// An execution that is ready to be admitted.
+pub(in crate::service) struct Plan {
+    pub spec: JobSpec,
+    pub record: Record,
+    /// Where the bytes of the spec's inputs are.
+    pub inputs: Vec<Input>,
+    /// The turn whose count of failures in a row this execution moves.
+    pub turn: Option<i64>,
+    /// The environment's own.
+    pub hints: Vec<HintRule>,
+}
+
+/// This build, as records name it.
+pub fn runner() -> Runner {
+    Runner { version: env!("CARGO_PKG_VERSION").into(), guest_sha256: *guest::SHA256 }
+}
+
+pub(in crate::service) struct Planner {
+    pub settings: Arc<Settings>,
+    pub backend: &'static str,
+    pub store: Store,
+    pub refused: Arc<RefusedRequests>,
+    pub runtimes: Arc<Runtimes>,
+    pub secrets: Arc<Secrets>,
+}
+
+impl Planner {
+    pub async fn plan(
+        &self,
+        caller: &Principal,
+        mut request: ExecRequest,
+        intent: Intent<'_>,
+    ) -> Result<Plan, Refusal> {
+        let parent = intent.parent();
+        let (conversation_id, conversation) = self.conversation_for(caller, &request, parent).await?.unzip();
+        let defaults = conversation.as_ref().map(|conversation| conversation.defaults.clone()).unwrap_or_default();
+        intent.complete(&mut request, &defaults, caller);
+        let secret_names = request.secrets.take().unwrap_or_default();
+        let allowed_hosts = request.network.take().unwrap_or_default();
+        if caller.is_token() {
+            defaults.require_covers(&secret_names, &allowed_hosts)?;
+        }
+        let profile = request.profile.unwrap_or_default();
+        let limits = self.settings.limits().of(profile).with_timeout(request.timeout_seconds);
+
+        let variables = match (request.variables.take(), parent) {
+            (Some(variables), _) => vec![raw_content(InputName::Variables, variables).await.into()],
+            (None, Some(parent)) => parent.inherit(|name| *name == InputName::Variables),
+            (None, None) => Vec::new(),
+        };
+        let rows = rows_for(&mut request, conversation.as_ref(), parent, &limits, bytes_of(&variables)).await?;
+        let files = match (request.files.take(), parent) {
+            (None, Some(parent)) => parent.inherit(|name| matches!(name, InputName::File(_))),
+            (ids, _) => {
+                self.staged_files(caller, &ids.unwrap_or_default(), &defaults.files.unwrap_or_default()).await?
+            }
+        };
+        require_stageable(&files, &limits)?;
+
+        let hosts = self.settings.engine.egress.grant(&allowed_hosts)?;
+        let secrets = self.secrets.reveal(&caller.tenant, &secret_names).await?;
+        let runtime = match (&request.environment, parent) {
+            (None, Some(parent)) => self.runtimes.recorded_runtime(&parent.record.environment).await?,
+            (name, _) => self.runtimes.runtime(name.as_deref()).await?,
+        };
+
+        // A check, a replay and an edit of an earlier turn's code are no attempts at this turn's question.
+        let is_attempt = matches!(intent, Intent::Run | Intent::Edit(_));
+        let turn = conversation.as_ref().and_then(|conversation| conversation.turn.as_ref());
+        let turn = turn.filter(|turn| is_attempt && rows.turn_id.as_ref().is_none_or(|id| *id == turn.id));
+        let replay_of = if let Intent::Replay(parent) = &intent { Some(parent.record.id.clone()) } else { None };
+        let (purpose, check, check_inputs) = intent.into_parts();
+        let inputs = [variables, rows.inputs, files, check_inputs].concat();
+        let spec = JobSpec {
+            purpose,
+            tenant: caller.tenant.clone(),
+            scope: conversation.as_ref().map(|conversation| conversation.scope),
+            image: runtime.image,
+            is_confined: !runtime.skipped.iter().any(|limit| limit == "network"),
+            profile,
+            limits,
+            code: request.code,
+            // 32 bits, so that it can be typed into any library or read by JavaScript.
+            seed: request.seed.unwrap_or_else(|| rand::random::<u32>().into()),
+            return_var: request.return_var,
+            deny: self.settings.policy.clone(),
+            inputs: parts_of(&inputs),
+            secrets,
+            has_proxy: !hosts.is_empty(),
+            hosts,
+        };
+        let record = Record::accepted(Acceptance {
+            code: spec.code.clone(),
+            seed: spec.seed,
+            return_var: spec.return_var.clone(),
+            inputs: &spec.inputs,
+            sources: rows.sources,
+            outdated_rows: rows.warning,
+            conversation_id,
+            turn_id: rows.turn_id,
+            edited_from: request.edited_from,
+            replay_of,
+            check,
+            labels: request.labels.unwrap_or_default(),
+            runner: runner(),
+            backend: self.backend,
+            environment: runtime.info,
+            profile,
+            limits: AppliedLimits { values: spec.limits.clone(), skipped: runtime.skipped },
+            policy: spec.deny.clone(),
+            secrets: secret_names,
+            allowed_hosts,
+        });
+        Ok(Plan { spec, record, inputs, turn: turn.map(|turn| turn.key), hints: runtime.hints })
+    }
+
+    async fn conversation_for(
+        &self,
+        caller: &Principal,
+        request: &ExecRequest,
+        parent: Option<&Parent>,
+    ) -> Result<Option<(ConversationId, Conversation)>, Refusal> {
+        let named = caller.conversation(request.conversation_id.as_ref())?;
+        let inherited = parent.and_then(|parent| parent.record.conversation_id.as_ref());
+        if named.is_some() && inherited.is_some() && named != inherited {
+            return Err(Refusal::invalid(
+                "`conversation_id` must be that of `edited_from`, since an edit keeps its conversation.",
+            ));
+        }
+        let Some(name) = named.or(inherited) else {
+            if request.turn_id.is_some() || request.data_ref.is_some() {
+                return Err(Refusal::invalid("`turn_id` and `data_ref` need a `conversation_id`."));
+            }
+            return Ok(None);
+        };
+        self.refused.catch_up(name).await?;
+        let mut found = self.store.conversation(&caller.tenant, name).await?;
+        if found.as_ref().is_some_and(|found| !caller.sees(found.scope)) || (found.is_none() && named.is_none()) {
+            return Err(Refusal::not_found("conversation", name));
+        }
+        let turn = found.as_ref().and_then(|found| found.turn.as_ref());
+        turn::require_current(turn, request.turn_id.as_deref())?;
+        if turn.is_none() {
+            // A request that is about to be refused for want of rows creates nothing.
+            let require_data = request.require_data.or(found.as_ref().and_then(|found| found.defaults.require_data));
+            turn::select(&[], None, request.data.is_none() && parent.is_none() && require_data != Some(false), 0)?;
+            self.store.start_conversation(&caller.tenant, name).await?;
+            found = self.store.conversation(&caller.tenant, name).await?.filter(|found| caller.sees(found.scope));
+        }
+        Ok(Some((name.clone(), found.ok_or_else(|| Refusal::not_found("conversation", name))?)))
+    }
+
+    async fn staged_files(
+        &self,
+        caller: &Principal,
+        ids: &[String],
+        granted: &[String],
+    ) -> Result<Vec<Input>, Refusal> {
+        // The application may grant a token any of the tenant's files, through the conversation's defaults.
+        let tenant = caller.whole_tenant();
+        let mut inputs = Vec::new();
+        for id in ids.iter().collect::<indexmap::IndexSet<_>>() {
+            let file = self.store.file(if granted.contains(id) { &tenant } else { caller }, id).await?;
+            inputs.push(file.blob(InputName::File(file.name.clone()).into()).into());
+        }
+        Ok(inputs)
+    }
+}
+
+fn require_stageable(files: &[Input], limits: &Limits) -> Result<(), Refusal> {
+    if bytes_of(files) > limits.staged_bytes {
+        return Err(Code::TooLarge
+            .refuse(format!(
+                "The files take {}, over this profile's limit of {} (`staged_bytes`).",
+                limits::size(bytes_of(files)),
+                limits::size(limits.staged_bytes)
+            ))
+            .with_remedy("Stage fewer, or use the `heavy` profile."));
+    }
+    let within = |inner: &str, outer: &str| std::path::Path::new(inner).starts_with(outer);
+    let mut names: Vec<String> = Vec::new();
+    for input in files {
+        let Some(InputName::File(name)) = input.part.input_name() else { continue };
+        if let Some(other) = names.iter().find(|other| within(other, &name) || within(&name, other)) {
+            return Err(Refusal::invalid(format!(
+                "`files`: `{other}` and `{name}` would take the same place in /workspace."
+            )));
+        }
+        names.push(name);
+    }
+    if names.iter().any(|name| within(name, &InputName::InlineRows.to_string())) {
+        return Err(Refusal::invalid(
+            "`files`: /workspace/data.json holds the query's rows. Upload that file under another name.",
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,172 @@
+//! One execution, top to bottom: a sandbox, the first record, the job, the final record.
+//!
+//! No reply is sent before the record that it shows is committed.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures_util::FutureExt;
+use tokio::sync::oneshot;
+
+use super::{active::ActiveJob, plan::Plan};
+use crate::{
+    domain::{
+        Refusal,
+        environment::HintRule,
+        ids::ScopeId,
+        part::InputName,
+        record::{Ending, Record},
+        report::{Kind, Outcome, Report},
+    },
+    engine::{Engine, JobSpec, Reach, Slot},
+    metrics::Metrics,
+    service::{error::unavailable, inputs::reader, offload::offload},
+    store::{Execution, ExecutionKey, Idempotency, Input, NewExecution, Origin, Store, StoreError},
+};
+
+/// How long a finished job's output is kept while the database is away.
+const COMMIT_WAIT: Duration = Duration::from_secs(45);
+/// How often a database that answers may refuse the output, as a full one does.
+const COMMIT_REFUSALS: u32 = 3;
+
+/// Is told the outcome of the first commit.
+pub type FirstCommit = oneshot::Sender<Result<Execution, StoreError>>;
+
+pub(in crate::service) struct JobRunner {
+    pub engine: Arc<Engine>,
+    pub store: Store,
+    pub metrics: Metrics,
+    /// This replica.
+    pub instance: String,
+}
+
+impl JobRunner {
+    pub async fn execute(
+        &self,
+        job: &ActiveJob,
+        plan: Plan,
+        mut slot: Slot,
+        idempotency: Option<Idempotency>,
+        committed: FirstCommit,
+    ) -> Result<Execution, Refusal> {
+        let Plan { spec, record, inputs, turn, hints } = plan;
+
+        // A job that can start at once gets its sandbox first, so that a missing backend is a refusal and not a record.
+        let has_sandbox = self.engine.try_start(&spec, &mut slot).await.map_err(unavailable)?;
+        let first = if has_sandbox { record.running(Duration::ZERO) } else { record.clone() };
+        let commit = self.commit_first(job, &spec, first, inputs.clone(), idempotency, committed);
+
+        let (report, key) = if has_sandbox && idempotency.is_none() && can_be_undone(&spec, &inputs) {
+            let run = self.engine.run(&spec, &mut slot, reader(&self.store, inputs), &job.live);
+            tokio::try_join!(biased; run.map(Ok), commit)?
+        } else {
+            let key = commit.await?;
+            let read = reader(&self.store, stored_copies(inputs, key.scope, has_sandbox));
+            let started =
+                if has_sandbox { Ok(()) } else { self.wait_in_queue(job, &spec, &record, &key, &mut slot).await };
+            let report = match started {
+                Ok(()) => self.engine.run(&spec, &mut slot, read, &job.live).await,
+                Err(outcome) => self.engine.not_run(&spec, &mut slot, *outcome),
+            };
+            (report, key)
+        };
+
+        let finished = self.commit_final(&key, turn, &record, report, hints).await;
+        self.engine.release(&spec, slot, finished.is_ok());
+        Ok(finished?)
+    }
+
+    async fn commit_first(
+        &self,
+        job: &ActiveJob,
+        spec: &JobSpec,
+        record: Record,
+        inputs: Vec<Input>,
+        idempotency: Option<Idempotency>,
+        committed: FirstCommit,
+    ) -> Result<ExecutionKey, StoreError> {
+        let began = Instant::now();
+        let (tenant, instance) = (spec.tenant.clone(), self.instance.clone());
+        let new = NewExecution { tenant, scope: spec.scope, instance, record, inputs, idempotency };
+        let first = self.store.create_execution(new).await;
+        if let Ok(first) = &first {
+            self.metrics.phase("record", began.elapsed());
+            let _ = job.scope.set(first.key.scope);
+        }
+        let _ = committed.send(first.clone());
+        Ok(first?.key)
+    }
+
+    /// Waits for the job's turn and its sandbox. The error is how the job ended instead.
+    async fn wait_in_queue(
+        &self,
+        job: &ActiveJob,
+        spec: &JobSpec,
+        record: &Record,
+        key: &ExecutionKey,
+        slot: &mut Slot,
+    ) -> Result<(), Box<Outcome>> {
+        self.engine.wait_for_turn(slot, &job.live).await?;
+        let started = self.engine.try_start(spec, slot).await;
+        started.map_err(|error| Outcome::by_host(Kind::SandboxLost, unavailable(error).detail))?;
+        match self.store.mark_running(key, &record.running(slot.queued())).await {
+            Ok(false) => Err(Outcome::stopped().into()),
+            // If the database is away, the record only says `queued` for longer.
+            Ok(true) | Err(_) => Ok(()),
+        }
+    }
+
+    /// Commits the final record, retrying while the database is away. If that fails for good, recovery closes the
+    /// execution as interrupted.
+    pub async fn commit_final(
+        &self,
+        key: &ExecutionKey,
+        turn: Option<i64>,
+        record: &Record,
+        report: Report,
+        hints: Vec<HintRule>,
+    ) -> Result<Execution, StoreError> {
+        let (kind, wall_ms) = (report.outcome.kind, report.outcome.wall_ms.ceil() as u64);
+        let bytes = report.parts.iter().map(|content| content.part.bytes as usize).sum();
+        let ending = offload(bytes, move || Ending::new(report, hints)).await;
+
+        let began = Instant::now();
+        let mut refusals = 0;
+        let finished = loop {
+            match self.store.finish_execution(key, turn, record, &ending).await {
+                Err(error) if error.is_outage() && began.elapsed() < COMMIT_WAIT && refusals < COMMIT_REFUSALS => {
+                    refusals += u32::from(self.store.ping().await.is_ok());
+                    tokio::time::sleep(Duration::from_millis(300)).await;
+                }
+                finished => break finished?,
+            }
+        };
+        let status = ending.status().to_string();
+        let kind = kind.filter(|kind| *kind != Kind::Stopped).map_or("none".into(), |kind| kind.to_string());
+        self.metrics.executions.with_label_values(&[&status, &kind]).inc();
+        self.metrics.phase("commit", began.elapsed());
+        tracing::info!(execution = &*record.id, status, kind, wall_ms, "execution finished");
+        Ok(finished)
+    }
+}
+
+/// Whether the job may run while its first record is still being committed, and be thrown away if that fails: nothing
+/// that it does can be seen outside its sandbox, and none of its inputs can be deleted under it.
+fn can_be_undone(spec: &JobSpec, inputs: &[Input]) -> bool {
+    let stays = |Input { part, origin }: &Input| match origin {
+        Origin::Request(_) => true,
+        Origin::Stored(scope) => Some(*scope) == spec.scope && part.is(InputName::is_query_result),
+    };
+    spec.reach() == Reach::Nothing && inputs.iter().all(stays)
+}
+
+/// The first commit copies every input into the execution's own `scope`, where nothing can delete it. Those that came
+/// with the request stay in memory only if the job `runs_now`.
+fn stored_copies(mut inputs: Vec<Input>, scope: ScopeId, runs_now: bool) -> Vec<Input> {
+    for input in inputs.iter_mut().filter(|input| !runs_now || matches!(input.origin, Origin::Stored(_))) {
+        input.origin = Origin::Stored(scope);
+    }
+    inputs
+}

@@ -1,0 +1,263 @@
+//! Accepting a request to run code: retries, the rate limit, admission, and the job's own task.
+//!
+//! A job runs in a task of its own, so a caller that goes away can only ask it to stop.
+
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream::BoxStream};
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
+use tokio::sync::oneshot;
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
+use tracing::Instrument;
+
+use super::{
+    active::ActiveJob,
+    follow::{Event, Following},
+    parent::Parent,
+    plan::{Intent, Plan, Planner},
+    run::JobRunner,
+};
+use crate::{
+    domain::{
+        Code, Refusal,
+        access::Principal,
+        check::Libraries,
+        hash::Sha256,
+        ids::{ExecutionId, TenantId},
+        names,
+        request::ExecRequest,
+    },
+    service::{
+        checks::Checks,
+        error::{ServiceError, shutting_down},
+        settings::Tool,
+    },
+    store::{Execution, Idempotency, StoreError},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct SubmitOptions {
+    /// A retry with the same key joins the first execution.
+    pub idempotency_key: Option<String>,
+    /// The job goes on when its `Submission` is dropped, as it also does with a key.
+    pub detached: bool,
+}
+
+/// An execution whose first record is committed. Unless it is detached, dropping this stops the job.
+pub struct Submission {
+    pub id: ExecutionId,
+    /// The record so far.
+    pub execution: Execution,
+    following: Arc<Following>,
+    job: Option<Arc<ActiveJob>>,
+    _stop_on_drop: Option<DropGuard>,
+}
+
+impl Submission {
+    pub async fn finished(self) -> Result<Execution, Refusal> {
+        self.following.finished(&self.execution.key, self.job.clone()).await
+    }
+
+    pub fn events(self) -> BoxStream<'static, Result<Event, Refusal>> {
+        let events = self.following.events(&self.id, self.execution.key.clone(), self.job.clone());
+        // The closure keeps the submission for as long as the stream lives.
+        events.inspect(move |_| _ = &self).boxed()
+    }
+}
+
+/// Takes requests to run code.
+pub struct Submissions {
+    planner: Planner,
+    runner: Arc<JobRunner>,
+    checks: Arc<Checks>,
+    following: Arc<Following>,
+    rate: Option<DefaultKeyedRateLimiter<TenantId>>,
+    /// Requests with one idempotency key take turns, so that retries join the first instead of racing it.
+    key_locks: [tokio::sync::Mutex<()>; 32],
+    job_tasks: TaskTracker,
+    /// No more jobs are accepted.
+    draining: CancellationToken,
+}
+
+impl Submissions {
+    pub(in crate::service) fn new(
+        planner: Planner,
+        runner: Arc<JobRunner>,
+        checks: Arc<Checks>,
+        following: Arc<Following>,
+        draining: CancellationToken,
+    ) -> Self {
+        let limiter = |rate: NonZeroU32| RateLimiter::keyed(Quota::per_minute(rate));
+        let rate = planner.settings.tenant_rate.map(limiter);
+        Self {
+            planner,
+            runner,
+            checks,
+            following,
+            rate,
+            key_locks: Default::default(),
+            job_tasks: TaskTracker::new(),
+            draining,
+        }
+    }
+
+    pub async fn submit(
+        &self,
+        caller: &Principal,
+        request: ExecRequest,
+        options: SubmitOptions,
+    ) -> Result<Submission, Refusal> {
+        self.planner.settings.require_tool(Tool::PythonExec)?;
+        request.validate()?;
+        match &request.edited_from {
+            Some(id) => {
+                let parent = Parent::load(&self.runner.store, caller, id).await?;
+                self.accept(caller, request, Intent::Edit(&parent), options).await
+            }
+            None => self.accept(caller, request, Intent::Run, options).await,
+        }
+    }
+
+    /// Runs `request.code` as the check `name`, if it is exactly the pinned script.
+    pub async fn submit_check(
+        &self,
+        caller: &Principal,
+        name: &str,
+        mut request: ExecRequest,
+        libraries: Libraries,
+        options: SubmitOptions,
+    ) -> Result<Submission, Refusal> {
+        self.planner.settings.require_tool(Tool::RunCheck)?;
+        let check = self.checks.verify(caller, name, &mut request, libraries).await?;
+        request.validate()?;
+        self.accept(caller, request, Intent::Check(check), options).await
+    }
+
+    pub(in crate::service) async fn submit_replay(
+        &self,
+        caller: &Principal,
+        parent: &Parent,
+    ) -> Result<Submission, Refusal> {
+        let original = &parent.record;
+        let request = ExecRequest {
+            code: original.code.clone(),
+            return_var: original.return_var.clone(),
+            timeout_seconds: Some(original.limits.values.timeout_seconds),
+            secrets: Some(original.secrets.clone()),
+            network: Some(original.network.allowed.clone()),
+            labels: Some(original.labels.clone()),
+            ..ExecRequest::default()
+        };
+        self.accept(caller, request, Intent::Replay(parent), SubmitOptions::default()).await
+    }
+
+    /// Refuses new jobs, and waits for those already accepted.
+    pub(in crate::service) async fn drain(&self) {
+        self.draining.cancel();
+        self.job_tasks.close();
+        self.job_tasks.wait().await;
+    }
+
+    /// Keeps the rate limiter from growing with tenants that have gone quiet.
+    pub(in crate::service) async fn keep_forgetting_rates(self: Arc<Self>) {
+        while let Some(rate) = &self.rate {
+            tokio::time::sleep(Duration::from_secs(600)).await;
+            rate.retain_recent();
+        }
+    }
+
+    async fn accept(
+        &self,
+        caller: &Principal,
+        request: ExecRequest,
+        intent: Intent<'_>,
+        options: SubmitOptions,
+    ) -> Result<Submission, Refusal> {
+        let Some(key) = &options.idempotency_key else {
+            let plan = self.planner.plan(caller, request, intent).await?;
+            return Ok(self.launch(plan, None, options.detached).await?);
+        };
+        let idempotency = idempotency(caller, key, &request, &intent)?;
+        let _one_at_a_time = self.key_locks[idempotency.key.as_bytes()[0] as usize % self.key_locks.len()].lock().await;
+        if let Some(first) = self.join(caller, idempotency).await? {
+            return Ok(first);
+        }
+        let plan = self.planner.plan(caller, request, intent).await?;
+        match self.launch(plan, Some(idempotency), true).await {
+            // Another replica took the same retry at the same moment.
+            Err(ServiceError::Store(duplicate @ StoreError::Duplicate)) => {
+                Ok(self.join(caller, idempotency).await?.ok_or(duplicate)?)
+            }
+            launched => Ok(launched?),
+        }
+    }
+
+    /// The execution that an earlier request with this key started, if there was one.
+    async fn join(&self, caller: &Principal, idempotency: Idempotency) -> Result<Option<Submission>, Refusal> {
+        let store = &self.runner.store;
+        let Some((id, request)) = store.keyed_execution(&caller.tenant, idempotency.key).await? else {
+            return Ok(None);
+        };
+        if request != idempotency.request {
+            return Err(Code::Conflict.refuse("This Idempotency-Key was already used with a different request."));
+        }
+        let job = self.following.jobs.get(&id);
+        let execution = store.execution(caller, &id).await?;
+        Ok(Some(Submission { id, execution, following: self.following.clone(), job, _stop_on_drop: None }))
+    }
+
+    /// Admits a job and starts its task. Returns once the first record is committed.
+    async fn launch(
+        &self,
+        plan: Plan,
+        idempotency: Option<Idempotency>,
+        detached: bool,
+    ) -> Result<Submission, ServiceError> {
+        if self.draining.is_cancelled() {
+            return Err(shutting_down().into());
+        }
+        self.charge_rate(&plan.spec.tenant)?;
+        let slot = self.runner.engine.admit(&plan.spec).map_err(Refusal::from)?;
+        let id = plan.record.id.clone();
+        let registration = self.following.jobs.register(&id);
+        let job = registration.job.clone();
+        let stop_on_drop = (!detached).then(|| job.live.stop.clone().drop_guard());
+        let (committed, first_commit) = oneshot::channel();
+        let runner = self.runner.clone();
+        let run = async move {
+            let registration = registration;
+            registration.job.end(runner.execute(&registration.job, plan, slot, idempotency, committed).await);
+        };
+        self.job_tasks.spawn(run.in_current_span());
+        let execution = match first_commit.await {
+            Ok(first) => first?,
+            Err(_) => job.ended().await?,
+        };
+        Ok(Submission { id, execution, following: self.following.clone(), job: Some(job), _stop_on_drop: stop_on_drop })
+    }
+
+    fn charge_rate(&self, tenant: &TenantId) -> Result<(), Refusal> {
+        let Some(rate) = &self.rate else { return Ok(()) };
+        rate.check_key(tenant).map_err(|denied| Refusal {
+            retry_after: Some(denied.wait_time_from(rate.clock().now()).as_secs() + 1),
+            ..Code::Overloaded.refuse("This tenant is over its rate of executions (TALLYBOX_TENANT_RATE).")
+        })
+    }
+}
+
+/// Both hashes are stored, so they must stay the same from release to release.
+fn idempotency(
+    caller: &Principal,
+    key: &str,
+    request: &ExecRequest,
+    intent: &Intent<'_>,
+) -> Result<Idempotency, Refusal> {
+    names::caller_id("Idempotency-Key", key)?;
+    let named = caller.conversation(request.conversation_id.as_ref())?;
+    let conversation = named.or_else(|| intent.parent()?.record.conversation_id.as_ref());
+    let route = if let Intent::Check(check) = intent { format!("check {}", check.run.name) } else { "exec".into() };
+    Ok(Idempotency { key: Sha256::of_json(&(conversation, key)), request: Sha256::of_json(&(route, request)) })
+}

@@ -1,0 +1,87 @@
+//! Whether a job can run, for probes, metrics and people.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+use utoipa::ToSchema;
+
+use super::{error::shutting_down, runtimes::Runtimes};
+use crate::{domain::Refusal, engine::Engine, metrics::Metrics, store::Store, tasks::Tasks};
+
+/// A job can run.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Readiness {
+    /// Always `ready`.
+    pub status: &'static str,
+    pub backend: &'static str,
+    /// Where the base image came from.
+    pub image: String,
+    /// The default environment.
+    pub environment: String,
+    /// Why that is not the one that was configured.
+    pub note: Option<String>,
+}
+
+pub struct Health {
+    pub(super) backend: &'static str,
+    pub(super) store: Store,
+    pub(super) engine: Arc<Engine>,
+    pub(super) runtimes: Arc<Runtimes>,
+    pub(super) tasks: Tasks,
+    pub(super) metrics: Metrics,
+    /// No more jobs are accepted.
+    pub(super) draining: CancellationToken,
+}
+
+impl Health {
+    pub async fn readiness(&self) -> Result<Readiness, Refusal> {
+        if self.draining.is_cancelled() {
+            return Err(shutting_down());
+        }
+        let environment = self.runtimes.default_name()?;
+        let image = self.runtimes.base()?.description.clone();
+        self.store.ping().await?;
+        let fallback = self.runtimes.availability().borrow().note.clone();
+        let note = fallback.into_iter().chain(self.tasks.note()).reduce(|first, second| format!("{first} {second}"));
+        Ok(Readiness { status: "ready", backend: self.backend, image, environment, note })
+    }
+
+    /// Waits until a job can run, telling `progress` of each step. With `outlast_failures` it also waits through
+    /// failures, which may heal; otherwise the first is returned.
+    pub async fn until_ready(&self, outlast_failures: bool, progress: impl Fn(&str)) -> Result<Readiness, Refusal> {
+        let mut availability = self.runtimes.availability();
+        loop {
+            let step = {
+                let state = availability.borrow_and_update();
+                state.default.as_ref().err().filter(|_| outlast_failures || !state.has_failed).cloned()
+            };
+            let Some(step) = step else { return self.readiness().await };
+            progress(&step);
+            let _ = availability.changed().await;
+        }
+    }
+
+    /// The metrics as Prometheus text, with the gauges brought up to date.
+    pub async fn scrape(&self) -> String {
+        let (running, queued) = self.engine.job_counts();
+        let store =
+            tokio::time::timeout(Duration::from_secs(2), self.store.ping()).await.is_ok_and(|ping| ping.is_ok());
+        let sandboxes = self.engine.pool.counts();
+        let default = self.runtimes.default_name();
+        let Metrics { jobs, pool, ready, .. } = &self.metrics;
+        for (gauge, label, value) in [
+            (jobs, "running", running),
+            (jobs, "queued", queued),
+            (pool, "waiting", sandboxes.blank),
+            (pool, "loaded", sandboxes.loaded),
+            (pool, "kept", sandboxes.kept),
+            (ready, "executor", default.is_ok().into()),
+            (ready, "default_environment", default.is_ok_and(|name| name == self.runtimes.configured_default).into()),
+            (ready, "store", store.into()),
+        ] {
+            gauge.with_label_values(&[label]).set(value as i64);
+        }
+        self.metrics.render()
+    }
+}

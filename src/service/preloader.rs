@@ -1,0 +1,51 @@
+//! Telling the pool about a conversation's new rows, so that it can load them while the model is still writing.
+
+use std::sync::Arc;
+
+use super::{
+    inputs::{parts_of, reader, row_inputs},
+    runtimes::Runtimes,
+};
+use crate::{
+    domain::{
+        ids::{ConversationId, ScopeId, TenantId},
+        turn,
+    },
+    engine::{Pool, Rows},
+    store::Store,
+};
+
+pub struct Preloader {
+    pub(super) store: Store,
+    pub(super) pool: Arc<Pool>,
+    pub(super) runtimes: Arc<Runtimes>,
+    /// The standard profile's limit.
+    pub(super) rows_bytes: u64,
+}
+
+impl Preloader {
+    /// The conversation's rows are no longer current, and nothing has taken their place.
+    pub fn rows_withdrawn(&self, scope: ScopeId) {
+        self.pool.rows_changed(scope, None);
+    }
+
+    pub async fn rows_added(&self, tenant: &TenantId, conversation: &ConversationId, scope: ScopeId) {
+        let rows = if self.pool.loads_ahead() { self.latest_rows(tenant, conversation, scope).await } else { None };
+        self.pool.rows_changed(scope, rows);
+    }
+
+    /// What a job that sends only code would get. On any failure here, that job just loads its rows itself.
+    async fn latest_rows(&self, tenant: &TenantId, name: &ConversationId, scope: ScopeId) -> Option<Rows> {
+        let conversation = self.store.conversation(tenant, name).await.ok()?.filter(|found| found.scope == scope)?;
+        let defaults = conversation.defaults;
+        if defaults.environment.is_some_and(|name| name != self.runtimes.default_or_configured_name()) {
+            return None;
+        }
+        let inputs = row_inputs(scope, &turn::select(&conversation.turn?.results, None, true, self.rows_bytes).ok()?);
+        Some(Rows {
+            profile: defaults.profile.unwrap_or_default(),
+            parts: parts_of(&inputs),
+            read: reader(&self.store, inputs),
+        })
+    }
+}

@@ -1,0 +1,238 @@
+//! Replication packages: a zip, written as it is sent, from which anyone can check and rerun executions with no service.
+
+use std::{
+    io::{self, Write},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::mpsc;
+use zip::{
+    ZipWriter,
+    write::{SimpleFileOptions, StreamWriter},
+};
+
+use super::{compare, package::SUMS, stored::verified_parts};
+use crate::{
+    domain::{
+        Code, Refusal,
+        access::Principal,
+        hash::Hasher,
+        ids::{ConversationId, ExecutionId},
+        json,
+        manifest::Manifest,
+        part,
+        record::Record,
+    },
+    sandbox::{guest, protocol::Run},
+    service::{execution::runner, records::Records},
+    store::{ExecutionFilter, Store},
+    tasks::Tasks,
+};
+
+const PACKAGE_FORMAT: u32 = 1;
+const MAX_EXECUTIONS: usize = 10_000;
+
+const RUNNER: [(&str, &str); 7] = [
+    ("README.md", include_str!("../../replication/README.md")),
+    ("run.py", include_str!("../../replication/run.py")),
+    ("runner/driver.py", include_str!("../../replication/driver.py")),
+    ("runner/consistency.py", include_str!("../../replication/consistency.py")),
+    ("runner/compare.py", compare::COMPARE),
+    ("runner/guest/bootstrap.py", guest::BOOTSTRAP),
+    ("runner/guest/environment.env", guest::ENVIRONMENT),
+];
+
+type Zip = BoxStream<'static, Result<Bytes, Refusal>>;
+
+/// What the zip writer has produced and the client has not yet been sent.
+#[derive(Clone, Default)]
+struct Pending(Arc<Mutex<Vec<u8>>>);
+
+impl Write for Pending {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct Archive {
+    zip: ZipWriter<StreamWriter<Pending>>,
+    pending: Pending,
+    client: mpsc::Sender<Result<Bytes, Refusal>>,
+    sums: String,
+}
+
+fn failed(error: impl std::fmt::Display) -> Refusal {
+    Code::InternalError.refuse(format!("The package could not be written: {error}."))
+}
+
+impl Archive {
+    async fn add(&mut self, name: &str, mut pieces: Zip) -> Result<(), Refusal> {
+        let options = SimpleFileOptions::default().compression_level(Some(3)).unix_permissions(0o644);
+        self.zip.start_file(name, options).map_err(failed)?;
+        let mut hasher = Hasher::default();
+        while let Some(piece) = pieces.try_next().await? {
+            hasher.update(&piece);
+            self.zip.write_all(&piece).map_err(failed)?;
+            let written = std::mem::take(&mut *self.pending.0.lock());
+            self.client.send(Ok(written.into())).await.map_err(failed)?;
+        }
+        self.sums += &format!("{}  {name}\n", hasher.finish());
+        Ok(())
+    }
+
+    async fn add_bytes(&mut self, name: &str, bytes: impl Into<Bytes>) -> Result<(), Refusal> {
+        self.add(name, futures_util::stream::iter([Ok(bytes.into())]).boxed()).await
+    }
+
+    async fn finish(mut self) -> Result<(), Refusal> {
+        self.add_bytes(SUMS, self.sums.clone()).await?;
+        self.zip.finish().map_err(failed)?;
+        let rest = std::mem::take(&mut *self.pending.0.lock());
+        self.client.send(Ok(rest.into())).await.map_err(failed)
+    }
+}
+
+/// Writes replication packages.
+pub struct Exports {
+    pub(in crate::service) store: Store,
+    pub(in crate::service) records: Arc<Records>,
+    pub(in crate::service) tasks: Tasks,
+}
+
+impl Exports {
+    pub async fn of_execution(self: &Arc<Self>, caller: &Principal, id: &ExecutionId) -> Result<Zip, Refusal> {
+        if !self.store.execution(caller, id).await?.status.is_final() {
+            return Err(Code::Conflict.refuse(format!("`{id}` has not finished.")));
+        }
+        self.package(caller, vec![id.clone()], None).await
+    }
+
+    /// Holds the executions that have finished, oldest first.
+    pub async fn of_conversation(self: &Arc<Self>, caller: &Principal, id: &ConversationId) -> Result<Zip, Refusal> {
+        caller.conversation(Some(id))?;
+        let view = self.store.conversation_view(&caller.tenant, id).await?;
+        let filter = ExecutionFilter { conversation: Some(id.clone()), ..ExecutionFilter::default() };
+        let mut ids = self.records.ids(caller, &filter, MAX_EXECUTIONS + 1).await?;
+        if ids.len() > MAX_EXECUTIONS {
+            return Err(Code::TooLarge
+                .refuse(format!("A package holds at most {MAX_EXECUTIONS} executions. Export them one by one.")));
+        }
+        ids.reverse();
+        self.package(caller, ids, (!caller.is_token()).then(|| json::to_string(&view))).await
+    }
+
+    async fn package(
+        self: &Arc<Self>,
+        caller: &Principal,
+        candidates: Vec<ExecutionId>,
+        conversation: Option<String>,
+    ) -> Result<Zip, Refusal> {
+        // Damage is looked for first, while it can still be reported with a status.
+        let mut ids = Vec::new();
+        for id in candidates {
+            let execution = self.store.execution(caller, &id).await?;
+            if execution.status.is_final() {
+                verified_parts(&self.store, &execution, &execution.record()?).await?;
+                ids.push(id);
+            }
+        }
+        let (exports, caller, (client, mut pieces), pending) =
+            (self.clone(), caller.clone(), mpsc::channel(4), Pending::default());
+        let mut archive = Archive {
+            zip: ZipWriter::new_stream(pending.clone()),
+            pending,
+            client: client.clone(),
+            sums: String::new(),
+        };
+        let write = async move {
+            for (name, source) in RUNNER {
+                archive.add_bytes(name, source).await?;
+            }
+            for (name, source) in guest::MODULES {
+                archive.add_bytes(&format!("runner/guest/{name}"), *source).await?;
+            }
+            if let Some(conversation) = conversation {
+                archive.add_bytes("conversation.json", conversation).await?;
+            }
+            for (order, id) in ids.iter().enumerate() {
+                exports.add_execution(&mut archive, &caller, id, order).await?;
+            }
+            archive.finish().await
+        };
+        // An error ends the response abruptly, so that half a package cannot pass for a whole one.
+        self.tasks.spawn(async move {
+            if let Err(refusal) = write.await {
+                let _ = client.send(Err(refusal)).await;
+            }
+        });
+        Ok(futures_util::stream::poll_fn(move |context| pieces.poll_recv(context)).boxed())
+    }
+
+    async fn add_execution(
+        &self,
+        archive: &mut Archive,
+        caller: &Principal,
+        id: &ExecutionId,
+        order: usize,
+    ) -> Result<(), Refusal> {
+        let execution = self.store.execution(caller, id).await?;
+        let (record, parts) = (execution.record()?, self.store.parts(&execution.key).await?);
+        let job = json!({
+            "format": PACKAGE_FORMAT, "order": order, "preload": record.preloaded,
+            "run": run_message(&record), "facts": compare::facts(&record),
+            "runner": runner(),
+            "network": !record.network.allowed.is_empty(), "secrets": !record.secrets.is_empty(), "rerun": record.has_answer(),
+        });
+        let found = &record.environment.inventory;
+        let pins: String = found.pins_over(&Default::default()).iter().map(|pin| format!("{pin}\n")).collect();
+        let mut texts = vec![
+            (part::CODE.to_owned(), record.code.clone()),
+            ("job.json".into(), format!("{job:#}\n")),
+            ("requirements.txt".into(), format!("# Python {} on {}\n{pins}", found.python, found.arch)),
+        ];
+        for translation in self.store.translations(&execution.key).await? {
+            texts.push((format!("translations/{}", translation.language.file_name()), translation.code));
+        }
+        archive.add_bytes(&format!("executions/{id}/record.json"), execution.json.clone()).await?;
+        for (manifest, folder, parts) in
+            [(Manifest::Data, "inputs", &parts.inputs), (Manifest::Result, "outputs", &parts.outputs)]
+        {
+            texts.extend((!parts.is_empty()).then(|| (format!("{manifest}.manifest"), manifest.text(parts))));
+            for part in parts {
+                archive
+                    .add(
+                        &format!("executions/{id}/{folder}/{}", part.name),
+                        self.store.read_blob(&execution.blob(part)).err_into().boxed(),
+                    )
+                    .await?;
+            }
+        }
+        for (name, text) in texts {
+            archive.add_bytes(&format!("executions/{id}/{name}"), text).await?;
+        }
+        Ok(())
+    }
+}
+
+/// What `run.py` sends to the guest, but for the code, which is a file of its own. It holds no secrets.
+fn run_message(record: &Record) -> Run {
+    Run {
+        code: String::new(),
+        seed: record.seed,
+        return_var: record.return_var.clone(),
+        timeout_seconds: record.limits.values.timeout_seconds,
+        limits: (&record.limits.values).into(),
+        env: Default::default(),
+        network: !record.network.allowed.is_empty(),
+        deny: record.policy.clone(),
+        check: record.check.is_some(),
+    }
+}

@@ -1,0 +1,69 @@
+//! Running a stored execution again, and saying whether the answer is the same.
+
+use std::sync::Arc;
+
+use super::{
+    compare::{Comparer, Comparison},
+    stored::verified_parts,
+};
+use crate::{
+    domain::{Code, Refusal, access::Principal, ids::ExecutionId, part::Part, record::Record},
+    service::{
+        error::unavailable,
+        execution::{Parent, Submissions},
+        settings::{Settings, Tool},
+    },
+    store::{Execution, Store},
+};
+
+pub struct Replay {
+    pub comparison: Comparison,
+    pub execution: Execution,
+}
+
+pub struct Replays {
+    pub(in crate::service) settings: Arc<Settings>,
+    pub(in crate::service) store: Store,
+    pub(in crate::service) submissions: Arc<Submissions>,
+    pub(in crate::service) comparer: Arc<Comparer>,
+}
+
+impl Replays {
+    pub async fn replay(&self, caller: &Principal, id: &ExecutionId) -> Result<Replay, Refusal> {
+        let parent = Parent::load(&self.store, caller, id).await?;
+        let original = &parent.record;
+        self.require_tool(original)?;
+        if !original.has_answer() {
+            return Err(Code::Conflict.refuse(format!(
+                "`{id}` is unfinished, or was stopped or interrupted, so it has no answer to compare with. \
+                 Run its code again with `edited_from`."
+            )));
+        }
+        let parts = verified_parts(&self.store, &parent.execution, original).await?;
+
+        let execution = self.submissions.submit_replay(caller, &parent).await?.finished().await?;
+        let rerun = execution.record()?;
+        if let Some(error) = rerun.error.as_ref().filter(|_| !rerun.has_answer()) {
+            return Err(unavailable(format!("The replay `{}` did not finish: {}", rerun.id, error.message)));
+        }
+        let stored = |of: &Execution, parts: &[Part]| parts.iter().map(|part| of.blob(part).into()).collect();
+        let before = stored(&parent.execution, &parts.outputs);
+        let after = stored(&execution, &self.store.parts(&execution.key).await?.outputs);
+        let comparison = self.comparer.compare(&caller.tenant, original, before, &rerun, after).await?;
+        Ok(Replay { comparison, execution })
+    }
+
+    /// Refuses an execution that `replay` would refuse without trying.
+    pub fn require_replayable(&self, record: &Record) -> Result<(), Refusal> {
+        self.require_tool(record)?;
+        if !record.has_answer() {
+            return Err(Code::Conflict.refuse("It did not end by itself, so it has no answer to compare with."));
+        }
+        Ok(())
+    }
+
+    /// A replay runs as the same tool as its original.
+    fn require_tool(&self, record: &Record) -> Result<(), Refusal> {
+        self.settings.require_tool(if record.check.is_some() { Tool::RunCheck } else { Tool::PythonExec })
+    }
+}

@@ -1,0 +1,25 @@
+//! Erasing what has expired: tokens, and with a retention time whatever has not been used for that long.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::store::Store;
+
+pub(super) struct Retention {
+    pub store: Store,
+    pub max_age: Option<Duration>,
+}
+
+impl Retention {
+    pub async fn keep_erasing(self: Arc<Self>) {
+        let every = self.max_age.map_or(Duration::MAX, |age| age / 4).min(Duration::from_secs(600));
+        loop {
+            let _ = self.store.delete_expired_tokens().await;
+            if let Some(cutoff) = self.max_age.and_then(|age| jiff::Timestamp::now().checked_sub(age).ok()) {
+                while let Ok(erased @ 1..) = self.store.erase_unused(cutoff).await {
+                    tracing::info!(erased, "retention erased unused conversations, executions and files");
+                }
+            }
+            tokio::time::sleep(every).await;
+        }
+    }
+}

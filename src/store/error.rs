@@ -1,0 +1,84 @@
+//! Why the store did not do what it was asked, and what a caller is told about that.
+
+use std::fmt;
+
+use crate::domain::{Code, Refusal, turn::TurnError};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    /// The database cannot be reached, or takes no writes. The same request may succeed later.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("There is no {what} `{id}`.")]
+    NotFound { what: &'static str, id: String },
+    #[error("What this request refers to has just been erased.")]
+    Erased,
+    #[error("That already exists.")]
+    Duplicate,
+    #[error("The environment `{0}` already exists.")]
+    EnvironmentExists(String),
+    #[error("The environment `{0}` was changed by another request.")]
+    EnvironmentChanged(String),
+    #[error("Stored data is damaged and was not used: {0}.")]
+    Damaged(String),
+    #[error(transparent)]
+    Turn(#[from] TurnError),
+}
+
+impl StoreError {
+    pub(super) fn not_found(what: &'static str, id: &str) -> Self {
+        Self::NotFound { what, id: id.into() }
+    }
+
+    /// Also logs it, since the operator has to know.
+    pub(super) fn damaged(what: impl fmt::Display) -> Self {
+        tracing::error!(%what, "stored data is damaged");
+        Self::Damaged(what.to_string())
+    }
+
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Unavailable(_))
+    }
+}
+
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        match error.as_database_error() {
+            Some(cause) if cause.is_unique_violation() => Self::Duplicate,
+            Some(cause) if cause.is_foreign_key_violation() => Self::Erased,
+            cause => {
+                tracing::warn!(%error, "the database failed");
+                let cause = cause.map_or("it cannot be reached", |cause| cause.message());
+                Self::Unavailable(format!("The database failed: {cause}."))
+            }
+        }
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        let code = match error {
+            StoreError::Turn(error) => return error.into(),
+            StoreError::Unavailable(_) => Code::StoreUnavailable,
+            StoreError::NotFound { .. } | StoreError::Erased => Code::NotFound,
+            StoreError::Duplicate | StoreError::EnvironmentExists(_) | StoreError::EnvironmentChanged(_) => {
+                Code::Conflict
+            }
+            StoreError::Damaged(_) => Code::HashMismatch,
+        };
+        code.refuse(error.to_string())
+    }
+}
+
+/// For a lookup whose subject may well be absent.
+pub fn if_found<T>(found: Result<T, StoreError>) -> Result<Option<T>, StoreError> {
+    match found {
+        Err(StoreError::NotFound { .. } | StoreError::Erased) => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+/// For clean-up that has nothing left to do when its subject is erased or damaged, and must be retried otherwise.
+pub fn only_outages(done: Result<(), StoreError>) -> Result<(), StoreError> {
+    done.or_else(|error| if error.is_outage() { Err(error) } else { Ok(()) })
+}
