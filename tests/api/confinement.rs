@@ -108,10 +108,20 @@ async fn the_engine_is_given_every_flag(app: &TestApp) {
     until("the container to go", async || app.containers().is_empty().then_some(())).await;
 }
 
+/// A busy machine slows a job too, so this waits for the kernel to say that it throttled the job at its quota.
 async fn cpu_time_is_limited(app: &TestApp) {
-    let code = "import time\nwall, cpu = time.monotonic(), time.process_time()\nwhile time.monotonic() < wall + 1: pass\n\
-                (time.process_time() - cpu) / (time.monotonic() - wall)";
-    assert!(app.result(json!({ "code": code })).await.as_f64().unwrap() < 0.35);
+    let code = r"
+import os, re, time
+folder = '/sys/fs/cgroup/' if os.path.exists('/sys/fs/cgroup/cpu.max') else '/sys/fs/cgroup/cpu/'
+def read(*names): return ' '.join(open(folder + name).read() for name in names if os.path.exists(folder + name))
+def throttled(): return int(re.search(r'nr_throttled (\d+)', read('cpu.stat'))[1])
+wall, cpu, before = time.monotonic(), time.process_time(), throttled()
+while time.monotonic() < wall + 1 or throttled() == before: pass
+quota, period = map(int, read('cpu.max', 'cpu.cfs_quota_us', 'cpu.cfs_period_us').split())
+quota / period, (time.process_time() - cpu) / (time.monotonic() - wall)";
+    let record = app.exec(json!({ "code": code, "timeout_seconds": 30 })).await;
+    assert_eq!(record["result"][0], record["limits"]["cpus"], "{}", record["text"]);
+    assert!(record["result"][1].as_f64().unwrap() < 0.35);
 }
 
 async fn the_descendants_of_a_plain_process_end_with_the_job(app: &TestApp) {

@@ -9,7 +9,7 @@ suite!(sqlite postgres: [
     erasing_an_execution_keeps_the_bytes_that_others_share,
     damaged_rows_are_reported_and_never_used,
     stored_documents_may_lack_newer_fields_and_hold_unknown_ones,
-    retention_erases_what_has_not_been_used("--retention=2s"),
+    retention_erases_what_has_not_been_used("--retention=5s"),
 ]);
 
 async fn count(app: &TestApp) -> String {
@@ -101,9 +101,16 @@ async fn stored_documents_may_lack_newer_fields_and_hold_unknown_ones(app: &Test
 
 async fn retention_erases_what_has_not_been_used(app: &TestApp) {
     let running = app.occupy(json!({})).await;
+    let in_use = "/v1/conversations/in-use";
+    app.post(&format!("{in_use}/results"), json!({ "tool_call_id": "q", "data": [7] })).await.expect(201);
     app.rows("q", json!([1])).await;
-    app.upload("name=a", "a").await;
-    until("the conversation to go", async || (app.get("/v1/conversations/c").await.status == 404).then_some(())).await;
+    let file = format!("/v1/files/{}", app.upload("name=a", "a").await);
+    until("the newer, unused conversation and file to go", async || {
+        app.post(&format!("{in_use}/turns"), json!({ "kind": "repair" })).await.expect(200);
+        (app.get("/v1/conversations/c").await.status == 404 && app.get(&file).await.status == 404).then_some(())
+    })
+    .await;
+    assert_eq!(app.result(json!({ "code": "data", "conversation_id": "in-use" })).await, json!([7]));
     assert_eq!(app.stop(&running).await["status"], "stopped", "a running job is never erased");
     until("everything to go", async || (count(app).await == "0").then_some(())).await;
 }
@@ -111,16 +118,9 @@ async fn retention_erases_what_has_not_been_used(app: &TestApp) {
 #[tokio::test(flavor = "multi_thread")]
 async fn both_databases_have_the_same_tables_and_keep_records_across_a_restart() {
     let mut seen = Vec::new();
-    for (variant, columns) in [
-        (
-            "sqlite",
-            "SELECT t.name || '.' || c.name FROM sqlite_schema t, pragma_table_info(t.name) c WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite%'",
-        ),
-        (
-            "postgres",
-            "SELECT table_name || '.' || column_name FROM information_schema.columns WHERE table_schema = 'public'",
-        ),
-    ] {
+    for (variant, describe) in
+        [("sqlite", include_str!("schema_sqlite.sql")), ("postgres", include_str!("schema_postgres.sql"))]
+    {
         let Some(app) = TestApp::start(variant, &[]).await else { return };
         app.rows("q", json!([1, 2])).await;
         let job =
@@ -128,9 +128,14 @@ async fn both_databases_have_the_same_tables_and_keep_records_across_a_restart()
         let record = app.exec(job.clone()).await;
         let app = app.restart().await;
         assert_eq!(app.get(&path_of(&record)).await.expect(200), record);
-        let mut columns = app.sql(columns).await;
-        columns.sort();
-        seen.push((columns, app.exec(job).await["hashes"].clone()));
+        let mut schema = app.sql(describe).await;
+        schema.sort();
+        for kind in
+            ["column results.summary text required", "index tags (tenant,tag,execution)", "reference turns.owner"]
+        {
+            assert!(schema.iter().any(|line| line.starts_with(kind)), "{kind} is not in {schema:?}");
+        }
+        seen.push((schema, app.exec(job).await["hashes"].clone()));
         app.finish().await;
     }
     assert_eq!(seen[0], seen[1]);

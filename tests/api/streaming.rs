@@ -1,9 +1,11 @@
 //! Live output, the queue, and callers that leave.
 
+use std::time::Duration;
+
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::test_app::{Reply, TestApp, text, until};
+use crate::test_app::{Reply, TestApp, docker, text, until};
 
 suite!(docker: [
     output_arrives_while_the_job_runs_and_a_follower_that_leaves_stops_nothing,
@@ -26,21 +28,22 @@ fn events(reply: &Reply) -> Vec<(String, Value)> {
     reply.text().split("\n\n").filter_map(event).collect()
 }
 
+/// How stdout, stderr and progress interleave is not kept. Each keeps its own order, between the first and last event.
 async fn a_stream_and_a_late_follower_get_the_same_events(app: &TestApp) {
-    let code = "import os, sys, tallybox, time\nfor byte in '語\\n'.encode(): os.write(1, bytes([byte])); time.sleep(0.02)\n\
-                print('oh', file=sys.stderr)\ntallybox.progress('half', 0.5)\n7";
+    let code = "import os, sys, tallybox, time\nfor step, byte in enumerate('語\\n'.encode()):\n \
+                os.write(1, bytes([byte])); print(step, file=sys.stderr); tallybox.progress(step, 4); time.sleep(0.1)\n7";
     let live = events(&app.exec_with(("accept", "text/event-stream"), json!({ "code": code })).await);
     let late = events(&app.get(&format!("/v1/executions/{}/events", text(&live[0].1["id"]))).await);
+    assert_eq!((live.first(), live.last()), (late.first(), late.last()));
     for events in [live, late] {
-        let joined = |wanted: &str| {
-            events.iter().filter(|(name, _)| name == wanted).map(|(_, data)| text(&data["text"])).collect::<String>()
-        };
-        assert_eq!(
-            (events[0].0.as_str(), joined("stdout"), joined("stderr")),
-            ("started", "語\n".into(), "oh\n".into())
-        );
-        assert!(events.contains(&("progress".into(), json!({ "message": "half", "fraction": 0.5 }))));
-        assert!(events.last().is_some_and(|(name, record)| name == "finished" && record["result"] == 7));
+        let [(first, _), between @ .., (last, record)] = &events[..] else { panic!("{events:?}") };
+        assert_eq!((first.as_str(), last.as_str(), &record["result"]), ("started", "finished", &json!(7)));
+        let of = |wanted: &'static str| between.iter().filter(move |(name, _)| name == wanted).map(|(_, data)| data);
+        let printed = |stream| of(stream).map(|data| text(&data["text"])).collect::<String>();
+        assert_eq!((printed("stdout"), printed("stderr")), ("語\n".into(), "0\n1\n2\n3\n".into()));
+        let reports: Vec<_> = of("progress").map(|report| &report["fraction"]).collect();
+        assert_eq!(json!(reports), json!([0.0, 0.25, 0.5, 0.75]));
+        assert_eq!(between.len(), of("stdout").count() + of("stderr").count() + reports.len());
     }
 }
 
@@ -63,31 +66,38 @@ async fn a_caller_that_leaves_stops_its_job_unless_it_has_a_key(app: &TestApp) {
         (("accept", "text/event-stream"), "stopped"),
         (("idempotency-key", "k"), "succeeded"),
     ] {
-        let code = format!("import time\ntime.sleep({})", if status == "stopped" { 60 } else { 2 });
+        let code = "import os, time\nprint('up')\nwhile not os.path.exists('/tmp/go'): time.sleep(0.02)";
         let running = async || {
-            app.get("/v1/executions?status=running").await.expect(200)["items"][0]["id"].as_str().map(String::from)
+            let listed = app.get("/v1/executions?status=running").await.expect(200);
+            let id = listed["items"][0]["id"].as_str()?.to_owned();
+            (app.get(&format!("/v1/executions/{id}")).await.expect(200)["stdout"] == "up\n").then_some(id)
         };
         let id = tokio::select! {
             _ = app.exec_with(header, json!({ "code": code, "timeout_seconds": 30 })) => panic!("it ended before it was seen"),
             id = until("the job to start", running) => id,
         };
+        if status == "succeeded" {
+            docker(&["exec", "--detach", &app.containers()[0], "python3", "-Sc", "open('/tmp/go', 'w')"]);
+        }
         assert_eq!(app.ended(&format!("/v1/executions/{id}")).await["status"], status);
         until("its container to go", async || app.containers().is_empty().then_some(())).await;
     }
 }
 
 async fn a_full_queue_is_refused_and_waiting_is_not_charged_to_the_job(app: &TestApp) {
-    let blocker = app.submit(json!({ "code": "import time\ntime.sleep(2)" })).await;
-    let waiting = app.submit(json!({ "code": "data", "data": [1], "timeout_seconds": 1 })).await;
+    let blocker = app.occupy(json!({})).await;
+    let waiting = app.submit(json!({ "code": "data", "data": [1], "timeout_seconds": 4 })).await;
+    let past_its_timeout = tokio::time::sleep(Duration::from_millis(4100));
     let abandoned = app.submit(json!({ "code": "2" })).await;
     let refused = app.post("/v1/exec", json!({ "code": "3" })).await;
     assert!(refused.refused(429, "overloaded").contains("TALLYBOX_MAX_QUEUED") && refused.header("retry-after") == "2");
     assert_eq!(app.get(&waiting).await.expect(200)["status"], "queued");
     assert_eq!(app.stop(&abandoned).await["status"], "stopped");
 
-    assert_eq!(app.ended(&blocker).await["status"], "succeeded");
+    past_its_timeout.await;
+    assert_eq!(app.stop(&blocker).await["status"], "stopped");
     let record = app.ended(&waiting).await;
-    assert!(record["result"] == json!([1]) && record["metrics"]["queue_ms"].as_u64() > Some(0), "{record}");
+    assert!(record["result"] == json!([1]) && record["metrics"]["queue_ms"].as_u64() > Some(4000), "{record}");
 }
 
 async fn one_tenants_flood_does_not_starve_another(app: &TestApp) {

@@ -128,11 +128,11 @@ FAILURES = [
     ("crash", "import os\nos.abort()", "native code"),
     ("blocked", "open('/etc/report.txt', 'w')", "/etc/report.txt"),
     ("blocked", "import subprocess\nsubprocess.run(['pip', 'install', 'polars'])", "cannot install packages"),
-    ("timeout", "import time\ntime.sleep(60)", "limit was 1 s"),
+    ("timeout", "import time\ntime.sleep(60)", "limit was 5 s"),
     ("out_of_memory", "block = b'x' * (600 << 20)", "512 MiB"),
     (
         "process_limit",
-        "import threading as t, time\nfor _ in range(80): t.Thread(target=time.sleep, args=[1]).start()",
+        "import threading as t\nfor _ in range(80): t.Thread(target=t.Event().wait, daemon=True).start()",
         "64",
     ),
     ("output_limit", "open('/tmp/big', 'wb').write(bytes(70 << 20))", "64 MiB"),
@@ -142,7 +142,7 @@ FAILURES = [
 @pytest.mark.parametrize(("kind", "code", "advice"), FAILURES, ids=[failure[0] for failure in FAILURES])
 def test_each_kind_of_failure_has_its_own_hint_and_shows_nothing_of_the_runner(science, kind, code, advice):
     file = science.call("POST", "/v1/files?name=sites.csv", content=b"site")
-    record = science.exec(code, data=visits(), files=[file["id"]], timeout_seconds=1 if kind == "timeout" else 30)
+    record = science.exec(code, data=visits(), files=[file["id"]], timeout_seconds=5 if kind == "timeout" else 30)
     error = record["error"]
     assert (error["kind"], advice in error["hint"]) == (kind, True), record["text"]
     assert record["text"].endswith(f"Hint: {error.get('model_hint', error['hint'])}")
@@ -159,7 +159,9 @@ def test_the_second_failure_of_a_turn_says_to_rethink(service):
 def test_a_job_that_came_near_its_memory_or_time_limit_is_warned(service):
     assert service.exec("block = b'x' * (100 << 20)")["warnings"] == []
     assert "close to its memory limit of 512 MiB" in service.exec("block = b'x' * (440 << 20)")["text"]
-    assert "close to its time limit of 4 s" in service.exec("import time\ntime.sleep(3.25)", timeout_seconds=4)["text"]
+    # Sleeping can only take longer, and it has a fifth of the limit to spare.
+    slow = service.exec("import time\ntime.sleep(24.1)", timeout_seconds=30)
+    assert "close to its time limit of 30 s" in slow["text"]
 
 
 def workbook():
