@@ -1,6 +1,6 @@
 //! Where a posted query result goes among its turn's entries, so that an older result never passes as the latest.
 //!
-//! A call has one entry of its own. Rows are never overwritten, so what happens to a finished call afterwards (a post
+//! A call has one entry of its own. Another query's rows never overwrite its own, so what happens to a finished call afterwards (a post
 //! that is still arriving, or one that was refused) is a further entry behind it, which supersedes it.
 
 use super::{
@@ -102,6 +102,10 @@ fn place_again(first: &StoredResult, own: &[&StoredResult], post: &QueryResult) 
         return Ok(Placement { is_repeat: true, ..placement });
     }
     match (stored.status, posted.status) {
+        // The same file is read another way, as a warning may have advised.
+        _ if stored.file_sha256.is_some() && stored.file_sha256 == posted.file_sha256 => {
+            Ok(Placement::at(Position::Last, all))
+        }
         (QueryStatus::Ok | QueryStatus::Partial, _) => {
             Err(TurnError::Conflict(posted.tool_call_id.clone().unwrap_or_default()))
         }

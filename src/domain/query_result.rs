@@ -72,6 +72,9 @@ pub struct ResultSummary {
     pub bytes: u64,
     /// The hash of the rows as JSON.
     pub sha256: Option<Sha256>,
+    /// The hash of the file that the rows were read from, if they came as one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file_sha256: Option<Sha256>,
     pub error: Option<String>,
     /// What was assumed, left out or found suspect in reading the rows. Each execution on them repeats it.
     pub warnings: Vec<String>,

@@ -52,9 +52,9 @@ impl From<TurnError> for Refusal {
     fn from(error: TurnError) -> Self {
         match error {
             TurnError::Stale(_) => Code::StaleTurn.refuse(error.to_string()),
-            TurnError::Conflict(_) => Code::Conflict
-                .refuse(error.to_string())
-                .with_remedy("Give a new query, or a file that is read another way, a new `tool_call_id`."),
+            TurnError::Conflict(_) => {
+                Code::Conflict.refuse(error.to_string()).with_remedy("Give a new query a new `tool_call_id`.")
+            }
             TurnError::Full => Code::TooLarge.refuse(error.to_string()),
         }
     }

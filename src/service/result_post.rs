@@ -4,7 +4,9 @@ use bytes::Bytes;
 
 use crate::{
     domain::{
-        Code, Refusal, json, limits,
+        Code, Refusal,
+        hash::Sha256,
+        json, limits,
         query_result::{Address, QueryResult},
         rows::Column,
         shorten::clip,
@@ -63,6 +65,7 @@ impl ResultPost {
                 let columns =
                     table.columns.into_iter().take(500).map(|(name, kind)| Column { name: clip(&name, 200), kind });
                 result.summary.columns = columns.collect();
+                result.summary.file_sha256 = Some(Sha256::of(body));
                 result.summary.set_warnings(table.warnings);
                 result
             }
