@@ -20,17 +20,14 @@ pub struct Printed {
     pub stderr: String,
 }
 
-/// `text` without a terminal's colours and cursor movements.
-fn without_codes(text: &str) -> Cow<'_, str> {
+/// `text` without a terminal's colours and other codes. Whatever moves the cursor back becomes a carriage return, or
+/// the digits before and after it would read as one number.
+fn without_codes(text: &str) -> String {
     static CODES: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x08").expect("a valid pattern")
+        Regex::new(r"(\x08+|\x1b\[[0-9;]*[ADFGH])|\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+            .expect("a valid pattern")
     });
-    CODES.replace_all(text, "")
-}
-
-/// All that `readable` may show of `text`.
-pub fn plain(text: &str) -> String {
-    without_codes(text).replace("\r\n", "\n").replace('\r', "\n")
+    CODES.replace_all(text, |found: &Captures<'_>| if found.get(1).is_some() { "\r" } else { "" }).into_owned()
 }
 
 /// `text` without colours, with only the first and last state of each progress line, and without long base64.
@@ -51,16 +48,17 @@ pub fn readable(text: &str) -> String {
     without_base64(&shown).into_owned()
 }
 
-/// Long numbers, hashes and gene sequences stay, since they do not mix upper and lower case.
-pub fn without_base64(text: &str) -> Cow<'_, str> {
+/// Gene sequences stay, as do long numbers and hashes, which do not mix upper and lower case.
+fn without_base64(text: &str) -> Cow<'_, str> {
     // It may be wrapped, with real line breaks or with those of a Python or JSON string.
     static RUNS: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"[A-Za-z0-9+/_-]{60,}(?:(?:\n|\\n)[A-Za-z0-9+/_-]{60,})*").expect("a valid pattern")
     });
     RUNS.replace_all(text, |found: &Captures<'_>| {
         let run = &found[0];
-        let (upper, lower) = (run.bytes().filter(u8::is_ascii_uppercase), run.bytes().filter(u8::is_ascii_lowercase));
-        if run.len() < LONG_BASE64 || upper.count().min(lower.count()) * 20 < run.len() {
+        let has = |test: fn(&u8) -> bool| run.bytes().any(|byte| test(&byte));
+        let is_sequence = run.bytes().all(|byte| b"ACGTUNacgtun\n\\".contains(&byte));
+        if run.len() < LONG_BASE64 || is_sequence || !has(u8::is_ascii_uppercase) || !has(u8::is_ascii_lowercase) {
             return run.to_owned();
         }
         format!("{}\n[… {} characters of base64 left out …]\n", &run[..BASE64_SHOWN], run.len() - BASE64_SHOWN)
@@ -81,6 +79,15 @@ mod tests {
     }
 
     #[test]
+    fn moving_the_cursor_back_never_joins_two_numbers() {
+        assert_eq!(readable("1\x082"), "1\n2");
+        for back in ["\x08\x08", "\x1b[2K\x1b[1G", "\x1b[2D"] {
+            let progress: String = (10..99).map(|n| format!("{back}{n}")).collect();
+            assert_eq!(readable(&progress), "\n10\n[… 87 overwritten lines left out …]\n98");
+        }
+    }
+
+    #[test]
     fn a_stray_carriage_return_hides_nothing() {
         assert_eq!(readable("kg,n\r\n70,1\r71,2\r\n"), "kg,n\n70,1\n71,2\n");
     }
@@ -92,7 +99,7 @@ mod tests {
             let shown = readable(&format!("image: {}\nmean 71.5", vec![&*line; 50].join(separator)));
             assert!(shown.len() < 100 && shown.contains("base64 left out") && shown.ends_with("mean 71.5"), "{shown}");
         }
-        for kept in ["7".repeat(3000), "GATTACA".repeat(400), format!("{}\n", "9f2c".repeat(16)).repeat(50)] {
+        for kept in ["7".repeat(3000), "GATTACAtt".repeat(400), format!("{}\n", "9f2c".repeat(16)).repeat(50)] {
             assert_eq!(readable(&kept), kept);
         }
     }

@@ -5,11 +5,11 @@ A record may hold less than a part does, but only where it says so. `tallybox ve
 
 import hashlib
 import json
-import math
-import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+from model_text import Number, dump, fair_share, for_model, head_and_tail, length, parse, plain
 
 Parts = Mapping[str, Path]
 
@@ -19,49 +19,11 @@ CATEGORIES = {
     "resource_limit": ("timeout", "out_of_memory", "process_limit", "output_limit"),
     "internal_error": ("interrupted", "sandbox_lost"),
 }
-# Up to these sizes, a record holds a stream, or a result, whole.
-UNCUT_STREAM_BYTES = 20_000
-UNCUT_RESULT_BYTES = 96 << 10
-# Up to this size, the model's text quotes the whole stream, and past it the record's two ends of it.
-WHOLE_STREAM_BYTES = 4 << 20
-TABLE_ROWS_IN_TEXT = 20
-
-STREAM_GAP = re.compile(r"\n\[… [0-9]+ bytes left out …\]\n")
-TEXT_GAP = re.compile(r"\n?\[… [0-9]+ [a-z0-9 ]+ left out …\]\n?| and [0-9]+ more|…")
-TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x08")
-# Unicode's white space, which is not quite Python's.
-WHITE_SPACE = "".join(
-    letter for letter in map(chr, range(0x3001)) if letter.isspace() and not "\x1c" <= letter <= "\x1f"
-)
-
-
-class Number(bytes):
-    """A JSON number as it was written, so that 1, 1.0, true and "1" all differ."""
-
-
-def parse(content: bytes) -> Any:
-    def unique(members: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(found := dict(members)) < len(members):
-            raise ValueError("a key is repeated, so readers may disagree about its value")
-        return found
-
-    def number(text: str) -> Number:
-        return Number(text.encode())
-
-    return json.loads(content, parse_int=number, parse_float=number, object_pairs_hook=unique)
-
-
-def dump(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{dump(key)}:{dump(member)}" for key, member in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(dump, value)) + "]"
-    return value.decode() if isinstance(value, Number) else json.dumps(value, ensure_ascii=False)
-
-
-def plain(value: Any) -> str:
-    """A string without its quotes, and anything else as JSON."""
-    return value if isinstance(value, str) else dump(value)
+# What a record holds of stdout and stderr together, of a result, and of all tables together and of each.
+STREAM_BYTES = 40_000
+RESULT_BYTES = 96 << 10
+TABLE_BYTES = 512 << 10
+TABLE_ROWS = 1000
 
 
 def contradicted_fields(content: bytes, inputs: Parts, outputs: Parts) -> Iterator[str]:
@@ -72,8 +34,8 @@ def contradicted_fields(content: bytes, inputs: Parts, outputs: Parts) -> Iterat
         "code": lambda: hashlib.sha256(record["code"].encode()).hexdigest() == record["hashes"]["code"],
         "result": lambda: value_holds(record, "result", outputs.get("result.json")),
         "final_expression": lambda: value_holds(record, "final_expression", outputs.get("expression.json")),
-        "stdout": lambda: stream_holds(record, "stdout", outputs["stdout"]),
-        "stderr": lambda: stream_holds(record, "stderr", outputs["stderr"]),
+        "stdout": lambda: stream_holds(record, "stdout", outputs),
+        "stderr": lambda: stream_holds(record, "stderr", outputs),
         "tables": lambda: tables_hold(record, outputs),
         "figures": lambda: files_hold(record["figures"], outputs, "figures/"),
         "files": lambda: files_hold(record["files"], outputs, "files/"),
@@ -83,7 +45,7 @@ def contradicted_fields(content: bytes, inputs: Parts, outputs: Parts) -> Iterat
         "check": lambda: verdict_holds(record, inputs),
         "staged": lambda: files_hold(record["staged"], inputs, "files/"),
         "sources": lambda: sources_hold(record["sources"], inputs),
-        "text": lambda: text_holds(record, outputs),
+        "text": lambda: record["text"] == for_model(record, outputs),
     }
     for field, holds in checks.items():
         try:
@@ -98,48 +60,48 @@ def declares_cut(record: Any, part: str, kept: int, total: int) -> bool:
     return (part, kept, total) in cuts
 
 
-def is_excerpt(shown: str, whole: str, gap: re.Pattern[str]) -> bool:
-    """Whether `shown` is `whole`, apart from the places where it says that something is left out."""
-    first, *others = gap.split(shown)
-    if not others:
-        return shown == whole
-    *middle, last = others
-    start, end = len(first), len(whole) - len(last)
-    for piece in middle:
-        if (start := whole.find(piece, start, end)) < 0:
-            return False
-        start += len(piece)
-    return start <= end and whole.startswith(first) and whole.endswith(last)
+def cuts_between(shown: Any, whole: Any) -> Iterator[tuple[int, int]]:
+    """How much is kept, and of how much, of each string, list and object whose end is missing from `shown`.
 
-
-def is_shortening(shown: Any, whole: Any) -> bool:
-    """Whether `shown` is `whole` with only the ends of its strings, lists and objects missing."""
-    if isinstance(whole, Number) and shown is None:
-        return len(whole) > 4096  # Part of a number would be another number.
-    if type(shown) is not type(whole):
-        return False
-    if isinstance(whole, dict):
-        return list(shown) == list(whole)[: len(shown)] and all(is_shortening(shown[key], whole[key]) for key in shown)
-    if isinstance(whole, list):
-        return len(shown) <= len(whole) and all(map(is_shortening, shown, whole))
-    return bool(whole.startswith(shown) if isinstance(whole, str) else shown == whole)
+    Raises ValueError if the two differ in any other way.
+    """
+    if isinstance(whole, Number) and shown is None and len(whole) > 4096:  # Part of a number would be another number.
+        yield 0, len(whole)
+    elif type(shown) is type(whole) and isinstance(whole, (dict, list, str)) and len(shown) <= len(whole):
+        if not isinstance(whole, list) and list(shown) != list(whole)[: len(shown)]:
+            raise ValueError("other keys or characters")
+        if len(shown) < len(whole):
+            yield len(shown), len(whole)
+        for key in shown if isinstance(whole, dict) else range(len(shown)) if isinstance(whole, list) else ():
+            yield from cuts_between(shown[key], whole[key])
+    elif shown != whole:
+        raise ValueError("another value")
 
 
 def value_holds(record: Any, field: str, part: Path | None) -> bool:
     if part is None or field not in record:
         return part is None and field not in record
     whole = parse(part.read_bytes())
-    if part.stat().st_size <= UNCUT_RESULT_BYTES:
+    if part.stat().st_size <= RESULT_BYTES:
         return bool(record[field] == whole)
-    return is_shortening(record[field], whole) and any(cut["part"].startswith(field) for cut in record["truncation"])
+    cuts = [*cuts_between(record[field], whole)]
+    # Of many cuts, only the largest are listed, and then the size of the whole.
+    if declares_cut(record, field, length(dump(record[field])), part.stat().st_size):
+        return len(cuts) > 20
+    declared = {(int(cut["kept"]), int(cut["total"])) for cut in record["truncation"] if cut["part"].startswith(field)}
+    return declared.issuperset(cuts)
 
 
-def stream_holds(record: Any, name: str, part: Path) -> bool:
-    shown, whole = record[name], part.read_bytes().decode(errors="replace")
-    if shown == whole:
-        return True
-    is_declared = any(cut["part"] == name and int(cut["kept"]) == len(shown.encode()) for cut in record["truncation"])
-    return is_declared and len(whole.encode()) > UNCUT_STREAM_BYTES and is_excerpt(shown, whole, STREAM_GAP)
+def stream_holds(record: Any, name: str, outputs: Parts) -> bool:
+    def ends(stream: str) -> tuple[str, str, int]:
+        content = outputs[stream].read_bytes()
+        head, tail = (end.decode(errors="replace") for end in (content[:STREAM_BYTES], content[-STREAM_BYTES:]))
+        return head, tail, max(length(head), len(content))
+
+    streams = {stream: ends(stream) for stream in ("stdout", "stderr")}
+    share = fair_share((total for _, _, total in streams.values()), STREAM_BYTES)
+    shown, total = head_and_tail(*streams[name], share), streams[name][2]
+    return record[name] == shown and (total <= share or declares_cut(record, name, length(shown), total))
 
 
 def tables_hold(record: Any, outputs: Parts) -> bool:
@@ -152,12 +114,14 @@ def tables_hold(record: Any, outputs: Parts) -> bool:
             and table["total_rows"] == whole["total_rows"]
             and columns == all_columns[: len(columns)]
             and rows == whole["rows"][: len(rows)]
+            and (is_large or len(rows) == min(len(whole["rows"]), TABLE_ROWS))
             and (
                 columns == all_columns or declares_cut(record, f"tables.{name}.columns", len(columns), len(all_columns))
             )
             and (len(rows) == len(whole["rows"]) or declares_cut(record, f"tables.{name}", len(rows), total))
         )
 
+    is_large = sum(path.stat().st_size for name, path in outputs.items() if name.startswith("tables/")) > TABLE_BYTES
     listed = sorted(table["part"] for table in record["tables"])
     return listed == sorted(name for name in outputs if name.startswith("tables/")) and all(
         map(holds, record["tables"])
@@ -227,78 +191,3 @@ def sources_hold(sources: Any, inputs: Parts) -> bool:
             partial.append(ids[-1])
     claimed = [sources[field] for field in ("tool_call_ids", "partial", "data_ref", "incomplete")]
     return claimed == [ids, partial, data_ref, bool(partial or sources["left_out"])]
-
-
-def text_holds(record: Any, outputs: Parts) -> bool:
-    """The text must open with the record's verdict, and then quote the output truly. Its other lines are free."""
-    opening = verdict(record)
-    _, separator, quoted = record["text"][len(opening) :].partition("\n\n")
-    in_full = "".join(f"\n\n{block}" for block in blocks(record, outputs))
-    return record["text"].startswith(opening) and is_excerpt(separator + quoted, in_full, TEXT_GAP)
-
-
-def clip(text: str, limit: int) -> str:
-    return text if len(text.encode()) <= limit else text.encode()[: limit - 3].decode(errors="ignore") + "…"
-
-
-def verdict(record: Any) -> str:
-    check, error = record["check"], record["error"]
-    verdicts = {True: "passed", False: "did not pass", None: "has no verdict, since it did not run to its end"}
-    start = f"Check `{check['name']}` {verdicts[check['passed']]}. " if check else ""
-    start += f"Execution {record['id']} "
-    if not error:
-        stopped = "was stopped before it finished, so its output is not an answer."
-        return start + (stopped if record["status"] == "stopped" else "succeeded.")
-    line = "" if error["line"] is None else f" at line {dump(error['line'])}"
-    name = "" if error["type"] is None else f"{clip(error['type'], 200)}: "
-    return f"{start}failed ({error['kind']}){line}: {name}{clip(error['message'], 2000)}"
-
-
-def blocks(record: Any, outputs: Parts) -> Iterator[str]:
-    """The paragraphs of the text that follow its opening lines, as they would be if it had no limit."""
-
-    def printed(name: str) -> str:
-        text: str = record[name]
-        if "runner" in record:
-            if outputs[name].stat().st_size <= WHOLE_STREAM_BYTES:
-                text = outputs[name].read_bytes().decode(errors="replace")
-            text = TERMINAL_CODES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
-        return text.rstrip(WHITE_SPACE)
-
-    def listed(files: Any) -> str:
-        return ", ".join(f"{file['name']} ({size(int(file['bytes']))}, id {file['id']})" for file in files)
-
-    def cited(row: Any) -> str:
-        return f"{row['tool_call_id'] or 'data'}[{dump(row['position'])}]" if row["rid"] is None else plain(row["rid"])
-
-    error = record["error"] or {}
-    bodies = {
-        "Output:\n": printed("stdout"),
-        "Standard error:\n": printed("stderr"),
-        "Result:\n": dump(record["result"]) if "result" in record else "",
-        "Final expression:\n": dump(record["final_expression"]) if "final_expression" in record else "",
-        "Tables:\n": "\n\n".join(map(markdown, record["tables"])),
-        "Error:\n": (error.get("traceback") or "").rstrip(WHITE_SPACE),
-        "Figures: ": listed(record["figures"]),
-        "Files: ": listed(record["files"]),
-        "Cited rows: ": ", ".join(map(cited, record["citations"])),
-    }
-    yield from (title + body for title, body in bodies.items() if body)
-    if error:
-        yield f"Hint: {error.get('model_hint', error['hint'])}"
-
-
-def markdown(table: Any) -> str:
-    def line(cells: Any) -> str:
-        return "| " + " | ".join(clip(plain(cell), 200).replace("|", "\\|").replace("\n", " ") for cell in cells) + " |"
-
-    rows, total = table["rows"][:TABLE_ROWS_IN_TEXT], int(table["total_rows"])
-    title = f"{table['name']} ({f'first {len(rows)} of ' if len(rows) < total else ''}{total} rows)"
-    return "\n".join([title, *map(line, [table["columns"], ["---"] * len(table["columns"]), *rows])])
-
-
-def size(count: int) -> str:
-    for scale, unit in ((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")):
-        if count >= scale:
-            return f"{math.floor(count / scale * 10 + 0.5) / 10:g} {unit}"
-    return f"{count} bytes"

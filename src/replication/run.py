@@ -5,6 +5,7 @@ a verdict is `different`. Needs Python 3.10 or later, and Linux or macOS to reru
 """
 
 import argparse
+import functools
 import hashlib
 import json
 import os
@@ -96,11 +97,9 @@ def problems_in_execution(folder: Path) -> Iterator[str]:
 
 def problems_in_record(folder: Path) -> Iterator[str]:
     """How an execution's record departs from its inputs and outputs, and its job from the record."""
-    label, content, consistency = (
-        folder.relative_to(ROOT).as_posix(),
-        (folder / "record.json").read_bytes(),
-        load("consistency"),
-    )
+    label, content = folder.relative_to(ROOT).as_posix(), (folder / "record.json").read_bytes()
+    load("model_text")
+    consistency = load("consistency")
     try:
         for field in consistency.contradicted_fields(
             content, files_below(folder / "inputs"), files_below(folder / "outputs")
@@ -118,10 +117,11 @@ def read_job(folder: Path) -> Any:
     return json.loads((folder / "job.json").read_bytes())
 
 
+@functools.cache
 def load(name: str) -> types.ModuleType:
     """Runs a module of runner/ from the source that was checked, reading and writing no bytecode."""
     path = ROOT / "runner" / f"{name}.py"
-    module = sys.modules[f"tallybox_{name}"] = types.ModuleType(f"tallybox_{name}")
+    module = sys.modules[name] = types.ModuleType(name)
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
     return module
 

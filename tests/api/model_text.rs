@@ -11,6 +11,7 @@ suite!(sqlite: [
     a_final_expression_beside_the_result_is_shown_and_hashed,
     progress_colours_and_base64_stay_out_of_the_text_and_stdout_stays_exact,
     the_text_gives_only_advice_that_the_models_tool_can_follow("--standard-limits=rows_bytes=1KiB"),
+    a_table_of_64_groups_is_shown_whole,
     blank_optional_arguments_count_as_absent,
 ]);
 
@@ -41,6 +42,12 @@ async fn what_the_file_reader_doubted_reaches_the_record_the_text_and_the_tool_d
     upload(app, "tool_call_id=fees&types=fee:text", csv).await.expect(200);
     let settled = on_rows(app).await;
     assert_eq!((&settled["warnings"], &settled["hashes"]), (&json!([]), &record["hashes"]));
+
+    assert!(warning.contains("`types=fee:number`"), "{warning}");
+    upload(app, "tool_call_id=fees&types=fee:number", csv).await.expect(201);
+    let most = json!({ "code": "max(row['fee'] for row in data), len(results)", "conversation_id": "c" });
+    assert_eq!(app.result(most).await, json!([1234, 1]), "the advice works under the same id");
+    upload(app, "tool_call_id=fees&types=fee:number", "item,fee\na,$1\n").await.refused(409, "conflict");
 }
 
 async fn numbers_sent_as_json_strings_are_warned_of(app: &TestApp) {
@@ -77,18 +84,31 @@ async fn progress_colours_and_base64_stay_out_of_the_text_and_stdout_stays_exact
 }
 
 async fn the_text_gives_only_advice_that_the_models_tool_can_follow(app: &TestApp) {
-    for (code, remedy) in
-        [("while True: pass", "`heavy`"), ("import absent", "/v1/environments"), ("open('a.csv')", "`files`")]
-    {
+    for (code, remedy) in [
+        ("while True: pass", "`heavy`"),
+        ("bytearray(1 << 60)", "`heavy`"),
+        ("import absent", "/v1/environments"),
+        ("open('a.csv')", "`files`"),
+    ] {
         let record =
-            app.exec(json!({ "code": code, "timeout_seconds": if remedy == "`heavy`" { 1 } else { 15 } })).await;
+            app.exec(json!({ "code": code, "timeout_seconds": if code.starts_with("while") { 1 } else { 15 } })).await;
         assert_has(&record["error"]["hint"], remedy);
         assert_has(&record["text"], text(&record["error"]["model_hint"]));
-        assert!(!text(&record["text"]).contains(remedy), "{}", record["text"]);
+        for word in [remedy, "profile", "administrator"] {
+            assert!(!text(&record["text"]).contains(word), "{}", record["text"]);
+        }
+        assert_eq!(text(&record["text"]).contains("memory limit is 512 MiB"), code.starts_with("bytearray"));
     }
     let refusal = app.post("/v1/exec", json!({ "code": "1", "data": ["x".repeat(2000)] })).await.expect(413);
     assert_has(&refusal["detail"], "`heavy`");
     assert!(!text(&refusal["text"]).contains("`heavy`"), "{refusal}");
+}
+
+async fn a_table_of_64_groups_is_shown_whole(app: &TestApp) {
+    let shown =
+        async |rows: u32| app.run(&format!("import tallybox\ntallybox.table([[n] for n in range({rows})])")).await;
+    assert_has(&shown(64).await["text"], "| 62 |\n| 63 |");
+    assert_has(&shown(101).await["text"], "first 20 of 101 rows");
 }
 
 async fn blank_optional_arguments_count_as_absent(app: &TestApp) {

@@ -12,8 +12,8 @@ import pytest
 SOURCE = Path(__file__).resolve().parents[2] / "src"
 sys.path.insert(0, str(SOURCE / "replication"))
 
-import consistency  # noqa: E402
 import driver  # noqa: E402
+import model_text  # noqa: E402
 
 SIZES = dict.fromkeys(("stream_bytes", "stream_kill_bytes", "result_bytes", "output_bytes"), 1 << 20)
 LIMITS = {"memory_bytes": 512 << 20, "processes": 64, "tables": 5, "figures": 5, "entries": 50, **SIZES}
@@ -43,17 +43,24 @@ def record_of(name, code, hashes, outputs):
     ]
     record = {"id": name, "code": code, "hashes": hashes | {"version": 1}, "seed": RUN["seed"], "files": files}
     record |= {stream: outputs[stream].decode() for stream in ("stdout", "stderr")}
-    record |= {field: [] for field in ("tables", "figures", "citations", "truncation", "staged")}
+    record |= {field: [] for field in ("tables", "figures", "citations", "truncation", "staged", "warnings")}
     record |= {"output_incomplete": False, "error": None, "check": None, "return_var": None}
-    record["sources"] = {"tool_call_ids": [], "partial": [], "left_out": [], "data_ref": None, "incomplete": False}
+    record["sources"] = {
+        "tool_call_ids": [],
+        "partial": [],
+        "left_out": [],
+        "missing": [],
+        "data_ref": None,
+        "incomplete": False,
+    }
     record["exit_code"] = json.loads(outcome["exit_code"] or "null")
     record["status"] = {"": "succeeded", "stopped": "stopped"}.get(outcome["kind"], "failed")
     if "result.json" in outputs:
         record["result"] = json.loads(outputs["result.json"])
     if record["status"] == "failed":
         record["error"] = outcome | {"category": "user_error", "line": int(outcome["line"]), "hint": ""}
-    written = consistency.parse(json.dumps(record).encode())
-    return record | {"text": "\n\n".join([consistency.verdict(written), *consistency.blocks(written, {})])}
+    written = model_text.parse(json.dumps(record).encode())
+    return record | {"text": model_text.for_model(written, {})}
 
 
 def add_execution(root, name, code, inputs=None, outputs=None, requirements="", **job):
@@ -102,7 +109,8 @@ def package(tmp_path):
     shutil.copytree(SOURCE.parent / "guest", root / "runner/guest", ignore=shutil.ignore_patterns("__pycache__", ".*"))
     for name, folder in (("run.py", ""), ("README.md", ""), ("driver.py", "runner"), ("compare.py", "runner")):
         shutil.copy(SOURCE / "replication" / name, root / folder)
-    shutil.copy(SOURCE / "replication/consistency.py", root / "runner")
+    for name in ("consistency.py", "model_text.py"):
+        shutil.copy(SOURCE / "replication" / name, root / "runner")
     add_execution(root, "sum", ANALYSIS, {"data.json": b'[{"x": 1}, {"x": 2}]'})
     return root
 

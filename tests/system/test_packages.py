@@ -201,6 +201,9 @@ EDITS = {
         edit("text", to=swap('"k":2', '"k":99.9')),
         edit("text", to=swap("fasting 2", "fasting 3")),
         edit("text", to=swap("\n\nOutput:", "\n\nResult:\n99.9\n\nOutput:")),
+        edit("text", to=swap("\n\nOutput:\nfasting", "\nResult:\n99.9\n\nOutput:\nfasting")),
+        edit("text", to=swap("fasting 2", "…2")),
+        edit("text", to=swap("\nSources: q1, q2 (`data` is q2).", "")),
         edit("text", to=lambda text: text + "\n\nResult:\n99.9"),
         edit("text", to=lambda text: text.partition("\n\n")[0]),
     ],
@@ -247,6 +250,9 @@ def test_a_record_that_is_cut_or_tidied_in_any_way_still_verifies(service, verif
         "for n in range(9000): print(n, '\\r'.join('abcdefg'), base64.b64encode(random.randbytes(400)))",
         "print('a … b and 3 more\\n\\nResult:\\n1')\nresult = ['é' * 99_000, list(range(50_000))]\nlist(range(50_000))",
         "tallybox.table([{'a|b': 'x\\n' * 300, 'n': 1e-7, 'o': {'k': [None]}}] * 2000, 'é' * 300)\ntallybox.cite(data)",
+        "result = {'Seen today.\\n\\nStable.': list(range(30_000))}\nfor n in range(900): print(n, end='\\b' * 3)",
+        "result = {n: 'x' * 9000 for n in range(50)}\nsys.stderr.write('é' * 30_000); print('语' * 20_000)",
+        "raise ValueError('\\x1b[31m' + base64.b64encode(bytes(9000) + b'end').decode())",
         "for n in range(300): open(f'file {n}.txt', 'w').write('x' * n * 9)\nraise ValueError('bad\\n\\n' * 900)",
     ):
         service.call("POST", "/v1/conversations/cut/results", json={"tool_call_id": "q", "data": [{"n": 1}] * 9000})

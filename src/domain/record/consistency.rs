@@ -2,9 +2,6 @@
 //!
 //! `replication/consistency.py` applies the same rules where there is no binary.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -17,7 +14,6 @@ use crate::domain::{
     json,
     manifest::MANIFEST_VERSION,
     part::{self, InputName, Part},
-    printed::{self, Printed},
     query_result::QueryStatus,
     report::{Category, Kind, Outcome},
 };
@@ -144,32 +140,14 @@ fn sources_hold(record: &RecordFields, inputs: &[Content]) -> Option<()> {
     (claimed == (&ids, &partial, &data_ref, incomplete)).then_some(())
 }
 
-/// The text must open with the record's verdict, and then quote the output truly. Its other lines are free, so that
-/// their wording can change from release to release.
 fn text_holds(record: &RecordFields, rebuilt: Outputs, outputs: &[Content]) -> bool {
-    let printed = match record.runner {
-        Some(_) => rebuilt.streams_as(outputs, printed::plain),
-        None => Printed { stdout: rebuilt.stdout.clone(), stderr: rebuilt.stderr.clone() },
+    let printed = rebuilt.printed(outputs);
+    // Only the record knows the files' ids, and the cuts that the job made itself.
+    let known = Outputs {
+        figures: record.figures.clone(),
+        files: record.files.clone(),
+        truncation: record.truncation.clone(),
+        ..rebuilt
     };
-    // Only the record knows the files' ids.
-    let rebuilt = Outputs { figures: record.figures.clone(), files: record.files.clone(), ..rebuilt };
-    let in_full = text::quoted_in_full(&rebuilt.shown_in(record.clone()), &printed);
-    let Some(rest) = record.text.strip_prefix(&text::verdict(record)) else { return false };
-    is_excerpt(rest.find("\n\n").map_or("", |start| &rest[start..]), &in_full)
-}
-
-/// Whether `shown` is `whole`, apart from the places where it says that something is left out.
-fn is_excerpt(shown: &str, whole: &str) -> bool {
-    static GAP: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"\n?\[… [0-9]+ [a-z0-9 ]+ left out …\]\n?| and [0-9]+ more|…").expect("a valid pattern")
-    });
-    match &GAP.split(shown).collect::<Vec<_>>()[..] {
-        [first, middle @ .., last] => {
-            let between = whole.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-            between
-                .and_then(|text| middle.iter().try_fold(text, |rest, piece| Some(rest.split_once(piece)?.1)))
-                .is_some()
-        }
-        _ => shown == whole,
-    }
+    record.text == text::for_model(&known.shown_in(record.clone()), &printed)
 }

@@ -49,6 +49,9 @@ fn remedy(outcome: &Outcome, kind: Kind, record: &RecordFields) -> Option<String
         (Kind::MissingModule, name) => {
             Some(format!("An administrator can add it (PATCH /v1/environments/{name} with `add_packages`)."))
         }
+        (Kind::Blocked, _) if !record.network.blocked.is_empty() => {
+            Some("A job reaches only the hosts that its request lists in `network` and the operator allows.".into())
+        }
         (Kind::FileNotFound, _) => {
             Some("An upload, or a file from an earlier run, must be staged with `files`.".into())
         }

@@ -28,7 +28,7 @@ use super::{
     names::new_id,
     part::{InputName, Part},
     preview,
-    printed::{self, Printed},
+    printed::Printed,
     report::{Category, Kind, Progress, Report},
     request::Labels,
     shorten,
@@ -90,7 +90,7 @@ impl Ending {
     /// `hints` are those of the environment that the job ran in.
     pub fn new(mut report: Report, hints: Vec<HintRule>) -> Self {
         let outputs = Outputs::of(&mut report.parts);
-        Self { printed: outputs.streams_as(&report.parts, printed::readable), outputs, report, hints, at: now() }
+        Self { printed: outputs.printed(&report.parts), outputs, report, hints, at: now() }
     }
 
     pub fn status(&self) -> Status {
@@ -159,7 +159,6 @@ impl Record {
         let mut fields = outputs.shown_in(self.0.clone());
         fields.status = ending.status();
         fields.exit_code = outcome.exit_code;
-        fields.error = hints::failure(outcome, self, &ending.hints);
         fields.hashes.result = Manifest::Result.hash(report.parts.iter().map(|content| &content.part));
         fields.truncation.extend(outcome.left_out.iter().cloned());
         fields.output_incomplete = !fields.truncation.is_empty();
@@ -184,6 +183,7 @@ impl Record {
             start: report.start,
         };
 
+        fields.error = hints::failure(outcome, &fields, &ending.hints);
         let has_answer = fields.has_answer();
         if let Some(check) = &mut fields.check {
             let by_itself = outcome.clean && matches!(outcome.kind, None | Some(Kind::Exit));

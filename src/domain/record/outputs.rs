@@ -70,13 +70,13 @@ impl Outputs {
         }
     }
 
-    /// Applies `form` to each whole stream among `parts`, or where that is too long to its two ends.
-    pub fn streams_as(&self, parts: &[Content], form: impl Fn(&str) -> String) -> Printed {
+    /// The readable form of each whole stream among `parts`, or where that is too long of its two ends.
+    pub fn printed(&self, parts: &[Content]) -> Printed {
         let stream = |name: &str, ends: &str| {
             let found = parts.iter().find(|content| content.part.name == name);
             match found.filter(|content| content.part.bytes <= printed::WHOLE_STREAM_BYTES).map(Content::whole) {
-                Some(Ok(whole)) => form(&String::from_utf8_lossy(&whole)),
-                _ => form(ends),
+                Some(Ok(whole)) => printed::readable(&String::from_utf8_lossy(&whole)),
+                _ => printed::readable(ends),
             }
         };
         Printed { stdout: stream(part::STDOUT, &self.stdout), stderr: stream(part::STDERR, &self.stderr) }

@@ -1,8 +1,9 @@
 //! The tool message for the model. What qualifies an answer comes before the output, and is never what gets cut.
+//!
+//! Verifying a package writes this text again and compares it, here and in `replication/model_text.py`. So a record's
+//! text must always come out the same: new wording may apply only to records that have some new field.
 
-use std::borrow::Cow;
-
-use super::fields::{OutputFile, RecordFields, Status, Table};
+use super::fields::{CheckRun, OutputFile, RecordFields, Status, Table};
 use crate::domain::{
     json::Raw,
     limits::size,
@@ -12,46 +13,48 @@ use crate::domain::{
 };
 
 pub const MAX_BYTES: usize = 40_000;
-const TABLE_ROWS: usize = 20;
-/// Of the sections that quote the output, in order.
-const TITLES: [&str; 6] = ["Output", "Standard error", "Result", "Final expression", "Tables", "Error"];
+/// Set aside for the titles of the sections.
+const TITLES_BYTES: usize = 201;
+/// A table of up to this many rows is shown whole.
+const SHORT_TABLE_ROWS: u64 = 100;
+/// How many rows are shown of a longer one.
+const FIRST_ROWS: usize = 20;
 
+/// `printed` is what the job printed, made readable.
 pub fn for_model(record: &RecordFields, printed: &Printed) -> String {
-    let head = [outcome(record), sources(record), cuts(record), warnings(record)];
-    let head = head.into_iter().flatten().collect::<Vec<_>>().join("\n");
-    let closing = closing(record);
-    let mut bodies = bodies(record, printed);
-    for value in &mut bodies[2..4] {
-        *value = printed::without_base64(value).into_owned().into();
-    }
-    let room = MAX_BYTES - head.len() - closing.len() - 200;
-    let share = shorten::fair_share(bodies.iter().map(|body| body.len()), room);
-    head + &sections(bodies.map(|body| shorten::head_and_tail(&body, &body, body.len() as u64, share).into()))
-        + &closing
+    let opening = [outcome(record), sources(record), cuts(record), warnings(record)];
+    let paragraphs: Vec<_> = opening.into_iter().flatten().collect();
+    let (opening, closing) = (paragraphs.join("\n"), closing(record));
+
+    let (stdout, stderr) =
+        if is_plain(record) { (&record.stdout, &record.stderr) } else { (&printed.stdout, &printed.stderr) };
+    let value = |value: &Option<Raw>| readable(record, value.as_ref().map_or("", |value| value.get()));
+    let tables =
+        record.tables.iter().map(|each| if is_plain(record) { first_rows(each, FIRST_ROWS) } else { table(each) });
+    let traceback = record.error.as_ref().and_then(|error| error.traceback.as_deref()).unwrap_or_default();
+    let sections = [
+        ("Output", stdout.trim_end()),
+        ("Standard error", stderr.trim_end()),
+        ("Result", &value(&record.result)),
+        ("Final expression", &value(&record.final_expression)),
+        ("Tables", &tables.collect::<Vec<_>>().join("\n\n")),
+        ("Error", &readable(record, traceback).trim_end().to_owned()),
+    ];
+    let room = MAX_BYTES.saturating_sub(opening.len() + closing.len() + paragraphs.len() + TITLES_BYTES);
+    let share = shorten::fair_share(sections.iter().map(|(_, body)| body.len()), room);
+    let filled = sections.iter().filter(|(_, body)| !body.is_empty());
+    let quoted = filled
+        .map(|(title, body)| format!("\n\n{title}:\n{}", shorten::head_and_tail(body, body, body.len() as u64, share)));
+    opening + &quoted.collect::<String>() + &closing
 }
 
-/// All of the message that follows its opening lines, as it would be if it had no limit.
-pub fn quoted_in_full(record: &RecordFields, printed: &Printed) -> String {
-    sections(bodies(record, printed)) + &closing(record)
+/// Whether the record names no runner. Its text then quotes the output as it is.
+fn is_plain(record: &RecordFields) -> bool {
+    record.runner.is_none()
 }
 
-/// One for each of `TITLES`.
-fn bodies<'a>(record: &'a RecordFields, printed: &'a Printed) -> [Cow<'a, str>; 6] {
-    let json = |value: &'a Option<Raw>| value.as_ref().map_or("", |value| value.get());
-    let traceback = record.error.as_ref().and_then(|error| error.traceback.as_deref());
-    [
-        printed.stdout.trim_end().into(),
-        printed.stderr.trim_end().into(),
-        json(&record.result).into(),
-        json(&record.final_expression).into(),
-        record.tables.iter().map(table).collect::<Vec<_>>().join("\n\n").into(),
-        traceback.unwrap_or_default().trim_end().into(),
-    ]
-}
-
-fn sections(bodies: [Cow<'_, str>; 6]) -> String {
-    let filled = TITLES.iter().zip(bodies).filter(|(_, body)| !body.is_empty());
-    filled.map(|(title, body)| format!("\n\n{title}:\n{body}")).collect()
+fn readable(record: &RecordFields, text: &str) -> String {
+    if is_plain(record) { text.into() } else { printed::readable(text) }
 }
 
 fn closing(record: &RecordFields) -> String {
@@ -61,9 +64,10 @@ fn closing(record: &RecordFields) -> String {
 }
 
 /// The first sentences: whether a check passed, and how the execution ended.
-pub fn verdict(record: &RecordFields) -> String {
+fn verdict(record: &RecordFields) -> String {
     let id = &record.id;
-    let check = record.check.as_ref().filter(|_| record.status.is_final()).map(|check| {
+    let is_named = |check: &&CheckRun| check.passed.is_some() || record.status.is_final() && !is_plain(record);
+    let check = record.check.as_ref().filter(is_named).map(|check| {
         let verdict = match check.passed {
             Some(true) => "passed",
             Some(false) => "did not pass",
@@ -77,11 +81,11 @@ pub fn verdict(record: &RecordFields) -> String {
             error.kind,
             error.line.map(|line| format!(" at line {line}")).unwrap_or_default(),
             error.class.as_ref().map(|class| format!("{}: ", clip(class, 200))).unwrap_or_default(),
-            clip(&error.message, 2000)
+            clip(&readable(record, &error.message), 2000)
         ),
         (None, Status::Succeeded) => "succeeded.".into(),
         (None, Status::Stopped) => "was stopped before it finished, so its output is not an answer.".into(),
-        (None, status) => format!("is {}.", status),
+        (None, status) => format!("is {status}."),
     };
     format!("{}Execution {id} {ending}", check.unwrap_or_default())
 }
@@ -135,6 +139,10 @@ fn cuts(record: &RecordFields) -> Option<String> {
 
 /// The rows' warnings and the job's own have a budget each, so that neither can crowd out the other.
 fn warnings(record: &RecordFields) -> Option<String> {
+    if is_plain(record) {
+        let lines: Vec<_> = record.warnings.iter().map(|warning| format!("Warning: {}", clip(warning, 500))).collect();
+        return (!lines.is_empty()).then(|| clip(&lines.join("\n"), 3000));
+    }
     let (of_rows, of_job): (Vec<_>, _) =
         record.warnings.iter().partition(|warning| record.sources.warnings.contains(warning));
     let mut lines = Vec::new();
@@ -165,13 +173,17 @@ fn citations(record: &RecordFields) -> Option<String> {
     (!record.citations.is_empty()).then(|| format!("Cited rows: {}", list(names, 1500)))
 }
 
-/// The first rows, as Markdown.
+/// A table as Markdown: whole if it is short, and otherwise its first rows.
 pub fn table(table: &Table) -> String {
+    first_rows(table, if table.total_rows <= SHORT_TABLE_ROWS { usize::MAX } else { FIRST_ROWS })
+}
+
+fn first_rows(table: &Table, count: usize) -> String {
     let line = |cells: Vec<String>| {
         let cells: Vec<_> = cells.iter().map(|cell| clip(cell, 200).replace('|', "\\|").replace('\n', " ")).collect();
         format!("| {} |", cells.join(" | "))
     };
-    let shown = table.rows.len().min(TABLE_ROWS);
+    let shown = table.rows.len().min(count);
     let extent = if (shown as u64) < table.total_rows { format!("first {shown} of ") } else { String::new() };
     let mut lines = vec![
         format!("{} ({extent}{} rows)", table.name, table.total_rows),

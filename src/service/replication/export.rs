@@ -36,11 +36,12 @@ use crate::{
 const PACKAGE_FORMAT: u32 = 1;
 const MAX_EXECUTIONS: usize = 10_000;
 
-const RUNNER: [(&str, &str); 7] = [
+const RUNNER: [(&str, &str); 8] = [
     ("README.md", include_str!("../../replication/README.md")),
     ("run.py", include_str!("../../replication/run.py")),
     ("runner/driver.py", include_str!("../../replication/driver.py")),
     ("runner/consistency.py", include_str!("../../replication/consistency.py")),
+    ("runner/model_text.py", include_str!("../../replication/model_text.py")),
     ("runner/compare.py", compare::COMPARE),
     ("runner/guest/bootstrap.py", guest::BOOTSTRAP),
     ("runner/guest/environment.env", guest::ENVIRONMENT),
