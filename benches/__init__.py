@@ -1,1 +1,1 @@
-"""Benchmarks of the real binary against its peers. Start them with `benches/run`. They need Linux and Docker."""
+"""Benchmarks of the real binary and its alternatives. Start them with `benches/run`. They need Linux and Docker."""

@@ -1,4 +1,5 @@
--- Copies lone executions with all that they own. `clones` holds each copy's number and the execution that it copies.
+-- Copies standalone executions, each with its scope (a row of `owners`), blobs, parts and tags. The table `clones` holds
+-- each copy's number and the execution that it copies.
 -- Ids and searchable hashes are random, as real ones are, so that the indexes grow as they would in use.
 BEGIN;
 

@@ -1,4 +1,7 @@
-"""The floor. Inside a container, it times each line's code on rows that are already parsed, with nothing in between."""
+"""The lower bound on a job's time: the code alone, on rows that are already parsed.
+
+It runs inside a container. Each line of its standard input is one job, and it prints a line with the time and answer.
+"""
 
 import base64
 import functools

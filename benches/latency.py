@@ -1,4 +1,4 @@
-"""One job at a time, side by side with the peers. Runners take turns, so that a drift in the machine hits them all."""
+"""The time of one job, in Tallybox and in its peers. They alternate, so a change in the machine's speed affects all."""
 
 import time
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""The machine under the benchmarks: what it is, and when it is quiet enough to time something."""
+"""The machine that runs the benchmarks: what it is, and when it is quiet enough to time something."""
 
 import os
 import platform
@@ -33,7 +33,7 @@ def _busy_seconds() -> float:
 
 @dataclass
 class Quiet:
-    """Waits for the machine to fall quiet, and counts the times that it did not."""
+    """Waits up to `patience` seconds for the CPUs to be nearly idle. `disturbed` counts the waits that ran out."""
 
     patience: float = 10
     disturbed: int = 0

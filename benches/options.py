@@ -1,4 +1,4 @@
-"""What the command line chose."""
+"""The command line's options, which `__main__.py` describes."""
 
 from dataclasses import dataclass
 

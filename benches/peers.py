@@ -1,7 +1,7 @@
-"""What a user could pick instead, on the image and with the limits that the service itself used.
+"""The peers: other ways to run the same code, on the image and with the limits that Tallybox used.
 
-The peers are favoured. Their rows are files in one further layer of the image, so no transfer is timed, and they get
-the image's font cache and the service's thread settings.
+The comparison favours them. Their rows are files in one further layer of the image, so no transfer is timed, and they
+get the image's font cache and the service's thread settings.
 """
 
 import base64
@@ -112,7 +112,7 @@ class Peers:
 
     @contextmanager
     def hot_interpreter(self) -> Iterator[Callable[[Work], tuple[float, Answer]]]:
-        """Its milliseconds are taken inside the container."""
+        """Yields a function that runs a workload. It returns the milliseconds, timed in the container, and the answer."""
         loop = (HERE / "hot_interpreter.py").read_text()
         command = ["docker", "run", "-i", *self.flags, self.image, "python3", "-c", loop]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
@@ -128,7 +128,7 @@ class Peers:
 
 @contextmanager
 def beside(record: dict[str, Any]) -> Iterator[Peers]:
-    """The peers of the service that made this execution record."""
+    """Sets up the peers with the image and the limits that this execution record names."""
     image = f"tallybox-bench:{uuid.uuid4().hex[:12]}"
     container = docker("create", "--network=none", "--user=0", record["environment"]["image"], "python3", "-c", LINK)
     try:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 
 class Timings:
-    """Milliseconds. With fewer than 100 of them, the p99 is the slowest."""
+    """Samples in milliseconds. With fewer than 100 of them, the p99 is the slowest."""
 
     def __init__(self) -> None:
         self.samples: list[float] = []

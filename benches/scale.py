@@ -22,7 +22,7 @@ LISTS = {"list": "", "list by status": "&status=failed", "list by label": "&labe
 
 
 def _fill(subject: Subject, stored: int) -> list[str]:
-    """Runs a few real jobs, and clones their rows while the service is stopped. Returns the clones' ids."""
+    """Runs a few real jobs, and clones their database rows while the service is stopped. Returns the clones' ids."""
     client = subject.client()
     for user in range(ORIGINALS):
         record = client.exec(MEAN if user else "data[0]['age']", data=rows(10), labels={"user_id": str(user)})
@@ -62,7 +62,7 @@ def _stored_executions(options: Options) -> None:
     with ExitStack() as stack:
         for size in timings:
             progress(f"scale: storing {size:,} executions")
-            # With a kept sandbox the store has its largest share of a job's time.
+            # A kept sandbox makes the job fastest, so that a slower store shows most.
             subject = stack.enter_context(serving(TALLYBOX_REUSE="conversation", TALLYBOX_POOL_SIZE=0))
             ids[size], turns[size] = _fill(subject, size), Turn(subject.client(), WORKS["mean"])
         for size, turn in turns.items():

@@ -57,7 +57,7 @@ def _stored(client: Client) -> Iterator[Any]:
 
 
 def _once_calm(count: Callable[[], int], allowed: int = 0) -> int:
-    """Cleaning up follows the last reply, so a count gets a minute to fall."""
+    """Returns `count()` once it has fallen to `allowed`, or after a minute, since clean-up follows the last reply."""
     deadline = time.monotonic() + 60
     while (now := count()) > allowed and time.monotonic() < deadline:
         time.sleep(0.5)

@@ -55,7 +55,7 @@ def _query_result(count: int) -> bytes:
 
 
 class Turn:
-    """A new conversation, for one work."""
+    """A new conversation, for one workload."""
 
     def __init__(self, client: Client, work: Work) -> None:
         self.client, self.work, self.id = client, work, uuid.uuid4().hex
@@ -94,11 +94,11 @@ class Subject:
         return sum(int(self.service.metric(f'tallybox_pool_sandboxes{{state="{state}"}}')) for state in states)
 
     def _is_full(self) -> bool:
-        """A sandbox that has rows loaded fills its slot."""
+        """Loaded sandboxes count too, since each one occupies a preload slot."""
         return self.pooled("waiting", "loaded") >= self.pool_size
 
     def _learn_pool_size(self) -> int:
-        """The pool is full once it has stood still for a second with no container warming up."""
+        """The pool counts as full once its size has not changed for a second and no container is still starting."""
         last, deadline = 0, time.monotonic() + 300
         while (size := self.pooled("waiting")) == 0 or size != last or size != len(self.service.containers()):
             expect(time.monotonic() < deadline, "the pool did not fill")
@@ -127,7 +127,7 @@ class Subject:
 
 @contextmanager
 def serving(**settings: object) -> Iterator[Subject]:
-    """The binary on a new SQLite file, with default settings but for these."""
+    """Starts the binary on a new SQLite file, with its default settings apart from `settings`."""
     SCRATCH.mkdir(exist_ok=True)
     defaults = {"TALLYBOX_POOL_SIZE": None, "TALLYBOX_DEFAULT_ENVIRONMENT": None}
     with (

@@ -47,7 +47,7 @@ def _service_rate(subject: Subject, work: Work, seconds: float) -> tuple[float, 
     subject.settle()
     for turn in turns:
         turn.client.reconnect()
-    # Enough to use up every sandbox that was waiting.
+    # Enough untimed jobs to use up every sandbox that was waiting.
     lead_in = subject.pool_size // CORES + 2
     rate, timings = _rate(work, [functools.partial(run, turn) for turn in turns], seconds, lead_in)
     return rate, timings, Counter(starts[lead_in * CORES :])

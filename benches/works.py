@@ -1,4 +1,4 @@
-"""The works that are timed: their rows, their code, and the answer that every runner has to give."""
+"""The workloads that are timed: their rows, their code, and the answer that Tallybox and each peer have to give."""
 
 import functools
 import json

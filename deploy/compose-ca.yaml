@@ -1,4 +1,4 @@
-# Has environment builds trust further certificate authorities, such as a company proxy's or a private index's.
+# Makes environment builds trust further certificate authorities, such as a company proxy's or a private index's.
 #
 #   echo TALLYBOX_BUILD_CA=/etc/ssl/certs/ca-certificates.crt >> .env
 #   docker compose -f compose.yaml -f compose-python.yaml -f deploy/compose-ca.yaml up

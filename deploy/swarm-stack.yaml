@@ -1,4 +1,4 @@
-# One replica on each node of a swarm. Each runs jobs on its own node's engine, and they share only PostgreSQL.
+# One replica on each node of a swarm. Each runs jobs on its own node's Docker engine, and they share only PostgreSQL.
 # docs/deployment.md says how to make the three secrets.
 #
 #   TALLYBOX_IMAGE=registry.example.org/tallybox:0.1.0 PYTHON_DOCKER_GID=999 \
@@ -40,7 +40,7 @@ services:
       - type: bind
         source: ${PYTHON_DOCKER_SOCKET:-/var/run/docker.sock}
         target: /var/run/docker.sock
-      # Only temporary files.
+      # This volume holds only temporary files.
       - data:/data
     read_only: true
     cap_drop:
@@ -58,7 +58,7 @@ services:
         parallelism: 1
         order: stop-first
         monitor: 30s
-        # A rollback would not undo a migration.
+        # Not `rollback`, which would not undo a migration.
         failure_action: pause
 
 secrets:

@@ -1,4 +1,4 @@
-# Code that fails or meets a limit is a model's everyday work, so nothing here fires for that.
+# A model's code often fails or hits a limit. That is normal, so no alert fires for it.
 groups:
   - name: tallybox
     rules:

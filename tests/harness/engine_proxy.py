@@ -1,4 +1,4 @@
-"""A Unix socket in front of the real engine's, which fakes the engine's faults for one service alone.
+"""A proxy in front of the Docker engine's socket, which fakes Docker's faults for one service alone.
 
 It never passes on a request to pull or import an image.
 """
@@ -67,9 +67,9 @@ class EngineProxy:
         shutil.rmtree(self.socket.parent)
 
     def on(self, method, path, rule):
-        """Has `rule` see each matching call. It may change the call, or answer with a status and a JSON document.
+        """Passes each matching call to `rule`, which may change it, or answer by returning a status and a JSON object.
 
-        A generator in the document's place is sent a line at a time.
+        If it returns a generator in place of the object, each item is sent as one line.
         """
         self._rules.append((method, re.compile(path), rule))
 
@@ -86,7 +86,7 @@ class EngineProxy:
             return reply.status, json.loads(reply.read())
 
     def go_away(self):
-        """Like a stopped engine: no socket, and every connection closed."""
+        """Acts like a stopped Docker engine: no socket, and every connection closed."""
         self.socket.unlink(missing_ok=True)
         for connection in [self._listener, *self._open.copy()]:
             hang_up(connection)

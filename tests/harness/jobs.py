@@ -1,4 +1,4 @@
-"""Jobs that stay in flight until a test lets them go, and what must hold of all jobs after any fault."""
+"""Jobs that keep running until a test releases them, and what must hold of all jobs after any fault."""
 
 import contextlib
 import hashlib
@@ -33,7 +33,7 @@ def start_waiting_job(service, then="", headers=None, **fields):
 
 def release_jobs(service):
     for container in service.containers(running_only=True):
-        # One that is on its way out refuses.
+        # The command fails in a container that is exiting.
         with contextlib.suppress(subprocess.CalledProcessError):
             docker("exec", "--detach", container, "python3", "-Sc", "open('/tmp/go', 'w')")
 

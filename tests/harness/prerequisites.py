@@ -1,4 +1,4 @@
-"""A test that lacks what it needs fails in CI, and elsewhere says that it was skipped."""
+"""A test that lacks a program or service that it needs fails in CI, and is skipped elsewhere."""
 
 import functools
 import os

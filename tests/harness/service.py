@@ -37,7 +37,7 @@ def docker(*arguments):
 
 
 class Service:
-    """Leaving its `with` block stops it, and fails if that leaves a container behind.
+    """A running service. Leaving its `with` block stops it, and fails if that leaves a container behind.
 
     `launcher` is a command that sets something up and then executes the binary in its own place.
     """
@@ -129,6 +129,6 @@ class Service:
         return next((float(line.rpartition(" ")[2]) for line in lines if line.startswith(f"{series} ")), 0)
 
     def memory(self, field="VmRSS"):
-        """Bytes now, or with `VmHWM` at the peak."""
+        """The service's resident memory in bytes: at present, or with `VmHWM` at its peak."""
         lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
         return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(f"{field}:"))
