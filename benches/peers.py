@@ -112,7 +112,7 @@ class Peers:
 
     @contextmanager
     def hot_interpreter(self) -> Iterator[Callable[[Work], tuple[float, Answer]]]:
-        """Yields a function that runs a workload. It returns the milliseconds, timed in the container, and the answer."""
+        """Yields a function that runs a workload and returns its milliseconds, timed in the container, and answer."""
         loop = (HERE / "hot_interpreter.py").read_text()
         command = ["docker", "run", "-i", *self.flags, self.image, "python3", "-c", loop]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
