@@ -33,7 +33,7 @@ def main() -> None:
     add("--database", nargs="+", choices=databases, default=databases, help="soak: the databases")
     add("--patience", type=float, default=10, help="the longest wait, in seconds, for the machine to fall quiet")
     chosen = vars(parser.parse_args())
-    sections, machine.QUIET.patience = chosen.pop("sections"), chosen.pop("patience")
+    sections, machine.QUIET.longest_wait = chosen.pop("sections"), chosen.pop("patience")
     if unknown := [name for name in sections if name not in SECTIONS]:
         parser.error(f"there is no section {unknown[0]!r}; choose from {', '.join(SECTIONS)}")
     if small := [name for name, value in chosen.items() if type(value) in (int, float) and value <= 0]:

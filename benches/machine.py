@@ -33,13 +33,13 @@ def _busy_seconds() -> float:
 
 @dataclass
 class Quiet:
-    """Waits up to `patience` seconds for the CPUs to be nearly idle. `disturbed` counts the waits that ran out."""
+    """Waits up to `longest_wait` seconds for the CPUs to be nearly idle. `disturbed` counts the waits that ran out."""
 
-    patience: float = 10
+    longest_wait: float = 10
     disturbed: int = 0
 
     def wait(self) -> None:
-        window, deadline = 0.15, time.monotonic() + self.patience
+        window, deadline = 0.15, time.monotonic() + self.longest_wait
         while time.monotonic() < deadline:
             before = _busy_seconds()
             time.sleep(window)

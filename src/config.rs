@@ -88,7 +88,13 @@ mod heading {
 #[derive(Args, Clone)]
 pub struct Config {
     /// The address to serve on. Without an API key it must be loopback
-    #[arg(long, help_heading = heading::FIRST, env = "TALLYBOX_LISTEN", default_value = "127.0.0.1:8080", value_parser = address)]
+    #[arg(
+        long,
+        help_heading = heading::FIRST,
+        env = "TALLYBOX_LISTEN",
+        default_value = "127.0.0.1:8080",
+        value_parser = address
+    )]
     pub listen: SocketAddr,
     /// The administrator key
     #[arg(long, help_heading = heading::FIRST, env = "TALLYBOX_API_KEY", hide_env_values = true)]
@@ -107,7 +113,12 @@ pub struct Config {
     pub image: Option<String>,
 
     /// With no API key, make one, keep it in the data folder and print it once
-    #[arg(long, help_heading = heading::ACCESS, env = "TALLYBOX_GENERATE_KEY", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(
+        long,
+        help_heading = heading::ACCESS,
+        env = "TALLYBOX_GENERATE_KEY",
+        value_parser = clap::builder::BoolishValueParser::new()
+    )]
     pub generate_key: bool,
     /// Origins whose pages may call the API, comma-separated
     #[arg(long, help_heading = heading::ACCESS, env = "TALLYBOX_CORS_ORIGINS")]
@@ -116,20 +127,25 @@ pub struct Config {
     #[arg(long, help_heading = heading::ACCESS, env = "TALLYBOX_SECRET_KEY", hide_env_values = true)]
     pub secret_key: Option<String>,
 
-    /// The engine's Unix socket [default: DOCKER_HOST, /var/run/docker.sock, the Docker CLI's context]
+    /// Docker's Unix socket [default: DOCKER_HOST, /var/run/docker.sock, the Docker CLI's context]
     #[arg(long, help_heading = heading::SANDBOXES, env = "PYTHON_SANDBOX_DOCKER_HOST")]
     pub docker_host: Option<String>,
     /// Another container runtime, such as gVisor's `runsc`
     #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_DOCKER_RUNTIME")]
     pub docker_runtime: Option<String>,
-    /// Whether to pull the image when the engine lacks it
+    /// Whether to pull the image when Docker lacks it
     #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_IMAGE_PULL", default_value = "missing")]
     pub image_pull: Pull,
     /// The host's Python, for the backends without Docker and for packing an image
     #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_PYTHON", default_value = "python3")]
     pub python: PathBuf,
     /// Where jobs run that name no environment [default: science, or base when the image is set]
-    #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_DEFAULT_ENVIRONMENT", value_parser = |name: &str| environment::normalise_name(name))]
+    #[arg(
+        long,
+        help_heading = heading::SANDBOXES,
+        env = "TALLYBOX_DEFAULT_ENVIRONMENT",
+        value_parser = |name: &str| environment::normalise_name(name)
+    )]
     pub default_environment: Option<String>,
     /// The Docker network of environment builds
     #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_BUILD_NETWORK")]
@@ -138,14 +154,30 @@ pub struct Config {
     #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_BUILD_CA")]
     pub build_ca: Option<PathBuf>,
     /// How long an environment build may take
-    #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_BUILD_TIMEOUT", default_value = "30m", value_parser = duration)]
+    #[arg(
+        long,
+        help_heading = heading::SANDBOXES,
+        env = "TALLYBOX_BUILD_TIMEOUT",
+        default_value = "30m",
+        value_parser = duration
+    )]
     pub build_timeout: Duration,
 
     /// Changes to the `standard` profile, such as `memory_bytes=1GiB,timeout_seconds=20`
-    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_STANDARD_LIMITS", value_parser = |changes: &str| Limits::standard().changed(changes))]
+    #[arg(
+        long,
+        help_heading = heading::CAPACITY,
+        env = "TALLYBOX_STANDARD_LIMITS",
+        value_parser = |changes: &str| Limits::standard().changed(changes)
+    )]
     pub standard_limits: Option<Limits>,
     /// Changes to the `heavy` profile
-    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_HEAVY_LIMITS", value_parser = |changes: &str| Limits::heavy().changed(changes))]
+    #[arg(
+        long,
+        help_heading = heading::CAPACITY,
+        env = "TALLYBOX_HEAVY_LIMITS",
+        value_parser = |changes: &str| Limits::heavy().changed(changes)
+    )]
     pub heavy_limits: Option<Limits>,
     /// Jobs that run at once [default: the CPU count]
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_MAX_RUNNING")]
@@ -169,7 +201,13 @@ pub struct Config {
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_REUSE", default_value = "never")]
     pub reuse: Reuse,
     /// How long a sandbox that holds a conversation's rows, or is kept for it, waits
-    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_HOLD_TIME", default_value = "60s", value_parser = duration)]
+    #[arg(
+        long,
+        help_heading = heading::CAPACITY,
+        env = "TALLYBOX_HOLD_TIME",
+        default_value = "60s",
+        value_parser = duration
+    )]
     pub hold_time: Duration,
 
     /// Each `host` or `host:port` that a job may ask for, comma-separated
@@ -183,23 +221,46 @@ pub struct Config {
     #[arg(long, help_heading = heading::POLICY, env = "DISALLOWED_TOOLS")]
     pub disallowed_tools: Option<String>,
     /// The most characters in a tool's description; some model providers refuse more than 1024 [default: no limit]
-    #[arg(long, help_heading = heading::POLICY, env = "TALLYBOX_MAX_DESCRIPTION_LENGTH", value_parser = clap::value_parser!(u32).range(i64::from(service::MIN_DESCRIPTION_LENGTH)..))]
+    #[arg(
+        long,
+        help_heading = heading::POLICY,
+        env = "TALLYBOX_MAX_DESCRIPTION_LENGTH",
+        value_parser = clap::value_parser!(u32).range(i64::from(service::MIN_DESCRIPTION_LENGTH)..)
+    )]
     pub max_description_length: Option<u32>,
 
     /// Erase conversations, and executions and files outside any, that have not been used for this long, such as `30d`
     #[arg(long, help_heading = heading::OPERATION, env = "TALLYBOX_RETENTION", value_parser = duration)]
     pub retention: Option<Duration>,
     /// How long a replica may be silent before the others close its jobs
-    #[arg(long, help_heading = heading::OPERATION, env = "TALLYBOX_REPLICA_LEASE", default_value = "15s", value_parser = duration)]
+    #[arg(
+        long,
+        help_heading = heading::OPERATION,
+        env = "TALLYBOX_REPLICA_LEASE",
+        default_value = "15s",
+        value_parser = duration
+    )]
     pub replica_lease: Duration,
     /// How long a connection may idle or stall
-    #[arg(long, help_heading = heading::OPERATION, env = "TALLYBOX_HTTP_TIMEOUT", default_value = "30s", value_parser = duration)]
+    #[arg(
+        long,
+        help_heading = heading::OPERATION,
+        env = "TALLYBOX_HTTP_TIMEOUT",
+        default_value = "30s",
+        value_parser = duration
+    )]
     pub http_timeout: Duration,
     /// The memory for request bodies, all together [default: the largest that is allowed, and 16 MiB more]
     #[arg(long, help_heading = heading::OPERATION, env = "TALLYBOX_BODY_BUDGET", value_parser = parse_size)]
     pub body_budget: Option<u64>,
     /// How long accepted jobs get to finish after SIGTERM
-    #[arg(long, help_heading = heading::OPERATION, env = "TALLYBOX_SHUTDOWN_TIMEOUT", default_value = "11m", value_parser = duration)]
+    #[arg(
+        long,
+        help_heading = heading::OPERATION,
+        env = "TALLYBOX_SHUTDOWN_TIMEOUT",
+        default_value = "11m",
+        value_parser = duration
+    )]
     pub shutdown_timeout: Duration,
     /// off, error, warn, info or debug [default: info when serving, else warn]
     #[arg(long, help_heading = heading::OPERATION, env = "TALLYBOX_LOG")]

@@ -1,4 +1,4 @@
-//! The service's background work. Every task has an owner that shutdown waits for, and every loop has a name.
+//! The service's background work. Shutdown waits for every task, and every loop has a name.
 
 use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 

@@ -96,7 +96,7 @@ async fn database(config: &Config) -> Result<String> {
     Ok(format!("{url:?} is writable and up to date"))
 }
 
-/// Says whether the engine answers.
+/// Says whether Docker answers.
 async fn daemon(config: &Config, findings: &mut Findings) -> Result<bool> {
     let search = config.socket_search()?;
     let daemon = Daemon::connect(&search).await;

@@ -38,7 +38,7 @@ enum Command {
     Run(run::Arguments),
     /// Check a replication package's hashes, and optionally rerun it
     Verify(verify::Arguments),
-    /// Check the engine, the image and the database, and prove each limit in a real sandbox
+    /// Check Docker, the image and the database, and prove each limit in a real sandbox
     Doctor,
     /// Create, list and revoke tenants' API keys
     #[command(subcommand)]

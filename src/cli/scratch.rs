@@ -59,7 +59,7 @@ pub async fn with_service<T>(mut config: Config, work: impl AsyncFnOnce(Scratch)
     let (folder, key) = (tempfile::tempdir()?, names::new_credential(""));
     config.database_url = Some(format!("sqlite:{}", folder.path().join("scratch.db").display()));
     (config.api_key, config.pool_size, config.preload_slots) = (Some(key.clone()), Some(0), Some(0));
-    // The engine keeps Docker's environments, so the working directory need not even be writable.
+    // Docker keeps its environments itself, so the working directory need not even be writable.
     if config.backend == BackendChoice::Docker
         || (config.backend == BackendChoice::Auto && config.socket_search()?.find().is_some())
     {

@@ -92,8 +92,8 @@ pub fn outer_strings<'a>(json: &[u8], names: &[&'a str]) -> Vec<(&'a str, String
     found
 }
 
-/// Whether two documents differ only in white space, escapes and the order of keys. Numbers must be written alike, since
-/// Python tells 1 from 1.0 and keeps every digit.
+/// Whether two documents differ only in white space, escapes and the order of keys. Numbers must be written alike,
+/// since Python tells 1 from 1.0 and keeps every digit.
 pub fn equal(a: &[u8], b: &[u8]) -> bool {
     fn both<'a, T: Deserialize<'a>>(a: &'a [u8], b: &'a [u8]) -> Option<(T, T)> {
         serde_json::from_slice(a).ok().zip(serde_json::from_slice(b).ok())

@@ -107,7 +107,8 @@ pub struct Selection<'a> {
     pub sources: Sources,
 }
 
-/// Chooses what a job sees. The chosen query must fit in `budget` bytes; the others are given as they fit, newest first.
+/// Chooses what a job sees. The chosen query must fit in `budget` bytes; the others are given as they fit, newest
+/// first.
 pub fn select<'a>(
     results: &'a [StoredResult],
     data_ref: Option<&str>,

@@ -179,8 +179,8 @@ pub fn plan(observed: &Observed, now: Instant) -> Vec<Action> {
     }
 
     if let Some(class) = default_class(observed) {
-        // Loaded rows mean that a job is near, which a refill would slow down. So their slot is refilled after that job,
-        // unless the next conversation would find none.
+        // Loaded rows mean that a job is near, which a refill would slow down. So their slot is refilled after that
+        // job, unless the next conversation would find none.
         let slots = observed.sizes.preload_slots;
         let wanted = observed.sizes.blank + slots.saturating_sub(loaded).max(slots.min(1));
         let missing = wanted.saturating_sub(count_blank(&waiting));

@@ -213,8 +213,8 @@ impl Pool {
         self.changed.notify_one();
     }
 
-    /// Starts a sandbox, giving the backend `max_wait` for that. If it is to import anything, this waits for the imports
-    /// too, so that no job's deadline pays for them. With `reuse`, it can run more than one job.
+    /// Starts a sandbox, giving the backend `max_wait` for that. If it is to import anything, this waits for the
+    /// imports too, so that no job's deadline pays for them. With `reuse`, it can run more than one job.
     pub(super) async fn start(
         &self,
         class: Class,

@@ -7,8 +7,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use tokio::time::Instant;
 
-use super::budget::Charge;
-use super::state::Api;
+use super::{budget::Charge, state::Api};
 use crate::domain::{Code, Refusal, access::Principal, limits};
 
 /// Bodies up to this size are not charged, so that large ones cannot starve them. The cap on connections bounds them.

@@ -7,13 +7,12 @@ use axum::{Json, extract::Path, http::StatusCode, response::Response};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::problem::Reply;
-use super::state::Part;
 use super::{
     exec::Delivery,
     extract::{Caller, Input, List, embedded},
+    problem::Reply,
+    state::Part,
 };
-use crate::service::{Checks, Submissions};
 use crate::{
     domain::{
         Refusal,
@@ -23,7 +22,7 @@ use crate::{
         record::RecordFields,
         request::ExecRequest,
     },
-    service::Execution,
+    service::{Checks, Execution, Submissions},
 };
 
 #[derive(Serialize)]

@@ -9,14 +9,16 @@ use axum::{
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::extract::{Caller, Input, PageQuery, Query};
-use super::problem::Reply;
-use super::state::{Api, Part};
-use crate::service::Conversations;
+use super::{
+    extract::{Caller, Input, PageQuery, Query},
+    problem::Reply,
+    state::{Api, Part},
+};
 use crate::{
     domain::{json, limits::MIB, request::Defaults},
     service::{
-        ConversationSummary, ConversationView, Format, OpenedTurn, Page, PostedResult, Received, ResultPost, TurnStart,
+        ConversationSummary, ConversationView, Conversations, Format, OpenedTurn, Page, PostedResult, Received,
+        ResultPost, TurnStart,
     },
 };
 

@@ -5,11 +5,12 @@ use axum::{Json, extract::Path, http::StatusCode};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::extract::{Caller, Input, List};
-use super::problem::Reply;
-use super::state::Part;
-use crate::service::{Access, Secrets};
-use crate::service::{ApiKey, SecretInfo, Token};
+use super::{
+    extract::{Caller, Input, List},
+    problem::Reply,
+    state::Part,
+};
+use crate::service::{Access, ApiKey, SecretInfo, Secrets, Token};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

@@ -8,8 +8,7 @@ use axum::{
 use futures_util::{StreamExt, stream};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::problem::Problem;
-use super::problem::Reply;
+use super::problem::{Problem, Reply};
 use crate::{domain::Refusal, service::Download};
 
 /// The OpenAPI entry of every download.

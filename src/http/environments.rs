@@ -4,11 +4,12 @@ use axum::{Json, extract::Path, http::StatusCode};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::extract::{Caller, Input, List, Query};
-use super::problem::Reply;
-use super::state::Part;
-use crate::service::Environments;
-use crate::service::{EnvironmentChange, EnvironmentView, NewEnvironment};
+use super::{
+    extract::{Caller, Input, List, Query},
+    problem::Reply,
+    state::Part,
+};
+use crate::service::{EnvironmentChange, EnvironmentView, Environments, NewEnvironment};
 
 /// Create an environment
 ///

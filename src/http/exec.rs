@@ -14,11 +14,11 @@ use axum::{
 use futures_util::{Stream, StreamExt};
 use serde_json::json;
 
-use super::problem::Reply;
-use super::state::Api;
 use super::{
     extract::{Caller, Stored},
     problem,
+    problem::Reply,
+    state::Api,
 };
 use crate::{
     domain::{Refusal, json, limits::MIB, record::RecordFields, request::ExecRequest},

@@ -9,21 +9,20 @@ use axum::{
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::problem::Reply;
-use super::state::Part;
 use super::{
     download,
     exec::event_stream,
     extract::{Caller, Query, Stored, embedded},
+    problem::Reply,
+    state::Part,
 };
-use crate::service::{Following, Records};
 use crate::{
     domain::{
         json::Raw,
         part,
         record::{RecordFields, Status},
     },
-    service::{ExecutionFilter, Page},
+    service::{ExecutionFilter, Following, Page, Records},
 };
 
 /// List executions

@@ -8,8 +8,7 @@ use axum::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use utoipa::{IntoParams, ToSchema};
 
-use super::problem::Problem;
-use super::state::Api;
+use super::{problem::Problem, state::Api};
 use crate::{
     domain::{Refusal, access::Principal, json, limits::MIB},
     service::{Execution, Paging},

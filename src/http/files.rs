@@ -14,17 +14,16 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::problem::Reply;
-use super::state::{Api, Part};
 use super::{
     body::paced,
     download,
     extract::{Caller, Query},
+    problem::Reply,
+    state::{Api, Part},
 };
-use crate::service::Files;
 use crate::{
     domain::{Code, Refusal, limits::MIB},
-    service::{Page, Paging, StoredFile, Upload},
+    service::{Files, Page, Paging, StoredFile, Upload},
 };
 
 #[derive(Deserialize, IntoParams)]

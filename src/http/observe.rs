@@ -12,8 +12,7 @@ use axum::{
 };
 use tracing::Instrument;
 
-use super::problem;
-use super::state::Api;
+use super::{problem, state::Api};
 use crate::domain::names::new_id;
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");

@@ -2,10 +2,8 @@
 
 use axum::{Json, http::header, response::IntoResponse};
 
-use super::problem::Reply;
-use super::state::Part;
-use crate::service::Health;
-use crate::service::Readiness;
+use super::{problem::Reply, state::Part};
+use crate::service::{Health, Readiness};
 
 /// Is the service up?
 #[utoipa::path(get, path = "/healthz", tag = "Operations", security(()), responses((status = 200, description = "It is", body = Object)))]

@@ -10,13 +10,12 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::problem::Reply;
-use super::state::Part;
 use super::{
     download::attachment,
     extract::{Caller, Input, List, embedded},
+    problem::Reply,
+    state::Part,
 };
-use crate::service::{Exports, Records, Replays};
 use crate::{
     domain::{
         Refusal,
@@ -24,7 +23,7 @@ use crate::{
         record::RecordFields,
         translation::{Language, Translation},
     },
-    service::{Comparison, Lineage},
+    service::{Comparison, Exports, Lineage, Records, Replays},
 };
 
 #[derive(Serialize, ToSchema)]

@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::{Caller, Query};
-use super::problem::Reply;
-use super::state::Part;
-use crate::service::Tools;
-use crate::service::{ToolClient, ToolDefinition};
+use super::{
+    extract::{Caller, Query},
+    problem::Reply,
+    state::Part,
+};
+use crate::service::{ToolClient, ToolDefinition, Tools};
 
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]

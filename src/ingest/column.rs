@@ -1,10 +1,12 @@
 //! A column's type, and the conversion of a cell to it. A cell that does not fit is never coerced.
 
-use super::date::{Order, Timestamp};
-use super::grid::Cell;
-use super::number::{self, Decimal, Number};
-use super::options::Options;
-use super::output::Value;
+use super::{
+    date::{Order, Timestamp},
+    grid::Cell,
+    number::{self, Decimal, Number},
+    options::Options,
+    output::Value,
+};
 use crate::domain::rows::ColumnKind;
 
 /// What stands for a missing value among numbers, dates or booleans, in any case.

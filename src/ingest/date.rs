@@ -1,7 +1,6 @@
 //! Dates and times as people spell them, respelt as ISO 8601. Offsets and fractions are kept, never converted.
 
-use std::fmt::Write;
-use std::sync::LazyLock;
+use std::{fmt::Write, sync::LazyLock};
 
 use jiff::civil;
 use regex::Regex;

@@ -1,14 +1,12 @@
 //! Bytes to text. No byte is ever replaced: a file decodes whole, or it is refused.
 
-use std::borrow::Cow;
-use std::sync::LazyLock;
+use std::{borrow::Cow, sync::LazyLock};
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use regex::bytes::Regex;
 
-use super::error::Error;
-use super::output::Warnings;
+use super::{error::Error, output::Warnings};
 
 /// How much the detector reads after the first byte that is not UTF-8.
 const SAMPLE_BYTES: usize = 1 << 20;

@@ -1,14 +1,14 @@
 //! CSV and TSV text to a grid: finds the delimiter, and refuses the broken quoting that the `csv` crate lets pass.
 
-use std::borrow::Cow;
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap};
 
-use super::error::{Error, MAX_COLUMNS};
-use super::format::Format;
-use super::grid::{Cell, Grid, Source};
-use super::options::Options;
-use super::output::Warnings;
+use super::{
+    error::{Error, MAX_COLUMNS},
+    format::Format,
+    grid::{Cell, Grid, Source},
+    options::Options,
+    output::Warnings,
+};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_RECORDS: usize = 200;

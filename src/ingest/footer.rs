@@ -3,12 +3,15 @@
 
 use std::collections::BTreeMap;
 
-use super::column::{is_date, is_missing};
-use super::grid::{Cell, Grid, Row};
-use super::options::Options;
-use super::output::{Warnings, listed, quoted};
-use super::totals::{self, SUBTOTAL_ROWS, Sums};
-use super::{date, number};
+use super::{
+    column::{is_date, is_missing},
+    date,
+    grid::{Cell, Grid, Row},
+    number,
+    options::Options,
+    output::{Warnings, listed, quoted},
+    totals::{self, SUBTOTAL_ROWS, Sums},
+};
 
 const SAMPLE_ROWS: usize = 100;
 const MAX_NAMED_TOTALS: usize = 10;

@@ -4,14 +4,16 @@
 //! month come from a parameter, else from the column, else from the file's other columns, and are never assumed where
 //! the two readings are both likely. A message names a parameter only if it would work on the whole column.
 
-use super::column::Reading;
-use super::date::{self, Order};
-use super::error::Error;
-use super::grid::{Cell, Source};
-use super::number::{Decimal, split_unit};
-use super::options::{Options, types_advice};
-use super::output::{Value, Warnings, quoted};
-use super::profile::{Example, MAX_MISFITS, Profile};
+use super::{
+    column::Reading,
+    date::{self, Order},
+    error::Error,
+    grid::{Cell, Source},
+    number::{Decimal, split_unit},
+    options::{Options, types_advice},
+    output::{Value, Warnings, quoted},
+    profile::{Example, MAX_MISFITS, Profile},
+};
 use crate::domain::rows::ColumnKind;
 
 const MAX_MARKER_BYTES: usize = 60;

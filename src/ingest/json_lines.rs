@@ -1,26 +1,27 @@
 //! JSON Lines to rows. JSON states its own types, so nothing is inferred: a value keeps its exact text unless `types`
 //! or `null_values` asks otherwise.
 
-use std::borrow::Cow;
-use std::fmt;
-use std::sync::LazyLock;
+use std::{borrow::Cow, fmt, sync::LazyLock};
 
-use indexmap::IndexMap;
-use indexmap::map::Entry;
+use indexmap::{IndexMap, map::Entry};
 use regex::{Captures, Regex};
-use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::{
+    Deserialize,
+    de::{Deserializer, MapAccess, Visitor},
+};
 use serde_json::value::RawValue;
 
-use super::column::Reading;
-use super::date::{Order, Timestamp};
-use super::error::{Error, MAX_COLUMNS};
-use super::grid::{Cell, Source};
-use super::infer::Inference;
-use super::options::{Options, types_advice};
-use super::output::{JsonRows, Value, Warnings, json_key, quoted};
-use super::profile::Profile;
-use super::table::Table;
+use super::{
+    column::Reading,
+    date::{Order, Timestamp},
+    error::{Error, MAX_COLUMNS},
+    grid::{Cell, Source},
+    infer::Inference,
+    options::{Options, types_advice},
+    output::{JsonRows, Value, Warnings, json_key, quoted},
+    profile::Profile,
+    table::Table,
+};
 use crate::domain::rows::ColumnKind;
 
 /// The deepest nesting allowed, since Python parses JSON by recursion.

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::column::{self, MISSING};
-use super::error::Error;
-use super::grid::{Grid, Row, Source};
-use super::options::Options;
-use super::output::{Warnings, quoted};
-use super::{footer, number};
+use super::{
+    column::{self, MISSING},
+    error::Error,
+    footer,
+    grid::{Grid, Row, Source},
+    number,
+    options::Options,
+    output::{Warnings, quoted},
+};
 
 const SAMPLE_ROWS: usize = 100;
 /// How many rows and columns are compared to tell a title from the header.

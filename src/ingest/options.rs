@@ -6,11 +6,13 @@ use std::ops::RangeInclusive;
 use encoding_rs::Encoding;
 use indexmap::IndexMap;
 
-use super::date::Order;
-use super::error::Error;
-use super::format::Format;
-use super::number::Decimal;
-use super::output::{listed, quoted};
+use super::{
+    date::Order,
+    error::Error,
+    format::Format,
+    number::Decimal,
+    output::{listed, quoted},
+};
 use crate::domain::rows::ColumnKind;
 
 /// The most items in `null_values` or `skip_rows`, which are searched for every cell or row.

@@ -2,11 +2,13 @@
 
 use std::net::Ipv4Addr;
 
-use super::column::{is_missing, parse_boolean};
-use super::date::{self, Order, Timestamp};
-use super::grid::Cell;
-use super::number::{self, Decimal, Number};
-use super::options::Options;
+use super::{
+    column::{is_missing, parse_boolean},
+    date::{self, Order, Timestamp},
+    grid::Cell,
+    number::{self, Decimal, Number},
+    options::Options,
+};
 use crate::domain::rows::ColumnKind;
 
 /// The most different unreadable cells ("misfits") that a message suggests as `null_values`.

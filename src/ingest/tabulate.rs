@@ -1,13 +1,15 @@
 //! A grid to typed JSON rows, in two passes: one to see every cell, one to write. Every row gets every column.
 
-use super::error::Error;
-use super::grid::Grid;
-use super::infer::Inference;
-use super::layout;
-use super::options::Options;
-use super::output::{JsonRows, Value, Warnings, json_key};
-use super::profile::Profile;
-use super::table::Table;
+use super::{
+    error::Error,
+    grid::Grid,
+    infer::Inference,
+    layout,
+    options::Options,
+    output::{JsonRows, Value, Warnings, json_key},
+    profile::Profile,
+    table::Table,
+};
 use crate::domain::rows::ColumnKind;
 
 pub fn to_table(grid: &Grid, options: &Options, max_json_bytes: usize, mut warnings: Warnings) -> Result<Table, Error> {

@@ -5,9 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use super::date::{Order, Timestamp};
-use super::grid::{Cell, Grid, Row};
-use super::number::{self, Decimal, Number};
+use super::{
+    date::{Order, Timestamp},
+    grid::{Cell, Grid, Row},
+    number::{self, Decimal, Number},
+};
 
 /// The bits needed by the total of all other rows, and by a run of subtotals, for which there are more places to try.
 const TOTAL_BITS: f64 = 6.5;

@@ -1,18 +1,22 @@
 //! One worksheet to a grid. Cells are streamed, so a sheet's extent costs nothing, and the archive is measured by
 //! unpacking it before calamine sees it, since the sizes that it declares prove nothing.
 
-use std::borrow::Cow;
-use std::io::{self, Cursor, Read};
-use std::sync::LazyLock;
+use std::{
+    borrow::Cow,
+    io::{self, Cursor, Read},
+    sync::LazyLock,
+};
 
 use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
 use regex::bytes::Regex;
 
-use super::decode::COMPOUND_FILE;
-use super::error::Error;
-use super::grid::{Cell, Grid, Source};
-use super::options::Options;
-use super::output::{Warnings, listed, quoted};
+use super::{
+    decode::COMPOUND_FILE,
+    error::Error,
+    grid::{Cell, Grid, Source},
+    options::Options,
+    output::{Warnings, listed, quoted},
+};
 
 const EMPTY_ARCHIVE: &[u8] = b"PK\x05\x06";
 const MIB: u64 = 1 << 20;

@@ -11,7 +11,7 @@ pub type LogLine<'a> = &'a (dyn Fn(&str) + Send + Sync);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image {
     pub id: String,
-    /// Paths for which the engine would make a writable volume unless something else is mounted there.
+    /// Paths for which Docker would make a writable volume unless something else is mounted there.
     pub(super) volumes: Vec<String>,
 }
 

@@ -109,7 +109,8 @@ fn mismatch(part: &Part) -> StoreError {
 }
 
 impl Tx {
-    /// The scope of a conversation, made if need be, or with no name a new standalone scope. It is locked until the commit.
+    /// The scope of a conversation, made if need be, or with no name a new standalone scope. It is locked until the
+    /// commit.
     pub(super) async fn scope(
         &mut self,
         tenant: &TenantId,

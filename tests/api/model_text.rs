@@ -1,4 +1,4 @@
-//! What the model is told: every doubt and every answer, no flood, and only advice that it can follow.
+//! What the model is told: every warning and every answer, no flood, and only advice that it can follow.
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::test_app::{Reply, TestApp, assert_has, path_of, text};
 
 suite!(sqlite: [
-    what_the_file_reader_doubted_reaches_the_record_the_text_and_the_tool_description,
+    the_file_readers_warnings_reach_the_record_the_text_and_the_tool_description,
     numbers_sent_as_json_strings_are_warned_of,
     a_final_expression_beside_the_result_is_shown_and_hashed,
     progress_colours_and_base64_stay_out_of_the_text_and_stdout_stays_exact,
@@ -24,7 +24,7 @@ async fn on_rows(app: &TestApp) -> Value {
     app.exec(json!({ "code": "len(data)", "conversation_id": "c" })).await
 }
 
-async fn what_the_file_reader_doubted_reaches_the_record_the_text_and_the_tool_description(app: &TestApp) {
+async fn the_file_readers_warnings_reach_the_record_the_text_and_the_tool_description(app: &TestApp) {
     let csv = "item,fee\na,$9\nb,$1234\nc,$35\n";
     let posted = upload(app, "tool_call_id=fees", csv).await.expect(201);
     let warning = text(&posted["warnings"][0]);

@@ -52,8 +52,8 @@ async fn erasing_an_execution_keeps_the_bytes_that_others_share(app: &TestApp) {
     let kept = app.exec(json!({ "code": "print(data[0])", "conversation_id": "c" })).await;
     let before = count(app).await;
     let twin = app.exec(json!({ "code": "print(data[0])\n'private'", "conversation_id": "c" })).await;
-    let lone = app.exec(json!({ "code": "data", "data": ["private"] })).await;
-    for record in [twin, lone] {
+    let inline = app.exec(json!({ "code": "data", "data": ["private"] })).await;
+    for record in [twin, inline] {
         app.delete(&path_of(&record)).await.expect(204);
     }
     assert!(count(app).await == before && !on_disk(app, "private"));

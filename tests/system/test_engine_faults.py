@@ -130,7 +130,7 @@ def test_a_waiting_container_ends_with_its_lease_when_the_service_is_frozen(star
     until(lambda: service.metric(WAITING_SANDBOXES) == 1)
     service.process.send_signal(signal.SIGSTOP)
     try:
-        until(lambda: not service.containers(running_only=True), "the lease to end")
+        until(lambda: not service.containers(running_only=True), "the container to end")
     finally:
         service.process.send_signal(signal.SIGCONT)
 

@@ -1,5 +1,4 @@
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::value::RawValue;
 
 use super::*;

@@ -30,7 +30,7 @@ pub const INSTANCE_LABEL: &str = "tallybox.instance";
 
 pub struct Containers {
     pub identity: Identity,
-    /// Another container runtime than the engine's default.
+    /// Another container runtime than Docker's default.
     pub runtime: Option<String>,
     socket: SocketSearch,
     tasks: TaskTracker,
@@ -45,7 +45,7 @@ impl Containers {
         Self { identity, runtime, socket, tasks, daemon: Mutex::default(), in_use: Arc::default() }
     }
 
-    /// Connects to the engine afresh, since it may have been restarted or upgraded.
+    /// Connects to Docker afresh, since it may have been restarted or upgraded.
     pub async fn connect(&self) -> Result<Arc<Daemon>, Error> {
         let daemon = Arc::new(Daemon::connect(&self.socket).await?);
         let known = |runtime: &&String| daemon.info.runtimes.as_ref().is_none_or(|all| all.contains_key(*runtime));
@@ -66,7 +66,7 @@ impl Containers {
         self.daemon.lock().clone().ok_or_else(|| socket::missing(&self.socket.default))
     }
 
-    /// Returns the container's name, the engine's warnings, and what removes the container.
+    /// Returns the container's name, Docker's warnings, and what removes the container.
     pub async fn create(
         &self,
         daemon: &Arc<Daemon>,
@@ -79,7 +79,7 @@ impl Containers {
             (DEPLOYMENT_LABEL.into(), self.identity.deployment.clone()),
             (INSTANCE_LABEL.into(), self.identity.instance.clone()),
         ]));
-        // The engine goes on creating when its caller gives up. A removal that overtook it would find nothing, and leave
+        // Docker goes on creating when its caller gives up. A removal that overtook it would find nothing, and leave
         // the container behind, so the call has a task of its own that the removal waits for.
         let (client, options) = (daemon.client.clone(), CreateContainerOptionsBuilder::new().name(&name).build());
         let (answer, answered) = oneshot::channel();

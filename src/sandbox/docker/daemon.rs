@@ -1,4 +1,4 @@
-//! A connection to the engine: the API version that both sides speak, and a time limit on every call.
+//! A connection to Docker: the API version that both sides speak, and a time limit on every call.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -15,7 +15,7 @@ use crate::sandbox::Error;
 
 /// For any call that moves no image data.
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(20);
-/// For a call that only reads. It is how soon a hanging engine is noticed.
+/// For a call that only reads. It is how soon a hanging daemon is noticed.
 const QUICK_CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const OLDEST_API: ClientVersion = ClientVersion { major_version: 1, minor_version: 41 };
 
@@ -52,7 +52,7 @@ pub(super) async fn quick_call<T>(request: impl Future<Output = Result<T, Docker
     tokio::time::timeout(QUICK_CALL_TIMEOUT, request).await.unwrap_or(Err(DockerError::RequestTimeoutError))
 }
 
-/// The newest version that both sides know. An engine that has dropped them all is tried at its oldest, since the few
+/// The newest version that both sides know. A daemon that has dropped them all is tried at its oldest, since the few
 /// fields in use are the API's core.
 fn negotiate(offer: &SystemVersion) -> Result<ClientVersion, Error> {
     let parse = |text: &Option<String>| {
@@ -94,12 +94,12 @@ impl Daemon {
         Ok(Self { client, info, socket, version })
     }
 
-    /// Docker Desktop runs the engine in a virtual machine, on Linux too.
+    /// Docker Desktop runs the daemon in a virtual machine, on Linux too.
     pub fn is_desktop(&self) -> bool {
         self.info.operating_system.as_ref().is_some_and(|system| system.contains("Docker Desktop"))
     }
 
-    /// Gives a container whose stream has closed a moment to end by itself, which costs the engine less than a kill.
+    /// Gives a container whose stream has closed a moment to end by itself, which costs Docker less than a kill.
     pub(super) async fn await_removal(&self, name: &str) {
         let options = WaitContainerOptionsBuilder::new().condition("removed").build();
         let mut removal = std::pin::pin!(self.client.wait_container(name, Some(options)));
@@ -109,7 +109,7 @@ impl Daemon {
     pub(super) async fn remove(&self, name: &str) {
         let options = RemoveContainerOptionsBuilder::new().force(true).v(true).build();
         match call(self.client.remove_container(name, Some(options))).await {
-            // It has ended by itself, and the engine has removed it or is doing so.
+            // It has ended by itself, and Docker has removed it or is doing so.
             Ok(()) | Err(DockerError::DockerResponseServerError { status_code: 404 | 409, .. }) => {}
             Err(error) => tracing::warn!(container = name, %error, "a container is left to the reaper"),
         }

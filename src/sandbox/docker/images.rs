@@ -1,4 +1,4 @@
-//! Getting images onto the engine: the base image, and environments built on top of it.
+//! Getting images into Docker: the base image, and environments built on top of it.
 
 use std::{
     collections::HashMap,
@@ -103,7 +103,7 @@ impl DockerImages {
         Self { containers, settings, failed_pull: Mutex::default() }
     }
 
-    /// The limits that this engine does not enforce. It may drop one with only a warning, so a container is created,
+    /// The limits that Docker does not enforce here. It may drop one with only a warning, so a container is created,
     /// never started, and read back.
     async fn skipped_limits(&self, daemon: &Arc<Daemon>, image: &Image) -> Result<Vec<String>, Error> {
         let body = confinement::job(image, &Limits::standard(), &daemon.info, self.settings.runtime.clone());
@@ -215,7 +215,7 @@ async fn commit(daemon: &Daemon, container: &str, reference: &str) -> Result<(),
 }
 
 async fn pull(daemon: &Daemon, name: &str, report: LogLine<'_>) -> Result<(), DockerError> {
-    // Without a tag the engine would pull every tag.
+    // Without a tag Docker would pull every tag.
     let tagged = name.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
     let tag = (!tagged).then(|| "latest".into());
     let options = CreateImageOptions { from_image: Some(name.into()), tag, ..Default::default() };

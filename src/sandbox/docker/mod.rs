@@ -1,4 +1,4 @@
-//! The Docker backend: each sandbox is a sibling container on the engine behind a Unix socket.
+//! The Docker backend: each sandbox is a sibling container, started through Docker's Unix socket.
 
 mod confinement;
 mod containers;

@@ -1,4 +1,4 @@
-//! Finding the engine's socket, and saying what to do when it cannot be used.
+//! Finding Docker's socket, and saying what to do when it cannot be used.
 
 use std::{
     io,
@@ -33,7 +33,7 @@ pub fn parse_endpoint(endpoint: &str) -> Result<PathBuf, String> {
 }
 
 impl SocketSearch {
-    /// `None` when no socket is configured or present. It looks afresh each time, since an engine may start later.
+    /// `None` when no socket is configured or present. It looks afresh each time, since Docker may start later.
     pub fn find(&self) -> Option<Result<PathBuf, Error>> {
         let plain = self.configured.clone().or_else(|| self.default.exists().then(|| self.default.clone()));
         plain.map(Ok).or_else(|| {

@@ -1,4 +1,4 @@
-//! What the backends without an engine differ in.
+//! What the backends without Docker differ in.
 
 use std::{
     io,

@@ -1,4 +1,4 @@
-//! The backends that need no engine. Both run the host's Python as a child process, and keep environments as virtual
+//! The backends that need no Docker. Both run the host's Python as a child process, and keep environments as virtual
 //! environments in the data folder. They differ in how the child is confined.
 
 #[cfg(target_os = "linux")]

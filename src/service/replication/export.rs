@@ -1,4 +1,5 @@
-//! Replication packages: a zip, written as it is sent, from which anyone can check and rerun executions with no service.
+//! Replication packages: a zip, written as it is sent, from which anyone can check and rerun executions with no
+//! service.
 
 use std::{
     io::{self, Write},
