@@ -191,6 +191,15 @@ def titled(warm, *titles):
         "$5 fee (up 3%), in US$",
         "$AAPL, $MSFT",
         "$$",
+        "$ spent, $ saved",
+        "Sales $ / Cost $",
+        "Sales$/Cost$",
+        "Sales $ - Cost $",
+        "Q1 $ / Q2 $",
+        "$ in, $ out",
+        "$ spent | $ saved",
+        "$ spent (2031) $ saved",
+        "net_sales $, net_cost $",
         "$0, $5, $10, $20",
     ],
 )
@@ -202,7 +211,8 @@ def test_dollar_signs_that_mean_money_are_set_as_typed(warm, title):
 @pytest.mark.parametrize(
     "title",
     ["$x$", "$2x$", "$R^2$ = 0.9", "CO$_2$ and N$_2$", r"$\pm$5", "$p = $0.03", "$ y = ax + b $", "$f(x)$ vs $g(x)$"]
-    + ["$1$ to $5$", "$n$ of $10$", "$p < 0.05$", "$[0, 1)$", "$(a)(b)$", "$(x + 1)(x - 1)$"],
+    + ["$1$ to $5$", "$n$ of $10$", "$p < 0.05$", "$[0, 1)$", "$(a)(b)$", "$(x + 1)(x - 1)$"]
+    + ["$ x $", "$ ax + b $", "$ sin(x) $", "$ log x $", "$ dx/dt $", "$ age < 30 $", "$ x_max $", "$x$, $y$", "$BMI$"],
 )
 def test_a_formula_stays_a_formula(warm, title):
     code = PLOTS + "plt.title(title)._preprocess_math(title)"

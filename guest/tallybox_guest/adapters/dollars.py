@@ -10,6 +10,9 @@ _TEX = re.compile(r"\\[^$]|[\^{]")
 _AMOUNT = re.compile(r" ?[-+\u2212]?\.?\d")
 _PROSE = re.compile(r"[^\W\d_]{2}[,:;.]? +[^\W\d_]{2}|(?<!\w)(?i:vs|to|and|or|per|in|for|of)(?!\w)")
 _WORD = re.compile(r"[^\W\d_]{2}")
+_LONG_WORD = re.compile(r"\b(?!(?:a?(?:sin|cos|tan)h?|log|exp|lim|min|max)\b)[^\W\d_]{3,}\b(?!\()")
+_OPERATION = re.compile(r"[\w)] *[-+*/<>] *[\w(]")
+_SEPARATOR_AT_AN_END = re.compile(r"^ *[/,;:&]|[/,;&] *$")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -45,7 +48,12 @@ def _is_money(before: str, between: str, after: str) -> bool:
                 return True
     if "=" in between:
         return False
+    is_spaced = between != between.strip()
+    if _SEPARATOR_AT_AN_END.search(between) and (is_spaced or _LONG_WORD.search(between)):
+        return True  # "Q1 $ / Q2 $", "$ in, $ out", "Sales$/Cost$"
+    if is_spaced and _LONG_WORD.search(between) and not _OPERATION.search(between):  # "$ spent $ saved"
+        return True
     if between[-1] == " " and between[0] != " " and _WORD.search(between):  # "$5 each, $x$", "$AAPL, $MSFT"
         return bool(_AMOUNT.match(between) or after[:1].isalnum() or _PROSE.search(between))
-    has_loose_end = between != between.strip() or _AMOUNT.match(between)
+    has_loose_end = is_spaced or _AMOUNT.match(between)
     return bool(has_loose_end and _PROSE.search(between))  # "Sales in $ and costs in $"
