@@ -27,14 +27,36 @@ def test_a_file_saved_in_the_machines_own_tmp_is_named(run):
         assert f"{folder}/trend.csv" in warnings(run(f"open('{folder}/trend.csv', 'w').close()"))
 
 
-def test_caches_temporary_files_and_copied_files_are_not_named(run):
+@pytest.mark.parametrize(
+    ("code", "named"),
+    [
+        ("with tempfile.NamedTemporaryFile(suffix='.csv', delete=False) as f: f.write(b'a')", "/tmp/tmp*.csv"),
+        ("open(tempfile.mkdtemp() + '/report.csv', 'w').write('a')", "/tmp/tmp*/report.csv"),
+        ("tempfile.mkstemp(prefix='plot-', suffix='.png')", "/tmp/plot-*.png"),
+        ("open(tempfile.mktemp('.txt'), 'w').write('a')", "/tmp/tmp*.txt"),
+        ("os.rename(tempfile.mkstemp()[1], tempfile.gettempdir() + '/moved.csv')", "/tmp/moved.csv"),
+        ("open(tempfile.gettempdir() + '/data.json', 'w').write('[]')", "/tmp/data.json"),
+        ("open('a.csv', 'w').write('1'); open(tempfile.gettempdir() + '/a.csv', 'w').write('2')", "/tmp/a.csv"),
+    ],
+)
+def test_the_codes_own_temporary_files_are_named_alike_in_every_run(run, warm, code, named):
+    code = f"import os, tempfile\n{code}"
+    said = warnings(run(code, data=[{"kg": 70}]))
+    assert f": '{named}'. " in said
+    assert warnings(warm(code, data=[{"kg": 70}])) == said
+
+
+def test_caches_the_temporary_files_of_libraries_and_copied_files_are_not_named(run):
     code = """
-import os, shutil, tempfile
-tempfile.NamedTemporaryFile(suffix='.csv', delete=False).close()
-open(tempfile.mkdtemp() + '/part.csv', 'w').close()
+import multiprocessing.util, os, shutil, tempfile, urllib.request
+urllib.request.urlretrieve('data:,a')
+open(multiprocessing.util.get_temp_dir() + '/part.csv', 'w').write('b')
+with tempfile.TemporaryDirectory() as folder: open(folder + '/gone.csv', 'w').write('c')
+with tempfile.NamedTemporaryFile(delete=False) as file: file.write(b'd')
+shutil.copy(file.name, 'renamed.txt')
 for folder in ('.cache/fonts', '.config', 'numba_cache', 'seaborn' + '-data'):
     os.makedirs(os.path.expanduser(f'~/{folder}'))
-    open(os.path.expanduser(f'~/{folder}/entry'), 'w').close()
+    open(os.path.expanduser(f'~/{folder}/entry'), 'w').write('e')
 open(os.path.expanduser('~/kept.txt'), 'w').close()
 shutil.copy(os.path.expanduser('~/kept.txt'), '.')
 """
@@ -42,8 +64,9 @@ shutil.copy(os.path.expanduser('~/kept.txt'), '.')
 
 
 @needs("matplotlib", "openpyxl")
-def test_real_libraries_leave_nothing_to_mention(run):
-    assert warnings(run(FRAMES + PLOTS + "plt.plot([1]); pd.DataFrame([1]).to_excel('a.xlsx')")) == ""
+@pytest.mark.parametrize("start", ["", "import tempfile\n"])
+def test_real_libraries_leave_nothing_to_mention(run, start):
+    assert warnings(run(start + FRAMES + PLOTS + "plt.plot([1]); pd.DataFrame([1]).to_excel('a.xlsx')")) == ""
 
 
 def test_mnt_data_is_the_workspace(warm):

@@ -93,13 +93,16 @@ class Runner:
             from ..diagnosis import stray_files
 
             stray_files.watch_shared_tmp()
+        has_modules = any(name.endswith(".py") for name in inputs.staged)
+        if "tempfile" in self.text or has_modules:
+            from ..diagnosis import stray_files
+
+            stray_files.watch_tempfile(inputs.workspace)
         if "pip" in self.text and "install" in self.text:
             from ..adapters import installs
 
             installs.refuse()
-        if any("cite" in text for text in (self.text, *inputs.libraries.values())) or any(
-            name.endswith(".py") for name in inputs.staged
-        ):
+        if has_modules or any("cite" in text for text in (self.text, *inputs.libraries.values())):
             self.outputs.citations()  # Notes each row's position before the code can reorder them.
 
     def execute(self) -> Ending:
