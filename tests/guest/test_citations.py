@@ -235,3 +235,98 @@ def test_a_rid_read_from_an_earlier_result_is_never_taken_for_the_latest_ones(wa
     code = CITE + "cite([row['rid'] for row in results[0]['data']])"
     assert cited(warm(code, parts=conversation([{"rid": "r1", "v": 1}], [{"rid": "r1", "v": 2}]))) == [("q1", "r1", 0)]
     assert_refused(warm(code, parts=conversation([{"rid": 1, "v": 1}], [{"rid": 1, "v": 2}])))
+
+
+def table(columns, *rows):
+    return [dict(zip(columns.split(), row, strict=True)) for row in rows]
+
+
+SALES = table("shop amt", ("x", -50), ("x", 50), ("y", 10), ("y", 9.6), ("z", 0), ("z", None), ("z", 20), ("z", 40))
+FALLS = table("ward falls", ("a", 0), ("a", 2), ("b", 1), ("b", 0))
+
+
+@needs("pandas")
+@pytest.mark.parametrize(
+    "form", ["", ".iloc[0]", ".reset_index()", ".reset_index(drop=True)", ".to_dict('records')", ".set_index('shop')"]
+)
+@pytest.mark.parametrize(
+    ("conversion", "at"),
+    [("-df.amt", 0), ("-df.amt", 1), ("df.amt.abs()", 0), ("df.amt.round()", 3), ("df.amt.fillna(0)", 5)]
+    + [("df.amt * 2", 6), ("df.amt.clip(upper=20)", 7)],
+)
+def test_a_row_converted_into_another_is_refused(warm, conversion, at, form):
+    assert_refused(warm(DF + f"df['amt'] = {conversion}; cite(df.iloc[[{at}]]{form})", data=SALES))
+
+
+@needs("pandas")
+@pytest.mark.parametrize(
+    ("rows", "conversion"),
+    [
+        (table("x y", (1, 2), (1.2, 2.2)), "df.round()"),
+        (table("shop amt", ("x", 5), ("X ", 5)), "df.assign(shop=df.shop.str.strip().str.lower())"),
+        (table("shop amt", ("x", 5), (None, 5)), "df.ffill()"),
+    ],
+)
+def test_a_row_that_was_tidied_into_another_is_refused(warm, rows, conversion):
+    assert_refused(warm(DF + f"cite({conversion}.tail(1))", data=rows))
+
+
+@needs("pandas")
+@pytest.mark.parametrize("rows", [FALLS, [FALLS[at] for at in (1, 2, 0, 3)]], ids=["by ward", "largest first"])
+@pytest.mark.parametrize("figure", ["sum", "count", "nunique", "max"])
+@pytest.mark.parametrize(
+    "form", ["df.groupby('ward', as_index=False).falls.{}()", "df.groupby('ward').falls.{}().reset_index()"]
+)
+def test_an_aggregate_that_equals_whole_rows_is_refused(warm, rows, figure, form):
+    assert_refused(warm(DF + f"cite({form.format(figure)})", data=rows))
+
+
+@needs("pandas")
+@pytest.mark.parametrize("rids", ["texts", "numbers"])
+@pytest.mark.parametrize(
+    "aggregate",
+    [
+        "df.groupby('ward').agg(rid=('rid', 'first'), mean_kg=('kg', 'mean')).reset_index()",
+        "df.groupby('ward').agg(rid=('rid', 'last'), spread=('kg', np.ptp))",
+        "df.groupby(df.day.str[:4].rename('year')).agg(rid=('rid', 'min'), n=('kg', 'size')).reset_index()",
+        "df.groupby('ward')[['rid']].first().assign(most=df.groupby('ward').kg.max()).reset_index()",
+        "{'rid': data[0]['rid'], 'total': sum(row['kg'] for row in data)}",
+    ],
+)
+def test_a_groups_figure_is_refused_although_it_carries_a_rid(warm, rids, aggregate):
+    assert_refused(warm(DF + f"cite({aggregate})", data=visits(rids)))
+
+
+@needs("pandas")
+@pytest.mark.parametrize("with_rids", [False, True])
+@pytest.mark.parametrize(
+    ("code", "wanted"),
+    [
+        ("cite(df)", [0, 1, 2, 3]),
+        ("cite(df.to_dict('records'))", [0, 1, 2, 3]),
+        ("cite(df[df.ward == 'b'].reset_index(drop=True))", [2, 3]),
+        ("cite(df.head(1))", [0]),
+        ("cite(df[df.falls > 0])", [1, 2]),
+        ("cite(df.sort_values('falls').tail(2))", [2, 1]),
+        ("cite(df.nlargest(1, 'falls').reset_index())", [1]),
+        ("cite(df.loc[df.falls.idxmax()])", [1]),
+        ("df.groupby('ward').falls.sum().reset_index(); cite(df.loc[df.groupby('ward').falls.idxmax()])", [1, 2]),
+    ],
+)
+def test_rows_that_differ_only_in_a_number_are_cited_by_their_index_or_all_together(warm, with_rids, code, wanted):
+    rows = [{"rid": f"r{at}", **row} for at, row in enumerate(FALLS)] if with_rids else FALLS
+    assert positions(warm(DF + code, data=rows)) == wanted
+
+
+@needs("pandas")
+@pytest.mark.parametrize("rids", ["texts", "numbers"])
+@pytest.mark.parametrize(
+    "columns", ["rename(columns={'kg': 'weight'})", "assign(lb=df.kg * 2.2)[['rid', 'ward', 'lb']]"]
+)
+def test_one_row_of_each_group_may_have_columns_of_its_own(warm, rids, columns):
+    assert positions(warm(DF + f"cite(df.{columns}.groupby('ward').head(1))", data=visits(rids))) == [0, 3]
+
+
+def test_a_copy_that_differs_from_every_other_row_in_two_numbers_needs_no_index(warm):
+    rows = table("year total", (2031, 5), (2032, 7), (2033, 9))
+    assert positions(warm(CITE + "cite(dict(data[2]))", data=rows)) == [2]

@@ -5,6 +5,7 @@ An aggregate keeps no trace of how it was made, so this recomputes the usual one
 
 from __future__ import annotations
 
+import itertools
 import math
 import statistics
 
@@ -46,6 +47,27 @@ class Aggregates:
             if not grouping or self._has_one_row_a_group(rows, grouping)
         )
 
+    def explain_added(
+        self, rows: Sequence[Row], positions: Sequence[int], added: Sequence[Any], keys: tuple[Comparison, ...]
+    ) -> bool:
+        """Whether, for some grouping by `keys`, one of the `added` columns aggregates a column of the source."""
+        own_rows = [self._source.rows[at] for at in positions]
+        for grouping in _groupings(rows[0], keys):
+            if not self._has_one_row_a_group(rows, grouping) or self._source.tells_apart(grouping):
+                continue
+            if not all(self._has_rid_of_group(row, grouping) for row in rows):
+                continue
+            columns = [column for column in self._source.columns() if column not in dict(grouping)]
+            for name, column in itertools.product(added, columns):
+                values = [plain(row.get(name)) for row in rows]
+                is_renamed = all(
+                    is_rounded(value, own.get(column)) for value, own in zip(values, own_rows, strict=True)
+                )
+                kinds = (self._kind(row, name, grouping, column) for row in rows)
+                if not (is_renamed or isinstance(values[0], bool)) and all(kinds):
+                    return True
+        return False
+
     def explain_rows(self, rows: Sequence[Row], comparisons: tuple[Comparison, ...], *, with_extremes: bool) -> bool:
         """Whether grouping by some of these columns and aggregating the rest gives exactly such rows.
 
@@ -55,6 +77,8 @@ class Aggregates:
             names = [name for name, form in comparisons if (name, form) not in grouping]
             are_numbers = all(is_number(plain(rows[0][name])) for name in names)
             if not (names and are_numbers and self._has_one_row_a_group(rows, grouping)):
+                continue
+            if self._source.tells_apart(grouping):
                 continue
             kinds = set()
             for kind in (self._kind(row, name, grouping) for row in rows for name in names):
@@ -90,12 +114,15 @@ class Aggregates:
             seen.add(group[0])
         return True
 
-    def _kind(self, row: Row, name: Any, grouping: tuple[Comparison, ...]) -> str | None:
-        """How the row's value can come from its group: "computed", "picked" from it, as its "only" row, or None."""
+    def _kind(self, row: Row, name: Any, grouping: tuple[Comparison, ...], column: Any = None) -> str | None:
+        """How the row's value can come from its group: "computed", "picked" from it, as its "only" row, or None.
+
+        The group's values are those in `column`, if that has another name than the row's.
+        """
         group, value = self._source.matching(row, grouping), plain(row.get(name))
         if not group or not isinstance(value, (str, int, float)):
             return None
-        computed, picked = self._of_group(name, grouping, group)
+        computed, picked = self._of_group(name if column is None else column, grouping, group)
         if len(group) == 1:
             return "only" if value in picked else "computed" if value == 1 else None
         if value in picked:

@@ -11,9 +11,9 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 
-from . import encoding
+from . import copies, encoding
 from .dataframes import as_frame
-from .source_rows import Source, comparable, is_number, plain
+from .source_rows import Source, comparable, plain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,9 +26,7 @@ if TYPE_CHECKING:
     Place = tuple[int, int]
     Row = Mapping[Any, Any]
 
-_HOW = "Pass rows of `data` themselves, unchanged copies with every column, or the rows' own `rid` values"
-_SEVERAL = f"cannot cite a row without a rid that matches several source rows. {_HOW}"
-_AGGREGATE = f"cannot cite what may be an aggregate: cite the rows that it was computed from. {_HOW}"
+_SEVERAL = f"cannot cite a row without a rid that matches several source rows. {copies.HOW_TO_CITE}"
 
 
 class Citations:
@@ -46,8 +44,8 @@ class Citations:
     def add(self, rows_or_rids: Any) -> None:
         items, index_names = _items(rows_or_rids)
         places: dict[Place, None] = {}
-        with_rids: dict[int, list[tuple[Row, int]]] = {}
-        without_rids: dict[int, list[tuple[Row, bool]]] = {}
+        with_rids: dict[int, list[copies.Copy]] = {}
+        without_rids: dict[int, list[copies.Copy]] = {}
         candidates: dict[int, _Candidates] = {}
         for item, label in items:
             if place := self._as_object(item):
@@ -56,17 +54,19 @@ class Citations:
                 found = self._with_rid(item, {})
             elif comparable(item.get("rid")) is not None:
                 found = self._with_rid(item["rid"], item)
-                with_rids.setdefault(found[0][0], []).append((item, found[0][1]))
+                with_rids.setdefault(found[0][0], []).append(copies.Copy(item, label, found[0][1]))
             else:
                 found = [self._with_values(item, label, candidates)]
-                without_rids.setdefault(found[0][0], []).append((item, isinstance(label, int) and label == found[0][1]))
+                without_rids.setdefault(found[0][0], []).append(copies.Copy(item, label, found[0][1]))
             places.update(dict.fromkeys(found))
         if not all(group.is_certain() for group in candidates.values()):
             raise ValueError(_SEVERAL)
-        for number, copies in with_rids.items():
-            _check_copies_with_rids(self._sources[number], copies)
+        for number, rows in with_rids.items():
+            copies.check_with_rids(self._sources[number], rows, self._code)
         for number, rows in without_rids.items():
-            _check_copies_without_rids(self._sources[number], rows, index_names)
+            rows[0].row = self._as_compared(rows[0].row, self._sources[number])  # It decides which columns count.
+            from_zero = _counts_from_zero(rows_or_rids, [copy.label for copy in rows])
+            copies.check_without_rids(self._sources[number], rows, self._code, index_names, counts_from_zero=from_zero)
         self.cited.update(places)
 
     def to_json(self) -> bytes:
@@ -118,13 +118,16 @@ class Citations:
         arguments = ",".join(re.findall(r"cite\(\s*[\[({]?([^()\[\]{}]*)[\])}]", self._code))
         return str(rid) in (argument.strip().strip("'\"") for argument in arguments.split(","))
 
+    def _as_compared(self, row: Row, source: Source) -> Row:
+        return row if self._may_shift_times else source.without_added_zones(row)
+
     def _with_values(self, row: Row, label: Any, candidates: dict[int, _Candidates]) -> Place:
         overlaps = [sum(name in row for name in source.columns()) for source in self._sources]
         matches = []
         for number, source in enumerate(self._sources):
             if overlaps[number] < max(overlaps):
                 continue
-            copy = row if self._may_shift_times else source.without_added_zones(row)
+            copy = self._as_compared(row, source)
             comparisons = source.comparisons(copy)
             if comparisons and (found := source.matching(copy, comparisons)):
                 matches.append((number, found, _is_whole(source, comparisons)))
@@ -169,79 +172,11 @@ def _is_whole(source: Source, comparisons: tuple[Comparison, ...]) -> bool:
     return {name for name, _ in comparisons}.issuperset(source.first_columns)
 
 
-def _check_copies_with_rids(source: Source, copies: list[tuple[Row, int]]) -> None:
-    """Refuse aggregates. A copy may have converted values, but `groupby().max()` mixes a rid with other rows'."""
-    changed: dict[Any, list[Row]] = {}
-    for row, at in copies:
-        for name, original in source.rows[at].items():
-            if _is_changed(row.get(name), original):
-                changed.setdefault(name, []).append(row)
-    first = copies[0][0]
-    is_numbered = is_number(plain(first["rid"]))  # Then the rid may itself be a count or a sum.
-    is_partial = any(name not in first for name in source.first_columns)
-    if not changed and not (is_numbered and is_partial):
-        return
-    from .aggregates import Aggregates
-
-    aggregates = Aggregates(source)
-    keys = tuple(
-        comparison
-        for comparison in source.comparisons(first)
-        if comparison[0] != "rid" and comparison[0] not in changed
-    )
-    if is_numbered and keys and aggregates.counts_rows([row for row, _ in copies], "rid", keys):
-        raise ValueError(_AGGREGATE)
-    for name, rows in changed.items():
-        if aggregates.explain_column(rows, name, keys):
-            raise ValueError(_AGGREGATE)
-        # The unchanged columns confirm a rid if they match only one source row.
-        is_confirmed = all(len(source.matching(row, keys)) == 1 for row in rows)
-        if is_numbered and not is_confirmed and all(source.matching(row, ((name, "json"),)) for row in rows):
-            raise ValueError(f"cannot cite a row whose rid belongs to a source row with other values. {_HOW}")
-
-
-def _is_changed(value: Any, original: Any) -> bool:
-    """Whether a cell was changed. It was not if it was only tidied, rounded, filled in or given another type."""
-    if type(value) is type(original) and type(value) in (str, int, float) and value == original:
+def _counts_from_zero(cited: Any, labels: list[Any]) -> bool:
+    """Whether the labels are as in a new index. A frame that was filtered or sorted has another type of index."""
+    if getattr(cited, "ndim", None) == 2 and type(getattr(cited, "index", None)).__name__ != "RangeIndex":
         return False
-    value = plain(value)
-    if isinstance(value, str) and isinstance(original, str):
-        return value.strip().casefold() != original.strip().casefold()
-    if not is_number(value) or not (is_number(original) or isinstance(original, str)) or value == original:
-        return False
-    from .aggregates import is_rounded
-
-    try:
-        return not is_rounded(value, float(original) if isinstance(original, str) else original)
-    except ValueError:
-        return True
-
-
-def _check_copies_without_rids(source: Source, copies: list[tuple[Row, bool]], index_names: list[Any] | None) -> None:
-    """Refuse aggregates: each copy agrees with a source row, but so can a group's mean or count, by chance.
-
-    With each copy comes whether its index label is that row's position, which speaks for a row that was selected.
-    """
-    rows = [row for row, _ in copies]
-    first = rows[0]
-    comparisons = source.comparisons(first)
-    is_partial = any(name not in first for name in source.first_columns)
-    index = tuple(comparison for comparison in comparisons if comparison[0] in (index_names or ()))
-    is_grouped = bool(index) and not source.tells_apart(index)
-    if is_partial:
-        has_new_columns = any(name not in source.columns() for name in first)
-        if index_names is None or is_grouped or (has_new_columns and not source.tells_apart(comparisons)):
-            raise ValueError(_AGGREGATE)
-    if is_partial or is_grouped or index_names is None or any(_became_float(source, first, n) for n, _ in comparisons):
-        from .aggregates import Aggregates
-
-        is_selection = not is_partial or all(has_own_label for _, has_own_label in copies)
-        if Aggregates(source).explain_rows(rows, comparisons, with_extremes=not is_selection):
-            raise ValueError(_AGGREGATE)
-
-
-def _became_float(source: Source, row: Row, name: Any) -> bool:
-    return isinstance(row[name], float) and all(type(own.get(name)) is int for own in source.rows)
+    return all(type(label) is int and label == at for at, label in enumerate(labels))
 
 
 def _items(cited: Any) -> tuple[list[tuple[Any, Any]], list[Any] | None]:
@@ -278,7 +213,7 @@ def _check_are_rids(column: Any) -> None:
     is_unnamed_series = column.name is None and hasattr(column, "index") and column.index.names == [None]
     is_named_rid = re.search(r"(?<![a-z])rids?(?![a-z])", str(column.name).lower())
     if len(column) and column.dtype.kind in "iufb" and not is_unnamed_series and not is_named_rid:
-        raise ValueError(f"cannot cite numbers that are not the `rid` column. {_HOW}")
+        raise ValueError(f"cannot cite numbers that are not the `rid` column. {copies.HOW_TO_CITE}")
 
 
 def _unwrapped(item: Any) -> tuple[Any, Any]:
