@@ -1,8 +1,7 @@
 //! Where a posted query result goes among its turn's entries, so that an older result never passes as the latest.
 //!
-//! A call has one entry of its own. Another query's rows never overwrite its own, so what happens to a finished call
-//! afterwards (a post that is still arriving, or one that was refused) is a further entry behind it, which supersedes
-//! it.
+//! A call has one entry of its own. Another query's rows never overwrite it. What happens to a finished call afterwards
+//! (a post that is still arriving, or one that was refused) is a further entry behind it, which supersedes it.
 
 use super::{
     query_result::{QueryResult, QueryStatus},

@@ -26,8 +26,7 @@ impl Launcher for DockerLauncher {
     async fn launch(&self, image: &Image, limits: &Limits) -> Result<Launched, Error> {
         let body = confinement::job(image, limits, &self.containers.daemon()?.info, self.containers.runtime.clone());
         let (_, attached, cleanup) = self.containers.run("job", body).await?;
-        // The job's own standard error arrives in frames. The container's holds only what the supervisor prints if it
-        // crashes.
+        // The job's own standard error arrives in frames. The container's holds only a crashed supervisor's traceback.
         let stdout = attached.output.map_err(io::Error::other).try_filter_map(|piece| {
             std::future::ready(Ok(if let LogOutput::StdOut { message } = piece { Some(message) } else { None }))
         });
