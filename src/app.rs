@@ -95,7 +95,7 @@ pub async fn open_store(database: &DatabaseUrl) -> Result<Store> {
 }
 
 /// One service to a SQLite file: at start it closes every unfinished execution there as its own predecessor's.
-fn lock(database: &Path) -> Result<File> {
+pub fn lock(database: &Path) -> Result<File> {
     let path = database.with_added_extension("lock");
     let file = private_file(&path).with_context(|| format!("DATABASE_URL: cannot create {}", path.display()))?;
     file.try_lock()

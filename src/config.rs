@@ -191,6 +191,9 @@ pub struct Config {
     /// Executions a minute for each tenant [default: no limit]
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_TENANT_RATE")]
     pub tenant_rate: Option<NonZeroU32>,
+    /// What each tenant may store, such as `10GiB` [default: no limit]
+    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_TENANT_STORAGE", value_parser = parse_size)]
+    pub tenant_storage: Option<u64>,
     /// Waiting sandboxes for the default environment; 0 turns the pool off [default: the CPU count, 2 to 8]
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_POOL_SIZE")]
     pub pool_size: Option<u16>,
@@ -379,6 +382,7 @@ impl Config {
                 .clone()
                 .unwrap_or_else(|| if self.image.is_some() { BASE } else { SCIENCE }.into()),
             tenant_rate: self.tenant_rate,
+            tenant_storage: self.tenant_storage,
             policy: self.policy()?,
             max_description_length: self.max_description_length,
             retention: self.retention,

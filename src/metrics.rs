@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
+    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
 };
 use strum::VariantNames;
 
@@ -30,6 +30,8 @@ pub struct Metrics {
     pub jobs: IntGaugeVec,
     pub pool: IntGaugeVec,
     pub ready: IntGaugeVec,
+    pub storage: IntGaugeVec,
+    pub storage_quota: IntGauge,
 }
 
 impl Default for Metrics {
@@ -75,6 +77,11 @@ impl Default for Metrics {
             jobs: gauge("jobs", "Jobs that are running or queued.", &["state"]),
             pool: gauge("pool_sandboxes", "Sandboxes that wait for a job.", &["state"]),
             ready: gauge("ready", "1 while a part of the service works.", &["part"]),
+            storage: gauge("storage_bytes", "What all tenants store, and the largest of them.", &["of"]),
+            storage_quota: add(
+                &registry,
+                IntGauge::with_opts(options("tenant_storage_quota_bytes", "What a tenant may store; 0 for no limit.")),
+            ),
             registry,
         };
         // A counter that first appears at 1 has no increase for an alert to see.

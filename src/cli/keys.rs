@@ -1,7 +1,8 @@
 //! `tallybox keys`: tenants' keys, straight in the database, whether or not the service is running.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
+use super::database::existing_database;
 use crate::{app, config::Config, domain::names};
 
 #[derive(clap::Subcommand)]
@@ -15,15 +16,11 @@ pub enum Command {
 }
 
 pub async fn keys(config: &Config, command: Command) -> Result<()> {
-    let database = config.database()?;
-    // The default is relative, so the usual cause is another working directory than the service's.
-    if let Some(file) = database.sqlite_file().filter(|file| !file.exists()) {
-        let Command::Create { tenant } = &command else {
-            bail!(
-                "there is no database at {}; set TALLYBOX_DATA_DIR or DATABASE_URL as the service does",
-                file.display()
-            );
-        };
+    let database = match command {
+        Command::Create { .. } => config.database()?,
+        _ => existing_database(config)?,
+    };
+    if let (Command::Create { tenant }, Some(file)) = (&command, database.sqlite_file().filter(|file| !file.exists())) {
         names::slug("tenant", tenant)?;
         if config.database_url.is_none() {
             app::make_data_folder(config)?;

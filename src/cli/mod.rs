@@ -2,6 +2,7 @@
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod allocator;
+mod database;
 mod doctor;
 mod keys;
 mod progress;
@@ -43,6 +44,12 @@ enum Command {
     /// Create, list and revoke tenants' API keys
     #[command(subcommand)]
     Keys(keys::Command),
+    /// Print how much each tenant stores
+    Usage,
+    /// Write a snapshot of the database to a file, also while the service runs
+    Backup(database::Backup),
+    /// Copy a SQLite database into PostgreSQL, and check every hash
+    MoveToPostgres(database::Move),
     /// Print the OpenAPI document
     Openapi,
     /// Exit with 0 if the service on this machine answers
@@ -72,6 +79,9 @@ async fn dispatch(Cli { command, config }: Cli) -> Result<ExitCode> {
         Command::Run(arguments) => return run::run(config, arguments).await,
         Command::Verify(arguments) => return verify::verify(config, arguments).await,
         Command::Doctor => return doctor::doctor(config).await,
+        Command::MoveToPostgres(arguments) => return database::move_to_postgres(&config, arguments).await,
+        Command::Backup(arguments) => database::backup(&config, arguments).await?,
+        Command::Usage => database::usage(&config).await?,
         Command::Serve => serve::serve(config).await?,
         Command::Keys(command) => keys::keys(&config, command).await?,
         Command::Openapi => print!("{}", crate::http::document()),

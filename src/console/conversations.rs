@@ -43,8 +43,7 @@ async fn list_page(Visit { service, caller, .. }: &Visit, cursor: Option<&str>) 
     let page = service.conversations.list(caller, Paging::new(cursor, Some(CONVERSATIONS_SHOWN))?).await?;
     let mut entries = Vec::new();
     for summary in &page.items {
-        let Some(view) = service.conversations.find(caller, &summary.id).await? else { continue };
-        let question = view.turns.iter().rev().find_map(|turn| turn.question.as_deref());
+        let question = summary.latest_question.as_deref();
         entries.push(html! {
             li.entry.conversation {
                 div.gist {

@@ -174,7 +174,7 @@ impl Profiles {
 /// Reads `512`, `64KiB`, `12MiB` or `2GiB`.
 pub fn parse_size(text: &str) -> Result<u64, String> {
     let text = text.trim();
-    let units = [("KiB", KIB), ("MiB", MIB), ("GiB", 1024 * MIB), ("", 1)];
+    let units = [("KiB", KIB), ("MiB", MIB), ("GiB", 1024 * MIB), ("TiB", MIB * MIB), ("", 1)];
     units
         .iter()
         .find_map(|(unit, scale)| text.strip_suffix(unit)?.trim().parse::<u64>().ok()?.checked_mul(*scale))

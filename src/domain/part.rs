@@ -74,7 +74,7 @@ impl InputName {
         matches!(self, Self::InlineRows | Self::DataRef) || self.is_query_result()
     }
 
-    /// Whether it comes from a stored query result, and so lasts as long as its conversation.
+    /// Whether it comes from a stored query result.
     pub fn is_query_result(&self) -> bool {
         matches!(self, Self::Rows(_) | Self::Envelope(_))
     }
@@ -113,6 +113,17 @@ pub struct Parts {
     pub code: Option<Part>,
     pub inputs: Vec<Part>,
     pub outputs: Vec<Part>,
+}
+
+impl Parts {
+    /// `side` is as the store spells it: `code`, `input` or `output`.
+    pub fn add(&mut self, side: &str, part: Part) {
+        match side {
+            "code" => self.code = Some(part),
+            "input" => self.inputs.push(part),
+            _ => self.outputs.push(part),
+        }
+    }
 }
 
 /// What a part sent by a job is.

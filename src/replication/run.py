@@ -26,6 +26,7 @@ ROOT = Path(__file__).resolve().parent
 SUM_LINE = re.compile(r"([0-9a-f]{64})  (.+)")
 
 
+@functools.cache
 def sha256(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
@@ -46,9 +47,24 @@ def files_below(top: Path) -> dict[str, Path]:
     return found
 
 
-def problems_in_listing(listing: Path, header: str | None, top: Path) -> Iterator[str]:
-    """How the files below `top` depart from a listing in the format of sha256sum."""
-    label, prefix = listing.relative_to(ROOT).as_posix(), "" if top == ROOT else f"{top.relative_to(ROOT).as_posix()}/"
+@functools.cache
+def package_files() -> dict[str, Path]:
+    return files_below(ROOT)
+
+
+def parts_of(folder: Path, side: str) -> dict[str, Path]:
+    """An execution's `inputs` or `outputs`: its own files, and those that it shares with another execution."""
+    shared = {
+        name.removeprefix(f"{side}/"): package_files()[path]
+        for name, path in read_job(folder).get("same_as", {}).items()
+        if name.startswith(f"{side}/") and path in package_files()
+    }
+    return shared | files_below(folder / side)
+
+
+def problems_in_listing(listing: Path, header: str | None, found: dict[str, Path], prefix: str = "") -> Iterator[str]:
+    """How the files that were found depart from a listing in the format of sha256sum."""
+    label = listing.relative_to(ROOT).as_posix()
     if not listing.is_file():
         yield f"{label} is missing"
         return
@@ -58,7 +74,7 @@ def problems_in_listing(listing: Path, header: str | None, top: Path) -> Iterato
     if header and lines[:1] != [header]:
         yield f"{label} does not begin with '{header}'"
     # Listed names are only looked up among the files found, so none can lead outside the package.
-    files = {name: path for name, path in files_below(top).items() if path != listing}
+    files = {name: path for name, path in found.items() if path != listing}
     for number, line in list(enumerate(lines, 1))[1 if header else 0 :]:
         match = SUM_LINE.fullmatch(line)
         if not match:
@@ -78,7 +94,8 @@ def problems_in_execution(folder: Path) -> Iterator[str]:
         record = json.loads((folder / "record.json").read_bytes())
         recorded_id, hashes = record["id"], {kind: record["hashes"][kind] for kind in ("code", "data", "result")}
         int(read_job(folder)["order"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        inputs, outputs = parts_of(folder, "inputs"), parts_of(folder, "outputs")
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         yield f"{label}: record.json or job.json cannot be read ({type(error).__name__}: {error})"
         return
     if recorded_id != folder.name:
@@ -88,11 +105,11 @@ def problems_in_execution(folder: Path) -> Iterator[str]:
         if actual != hashes[kind] or (actual is None and kind != "data"):
             yield f"{label}/{name} does not match the record's {kind} hash"
     if hashes["data"] is None:
-        for name in files_below(folder / "inputs"):
+        for name in inputs:
             yield f"{label}/inputs/{name} is there, but the record has no data hash"
     else:
-        yield from problems_in_listing(folder / "data.manifest", "# tallybox data manifest 1", folder / "inputs")
-    yield from problems_in_listing(folder / "result.manifest", "# tallybox result manifest 1", folder / "outputs")
+        yield from problems_in_listing(folder / "data.manifest", "# tallybox data manifest 1", inputs, f"{label}/inputs/")
+    yield from problems_in_listing(folder / "result.manifest", "# tallybox result manifest 1", outputs, f"{label}/outputs/")
 
 
 def problems_in_record(folder: Path) -> Iterator[str]:
@@ -102,7 +119,7 @@ def problems_in_record(folder: Path) -> Iterator[str]:
     consistency = load("consistency")
     try:
         for field in consistency.contradicted_fields(
-            content, files_below(folder / "inputs"), files_below(folder / "outputs")
+            content, parts_of(folder, "inputs"), parts_of(folder, "outputs")
         ):
             yield f"{label}/record.json: `{field}` does not match the inputs and outputs"
         record, job = json.loads(content), read_job(folder)
@@ -145,7 +162,7 @@ def rerun(folder: Path, driver: types.ModuleType, compare: types.ModuleType) -> 
     code = (folder / "code.py").read_bytes().decode()
     request = {**job["run"], "code": code}
     try:
-        outcome = driver.run_job(ROOT / "runner/guest", files_below(folder / "inputs"), request, job["preload"])
+        outcome = driver.run_job(ROOT / "runner/guest", parts_of(folder, "inputs"), request, job["preload"])
     except driver.GuestLost as error:
         say(f"{folder.name}: could not be rerun: {error}")
         return False
@@ -162,7 +179,7 @@ def rerun(folder: Path, driver: types.ModuleType, compare: types.ModuleType) -> 
         "network": job["network"],
         "secrets": job["secrets"],
     }
-    originals = files_below(folder / "outputs")
+    originals = parts_of(folder, "outputs")
     with tempfile.TemporaryDirectory(prefix="tallybox-") as scratch:
         parts = []
         for number, name in enumerate(sorted({*originals, *outcome.parts})):
@@ -206,7 +223,7 @@ def main() -> int:
     arguments = parser.parse_args()
 
     folders = {path.name: path for path in sorted(ROOT.glob("executions/*")) if path.is_dir()}
-    problems = list(problems_in_listing(ROOT / "SHA256SUMS", None, ROOT))
+    problems = list(problems_in_listing(ROOT / "SHA256SUMS", None, package_files()))
     # Each check relies on the files that the one before has vouched for.
     for check in (problems_in_execution, problems_in_record):
         problems = problems or [problem for folder in folders.values() for problem in check(folder)]

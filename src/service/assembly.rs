@@ -80,6 +80,8 @@ impl Service {
         let timings = metrics.store_seconds.clone();
         let store =
             store.observed(move |operation, took| timings.with_label_values(&[operation]).observe(took.as_secs_f64()));
+        let store = store.serving(&instance, settings.tenant_storage);
+        metrics.storage_quota.set(settings.tenant_storage.unwrap_or(0) as i64);
         let tasks = Tasks::new(cleanup, metrics.task_panics.clone());
         let draining = CancellationToken::new();
 
@@ -169,13 +171,18 @@ impl Service {
         let retention = Arc::new(Retention { store: store.clone(), max_age: settings.retention });
 
         replicas.join().await?;
-        recovery.close_orphans().await?;
+        match recovery.close_orphans().await {
+            // Erasure needs a running service, and the loop closes them once there is room.
+            Ok(()) | Err(StoreError::Full) => {}
+            Err(error) => return Err(error),
+        }
         tasks.spawn_loop("readiness", &monitor, Monitor::keep_ready);
         tasks.spawn_loop("heartbeat", &replicas, Replicas::keep_beating);
         tasks.spawn_loop("relay", &replicas, Replicas::keep_relaying);
         tasks.spawn_loop("recovery", &recovery, Recovery::keep_recovering);
         tasks.spawn_loop("reaper", &reaper, Reaper::keep_reaping);
         tasks.spawn_loop("retention", &retention, Retention::keep_erasing);
+        tasks.spawn_loop("clean_up", &retention, Retention::keep_cleaning_up);
         tasks.spawn_loop("refused_posts", &refused, RefusedRequests::keep_catching_up);
         tasks.spawn_loop("rate_limits", &submissions, Submissions::keep_forgetting_rates);
 

@@ -1,4 +1,4 @@
-//! Conversations: their turns, defaults and erasure. None of it needs an executor.
+//! Conversations: their turns, defaults and erasure. All of it works while no job can run.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ use crate::{
         shorten::clip,
     },
     engine::Pool,
-    store::{ConversationSummary, ConversationView, OpenedTurn, Page, Paging, Store, if_found},
+    store::{ConversationSummary, ConversationView, OpenedTurn, Page, Paging, Store},
 };
 
 /// A request to start a turn, as far as it could be read.
@@ -107,12 +107,6 @@ impl Conversations {
         Ok(self.store.conversation_view(&caller.tenant, id).await?)
     }
 
-    /// `None` if there is no such conversation, or it has just been erased.
-    pub async fn find(&self, caller: &Principal, id: &ConversationId) -> Result<Option<ConversationView>, Refusal> {
-        authorise(caller, id)?;
-        Ok(if_found(self.store.conversation_view(&caller.tenant, id).await)?)
-    }
-
     pub async fn list(&self, caller: &Principal, paging: Paging) -> Result<Page<ConversationSummary>, Refusal> {
         caller.require_key()?;
         Ok(self.store.conversations(&caller.tenant, paging).await?)
@@ -130,9 +124,9 @@ impl Conversations {
             self.pool.forget(scope);
         };
         stop_jobs();
-        let erased = self.store.erase(scope).await;
+        self.store.hide(scope).await?;
         // Again, for any job that was recorded in between.
         stop_jobs();
-        Ok(erased?)
+        Ok(self.store.finish_erasing(&caller.tenant).await?)
     }
 }

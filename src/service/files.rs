@@ -87,6 +87,11 @@ pub struct Files {
 }
 
 impl Files {
+    /// On a full disk, an upload is refused before it can take the room that erasure needs.
+    pub async fn require_room(&self) -> Result<(), Refusal> {
+        Ok(self.store.require_room().await?)
+    }
+
     pub fn begin_upload(&self, name: &str) -> Result<Upload, Refusal> {
         names::file_name(name)?;
         Ok(Upload { name: name.into(), spool: Spool::new(&self.spool_folder), max_bytes: self.max_bytes })
@@ -125,6 +130,7 @@ impl Files {
 
     pub async fn delete(&self, caller: &Principal, id: &str) -> Result<(), Refusal> {
         caller.require_key()?;
-        Ok(self.store.delete_file(&self.store.file(caller, id).await?).await?)
+        let file = self.store.file(caller, id).await?;
+        Ok(self.store.delete_file(&caller.tenant, file.scope, id).await?)
     }
 }

@@ -7,7 +7,16 @@ use tokio_util::sync::CancellationToken;
 use utoipa::ToSchema;
 
 use super::{error::shutting_down, runtimes::Runtimes};
-use crate::{domain::Refusal, engine::Engine, metrics::Metrics, store::Store, tasks::Tasks};
+use crate::{
+    domain::Refusal,
+    engine::Engine,
+    metrics::Metrics,
+    store::{Store, StoreError},
+    tasks::Tasks,
+};
+
+/// How long a scrape waits for the database.
+const STORE_WAIT: Duration = Duration::from_secs(2);
 
 /// A job can run.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -42,6 +51,7 @@ impl Health {
         let environment = self.runtimes.default_name()?;
         let image = self.runtimes.base()?.description.clone();
         self.store.ping().await?;
+        self.store.require_room().await?;
         let fallback = self.runtimes.availability().borrow().note.clone();
         let note = fallback.into_iter().chain(self.tasks.note()).reduce(|first, second| format!("{first} {second}"));
         Ok(Readiness { status: "ready", backend: self.backend, image, environment, note })
@@ -65,8 +75,13 @@ impl Health {
     /// The metrics as Prometheus text, with the gauges brought up to date.
     pub async fn scrape(&self) -> String {
         let (running, queued) = self.engine.job_counts();
-        let store =
-            tokio::time::timeout(Duration::from_secs(2), self.store.ping()).await.is_ok_and(|ping| ping.is_ok());
+        let usage = tokio::time::timeout(STORE_WAIT, self.store.usage()).await.ok().and_then(Result::ok);
+        let room = tokio::time::timeout(STORE_WAIT, self.store.require_room()).await;
+        if let Some(usage) = &usage {
+            let sizes = || usage.iter().map(|(_, bytes)| *bytes as i64);
+            self.metrics.storage.with_label_values(&["all_tenants"]).set(sizes().sum());
+            self.metrics.storage.with_label_values(&["largest_tenant"]).set(sizes().max().unwrap_or(0));
+        }
         let sandboxes = self.engine.pool.counts();
         let default = self.runtimes.default_name();
         let Metrics { jobs, pool, ready, .. } = &self.metrics;
@@ -78,7 +93,8 @@ impl Health {
             (pool, "kept", sandboxes.kept),
             (ready, "executor", default.is_ok().into()),
             (ready, "default_environment", default.is_ok_and(|name| name == self.runtimes.configured_default).into()),
-            (ready, "store", store.into()),
+            (ready, "store", usage.is_some().into()),
+            (ready, "disk", (room != Ok(Err(StoreError::Full))).into()),
         ] {
             gauge.with_label_values(&[label]).set(value as i64);
         }

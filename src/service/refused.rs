@@ -170,9 +170,8 @@ impl RefusedRequests {
     /// Writes what is remembered for a conversation. Whatever reads or changes its current turn calls this first.
     pub(super) async fn catch_up(&self, conversation: &ConversationId) -> Result<(), StoreError> {
         while let Some((entry, writer)) = self.oldest(conversation) {
-            let _writing = tokio::time::timeout(WAIT_FOR_WRITER, writer.lock())
-                .await
-                .map_err(|_| StoreError::Unavailable("The database failed: it cannot be reached.".into()))?;
+            let _writing =
+                tokio::time::timeout(WAIT_FOR_WRITER, writer.lock()).await.map_err(|_| StoreError::unreachable())?;
             if self.oldest(conversation).is_some_and(|(oldest, _)| Arc::ptr_eq(&oldest, &entry)) {
                 only_outages(self.store_remembered(&entry.0, conversation, &entry.1).await)?;
                 self.state.lock().remove(conversation, |other| Arc::ptr_eq(other, &entry));

@@ -35,8 +35,7 @@ impl Replicas {
             for (instance, beat) in self.store.instances().await? {
                 self.store.remove_instance(&instance, beat).await?;
             }
-            // A crash may have come between an erasure and its checkpoint.
-            let _ = self.store.scrub().await;
+            self.store.compact().await;
         }
         self.store.beat(&self.instance).await
     }

@@ -1,8 +1,11 @@
-//! Erasing what has expired: tokens, and with a retention time whatever has not been used for that long.
+//! Erasing in the background: expired tokens, with a retention time whatever has not been used for that long, and what
+//! interrupted writes and erasures have left.
 
 use std::{sync::Arc, time::Duration};
 
 use crate::store::Store;
+
+const CLEAN_UP_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) struct Retention {
     pub store: Store,
@@ -19,7 +22,16 @@ impl Retention {
                     tracing::info!(erased, "retention erased unused conversations, executions and files");
                 }
             }
+            let _ = self.store.prune_time_index().await;
             tokio::time::sleep(every).await;
+        }
+    }
+
+    pub async fn keep_cleaning_up(self: Arc<Self>) {
+        loop {
+            // The store logs its own failures, and the next round tries again.
+            let _ = self.store.clean_up().await;
+            let _ = tokio::time::timeout(CLEAN_UP_EVERY, self.store.left_over()).await;
         }
     }
 }

@@ -27,6 +27,8 @@ pub struct Settings {
     pub default_environment: String,
     /// Executions a minute.
     pub tenant_rate: Option<NonZeroU32>,
+    /// The most bytes that one tenant may store.
+    pub tenant_storage: Option<u64>,
     /// Preflight rules.
     pub policy: Vec<String>,
     pub disallowed_tools: Vec<Tool>,

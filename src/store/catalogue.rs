@@ -70,7 +70,7 @@ impl Store {
     }
 
     pub async fn delete_environment(&self, name: &str) -> Result<(), StoreError> {
-        self.write("DELETE FROM environments WHERE name = $1", params![name]).await.map(drop)
+        self.write_with_reserve("DELETE FROM environments WHERE name = $1", params![name]).await.map(drop)
     }
 
     pub async fn set_build_log(&self, name: &str, log: &str) -> Result<(), StoreError> {
@@ -102,7 +102,7 @@ impl Store {
     }
 
     pub async fn delete_check(&self, name: &str) -> Result<(), StoreError> {
-        let found = self.write("DELETE FROM checks WHERE name = $1", params![name]).await?;
+        let found = self.write_with_reserve("DELETE FROM checks WHERE name = $1", params![name]).await?;
         found.then_some(()).ok_or_else(|| StoreError::not_found("check", name))
     }
 }

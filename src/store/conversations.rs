@@ -1,5 +1,7 @@
 //! Conversations, their turns and their query results.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -7,6 +9,7 @@ use super::{
     database::{Store, Tx, document, params, time},
     error::StoreError,
     paging::{Page, Paging},
+    usage::Quota,
 };
 use crate::domain::{
     ids::{ConversationId, ScopeId, TenantId},
@@ -19,7 +22,7 @@ use crate::domain::{
 };
 
 const TURNS_SHOWN: i64 = 200;
-/// How the id begins of a turn that the service opened only to end the one before.
+/// The id prefix of a turn that the service opened only to end the one before.
 const UNSTARTED: &str = "unstarted";
 
 /// A conversation as a job needs it, read in one snapshot.
@@ -57,6 +60,8 @@ pub struct ConversationSummary {
     pub id: ConversationId,
     #[schema(value_type = String, format = DateTime)]
     pub used_at: jiff::Timestamp,
+    #[serde(skip)]
+    pub latest_question: Option<String>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -79,6 +84,10 @@ pub struct AddedResult {
     /// The turn's entries are not as they were.
     pub changed: bool,
     pub is_repeat: bool,
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
 }
 
 fn stored_result((key, summary, envelope): (i64, String, String)) -> Result<StoredResult, StoreError> {
@@ -111,17 +120,23 @@ impl Store {
         let found = self.conversation(tenant, id).await?.ok_or_else(|| StoreError::not_found("conversation", id))?;
         let sql = "SELECT t.id, t.name, t.question, \
                    (SELECT count(*) FROM turns r WHERE r.owner = t.owner AND r.repair_of = t.id) \
-                   FROM turns t WHERE t.owner = $1 AND t.repair_of IS NULL ORDER BY t.id DESC LIMIT $2";
+                   FROM turns t WHERE t.owner = $1 AND t.repair_of IS NULL ORDER BY t.repair_of DESC, t.id DESC LIMIT $2";
         let turns: Vec<(i64, String, Option<Vec<u8>>, i64)> = self.all(sql, params![found.scope, TURNS_SHOWN]).await?;
         let sql = "SELECT r.turn, r.summary FROM turns t JOIN results r ON r.turn = t.id \
-                   WHERE t.owner = $1 AND t.id >= $2 ORDER BY r.id";
-        let results: Vec<(i64, String)> = self.all(sql, params![found.scope, turns.last().map(|turn| turn.0)]).await?;
-        let turns = turns.into_iter().rev().map(|(key, id, question, repairs)| {
-            let results = results.iter().filter(|(turn, _)| *turn == key).map(|(_, summary)| document(summary));
-            let question = question.map(|text| String::from_utf8_lossy(&text).into_owned());
-            Ok(TurnView { id, question, repairs: repairs as u32, results: results.collect::<Result<_, _>>()? })
-        });
-        let turns: Vec<_> = turns.collect::<Result<_, StoreError>>()?;
+                   WHERE t.owner = $1 AND t.repair_of IS NULL AND t.id >= $2 ORDER BY r.id";
+        let mut results = HashMap::<i64, Vec<ResultSummary>>::new();
+        for (turn, summary) in
+            self.all::<(_, String)>(sql, params![found.scope, turns.last().map(|turn| turn.0)]).await?
+        {
+            results.entry(turn).or_default().push(document(&summary)?);
+        }
+        let view = |(key, id, question, repairs): (_, _, Option<Vec<u8>>, _)| TurnView {
+            id,
+            question: question.as_deref().map(text),
+            repairs: repairs as u32,
+            results: results.remove(&key).unwrap_or_default(),
+        };
+        let turns: Vec<_> = turns.into_iter().rev().map(view).collect();
         let current_turn = turns.last().map(|turn| turn.id.clone());
         Ok(ConversationView { id: id.clone(), defaults: found.defaults, current_turn, turns })
     }
@@ -132,14 +147,16 @@ impl Store {
         tenant: &TenantId,
         paging: Paging,
     ) -> Result<Page<ConversationSummary>, StoreError> {
-        let sql = "SELECT id, conversation, used_at FROM owners \
-                   WHERE tenant = $1 AND conversation IS NOT NULL AND id < $2 ORDER BY id DESC LIMIT $3";
-        let rows: Vec<(i64, String, i64)> = self.all(sql, params![tenant, paging.before, paging.fetch()]).await?;
-        Ok(paging.page(
-            rows.into_iter()
-                .map(|(key, id, used)| (key, ConversationSummary { id: id.into(), used_at: time(used) }))
-                .collect(),
-        ))
+        let sql = "SELECT id, conversation, used_at, ( \
+                       SELECT question FROM turns t WHERE t.owner = o.id AND question IS NOT NULL AND repair_of IS NULL \
+                       ORDER BY t.id DESC LIMIT 1 \
+                   ) FROM owners o WHERE tenant = $1 AND conversation IS NOT NULL AND id < $2 ORDER BY id DESC LIMIT $3";
+        let summary = |(key, id, used, question): (i64, String, i64, Option<Vec<u8>>)| {
+            let latest_question = question.as_deref().map(text);
+            (key, ConversationSummary { id: id.into(), used_at: time(used), latest_question })
+        };
+        let rows = self.all(sql, params![tenant, paging.before, paging.fetch()]).await?;
+        Ok(paging.page(rows.into_iter().map(summary).collect()))
     }
 
     /// Makes the conversation and its first turn, if they are new.
@@ -229,7 +246,9 @@ impl Store {
         conversation: &ConversationId,
         post: &QueryResult,
     ) -> Result<AddedResult, StoreError> {
-        let mut tx = self.begin().await?;
+        // That a query failed or is pending must be stored whatever the quota, or older rows would pass as the latest.
+        let quota = if post.rows.is_some() { Quota::Enforced } else { Quota::Waived };
+        let (mut tx, blobs) = self.begin_with_blobs(tenant, post.rows.as_ref().as_slice(), &[], quota).await?;
         let scope = tx.scope(tenant, Some(conversation)).await?;
         let (key, id) = tx.current_turn(tenant, scope).await?;
         let rows =
@@ -239,13 +258,14 @@ impl Store {
 
         let placement = placement::place(&turn.results, post)?;
         for key in &placement.obsolete {
-            tx.execute("DELETE FROM results WHERE id = $1", params![*key]).await?;
+            tx.delete_and_release("results", "id = $1", params![*key]).await?;
         }
         let write = match placement.position {
             Position::Last => {
                 Some(("INSERT INTO results (turn, tenant, sha256, summary, envelope) VALUES ($1, $2, $3, $4, $5)", key))
             }
             Position::InPlaceOf(key) => {
+                tx.release("results", "id = $1", params![key]).await?;
                 Some(("UPDATE results SET sha256 = $3, summary = $4, envelope = $5 WHERE id = $1 AND tenant = $2", key))
             }
             Position::Nowhere => None,
@@ -253,9 +273,11 @@ impl Store {
         if let Some((sql, key)) = write {
             let summary = json::to_string(&post.summary);
             tx.execute(sql, params![key, tenant, post.summary.sha256, summary, &post.envelope]).await?;
-            tx.put_blobs(scope, tenant, post.rows.as_ref().as_slice()).await?;
+            let added = tx.add_blobs(&blobs).await?;
+            tx.commit_counting(tenant, added, quota).await?;
+        } else {
+            tx.commit().await?;
         }
-        tx.commit().await?;
         Ok(AddedResult {
             scope,
             turn_id: turn.id,

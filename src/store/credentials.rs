@@ -65,7 +65,7 @@ impl Store {
     }
 
     pub async fn revoke_key(&self, id: &str) -> Result<(), StoreError> {
-        let found = self.write("DELETE FROM api_keys WHERE id = $1", params![id]).await?;
+        let found = self.write_with_reserve("DELETE FROM api_keys WHERE id = $1", params![id]).await?;
         found.then_some(()).ok_or_else(|| StoreError::not_found("key", id))
     }
 
@@ -91,7 +91,7 @@ impl Store {
 
     pub async fn token_holder(&self, token: Sha256) -> Result<Option<Principal>, StoreError> {
         let sql = "SELECT o.tenant, o.id, o.conversation FROM tokens t JOIN owners o ON o.id = t.owner \
-                   WHERE t.sha256 = $1 AND t.expires_at > $2";
+                   WHERE t.sha256 = $1 AND t.expires_at > $2 AND o.erased = 0";
         let row = self.one(sql, params![token, now()]).await?;
         Ok(row.map(|(tenant, scope, conversation): (String, _, String)| Principal {
             tenant: tenant.into(),
@@ -100,7 +100,7 @@ impl Store {
     }
 
     pub async fn delete_expired_tokens(&self) -> Result<(), StoreError> {
-        self.write("DELETE FROM tokens WHERE expires_at <= $1", params![now()]).await.map(drop)
+        self.write_with_reserve("DELETE FROM tokens WHERE expires_at <= $1", params![now()]).await.map(drop)
     }
 
     pub async fn put_secret(&self, tenant: &TenantId, name: &str, sealed: &[u8]) -> Result<SecretInfo, StoreError> {
@@ -126,7 +126,7 @@ impl Store {
 
     pub async fn delete_secret(&self, tenant: &TenantId, name: &str) -> Result<(), StoreError> {
         let sql = "DELETE FROM secrets WHERE tenant = $1 AND variable = $2";
-        match self.write(sql, params![tenant, names::secret_variable(name)]).await? {
+        match self.write_with_reserve(sql, params![tenant, names::secret_variable(name)]).await? {
             true => self.scrub().await,
             false => Err(StoreError::not_found("secret", name)),
         }

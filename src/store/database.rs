@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    collections::HashSet,
     fmt,
     path::{Path, PathBuf},
     str::FromStr,
@@ -9,26 +10,28 @@ use std::{
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, FromRow, PgPool, Postgres, Sqlite, SqlitePool,
-    postgres::{PgConnectOptions, PgPoolOptions, PgRow},
-    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteRow, SqliteSynchronous},
+    AssertSqlSafe, FromRow,
+    postgres::{PgConnectOptions, PgRow},
+    sqlite::{SqliteConnectOptions, SqliteRow},
 };
+use tokio::sync::{Notify, Semaphore};
 
-use super::error::StoreError;
+use super::{error::StoreError, postgres::Postgres, sqlite::Sqlite};
 use crate::domain::{
     hash::Sha256,
     ids::{ConversationId, ExecutionId, ScopeId, TenantId},
 };
 
-/// Long enough to copy the largest staged file, or to wait for the writer that does.
-const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
+/// Every statement is short, so this is for a database that hangs, or a long queue for SQLite's writer.
+pub(super) const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
-pub struct DatabaseUrl(Target);
+pub struct DatabaseUrl(pub(super) Target);
 
 #[derive(Clone)]
-enum Target {
+pub(super) enum Target {
     Sqlite(PathBuf),
     Postgres(Box<PgConnectOptions>),
 }
@@ -75,21 +78,32 @@ impl fmt::Debug for DatabaseUrl {
 }
 
 #[derive(Clone)]
-enum Pools {
-    /// SQLite has one writer; queueing for it here is fairer than polling its lock.
-    Sqlite {
-        readers: SqlitePool,
-        writer: SqlitePool,
-    },
-    Postgres(PgPool),
+pub(super) enum Database {
+    Sqlite(Arc<Sqlite>),
+    Postgres(Arc<Postgres>),
 }
 
 /// Is told how long each `read` and each committed `write` took.
 type Observer = Arc<dyn Fn(&'static str, Duration) + Send + Sync>;
 
+/// What this process's large writes and erasures share.
+pub(super) struct LargeWork {
+    /// Their steps take turns for these permits, so that an ordinary write never waits for more than one step.
+    pub steps: Semaphore,
+    /// The batches that a request is still writing.
+    pub open_batches: Mutex<HashSet<i64>>,
+    /// Tells the clean-up loop that it has work.
+    pub left_over: Notify,
+}
+
 #[derive(Clone)]
 pub struct Store {
-    pools: Pools,
+    pub(super) database: Database,
+    pub(super) large: Arc<LargeWork>,
+    /// This replica.
+    pub(super) instance: Arc<str>,
+    /// The most bytes that a tenant may store.
+    pub(super) quota: Option<u64>,
     observer: Observer,
 }
 
@@ -185,75 +199,71 @@ pub(super) fn time(milliseconds: i64) -> jiff::Timestamp {
     jiff::Timestamp::from_millisecond(milliseconds).unwrap_or_default()
 }
 
+/// `$first, $first + 1, …`, for a list of `count` parameters.
+pub(super) fn placeholders(first: usize, count: usize) -> String {
+    (first..first + count).map(|number| format!("${number}")).collect::<Vec<_>>().join(",")
+}
+
+/// `($1, $2), ($3, $4), …`, for `count` parameters in rows of `width`.
+pub(super) fn placeholder_rows(width: usize, count: usize) -> String {
+    (0..count).step_by(width).map(|start| format!("({})", placeholders(start + 1, width))).collect::<Vec<_>>().join(",")
+}
+
 impl Store {
     /// Connects, and brings the schema up to date.
     pub async fn open(url: &DatabaseUrl) -> Result<Self, sqlx::Error> {
-        let pools = match &url.0 {
-            Target::Sqlite(file) => {
-                let options = SqliteConnectOptions::new()
-                    .filename(file)
-                    .create_if_missing(true)
-                    .journal_mode(SqliteJournalMode::Wal)
-                    .synchronous(SqliteSynchronous::Full)
-                    .pragma("secure_delete", "ON")
-                    .pragma("cache_size", "-1024")
-                    .pragma("journal_size_limit", "8388608")
-                    .busy_timeout(Duration::from_secs(10))
-                    .disable_statement_logging();
-                let pool = |size| {
-                    SqlitePoolOptions::new()
-                        .max_connections(size)
-                        .acquire_timeout(STATEMENT_TIMEOUT)
-                        .test_before_acquire(false)
-                };
-                let writer = pool(1).min_connections(1).connect_with(options.clone()).await?;
-                sqlx::migrate!("migrations/sqlite").run(&writer).await?;
-                Pools::Sqlite { readers: pool(3).connect_with(options.pragma("query_only", "ON")).await?, writer }
-            }
-            Target::Postgres(options) => {
-                let options = options.clone().application_name("tallybox").disable_statement_logging();
-                // A pool retries until it times out, and then no longer knows why it could not connect.
-                let mut first = tokio::time::timeout(STATEMENT_TIMEOUT, options.connect())
-                    .await
-                    .map_err(|_| sqlx::Error::PoolTimedOut)??;
-                sqlx::migrate!("migrations/postgres").run_direct(None, &mut first, false).await?;
-                let pool = PgPoolOptions::new().max_connections(16).acquire_timeout(Duration::from_secs(5));
-                Pools::Postgres(pool.connect_lazy_with(options))
-            }
+        let (database, steps) = match &url.0 {
+            Target::Sqlite(file) => (Database::Sqlite(Sqlite::open(file, STATEMENT_TIMEOUT).await?.into()), 1),
+            Target::Postgres(url) => (Database::Postgres(Postgres::open(url, STATEMENT_TIMEOUT).await?.into()), 4),
         };
-        Ok(Self { pools, observer: Arc::new(|_, _| {}) })
+        let large =
+            LargeWork { steps: Semaphore::new(steps), open_batches: Mutex::default(), left_over: Notify::new() };
+        Ok(Self { database, large: large.into(), instance: "".into(), quota: None, observer: Arc::new(|_, _| {}) })
     }
 
     pub fn observed(self, observer: impl Fn(&'static str, Duration) + Send + Sync + 'static) -> Self {
         Self { observer: Arc::new(observer), ..self }
     }
 
+    /// The store of the replica `instance`, on which each tenant may keep `quota` bytes.
+    pub fn serving(self, instance: &str, quota: Option<u64>) -> Self {
+        Self { instance: instance.into(), quota, ..self }
+    }
+
     /// Whether other replicas may be using this database.
     pub fn is_shared(&self) -> bool {
-        matches!(self.pools, Pools::Postgres(_))
+        matches!(self.database, Database::Postgres(_))
     }
 
     pub async fn ping(&self) -> Result<(), StoreError> {
         self.fetch("SELECT id FROM deployment", params![]).await.map(drop)
     }
 
+    /// Fails while the database's disk is known to be full.
+    pub async fn require_room(&self) -> Result<(), StoreError> {
+        match &self.database {
+            Database::Sqlite(sqlite) => sqlite.require_room(0).await,
+            Database::Postgres(postgres) if postgres.is_full() => Err(StoreError::Full),
+            Database::Postgres(_) => Ok(()),
+        }
+    }
+
     pub async fn close(&self) {
-        match &self.pools {
-            Pools::Sqlite { readers, writer } => {
-                readers.close().await;
-                writer.close().await;
-            }
-            Pools::Postgres(pool) => pool.close().await,
+        match &self.database {
+            Database::Sqlite(sqlite) => sqlite.close().await,
+            Database::Postgres(postgres) => postgres.close().await,
         }
     }
 
     async fn fetch(&self, sql: &str, params: &[Param<'_>]) -> Result<Fetched, StoreError> {
         let started = Instant::now();
-        let rows = match &self.pools {
-            Pools::Sqlite { readers, .. } => {
-                within_timeout(bound!(sql, params).fetch_all(readers)).await.map(Fetched::Sqlite)
+        let rows = match &self.database {
+            Database::Sqlite(sqlite) => {
+                within_timeout(bound!(sql, params).fetch_all(&sqlite.readers)).await.map(Fetched::Sqlite)
             }
-            Pools::Postgres(pool) => within_timeout(bound!(sql, params).fetch_all(pool)).await.map(Fetched::Postgres),
+            Database::Postgres(postgres) => {
+                within_timeout(bound!(sql, params).fetch_all(&postgres.pool)).await.map(Fetched::Postgres)
+            }
         };
         (self.observer)("read", started.elapsed());
         rows
@@ -269,64 +279,103 @@ impl Store {
 
     pub(super) async fn begin(&self) -> Result<Tx, StoreError> {
         let started = Instant::now();
-        let open = match &self.pools {
-            Pools::Sqlite { writer, .. } => Open::Sqlite(within_timeout(writer.begin_with("BEGIN IMMEDIATE")).await?),
-            Pools::Postgres(pool) => Open::Postgres(within_timeout(pool.begin()).await?),
+        let open = match &self.database {
+            Database::Sqlite(sqlite) => Open::Sqlite(sqlite.begin().await?),
+            Database::Postgres(postgres) => Open::Postgres(within_timeout(postgres.pool.begin()).await?),
         };
-        Ok(Tx { open, started, observer: self.observer.clone() })
+        Ok(Tx { open, started, store: self.clone() })
+    }
+
+    /// Begins a transaction that must work on a full disk: it deletes, or it lets the service start.
+    pub(super) async fn begin_with_reserve(&self) -> Result<Tx, StoreError> {
+        let started = Instant::now();
+        match &self.database {
+            Database::Sqlite(sqlite) => {
+                Ok(Tx { open: Open::Sqlite(sqlite.begin_with_reserve().await?), started, store: self.clone() })
+            }
+            Database::Postgres(postgres) => {
+                if postgres.is_full() {
+                    let _ = postgres.release_reserve().await;
+                }
+                self.begin().await
+            }
+        }
     }
 
     /// Runs one statement in a transaction of its own, and says whether it changed any row.
     pub(super) async fn write(&self, sql: &str, params: &[Param<'_>]) -> Result<bool, StoreError> {
-        let mut tx = self.begin().await?;
-        let changed = tx.execute(sql, params).await?;
-        tx.commit().await.map(|()| changed)
+        self.begin().await?.commit_after(sql, params).await
     }
 
-    /// Removes deleted bytes from SQLite's log; `secure_delete` has zeroed them in the pages that replace them.
-    pub async fn scrub(&self) -> Result<(), StoreError> {
-        let Pools::Sqlite { writer, .. } = &self.pools else { return Ok(()) };
-        let checkpoint = sqlx::query_as::<_, (i64, i64, i64)>("PRAGMA wal_checkpoint(TRUNCATE)").fetch_one(writer);
-        match within_timeout(checkpoint).await? {
-            (0, _, _) => Ok(()),
-            _ => Err(StoreError::Unavailable(
-                "It is deleted, but another program is reading the SQLite file, so its bytes stay in the log until the \
-                 next erasure or restart.".into(),
-            )),
+    /// As `write`, for a statement that must work on a full disk.
+    pub(super) async fn write_with_reserve(&self, sql: &str, params: &[Param<'_>]) -> Result<bool, StoreError> {
+        again_if_full(|| async { self.begin_with_reserve().await?.commit_after(sql, params).await }).await
+    }
+
+    /// As `write`, but it never waits behind requests for a connection to PostgreSQL.
+    pub(super) async fn write_heartbeat(&self, sql: &str, params: &[Param<'_>]) -> Result<(), StoreError> {
+        let Database::Postgres(postgres) = &self.database else {
+            return self.write_with_reserve(sql, params).await.map(drop);
+        };
+        let mut connection = postgres.take_heartbeat_connection().await?;
+        within_timeout(bound!(sql, params).execute(&mut connection)).await?;
+        postgres.keep_heartbeat_connection(connection);
+        Ok(())
+    }
+
+    /// Remembers a failure that shows PostgreSQL's disk to be full.
+    fn watch<T>(&self, outcome: Result<T, StoreError>) -> Result<T, StoreError> {
+        if let (Err(StoreError::Full), Database::Postgres(postgres)) = (&outcome, &self.database) {
+            postgres.found_full();
         }
+        outcome
     }
 }
 
+/// For a transaction that may use the reserve, which is only released once the disk is known to be full.
+pub(super) async fn again_if_full<T, F>(attempt: impl Fn() -> F) -> Result<T, StoreError>
+where
+    F: Future<Output = Result<T, StoreError>>,
+{
+    match attempt().await {
+        Err(StoreError::Full) => {}
+        outcome => return outcome,
+    }
+    attempt().await
+}
+
 enum Open {
-    Sqlite(sqlx::Transaction<'static, Sqlite>),
-    Postgres(sqlx::Transaction<'static, Postgres>),
+    Sqlite(sqlx::Transaction<'static, sqlx::Sqlite>),
+    Postgres(sqlx::Transaction<'static, sqlx::Postgres>),
 }
 
 /// A write transaction. Dropping it rolls it back.
 pub(super) struct Tx {
     open: Open,
     started: Instant,
-    observer: Observer,
+    pub store: Store,
 }
 
 impl Tx {
     /// Says whether the statement changed any row.
     pub async fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<bool, StoreError> {
-        Ok(0 < match &mut self.open {
-            Open::Sqlite(tx) => within_timeout(bound!(sql, params).execute(&mut **tx)).await?.rows_affected(),
-            Open::Postgres(tx) => within_timeout(bound!(sql, params).execute(&mut **tx)).await?.rows_affected(),
-        })
-    }
-
-    async fn fetch(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Fetched, StoreError> {
-        match &mut self.open {
-            Open::Sqlite(tx) => within_timeout(bound!(sql, params).fetch_all(&mut **tx)).await.map(Fetched::Sqlite),
-            Open::Postgres(tx) => within_timeout(bound!(sql, params).fetch_all(&mut **tx)).await.map(Fetched::Postgres),
-        }
+        let changed = match &mut self.open {
+            Open::Sqlite(tx) => {
+                within_timeout(bound!(sql, params).execute(&mut **tx)).await.map(|done| done.rows_affected())
+            }
+            Open::Postgres(tx) => {
+                within_timeout(bound!(sql, params).execute(&mut **tx)).await.map(|done| done.rows_affected())
+            }
+        };
+        Ok(self.store.watch(changed)? > 0)
     }
 
     pub async fn all<T: FromEitherRow>(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<T>, StoreError> {
-        self.fetch(sql, params).await?.decode()
+        let rows = match &mut self.open {
+            Open::Sqlite(tx) => within_timeout(bound!(sql, params).fetch_all(&mut **tx)).await.map(Fetched::Sqlite),
+            Open::Postgres(tx) => within_timeout(bound!(sql, params).fetch_all(&mut **tx)).await.map(Fetched::Postgres),
+        };
+        self.store.watch(rows)?.decode()
     }
 
     /// The one row that the statement must return, unless its subject was erased.
@@ -334,22 +383,32 @@ impl Tx {
         self.all(sql, params).await?.pop().ok_or(StoreError::Erased)
     }
 
+    /// The sum of the one column that the statement returns.
+    pub async fn total(&mut self, sql: &str, params: &[Param<'_>]) -> Result<i64, StoreError> {
+        Ok(self.all::<(i64,)>(sql, params).await?.iter().map(|(number,)| number).sum())
+    }
+
     /// Inserts rows of `width` values each, a few statements for many rows.
     pub async fn insert(&mut self, into: &str, width: usize, values: &[Param<'_>]) -> Result<(), StoreError> {
         for batch in values.chunks(width * 32) {
-            let row = |row: usize| (1..=width).map(|n| format!("${}", row * width + n)).collect::<Vec<_>>().join(",");
-            let rows = (0..batch.len() / width).map(row).collect::<Vec<_>>().join("),(");
-            self.execute(&format!("INSERT INTO {into} VALUES ({rows}) ON CONFLICT DO NOTHING"), batch).await?;
+            let rows = placeholder_rows(width, batch.len());
+            self.execute(&format!("INSERT INTO {into} VALUES {rows} ON CONFLICT DO NOTHING"), batch).await?;
         }
         Ok(())
     }
 
+    /// Runs a last statement, commits, and says whether that statement changed any row.
+    pub async fn commit_after(mut self, sql: &str, params: &[Param<'_>]) -> Result<bool, StoreError> {
+        let changed = self.execute(sql, params).await?;
+        self.commit().await.map(|()| changed)
+    }
+
     pub async fn commit(self) -> Result<(), StoreError> {
-        match self.open {
-            Open::Sqlite(tx) => within_timeout(tx.commit()).await?,
-            Open::Postgres(tx) => within_timeout(tx.commit()).await?,
-        }
-        (self.observer)("write", self.started.elapsed());
+        self.store.watch(match self.open {
+            Open::Sqlite(tx) => within_timeout(tx.commit()).await,
+            Open::Postgres(tx) => within_timeout(tx.commit()).await,
+        })?;
+        (self.store.observer)("write", self.started.elapsed());
         Ok(())
     }
 }

@@ -2,13 +2,25 @@
 
 use std::fmt;
 
-use crate::domain::{Code, Refusal, turn::TurnError};
+use crate::domain::{Code, Refusal, limits, turn::TurnError};
+
+/// SQLite's `SQLITE_FULL`, and PostgreSQL's `disk_full`.
+const DISK_FULL: [&str; 2] = ["13", "53100"];
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
     /// The database cannot be reached, or takes no writes. The same request may succeed later.
     #[error("{0}")]
     Unavailable(String),
+    #[error("The database's disk is full. Erase conversations, executions or files, or give it more space.")]
+    Full,
+    #[error(
+        "This would take the tenant to {}, over its storage quota of {} (TALLYBOX_TENANT_STORAGE). Erase conversations, \
+         executions or files.",
+        limits::size(*needed),
+        limits::size(*quota)
+    )]
+    OverQuota { needed: u64, quota: u64 },
     #[error("There is no {what} `{id}`.")]
     NotFound { what: &'static str, id: String },
     #[error("What this request refers to has just been erased.")]
@@ -37,7 +49,11 @@ impl StoreError {
     }
 
     pub fn is_outage(&self) -> bool {
-        matches!(self, Self::Unavailable(_))
+        matches!(self, Self::Unavailable(_) | Self::Full)
+    }
+
+    pub fn unreachable() -> Self {
+        Self::Unavailable("The database failed: it cannot be reached.".into())
     }
 }
 
@@ -48,8 +64,11 @@ impl From<sqlx::Error> for StoreError {
             Some(cause) if cause.is_foreign_key_violation() => Self::Erased,
             cause => {
                 tracing::warn!(%error, "the database failed");
-                let cause = cause.map_or("it cannot be reached", |cause| cause.message());
-                Self::Unavailable(format!("The database failed: {cause}."))
+                match cause {
+                    Some(cause) if cause.code().is_some_and(|code| DISK_FULL.contains(&&*code)) => Self::Full,
+                    Some(cause) => Self::Unavailable(format!("The database failed: {}.", cause.message())),
+                    None => Self::unreachable(),
+                }
             }
         }
     }
@@ -59,7 +78,8 @@ impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
         let code = match error {
             StoreError::Turn(error) => return error.into(),
-            StoreError::Unavailable(_) => Code::StoreUnavailable,
+            StoreError::Unavailable(_) | StoreError::Full => Code::StoreUnavailable,
+            StoreError::OverQuota { .. } => Code::TooLarge,
             StoreError::NotFound { .. } | StoreError::Erased => Code::NotFound,
             StoreError::Duplicate | StoreError::EnvironmentExists(_) | StoreError::EnvironmentChanged(_) => {
                 Code::Conflict

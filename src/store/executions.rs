@@ -4,8 +4,9 @@ use super::{
     blobs::BlobRef,
     database::{Param, Store, Tx, document, hash, params},
     error::StoreError,
-    stored_execution::{Execution, ExecutionKey},
+    stored_execution::{Execution, ExecutionKey, IS_VISIBLE},
     tags,
+    usage::Quota,
 };
 use crate::domain::{
     access::Principal,
@@ -13,7 +14,7 @@ use crate::domain::{
     hash::Sha256,
     ids::{ExecutionId, ScopeId, TenantId},
     json,
-    part::{self, InputName, Part, Parts},
+    part::{self, Part, Parts},
     record::{Ending, Record},
     translation::Translation,
 };
@@ -68,7 +69,8 @@ impl Store {
         condition: &str,
         params: &[Param<'_>],
     ) -> Result<Option<Execution>, StoreError> {
-        let sql = format!("SELECT seq, owner, tenant, status, record FROM executions WHERE {condition}");
+        let sql =
+            format!("SELECT seq, owner, tenant, status, record FROM executions e WHERE {condition} AND {IS_VISIBLE}");
         self.one(&sql, params).await?.map(Execution::from_row).transpose()
     }
 
@@ -92,13 +94,29 @@ impl Store {
         row.map(|(id, request)| Ok((id.into(), hash(&request)?))).transpose()
     }
 
-    /// Commits the first record, with its own copy of every input.
+    /// Commits the first record. From then on its inputs are kept for it, whatever else is erased.
     pub async fn create_execution(&self, new: NewExecution) -> Result<Execution, StoreError> {
         let NewExecution { tenant, record, idempotency, .. } = &new;
         let (json, code) = (json::to_string(record), Content::new(part::CODE, record.code.clone()));
-        let mut tx = self.begin().await?;
+        let (mut fresh, mut stored, mut scopes) = (vec![&code], Vec::new(), Vec::from_iter(new.scope));
+        for Input { part, origin } in &new.inputs {
+            match origin {
+                Origin::Request(content) => fresh.push(content),
+                Origin::Stored(scope) => {
+                    stored.push(part);
+                    scopes.push(*scope);
+                }
+            }
+        }
+        let (mut tx, blobs) = self.begin_with_blobs(tenant, &fresh, &stored, Quota::Enforced).await?;
+        // Locking the scope of a staged file also tells retention that it is in use.
+        scopes.sort_by_key(|scope| scope.0);
+        scopes.dedup();
+        for scope in scopes {
+            tx.lock(scope).await?;
+        }
         let scope = match new.scope {
-            Some(scope) => tx.lock(scope).await.map(|()| scope)?,
+            Some(scope) => scope,
             None => tx.scope(tenant, None).await?,
         };
         let sql = "INSERT INTO executions \
@@ -110,19 +128,12 @@ impl Store {
             params![&record.id, scope, tenant, status, &new.instance, retry_key, request, record.created_at, &json];
         let key = ExecutionKey { seq: tx.one::<(i64,)>(sql, values).await?.0, scope, tenant: tenant.clone() };
 
-        let (mut fresh, mut parts) = (vec![&code], vec![("code", &code.part)]);
-        for Input { part, origin } in &new.inputs {
-            parts.push(("input", part));
-            match origin {
-                Origin::Request(content) => fresh.push(content),
-                Origin::Stored(other) if *other == scope && part.is(InputName::is_query_result) => {}
-                Origin::Stored(other) => tx.claim_blob(&BlobRef { scope: *other, part: part.clone() }, scope).await?,
-            }
-        }
-        tx.put_blobs(scope, tenant, &fresh).await?;
-        tx.put_parts(&key, &parts).await?;
+        let inputs = new.inputs.iter().map(|input| ("input", &input.part));
+        tx.put_parts(&key, &Vec::from_iter([("code", &code.part)].into_iter().chain(inputs))).await?;
         tx.put_tags(&key, &tags::first_tags(record)).await?;
-        tx.commit().await?;
+        let added = tx.add_blobs(&blobs).await?;
+        tx.index_time(&key, record.created_at).await?;
+        tx.commit_counting(tenant, added, Quota::Enforced).await?;
         Ok(Execution { key, status: record.status, json: json.into() })
     }
 
@@ -141,7 +152,8 @@ impl Store {
         record: &Record,
         ending: &Ending,
     ) -> Result<Execution, StoreError> {
-        let mut tx = self.begin().await?;
+        let outputs = Vec::from_iter(ending.parts());
+        let (mut tx, blobs) = self.begin_with_blobs(&key.tenant, &outputs, &[], Quota::Waived).await?;
         tx.lock(key.scope).await?;
         let (failures,): (i64,) = match turn {
             Some(turn) => tx.one("SELECT failures FROM turns WHERE id = $1", params![turn]).await?,
@@ -152,7 +164,6 @@ impl Store {
             let sql = "UPDATE turns SET failures = $2 WHERE id = $1";
             tx.execute(sql, params![turn, i64::from(record.consecutive_failures)]).await?;
         }
-        let outputs = ending.parts();
         let json = json::to_string(record);
         let sql = "UPDATE executions SET status = $2, record = $3, running_on = NULL, live = NULL \
                    WHERE seq = $1 AND running_on IS NOT NULL";
@@ -161,11 +172,11 @@ impl Store {
             return self.reread(key).await;
         }
         let parts: Vec<_> = outputs.iter().map(|content| ("output", &content.part)).collect();
-        tx.put_blobs(key.scope, &key.tenant, &Vec::from_iter(outputs)).await?;
         tx.put_parts(key, &parts).await?;
-        tx.put_tags(key, &Vec::from_iter(record.hashes.result.map(tags::hash_tag))).await?;
+        tx.put_tags(key, &tags::final_tags(record)).await?;
         tx.put_output_files(key, record).await?;
-        tx.commit().await?;
+        let added = tx.add_blobs(&blobs).await?;
+        tx.commit_counting(&key.tenant, added + json.len() as i64, Quota::Waived).await?;
         Ok(Execution { key: key.clone(), status: record.status, json: json.into() })
     }
 
@@ -176,30 +187,18 @@ impl Store {
         rows.sort();
         let mut parts = Parts::default();
         for (side, name, sha256, size) in rows {
-            let part = Part { name, sha256: hash(&sha256)?, bytes: size as u64 };
-            match side.as_str() {
-                "code" => parts.code = Some(part),
-                "input" => parts.inputs.push(part),
-                _ => parts.outputs.push(part),
-            }
+            parts.add(&side, Part { name, sha256: hash(&sha256)?, bytes: size as u64 });
         }
         Ok(parts)
-    }
-
-    pub async fn delete_execution(&self, key: &ExecutionKey) -> Result<(), StoreError> {
-        let mut tx = self.begin().await?;
-        tx.lock(key.scope).await?;
-        tx.execute("DELETE FROM executions WHERE seq = $1", params![key.seq]).await?;
-        tx.sweep(key.scope).await?;
-        tx.commit().await?;
-        self.scrub().await
     }
 
     pub async fn put_translation(&self, key: &ExecutionKey, translation: &Translation) -> Result<(), StoreError> {
         let sql = "INSERT INTO translations (execution, language, tenant, document) VALUES ($1, $2, $3, $4) \
                    ON CONFLICT (execution, language) DO UPDATE SET document = excluded.document";
         let language = translation.language.to_string();
-        self.write(sql, params![key.seq, language, &key.tenant, json::to_string(translation)]).await.map(drop)
+        let mut tx = self.begin().await?;
+        tx.execute(sql, params![key.seq, language, &key.tenant, json::to_string(translation)]).await?;
+        tx.commit_counting(&key.tenant, 0, Quota::Enforced).await
     }
 
     pub async fn translations(&self, key: &ExecutionKey) -> Result<Vec<Translation>, StoreError> {

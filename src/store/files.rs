@@ -9,6 +9,7 @@ use super::{
     error::StoreError,
     paging::{Page, Paging},
     stored_execution::ExecutionKey,
+    usage::Quota,
 };
 use crate::domain::{
     access::Principal,
@@ -55,7 +56,7 @@ impl Store {
         let sql = format!(
             "SELECT f.seq, f.id, f.name, f.media_type, f.size, f.sha256, o.conversation, e.id, f.created_at, f.owner \
              FROM files f JOIN owners o ON o.id = f.owner LEFT JOIN executions e ON e.seq = f.execution \
-             WHERE f.tenant = $1 AND {condition}"
+             WHERE o.erased = 0 AND {condition}"
         );
         let file =
             |(seq, id, name, media_type, size, sha256, conversation_id, execution_id, created, scope): Columns| {
@@ -76,7 +77,11 @@ impl Store {
     }
 
     pub async fn file(&self, caller: &Principal, id: &str) -> Result<StoredFile, StoreError> {
-        let found = self.files_where("f.id = $2", params![&caller.tenant, id]).await?.pop().map(|(_, file)| file);
+        let found = self
+            .files_where("f.tenant = $1 AND f.id = $2", params![&caller.tenant, id])
+            .await?
+            .pop()
+            .map(|(_, file)| file);
         found.filter(|file| caller.sees(file.scope)).ok_or_else(|| StoreError::not_found("file", id))
     }
 
@@ -87,7 +92,10 @@ impl Store {
         conversation: Option<&ConversationId>,
         paging: Paging,
     ) -> Result<Page<StoredFile>, StoreError> {
-        let condition = if conversation.is_some() { "o.tenant = $1 AND o.conversation = $4" } else { "$4 IS NULL" };
+        let condition = match conversation {
+            Some(_) => "f.owner = (SELECT id FROM owners WHERE tenant = $1 AND conversation = $4)",
+            None => "f.tenant = $1 AND $4 IS NULL",
+        };
         let condition = format!("{condition} AND f.seq < $2 ORDER BY f.seq DESC LIMIT $3");
         let mut files =
             self.files_where(&condition, params![&caller.tenant, paging.before, paging.fetch(), conversation]).await?;
@@ -104,26 +112,16 @@ impl Store {
         media_type: &str,
     ) -> Result<StoredFile, StoreError> {
         let (id, tenant, Part { name, sha256, bytes }) = (new_id("file"), &caller.tenant, &content.part);
-        let mut tx = self.begin().await?;
+        let (mut tx, blobs) = self.begin_with_blobs(tenant, &[content], &[], Quota::Enforced).await?;
         let scope = match caller.bound_scope() {
             Some(scope) => tx.lock(scope).await.map(|()| scope)?,
             None => tx.scope(tenant, conversation).await?,
         };
-        tx.put_blobs(scope, tenant, &[content]).await?;
         tx.insert(COLUMNS, 9, params![&id, scope, None::<i64>, tenant, name, media_type, *sha256, *bytes, now()])
             .await?;
-        tx.commit().await?;
+        let added = tx.add_blobs(&blobs).await?;
+        tx.commit_counting(tenant, added, Quota::Enforced).await?;
         self.file(caller, &id).await
-    }
-
-    /// Executions that staged the file keep their own reference to its bytes.
-    pub async fn delete_file(&self, file: &StoredFile) -> Result<(), StoreError> {
-        let mut tx = self.begin().await?;
-        tx.lock(file.scope).await?;
-        tx.execute("DELETE FROM files WHERE id = $1", params![&file.id]).await?;
-        tx.sweep(file.scope).await?;
-        tx.commit().await?;
-        self.scrub().await
     }
 }
 

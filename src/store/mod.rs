@@ -2,31 +2,43 @@
 //!
 //! A scope is a row of the table `owners`, and the columns called `owner` refer to it.
 //!
-//! Every write that touches a scope's rows first locks the scope's row, so writers to one conversation take turns on
-//! PostgreSQL as they do on SQLite. Every read of a caller's data is given the caller, and filters by tenant.
+//! Every write that touches a scope's rows first locks the scope's row. Every read of a caller's data is given the
+//! caller, and filters by tenant. No transaction's length depends on the size of a blob or of a conversation.
 
+mod audit;
 mod blobs;
 mod catalogue;
 mod conversations;
+mod copy;
 mod credentials;
 mod database;
+mod erasure;
 mod error;
 mod executions;
 mod files;
+mod filter;
+mod garbage;
+mod locks;
+mod new_blobs;
 mod paging;
+mod postgres;
 mod replicas;
 mod search;
+mod sqlite;
 mod stored_execution;
 mod tags;
+mod time_index;
+mod usage;
 
 pub use blobs::BlobRef;
 pub use catalogue::StoredEnvironment;
 pub use conversations::{AddedResult, Conversation, ConversationSummary, ConversationView, OpenedTurn, TurnView};
+pub use copy::{back_up, move_to_postgres};
 pub use credentials::{ApiKey, SecretInfo};
 pub use database::{DatabaseUrl, Store};
 pub use error::{StoreError, if_found, only_outages};
 pub use executions::{Idempotency, Input, NewExecution, Origin};
 pub use files::StoredFile;
+pub use filter::ExecutionFilter;
 pub use paging::{Page, Paging};
-pub use search::ExecutionFilter;
 pub use stored_execution::{Execution, ExecutionKey};

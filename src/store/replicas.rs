@@ -4,14 +4,14 @@
 use super::{
     database::{Store, params},
     error::StoreError,
-    stored_execution::{Execution, ExecutionKey},
+    stored_execution::{Execution, ExecutionKey, IS_VISIBLE},
 };
 use crate::domain::{ids::ExecutionId, names::new_id};
 
 impl Store {
     /// The id that all replicas of this database label their sandboxes with.
     pub async fn deployment_id(&self) -> Result<String, StoreError> {
-        let mut tx = self.begin().await?;
+        let mut tx = self.begin_with_reserve().await?;
         tx.insert("deployment (one, id)", 2, params![1i64, new_id("dep")]).await?;
         let (id,) = tx.one("SELECT id FROM deployment", params![]).await?;
         tx.commit().await.map(|()| id)
@@ -20,7 +20,7 @@ impl Store {
     pub async fn beat(&self, instance: &str) -> Result<(), StoreError> {
         let sql =
             "INSERT INTO instances (id, beat) VALUES ($1, 0) ON CONFLICT (id) DO UPDATE SET beat = instances.beat + 1";
-        self.write(sql, params![instance]).await.map(drop)
+        self.write_heartbeat(sql, params![instance]).await
     }
 
     /// Each replica's id and latest beat.
@@ -30,7 +30,8 @@ impl Store {
 
     /// Declares a replica gone, unless it has beaten again since `last_beat`.
     pub async fn remove_instance(&self, instance: &str, last_beat: i64) -> Result<(), StoreError> {
-        self.write("DELETE FROM instances WHERE id = $1 AND beat <= $2", params![instance, last_beat]).await.map(drop)
+        let sql = "DELETE FROM instances WHERE id = $1 AND beat <= $2";
+        self.write_with_reserve(sql, params![instance, last_beat]).await.map(drop)
     }
 
     /// The ids of the unfinished executions whose replica is gone.
@@ -42,8 +43,8 @@ impl Store {
 
     /// The id of each unfinished execution of a replica, and whether it has been asked to stop.
     pub async fn unfinished(&self, instance: &str) -> Result<Vec<(ExecutionId, bool)>, StoreError> {
-        let sql = "SELECT id, stop_requested FROM executions WHERE running_on = $1";
-        let rows: Vec<(String, i64)> = self.all(sql, params![instance]).await?;
+        let sql = format!("SELECT id, stop_requested FROM executions e WHERE running_on = $1 AND {IS_VISIBLE}");
+        let rows: Vec<(String, i64)> = self.all(&sql, params![instance]).await?;
         Ok(rows.into_iter().map(|(id, stop)| (id.into(), stop != 0)).collect())
     }
 

@@ -9,6 +9,9 @@ use crate::domain::{
     record::{Record, Status},
 };
 
+/// The condition that the execution in the row `e` has not been erased with its scope.
+pub(super) const IS_VISIBLE: &str = "(SELECT erased FROM owners WHERE owners.id = e.owner) = 0";
+
 /// Names an execution's row.
 #[derive(Clone, Debug)]
 pub struct ExecutionKey {

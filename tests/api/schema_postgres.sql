@@ -2,6 +2,7 @@
 WITH tables AS (
     SELECT oid, relname AS name FROM pg_class
     WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace AND relname NOT LIKE '%sqlx%'
+    AND relname <> 'reserve' -- On SQLite it is a file.
 )
 SELECT 'column ' || t.name || '.' || c.column_name || ' ' || c.data_type
     || CASE WHEN c.is_nullable = 'NO' THEN ' required' ELSE '' END

@@ -26,7 +26,7 @@ use super::{
     limits::Profile,
     manifest::{MANIFEST_VERSION, Manifest},
     names::new_id,
-    part::{InputName, Part},
+    part::{InputName, Part, Parts},
     preview,
     printed::Printed,
     report::{Category, Kind, Progress, Report},
@@ -202,6 +202,16 @@ impl Record {
             progress: latest(progress),
             ..self.0.clone()
         }
+    }
+
+    /// The first of its three hashes that its code and `parts` do not give.
+    pub fn unmatched_hash(&self, parts: &Parts) -> Option<&'static str> {
+        let hashes = [
+            ("code", Some(self.hashes.code), Some(Sha256::of(&self.code))),
+            ("data", self.hashes.data, Manifest::Data.hash(&parts.inputs)),
+            ("result", self.hashes.result, Manifest::Result.hash(&parts.outputs)),
+        ];
+        hashes.into_iter().find(|(_, recorded, actual)| recorded != actual).map(|(name, ..)| name)
     }
 
     fn with_text(fields: RecordFields, printed: &Printed) -> Self {

@@ -63,7 +63,7 @@ impl JobRunner {
             tokio::try_join!(biased; run.map(Ok), commit)?
         } else {
             let key = commit.await?;
-            let read = reader(&self.store, stored_copies(inputs, key.scope, has_sandbox));
+            let read = reader(&self.store, committed_inputs(inputs, key.scope, has_sandbox));
             let started =
                 if has_sandbox { Ok(()) } else { self.wait_in_queue(job, &spec, &record, &key, &mut slot).await };
             let report = match started {
@@ -153,7 +153,7 @@ impl JobRunner {
 }
 
 /// Whether the job may run while its first record is still being committed, and be thrown away if that fails: nothing
-/// that it does can be seen outside its sandbox, and none of its inputs can be deleted under it.
+/// that it does can be seen outside its sandbox, and if an input is deleted under it, the commit fails too.
 fn can_be_undone(spec: &JobSpec, inputs: &[Input]) -> bool {
     let stays = |Input { part, origin }: &Input| match origin {
         Origin::Request(_) => true,
@@ -162,9 +162,9 @@ fn can_be_undone(spec: &JobSpec, inputs: &[Input]) -> bool {
     spec.reach() == Reach::Nothing && inputs.iter().all(stays)
 }
 
-/// The first commit copies every input into the execution's own `scope`, where nothing can delete it. Those that came
-/// with the request stay in memory only if the job `runs_now`.
-fn stored_copies(mut inputs: Vec<Input>, scope: ScopeId, runs_now: bool) -> Vec<Input> {
+/// From the first commit on, every input can be read through the execution's own `scope`. Those that came with the
+/// request stay in memory only if the job `runs_now`.
+fn committed_inputs(mut inputs: Vec<Input>, scope: ScopeId, runs_now: bool) -> Vec<Input> {
     for input in inputs.iter_mut().filter(|input| !runs_now || matches!(input.origin, Origin::Stored(_))) {
         input.origin = Origin::Stored(scope);
     }

@@ -2,6 +2,7 @@
 //! service.
 
 use std::{
+    collections::{BTreeMap, HashMap, HashSet},
     io::{self, Write},
     sync::Arc,
 };
@@ -21,7 +22,7 @@ use crate::{
     domain::{
         Code, Refusal,
         access::Principal,
-        hash::Hasher,
+        hash::{Hasher, Sha256},
         ids::{ConversationId, ExecutionId},
         json,
         manifest::Manifest,
@@ -34,7 +35,9 @@ use crate::{
     tasks::Tasks,
 };
 
-const PACKAGE_FORMAT: u32 = 1;
+/// A part of this size is left out if an earlier execution in the package has the same bytes. Smaller ones are repeated,
+/// which costs little and keeps each execution's folder whole.
+const SHARED_FROM: u64 = 16 << 10;
 const MAX_EXECUTIONS: usize = 10_000;
 
 const RUNNER: [(&str, &str); 8] = [
@@ -69,6 +72,8 @@ struct Archive {
     pending: Pending,
     client: mpsc::Sender<Result<Bytes, Refusal>>,
     sums: String,
+    /// Where the large parts of the executions so far are.
+    large_parts: HashMap<Sha256, String>,
 }
 
 fn failed(error: impl std::fmt::Display) -> Refusal {
@@ -138,11 +143,11 @@ impl Exports {
         conversation: Option<String>,
     ) -> Result<Zip, Refusal> {
         // Damage is looked for first, while it can still be reported with a status.
-        let mut ids = Vec::new();
+        let (mut ids, mut verified) = (Vec::new(), HashSet::new());
         for id in candidates {
             let execution = self.store.execution(caller, &id).await?;
             if execution.status.is_final() {
-                verified_parts(&self.store, &execution, &execution.record()?).await?;
+                verified_parts(&self.store, &execution, &execution.record()?, &mut verified).await?;
                 ids.push(id);
             }
         }
@@ -153,6 +158,7 @@ impl Exports {
             pending,
             client: client.clone(),
             sums: String::new(),
+            large_parts: HashMap::new(),
         };
         let write = async move {
             for (name, source) in RUNNER {
@@ -187,35 +193,44 @@ impl Exports {
     ) -> Result<(), Refusal> {
         let execution = self.store.execution(caller, id).await?;
         let (record, parts) = (execution.record()?, self.store.parts(&execution.key).await?);
-        let job = json!({
-            "format": PACKAGE_FORMAT, "order": order, "preload": record.preloaded,
-            "run": run_message(&record), "facts": compare::facts(&record),
-            "runner": runner(),
-            "network": !record.network.allowed.is_empty(), "secrets": !record.secrets.is_empty(), "rerun": record.has_answer(),
-        });
-        let found = &record.environment.inventory;
-        let pins: String = found.pins_over(&Default::default()).iter().map(|pin| format!("{pin}\n")).collect();
-        let mut texts = vec![
-            (part::CODE.to_owned(), record.code.clone()),
-            ("job.json".into(), format!("{job:#}\n")),
-            ("requirements.txt".into(), format!("# Python {} on {}\n{pins}", found.python, found.arch)),
-        ];
-        for translation in self.store.translations(&execution.key).await? {
-            texts.push((format!("translations/{}", translation.language.file_name()), translation.code));
-        }
+        let mut texts = Vec::new();
+        let (mut same_as, mut first_here) = (BTreeMap::new(), Vec::new());
         archive.add_bytes(&format!("executions/{id}/record.json"), execution.json.clone()).await?;
         for (manifest, folder, parts) in
             [(Manifest::Data, "inputs", &parts.inputs), (Manifest::Result, "outputs", &parts.outputs)]
         {
             texts.extend((!parts.is_empty()).then(|| (format!("{manifest}.manifest"), manifest.text(parts))));
             for part in parts {
-                archive
-                    .add(
-                        &format!("executions/{id}/{folder}/{}", part.name),
-                        self.store.read_blob(&execution.blob(part)).err_into().boxed(),
-                    )
-                    .await?;
+                let name = format!("{folder}/{}", part.name);
+                if let Some(first) = archive.large_parts.get(&part.sha256) {
+                    same_as.insert(name, first.clone());
+                    continue;
+                }
+                let path = format!("executions/{id}/{name}");
+                archive.add(&path, self.store.read_blob(&execution.blob(part)).err_into().boxed()).await?;
+                first_here.extend((part.bytes >= SHARED_FROM).then_some((part.sha256, path)));
             }
+        }
+        archive.large_parts.extend(first_here);
+
+        let mut job = json!({
+            "format": 1, "order": order, "preload": record.preloaded,
+            "run": run_message(&record), "facts": compare::facts(&record),
+            "runner": runner(),
+            "network": !record.network.allowed.is_empty(), "secrets": !record.secrets.is_empty(), "rerun": record.has_answer(),
+        });
+        if !same_as.is_empty() {
+            (job["format"], job["same_as"]) = (json!(2), json!(same_as));
+        }
+        let found = &record.environment.inventory;
+        let pins: String = found.pins_over(&Default::default()).iter().map(|pin| format!("{pin}\n")).collect();
+        texts.extend([
+            (part::CODE.to_owned(), record.code.clone()),
+            ("job.json".into(), format!("{job:#}\n")),
+            ("requirements.txt".into(), format!("# Python {} on {}\n{pins}", found.python, found.arch)),
+        ]);
+        for translation in self.store.translations(&execution.key).await? {
+            texts.push((format!("translations/{}", translation.language.file_name()), translation.code));
         }
         for (name, text) in texts {
             archive.add_bytes(&format!("executions/{id}/{name}"), text).await?;

@@ -81,11 +81,21 @@ impl Package {
         records
     }
 
-    /// An execution's `inputs` or `outputs`, under their names in the manifest.
+    fn job(&self, id: &str) -> serde_json::Value {
+        serde_json::from_str(&self.text(&format!("executions/{id}/job.json")).unwrap_or_default()).unwrap_or_default()
+    }
+
+    /// An execution's `inputs` or `outputs`, under their names in the manifest: the files in its own folder, and those
+    /// that its job shares with another execution. The manifest's hashes vouch for both.
     fn parts(&self, id: &str, folder: &str) -> Vec<Content> {
-        let prefix = format!("executions/{id}/{folder}/");
-        let renamed = |(name, content): (&String, &Content)| Some(content.renamed(name.strip_prefix(&prefix)?));
-        self.files.range(prefix.clone()..).map_while(renamed).collect()
+        let (job, prefix) = (self.job(id), format!("executions/{id}/{folder}/"));
+        let own =
+            self.files.range(prefix.clone()..).map_while(|(path, file)| Some((path.strip_prefix(&prefix)?, file)));
+        let shared = job["same_as"].as_object().into_iter().flatten().filter_map(|(name, path)| {
+            Some((name.strip_prefix(folder)?.strip_prefix('/')?, self.files.get(path.as_str()?)?))
+        });
+        let by_name: BTreeMap<_, _> = shared.chain(own).collect();
+        by_name.into_iter().map(|(name, file)| file.renamed(name)).collect()
     }
 
     pub(super) fn inputs(&self, id: &str, folder: &str) -> Vec<Input> {
@@ -155,8 +165,7 @@ impl Package {
             let name = path("record.json");
             problems
                 .extend(fields.iter().map(|field| format!("{name}: `{field}` does not match the inputs and outputs")));
-            let job: serde_json::Value =
-                serde_json::from_str(&self.text(&path("job.json")).unwrap_or_default()).unwrap_or_default();
+            let job = self.job(id);
             let run = &job["run"];
             if run["seed"] != record.seed
                 || run["return_var"].as_str() != record.return_var.as_deref()

@@ -1,6 +1,6 @@
 //! Running a stored execution again, and saying whether the answer is the same.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use super::{
     compare::{Comparer, Comparison},
@@ -39,7 +39,7 @@ impl Replays {
                  Run its code again with `edited_from`."
             )));
         }
-        let parts = verified_parts(&self.store, &parent.execution, original).await?;
+        let parts = verified_parts(&self.store, &parent.execution, original, &mut HashSet::new()).await?;
 
         let execution = self.submissions.submit_replay(caller, &parent).await?.finished().await?;
         let rerun = execution.record()?;

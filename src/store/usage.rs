@@ -1,0 +1,44 @@
+//! How much each tenant stores, and its quota. The total changes in the transaction that changes what is stored.
+
+use super::{
+    database::{Store, Tx, params},
+    error::StoreError,
+};
+use crate::domain::ids::TenantId;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Quota {
+    Enforced,
+    /// For what must not be lost or held up: an accepted job's output, a query's failure, an erasure.
+    Waived,
+}
+
+impl Store {
+    /// Each tenant that stores anything, with its bytes, largest first.
+    pub async fn usage(&self) -> Result<Vec<(TenantId, u64)>, StoreError> {
+        let sql = "SELECT tenant, bytes FROM tenants WHERE bytes > 0 ORDER BY bytes DESC, tenant";
+        let rows: Vec<(String, i64)> = self.all(sql, params![]).await?;
+        Ok(rows.into_iter().map(|(tenant, bytes)| (tenant.into(), bytes as u64)).collect())
+    }
+}
+
+impl Tx {
+    /// Adds `bytes`, which may be negative, to the tenant's total, and commits.
+    pub(super) async fn commit_counting(
+        mut self,
+        tenant: &TenantId,
+        bytes: i64,
+        quota: Quota,
+    ) -> Result<(), StoreError> {
+        let quota = self.store.quota.filter(|_| quota == Quota::Enforced);
+        if bytes != 0 || quota.is_some() {
+            let sql = "INSERT INTO tenants (tenant, bytes) VALUES ($1, $2) \
+                       ON CONFLICT (tenant) DO UPDATE SET bytes = tenants.bytes + excluded.bytes RETURNING bytes";
+            let needed = self.total(sql, params![tenant, bytes]).await?.max(0) as u64;
+            if let Some(quota) = quota.filter(|quota| needed > *quota) {
+                return Err(StoreError::OverQuota { needed, quota });
+            }
+        }
+        self.commit().await
+    }
+}
