@@ -47,6 +47,7 @@ services:
       TALLYBOX_STANDARD_LIMITS:
       TALLYBOX_TENANT_MAX_RUNNING:
       TALLYBOX_TENANT_RATE:
+      TALLYBOX_TENANT_STORAGE:
       # For building environments; jobs get none of them. A private authority needs deploy/compose-ca.yaml.
       PIP_INDEX_URL:
       PIP_EXTRA_INDEX_URL:

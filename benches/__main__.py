@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import footprint, latency, machine, scale, soak, sustained
+from . import footprint, latency, machine, scale, soak, storage, sustained
 from .options import Options
 from .works import WORKS
 
@@ -12,6 +12,7 @@ SECTIONS = {
     "idle": footprint.measure_idle,
     "scale": scale.measure,
     "staging": footprint.measure_staging,
+    "storage": storage.measure,
     "soak": soak.measure,
 }
 
@@ -26,11 +27,11 @@ def main() -> None:
     add("--alone", action="store_true", help="latency, sustained: leave out the peers")
     add("--works", nargs="+", choices=list(WORKS), default=list(WORKS), help="latency, sustained: only these works")
     add("--seconds", type=float, default=10, help="sustained: how long each rate is measured")
-    add("--stored", type=int, default=100_000, help="scale: executions in the larger store; the other has a tenth")
+    add("--stored", type=int, default=200_000, help="scale: executions in the larger store; the other has a tenth")
     add("--megabytes", type=int, default=100, help="staging: the file's size")
     add("--jobs", type=int, default=2000, help="soak: jobs on each database")
     add("--clients", type=int, default=32, help="soak: clients at once")
-    add("--database", nargs="+", choices=databases, default=databases, help="soak: the databases")
+    add("--database", nargs="+", choices=databases, default=databases, help="scale, storage, soak: the databases")
     add("--patience", type=float, default=10, help="the longest wait, in seconds, for the machine to fall quiet")
     chosen = vars(parser.parse_args())
     sections, machine.QUIET.longest_wait = chosen.pop("sections"), chosen.pop("patience")

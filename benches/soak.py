@@ -10,11 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any
 
-from harness.postgres import Postgres  # type: ignore[import-not-found, unused-ignore]
-
 from .options import Options
 from .report import at_most, progress, table, tally
-from .subject import Client, Subject, Turn, serving
+from .subject import Client, Subject, Turn, new_database, serving
 from .works import WORKS, expect
 
 SHARES = {"good": 70, "failing": 15, "timed out": 5, "memory-hungry": 5, "abandoned": 5}
@@ -111,5 +109,5 @@ def _soak(subject: Subject, database: str, options: Options) -> None:
 def measure(options: Options) -> None:
     for database in options.database:
         with ExitStack() as stack:
-            url = stack.enter_context(Postgres()).url if database == "postgres" else None
+            url = stack.enter_context(new_database(database))
             _soak(stack.enter_context(serving(DATABASE_URL=url)), database, options)

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from harness.postgres import Postgres  # type: ignore[import-not-found, unused-ignore]
 from harness.service import Service  # type: ignore[import-not-found, unused-ignore]
 
 from .machine import QUIET
@@ -24,9 +25,9 @@ SCRATCH = Path(__file__).resolve().parents[1] / "target"
 class Client:
     """One keep-alive connection, for one thread."""
 
-    def __init__(self, url: str, key: str) -> None:
+    def __init__(self, url: str, key: str | None) -> None:
         self.connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=900, blocksize=1 << 18)
-        self.headers = {"Authorization": f"Bearer {key}"}
+        self.headers = {"Authorization": f"Bearer {key}"} if key else {}
 
     def send(
         self, method: str, path: str, body: bytes | BinaryIO | None = None, **headers: str
@@ -123,6 +124,16 @@ class Subject:
 
     def descriptors(self) -> int:
         return len(os.listdir(f"/proc/{self.service.process.pid}/fd"))
+
+
+@contextmanager
+def new_database(kind: str) -> Iterator[str | None]:
+    """The `DATABASE_URL` of an empty database. SQLite needs none."""
+    if kind == "sqlite":
+        yield None
+    else:
+        with Postgres() as server:
+            yield server.url
 
 
 @contextmanager

@@ -23,7 +23,7 @@ MAY_IMPORT = {
     "console": FRONT | {"web"},
 }
 # The engine runs jobs. It knows nothing of callers, requests or records.
-HIDDEN_FROM_THE_ENGINE = {"access", "refusal", "request", "record", "lifecycle", "turn", "query_result"}
+HIDDEN_FROM_THE_ENGINE = {"access", "refusal", "request", "record", "turn", "query_result"}
 
 
 def module_of(file):
@@ -98,5 +98,6 @@ def test_each_part_imports_only_the_parts_below_it(part):
 
 
 def test_the_engine_knows_nothing_of_callers_or_records():
+    assert all(("domain", name) in CODE for name in HIDDEN_FROM_THE_ENGINE)
     used = {other for module in GRAPH if module[:1] in (("engine",), ("sandbox",)) for other in GRAPH[module]}
     assert not {other[1] for other in used if other[0] == "domain" and other[1:]} & HIDDEN_FROM_THE_ENGINE

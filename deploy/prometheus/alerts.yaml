@@ -60,6 +60,25 @@ groups:
           summary: >-
             {{ $labels.instance }} can read its database, but requests fail there. Check for a full disk.
 
+      - alert: TallyboxDiskFull
+        expr: tallybox_ready{part="disk"} == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            The disk under the database of {{ $labels.instance }} is full. Erase through the API, or give it more space.
+
+      - alert: TallyboxTenantNearQuota
+        expr: |
+          max(tallybox_storage_bytes{of="largest_tenant"}) / max(tallybox_tenant_storage_quota_bytes > 0) > 0.9
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            A tenant has used {{ $value | humanizePercentage }} of its storage quota. `tallybox usage` names it.
+
       - alert: TallyboxJobsLost
         expr: sum by (instance) (increase(tallybox_executions_total{kind=~"interrupted|sandbox_lost"}[10m])) > 0
         labels:

@@ -108,8 +108,12 @@ def problems_in_execution(folder: Path) -> Iterator[str]:
         for name in inputs:
             yield f"{label}/inputs/{name} is there, but the record has no data hash"
     else:
-        yield from problems_in_listing(folder / "data.manifest", "# tallybox data manifest 1", inputs, f"{label}/inputs/")
-    yield from problems_in_listing(folder / "result.manifest", "# tallybox result manifest 1", outputs, f"{label}/outputs/")
+        yield from problems_in_listing(
+            folder / "data.manifest", "# tallybox data manifest 1", inputs, f"{label}/inputs/"
+        )
+    yield from problems_in_listing(
+        folder / "result.manifest", "# tallybox result manifest 1", outputs, f"{label}/outputs/"
+    )
 
 
 def problems_in_record(folder: Path) -> Iterator[str]:
@@ -118,9 +122,7 @@ def problems_in_record(folder: Path) -> Iterator[str]:
     load("model_text")
     consistency = load("consistency")
     try:
-        for field in consistency.contradicted_fields(
-            content, parts_of(folder, "inputs"), parts_of(folder, "outputs")
-        ):
+        for field in consistency.contradicted_fields(content, parts_of(folder, "inputs"), parts_of(folder, "outputs")):
             yield f"{label}/record.json: `{field}` does not match the inputs and outputs"
         record, job = json.loads(content), read_job(folder)
         described = (job["run"]["seed"], job["run"]["return_var"], job["rerun"])

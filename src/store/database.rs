@@ -283,7 +283,7 @@ impl Store {
             Database::Sqlite(sqlite) => Open::Sqlite(sqlite.begin().await?),
             Database::Postgres(postgres) => Open::Postgres(within_timeout(postgres.pool.begin()).await?),
         };
-        Ok(Tx { open, started, store: self.clone() })
+        Ok(Tx { open, started, store: self.clone(), may_use_reserve: false })
     }
 
     /// Begins a transaction that must work on a full disk: it deletes, or it lets the service start.
@@ -291,7 +291,8 @@ impl Store {
         let started = Instant::now();
         match &self.database {
             Database::Sqlite(sqlite) => {
-                Ok(Tx { open: Open::Sqlite(sqlite.begin_with_reserve().await?), started, store: self.clone() })
+                let open = Open::Sqlite(sqlite.begin_with_reserve().await?);
+                Ok(Tx { open, started, store: self.clone(), may_use_reserve: true })
             }
             Database::Postgres(postgres) => {
                 if postgres.is_full() {
@@ -354,6 +355,7 @@ pub(super) struct Tx {
     open: Open,
     started: Instant,
     pub store: Store,
+    may_use_reserve: bool,
 }
 
 impl Tx {
@@ -409,6 +411,9 @@ impl Tx {
             Open::Postgres(tx) => within_timeout(tx.commit()).await,
         })?;
         (self.store.observer)("write", self.started.elapsed());
+        if let (true, Database::Sqlite(sqlite)) = (self.may_use_reserve, &self.store.database) {
+            sqlite.retake_reserve().await;
+        }
         Ok(())
     }
 }

@@ -10,7 +10,8 @@ SELECT 'column ' || t.name || '.' || c.column_name || ' ' || c.data_type
 FROM tables t JOIN information_schema.columns c ON c.table_schema = 'public' AND c.table_name = t.name
 UNION ALL
 SELECT 'index ' || t.name || ' ('
-    || (SELECT string_agg(attname, ',' ORDER BY attnum) FROM pg_attribute WHERE attrelid = i.indexrelid) || ')'
+    || (SELECT string_agg(pg_get_indexdef(i.indexrelid, n, true), ',' ORDER BY n) FROM generate_series(1, i.indnatts) n)
+    || ')'
     || CASE WHEN i.indisunique THEN ' unique' ELSE '' END
     || CASE WHEN i.indpred IS NOT NULL THEN ' partial' ELSE '' END
 FROM tables t JOIN pg_index i ON i.indrelid = t.oid

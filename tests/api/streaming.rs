@@ -77,7 +77,11 @@ async fn a_caller_that_leaves_stops_its_job_unless_it_has_a_key(app: &TestApp) {
             id = until("the job to start", running) => id,
         };
         if status == "succeeded" {
-            docker(&["exec", "--detach", &app.containers()[0], "python3", "-Sc", "open('/tmp/go', 'w')"]);
+            // A whole further job leaves a wrongful stop the time to arrive.
+            let held = app.containers();
+            app.run("1").await;
+            assert_eq!(app.get(&format!("/v1/executions/{id}")).await.expect(200)["status"], "running");
+            docker(&["exec", "--detach", &held[0], "python3", "-Sc", "open('/tmp/go', 'w')"]);
         }
         assert_eq!(app.ended(&format!("/v1/executions/{id}")).await["status"], status);
         until("its container to go", async || app.containers().is_empty().then_some(())).await;

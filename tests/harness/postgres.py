@@ -17,6 +17,10 @@ def find_binaries():
 
 
 class Postgres:
+    data = "data"
+    # A command that each of the server's programs is run through.
+    launcher = ()
+
     def __init__(self):
         self.binaries = find_binaries()
         self.folder = Path(tempfile.mkdtemp(prefix="tallybox-postgres-"))
@@ -28,28 +32,29 @@ class Postgres:
             self.port = free.getsockname()[1]
         self.url = f"postgres://tallybox@127.0.0.1:{self.port}/postgres"
 
-    def __enter__(self):
-        self.run("initdb", "-D", "data", "-U", "tallybox", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+    def __enter__(self, *options):
+        options += ("-U", "tallybox", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        self.run("initdb", "-D", self.data, *options)
         self.start()
         return self
 
     def __exit__(self, *_):
-        if (self.folder / "data/postmaster.pid").exists():
+        if (self.folder / self.data / "postmaster.pid").exists():
             self.stop()
         shutil.rmtree(self.folder)
 
     def run(self, program, *arguments):
-        command = [self.binaries / program, *arguments]
+        command = [*self.launcher, self.binaries / program, *arguments]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=120, **self.user)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
     def start(self):
         options = f"-p {self.port} -h 127.0.0.1 -k '' -c max_connections=200"
-        self.run("pg_ctl", "-D", "data", "-l", "log", "-o", options, "-w", "start")
+        self.run("pg_ctl", "-D", self.data, "-l", "log", "-o", options, "-w", "start")
 
     def stop(self):
-        self.run("pg_ctl", "-D", "data", "-m", "immediate", "-w", "stop")
+        self.run("pg_ctl", "-D", self.data, "-m", "immediate", "-w", "stop")
 
     def sql(self, statement, url=None):
         return self.run("psql", "-XAtc", statement, url or self.url).strip()

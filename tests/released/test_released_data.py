@@ -11,7 +11,7 @@ from harness.jobs import assert_whole, ending, final, sha256
 from harness.package_index import PackageIndex
 from harness.packages import download, run, run_py, unpack, verdicts, verify
 from harness.prerequisites import has_docker, require
-from harness.service import Service, docker
+from harness.service import BINARY, Service, docker, environment
 from harness.waiting import until
 from make_fixtures import CONVERSATION, KEYED_REQUEST, SETTINGS
 
@@ -24,27 +24,35 @@ CORRECTED = {"loop variable"}
 
 def restore(request, folder):
     """The URL of a database that holds the fixture."""
-    name = {"sqlite": "sqlite.db", "postgres": "postgres.sql"}[request.param]
+    name = "postgres.sql" if request.param == "postgres" else "sqlite.db"
     content = gzip.decompress((FIXTURES / f"{name}.gz").read_bytes())
     if request.param == "sqlite":
         (folder / name).write_bytes(content)
         return f"sqlite:{folder / name}"
     postgres = request.getfixturevalue("postgres")
     url = postgres.new_database()
+    if request.param == "moved":
+        (folder / name).write_bytes(content)
+        status, output = run(
+            BINARY, "move-to-postgres", url, env=environment(folder, DATABASE_URL=f"sqlite:{folder / name}")
+        )
+        assert status == 0, output
+        assert (folder / name).read_bytes() == content
+        return url
     # Older versions of psql do not know the two commands that guard a dump.
     (postgres.folder / name).write_bytes(re.sub(rb"(?m)^\\(un)?restrict .*", b"", content))
     postgres.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-f", name, url)
     return url
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+@pytest.fixture(scope="module", params=["sqlite", "postgres", "moved"])
 def opened(request, tmp_path_factory, science):
     """Today's service on a released database, and what the release said of that database."""
     folder = tmp_path_factory.mktemp("released")
     settings = SETTINGS | {"DATABASE_URL": restore(request, folder), "TALLYBOX_REPLICA_LEASE": "2s"}
     with PackageIndex(folder / "index") as index, Service(folder, **settings, **index.settings) as service:
         index.publish("1.0")
-        yield service, KNOWN[request.param]
+        yield service, KNOWN["postgres" if request.param == "postgres" else "sqlite"]
         (revision,) = service.call("GET", "/v1/environments/sample")["revisions"]
         service.call("DELETE", "/v1/environments/sample?confirm=true")
         until(lambda: revision["id"] not in docker("images"), "the environment's image to be removed")
@@ -72,6 +80,16 @@ def test_everything_reads_as_it_did(opened):
         assert_includes(service.call("GET", path), reply)
     for file in known["replies"]["/v1/files"]["items"]:
         assert sha256(service.http.get(f"/v1/files/{file['id']}").content) == file["sha256"]
+
+
+def test_released_executions_are_found_by_combined_filters(opened):
+    service, known = opened
+    labelled = [record for record in map(json.loads, known["records"].values()) if record["labels"]]
+    assert labelled
+    for record in labelled:
+        labels = [f"{name}={value}" for name, value in record["labels"].items()]
+        search = {"label": labels, "status": record["status"], "since": record["created_at"], "limit": 200}
+        assert record["id"] in [found["id"] for found in service.call("GET", "/v1/executions", params=search)["items"]]
 
 
 def test_a_released_key_still_opens_its_own_tenant_alone(opened):
@@ -128,23 +146,26 @@ def test_a_record_replays_as_identical_unless_a_corrected_fault_changes_it_and_t
 
     for name, id in known["ids"].items():
         replayed = until(lambda id=id: replay(id), f"the replay of {name}", 900)
-        if name == "timeout":  # On a busy machine, its one second can pass before it has printed.
-            until(lambda id=id: replay(id)["verdict"] == "identical", "the timeout to replay as identical")
-            continue
         if name in NOT_RERUN:
             assert replayed["code"] == "conflict"
         elif name in CORRECTED:
             assert replayed["verdict"] == "different"
             assert any("runner" in cause for cause in replayed["causes"]), replayed["causes"]
+        elif name == "timeout" and replayed["differences"]:
+            # On a busy machine, its one second can pass before it has printed.
+            assert [difference["part"] for difference in replayed["differences"]] == ["stdout"]
         else:
             assert replayed["verdict"] == "identical", (name, replayed["differences"])
 
 
-def package_verdicts(different):
+def assert_package_verdicts(output, different):
     """The package holds the conversation's executions. A rerun has no secrets, and a timeout depends on the load."""
     ids = {name: id for name, id in KNOWN["postgres"]["ids"].items() if name not in ("stopped check", "inline")}
     verdict = dict.fromkeys({"secret", *different}, "different") | dict.fromkeys(NOT_RERUN, "not rerun")
-    return {id: verdict.get(name, "identical") for name, id in ids.items() if name not in ("environment", "timeout")}
+    expected = {id: verdict.get(name, "identical") for name, id in ids.items() if name != "environment"}
+    if re.search(rf"(?m)^{ids['timeout']}: different\n  stdout .*\n(?!  \S+ \()", output):
+        expected[ids["timeout"]] = "different"
+    assert verdicts(output) == expected, output
 
 
 def test_a_released_package_verifies_and_reruns_in_todays_sandbox(tmp_path, science):
@@ -152,10 +173,10 @@ def test_a_released_package_verifies_and_reruns_in_todays_sandbox(tmp_path, scie
     status, output = verify(tmp_path, FIXTURES / "package.zip")
     assert status == 0, output
     status, output = verify(tmp_path, "--run", FIXTURES / "package.zip")
-    assert verdicts(output).items() >= package_verdicts(CORRECTED).items(), output
+    assert_package_verdicts(output, CORRECTED)
     assert "likely cause: the runner changed" in output
 
 
 def test_a_released_package_reruns_with_the_runner_that_it_carries(tmp_path):
     package = unpack((FIXTURES / "package.zip").read_bytes(), tmp_path / "package")
-    assert verdicts(run(sys.executable, package / "run.py")[1]).items() >= package_verdicts(different=()).items()
+    assert_package_verdicts(run(sys.executable, package / "run.py")[1], different=())

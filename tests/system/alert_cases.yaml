@@ -114,6 +114,27 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 3m, exp_samples: [{labels: '{alertname="TallyboxDatabaseRefusesWrites"}', value: 1}]}
 
+  - name: a full disk that no request has met yet
+    interval: 1m
+    input_series:
+      - *up
+      - series: tallybox_ready{job="tallybox", instance="a", part="disk"}
+        values: 1 0x9
+    promql_expr_test:
+      - {expr: *firing, eval_time: 3m, exp_samples: [{labels: '{alertname="TallyboxDiskFull"}', value: 1}]}
+
+  - name: a tenant nears a quota that is set only later
+    interval: 1m
+    input_series:
+      - *up
+      - series: tallybox_storage_bytes{job="tallybox", instance="a", of="largest_tenant"}
+        values: 95x30
+      - series: tallybox_tenant_storage_quota_bytes{job="tallybox", instance="a"}
+        values: 0x12 100x17
+    promql_expr_test:
+      - {expr: *firing, eval_time: 12m, exp_samples: []}
+      - {expr: *firing, eval_time: 25m, exp_samples: [{labels: '{alertname="TallyboxTenantNearQuota"}', value: 1}]}
+
   - name: one job is interrupted, and the alert ends by itself
     interval: 1m
     input_series:

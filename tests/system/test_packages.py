@@ -6,6 +6,7 @@ import json
 import operator
 import re
 import shutil
+import uuid
 import zipfile
 
 import pytest
@@ -149,6 +150,25 @@ def test_a_change_is_caught_although_sha256sums_was_made_to_match(exported, veri
     rewrite(package, path, path.read_bytes() + b" ")
     for status, output in (verify(package), run_py(package)):
         assert status == 1 and name in output and not verdicts(output), output
+
+
+def test_a_package_holds_large_rows_once_and_checks_what_each_execution_shares(service, verify, tmp_path):
+    rows = [uuid.uuid4().hex for _ in range(10_000)]
+    service.call("POST", "/v1/conversations/shared/results", json={"tool_call_id": "q", "data": rows})
+    ids = [service.exec(f"data[{index}]", conversation_id="shared")["id"] for index in range(3)]
+    package = download(service, "/v1/conversations/shared", tmp_path / "package")
+    assert [path.parents[3].name for path in package.rglob("rows.json")] == ids[:1]
+    status, output = run_py(package)
+    assert (status, verdicts(output)) == (0, dict.fromkeys(ids, "identical")), output
+    assert verdicts(verify("--run", package)[1]) == dict.fromkeys(ids, "identical")
+
+    path = package / "executions" / ids[2] / "job.json"
+    job, name = json.loads(path.read_text()), "inputs/results/1/rows.json"
+    outside = shutil.copy(package / job["same_as"][name], tmp_path)
+    for same_as in ({}, {name: "README.md"}, {name: outside}, {name: "../rows.json"}, {name: 1}, [name]):
+        rewrite(package, path, json.dumps(job | {"same_as": same_as}).encode())
+        for status, output in (verify(package), run_py(package)):
+            assert status == 1 and ids[2] in output and not verdicts(output), output
 
 
 def edit(*path, to):

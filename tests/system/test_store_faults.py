@@ -1,16 +1,14 @@
 """The database goes away, or the disk under it fills up."""
 
-import contextlib
 import os
 import resource
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from harness.jobs import assert_nothing_lost, ending, final, read, release_jobs, start_waiting_job
 from harness.postgres import Postgres, find_binaries
-from harness.prerequisites import require, require_program
+from harness.prerequisites import require
+from harness.small_disk import SmallDisk
 from harness.waiting import until
 
 MIB = 1 << 20
@@ -107,22 +105,10 @@ def test_a_post_that_a_full_disk_had_no_room_even_to_reject_counts_as_failed(sma
 
 
 @pytest.fixture
-def small_disk(start_service):
-    """A service whose data folder is a tmpfs that only it sees, and a way to take all but some bytes of that."""
-    unshare = [require_program("unshare"), "--map-root-user", "--mount", "sh", "-c"]
-    require(subprocess.run([*unshare, "mount -t tmpfs none /tmp"]).returncode == 0, "mount namespaces")
-    mount = 'mkdir "$TALLYBOX_DATA_DIR" && mount -t tmpfs -o size=24m none "$TALLYBOX_DATA_DIR" && exec "$0"'
-    service = start_service(launcher=[*unshare, mount])
-    filler = Path(f"/proc/{service.process.pid}/root{service.env['TALLYBOX_DATA_DIR']}/filler")
-
-    @contextlib.contextmanager
-    def leaving(free):
-        disk = os.statvfs(filler.parent)
-        filler.write_bytes(bytes(disk.f_bavail * disk.f_frsize - free))
-        yield
-        filler.unlink()
-
-    return service, leaving
+def small_disk(start_service, tmp_path):
+    """A service whose data folder is a small disk, and a way to take all but some bytes of that."""
+    with SmallDisk(tmp_path / "disk", 24) as disk:
+        yield start_service(launcher=disk.launcher, TALLYBOX_DATA_DIR=disk.folder), disk.leaving
 
 
 def test_a_full_disk_refuses_writes_loses_nothing_and_needs_no_restart(small_disk):

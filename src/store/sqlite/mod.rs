@@ -121,6 +121,13 @@ impl Sqlite {
         Ok(tx)
     }
 
+    /// It follows each transaction that may have released the reserve, before another program can take the room.
+    pub async fn retake_reserve(&self) {
+        if !self.disk.is_reserve_whole() {
+            let _ = self.empty_log().await;
+        }
+    }
+
     fn release_reserve_if_needed(&self) {
         if !self.disk.has_room(ERASURE_MARGIN) {
             self.disk.release_reserve();
