@@ -147,9 +147,10 @@ impl Store {
         tenant: &TenantId,
         paging: Paging,
     ) -> Result<Page<ConversationSummary>, StoreError> {
+        // With `owner = o.id`, PostgreSQL may walk all turns by their key instead of this conversation's index.
         let sql = "SELECT id, conversation, used_at, ( \
-                       SELECT question FROM turns t WHERE t.owner = o.id AND question IS NOT NULL AND repair_of IS NULL \
-                       ORDER BY t.id DESC LIMIT 1 \
+                       SELECT question FROM turns t WHERE t.owner BETWEEN o.id AND o.id \
+                       AND question IS NOT NULL AND repair_of IS NULL ORDER BY t.owner DESC, t.id DESC LIMIT 1 \
                    ) FROM owners o WHERE tenant = $1 AND conversation IS NOT NULL AND id < $2 ORDER BY id DESC LIMIT $3";
         let summary = |(key, id, used, question): (i64, String, i64, Option<Vec<u8>>)| {
             let latest_question = question.as_deref().map(text);

@@ -1,4 +1,4 @@
-"""On PostgreSQL, a write that takes long holds up neither its own conversation, nor other tenants, nor the heartbeat."""
+"""On PostgreSQL, a write that takes long holds up no other write and no heartbeat."""
 
 import contextlib
 import os
