@@ -79,16 +79,27 @@ pub async fn sign_in(State(service): State<Arc<Service>>, request: Request) -> R
         return SignIn::default().page(Some(&Refusal::malformed("The form could not be read. Try again.")));
     };
     match service.access.open_session(form.key.trim()).await {
-        Ok(session) => with_cookie(&headers, &session, form.destination()),
+        Ok(session) => with_cookie(&headers, &session, Redirect::to(form.destination())),
         Err(refusal) => form.page(Some(&refusal)),
     }
 }
 
-pub async fn sign_out(headers: HeaderMap) -> Response {
-    match require_own_form(&headers) {
-        Ok(()) => with_cookie(&headers, "", "/sign-in"),
-        Err(refusal) => Page::refused(&refusal).bare(),
+pub async fn sign_out(State(service): State<Arc<Service>>, headers: HeaderMap) -> Response {
+    if let Err(refusal) = require_own_form(&headers) {
+        return Page::refused(&refusal).bare();
     }
+    let reply = match service.access.end_session(&web::session(&headers).unwrap_or_default()).await {
+        Ok(()) => Redirect::to("/sign-in").into_response(),
+        // The browser drops its cookie all the same, since the next person at it must not find it signed in.
+        Err(why) => {
+            let detail = format!(
+                "This browser is signed out, but a copy of its cookie would work until the session expires. {}",
+                why.detail
+            );
+            SignIn::default().page(Some(&Refusal { detail, ..why }))
+        }
+    };
+    with_cookie(&headers, "", reply)
 }
 
 /// Another site must not sign a browser out, or into a tenant of its choosing.
@@ -98,9 +109,9 @@ fn require_own_form(headers: &HeaderMap) -> Result<(), Refusal> {
 }
 
 /// An empty `session` removes the cookie.
-fn with_cookie(request: &HeaderMap, session: &str, destination: &str) -> Response {
+fn with_cookie(request: &HeaderMap, session: &str, reply: impl IntoResponse) -> Response {
     let secure = if is_https(request) { "; Secure" } else { "" };
     let expiry = if session.is_empty() { "; Max-Age=0" } else { "" };
     let cookie = format!("{SESSION_COOKIE}={session}; Path=/; HttpOnly; SameSite=Lax{secure}{expiry}");
-    ([(header::SET_COOKIE, cookie)], Redirect::to(destination)).into_response()
+    ([(header::SET_COOKIE, cookie)], reply).into_response()
 }

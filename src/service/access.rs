@@ -53,14 +53,29 @@ impl From<AccessError> for Refusal {
     }
 }
 
+/// What a console cookie holds.
+struct Session {
+    /// The hash of the sealed bytes. Those cannot be altered, whereas their hex digits can be written in either case.
+    id: Sha256,
+    expires_at: jiff::Timestamp,
+    key: String,
+}
+
 /// Keys, tokens and console sessions.
 pub struct Access {
-    pub(super) store: Store,
+    store: Store,
     /// Its hash. Without one, a request with no credential is the administrator's.
-    pub(super) administrator_key: Option<Sha256>,
+    administrator_key: Option<Sha256>,
 }
 
 impl Access {
+    pub(super) async fn start(store: Store, administrator_key: Option<Sha256>) -> Self {
+        if let Err(error) = store.bind_older_tokens(administrator_key).await {
+            tracing::warn!(%error, "tokens that the administrator made before the upgrade are refused");
+        }
+        Self { store, administrator_key }
+    }
+
     pub fn has_administrator_key(&self) -> bool {
         self.administrator_key.is_some()
     }
@@ -70,7 +85,7 @@ impl Access {
         let found = match self.administrator_key {
             Some(key) if key.as_bytes().ct_eq(hash.as_bytes()).into() => Some(Principal::administrator()),
             _ if text.starts_with(KEY_PREFIX) => self.store.key_holder(hash).await?,
-            _ if text.starts_with(TOKEN_PREFIX) => self.store.token_holder(hash).await?,
+            _ if text.starts_with(TOKEN_PREFIX) => self.store.token_holder(hash, self.administrator_key).await?,
             // Many clients insist on sending some key, even to a service that has none.
             key => key.is_none().then(Principal::administrator),
         };
@@ -86,10 +101,24 @@ impl Access {
     }
 
     pub async fn authenticate_session(&self, cookie: &str) -> Result<Principal, AccessError> {
-        let opened = hex::decode(cookie).ok().and_then(|sealed| self.session_seal().open("session", &sealed));
-        let fresh = |(expiry, _): &(&str, &str)| expiry.parse().is_ok_and(|expiry: i64| expiry > now().as_second());
-        self.authenticate(opened.as_deref().and_then(|text| text.split_once(' ')).filter(fresh).map(|(_, key)| key))
-            .await
+        match self.unexpired_session(cookie) {
+            Some(session) if self.store.has_session_ended(session.id).await? => Err(AccessError::Unknown),
+            session => self.authenticate(session.as_ref().map(|session| session.key.as_str())).await,
+        }
+    }
+
+    /// Ends a session on every replica, for whoever holds a copy of its cookie.
+    pub async fn end_session(&self, cookie: &str) -> Result<(), Refusal> {
+        let Some(session) = self.unexpired_session(cookie) else { return Ok(()) };
+        Ok(self.store.end_session(session.id, session.expires_at).await?)
+    }
+
+    fn unexpired_session(&self, cookie: &str) -> Option<Session> {
+        let sealed = hex::decode(cookie).ok()?;
+        let opened = self.session_seal().open("session", &sealed)?;
+        let (expiry, key) = opened.split_once(' ')?;
+        let expires_at = jiff::Timestamp::from_second(expiry.parse().ok()?).ok()?;
+        (expires_at > now()).then(|| Session { id: Sha256::of(&sealed), expires_at, key: key.into() })
     }
 
     fn session_seal(&self) -> Seal {
@@ -128,7 +157,7 @@ impl Access {
             return Err(Refusal::invalid(format!("`ttl_seconds` must be from 1 to {MAX_TOKEN_SECONDS}.")));
         }
         let (token, expires_at) = (names::new_credential(TOKEN_PREFIX), now() + Duration::from_secs(seconds));
-        self.store.create_token(caller, conversation, Sha256::of(&token), expires_at).await?;
+        self.store.create_token(caller, conversation, Sha256::of(&token), self.administrator_key, expires_at).await?;
         Ok(Token { token, conversation_id: conversation.clone(), expires_at })
     }
 }

@@ -180,7 +180,7 @@ impl Service {
         tasks.spawn_loop("rate_limits", &submissions, Submissions::keep_forgetting_rates);
 
         Ok(Arc::new(Self {
-            access: Arc::new(Access { store: store.clone(), administrator_key: settings.administrator_key }),
+            access: Arc::new(Access::start(store.clone(), settings.administrator_key).await),
             conversations: Arc::new(Conversations {
                 store: store.clone(),
                 refused: refused.clone(),

@@ -1,11 +1,13 @@
-//! API keys and conversation tokens, of which only hashes are stored, and sealed secrets.
+//! API keys, conversation tokens and ended console sessions, of which only hashes are stored, and sealed secrets.
+
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
-    database::{Store, params, time},
+    database::{Store, hash, params, time},
     error::StoreError,
 };
 use crate::domain::{
@@ -15,6 +17,9 @@ use crate::domain::{
     ids::{ConversationId, ScopeId, TenantId},
     names,
 };
+
+/// How far one replica's clock may be behind another's.
+const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct ApiKey {
@@ -41,6 +46,12 @@ impl SecretInfo {
     pub fn new(name: String, updated_at: Timestamp) -> Self {
         Self { variable: names::secret_variable(&name), name, updated_at }
     }
+}
+
+/// What is stored for a token that the administrator made. Only a service that has the same key can find it again, and
+/// the database holds nothing against which that key could be guessed.
+fn bound(token: Sha256, administrator_key: Option<Sha256>) -> Sha256 {
+    Sha256::of_json(&("token", administrator_key, token))
 }
 
 impl Store {
@@ -79,28 +90,62 @@ impl Store {
         issuer: &Principal,
         conversation: &ConversationId,
         token: Sha256,
+        administrator_key: Option<Sha256>,
         expires_at: Timestamp,
     ) -> Result<(), StoreError> {
         let key = if let Role::Key { id } = &issuer.role { Some(id.as_str()) } else { None };
+        let stored = if key.is_some() { token } else { bound(token, administrator_key) };
         let mut tx = self.begin().await?;
         let scope = tx.scope(&issuer.tenant, Some(conversation)).await?;
-        let values = params![token, scope, key, &issuer.tenant, expires_at];
-        tx.insert("tokens (sha256, owner, api_key, tenant, expires_at)", 5, values).await?;
+        let values = params![stored, scope, key, &issuer.tenant, expires_at, i64::from(key.is_none())];
+        tx.insert("tokens (sha256, owner, api_key, tenant, expires_at, is_bound)", 6, values).await?;
         tx.commit().await
     }
 
-    pub async fn token_holder(&self, token: Sha256) -> Result<Option<Principal>, StoreError> {
+    /// Version 0.1.0 did not bind the administrator's tokens to a key. This binds them to the present one.
+    pub async fn bind_older_tokens(&self, administrator_key: Option<Sha256>) -> Result<(), StoreError> {
+        let unbound = "SELECT sha256 FROM tokens WHERE api_key IS NULL AND is_bound = 0 AND expires_at > $1 LIMIT 500";
+        loop {
+            let tokens: Vec<(String,)> = self.all(unbound, params![now()]).await?;
+            if tokens.is_empty() {
+                return Ok(());
+            }
+            // One at a time, so that replicas that start together cannot deadlock.
+            for (token,) in tokens {
+                let sql = "UPDATE tokens SET sha256 = $1, is_bound = 1 WHERE sha256 = $2";
+                self.write(sql, params![bound(hash(&token)?, administrator_key), token]).await?;
+            }
+        }
+    }
+
+    pub async fn token_holder(
+        &self,
+        token: Sha256,
+        administrator_key: Option<Sha256>,
+    ) -> Result<Option<Principal>, StoreError> {
         let sql = "SELECT o.tenant, o.id, o.conversation FROM tokens t JOIN owners o ON o.id = t.owner \
-                   WHERE t.sha256 = $1 AND t.expires_at > $2";
-        let row = self.one(sql, params![token, now()]).await?;
+                   WHERE t.sha256 IN ($1, $2) AND (t.api_key IS NOT NULL OR t.is_bound = 1) AND t.expires_at > $3";
+        let row = self.one(sql, params![token, bound(token, administrator_key), now()]).await?;
         Ok(row.map(|(tenant, scope, conversation): (String, _, String)| Principal {
             tenant: tenant.into(),
             role: Role::Token { scope: ScopeId(scope), conversation: conversation.into() },
         }))
     }
 
+    pub async fn end_session(&self, session: Sha256, expires_at: Timestamp) -> Result<(), StoreError> {
+        let sql = "INSERT INTO ended_sessions (sha256, expires_at) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+        self.write(sql, params![session, expires_at]).await.map(drop)
+    }
+
+    pub async fn has_session_ended(&self, session: Sha256) -> Result<bool, StoreError> {
+        let sql = "SELECT expires_at FROM ended_sessions WHERE sha256 = $1";
+        Ok(self.one::<(i64,)>(sql, params![session]).await?.is_some())
+    }
+
+    /// Also forgets the ended sessions that no replica would accept any more.
     pub async fn delete_expired_tokens(&self) -> Result<(), StoreError> {
-        self.write("DELETE FROM tokens WHERE expires_at <= $1", params![now()]).await.map(drop)
+        self.write("DELETE FROM tokens WHERE expires_at <= $1", params![now()]).await?;
+        self.write("DELETE FROM ended_sessions WHERE expires_at <= $1", params![now() - CLOCK_SKEW]).await.map(drop)
     }
 
     pub async fn put_secret(&self, tenant: &TenantId, name: &str, sealed: &[u8]) -> Result<SecretInfo, StoreError> {

@@ -6,6 +6,7 @@ mod test_app;
 mod access;
 mod checks;
 mod confinement;
+mod credentials;
 mod files;
 mod jobs;
 mod model_text;

@@ -41,6 +41,15 @@ def post_rows(replica, conversation):
     replica.call("POST", f"/v1/conversations/{conversation}/results", json={"tool_call_id": "q", "data": [{"kg": 70}]})
 
 
+def test_signing_out_on_one_replica_ends_the_cookie_on_the_other(pair):
+    one, other = pair
+    cookie = one.client(None).post("/sign-in", data={"key": one.key}).headers["set-cookie"].partition(";")[0]
+    copied = {"Cookie": cookie}
+    assert other.client(None).get("/", headers=copied).status_code == 200
+    assert one.client(None).post("/sign-out", headers=copied).status_code == 303
+    assert other.client(None).get("/", headers=copied).status_code == 303
+
+
 def test_either_replica_runs_reads_and_replays_what_the_other_stored(pair):
     one, other = pair
     post_rows(other, "shared")
