@@ -182,6 +182,10 @@ pub struct Config {
     /// Jobs that run at once [default: the CPU count]
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_MAX_RUNNING")]
     pub max_running: Option<NonZeroUsize>,
+    /// Further jobs, one for each tenant that is running no other [default: the CPU count and at least 4, or 0 when
+    /// TALLYBOX_MAX_RUNNING is set]
+    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_SPARE_RUNNING")]
+    pub spare_running: Option<u16>,
     /// Jobs that may wait
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_MAX_QUEUED", default_value = "64")]
     pub max_queued: u32,
@@ -341,6 +345,8 @@ impl Config {
     pub fn service(&self) -> Result<service::Settings> {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         let max_running = self.max_running.map_or(cpus, usize::from);
+        // An operator who gives a maximum means it.
+        let usual_spare = if self.max_running.is_some() { 0 } else { cpus.max(4) };
         let secret_key = self.secret_key.as_ref().map(|key| key.trim().parse::<Sha256>().map(|key| *key.as_bytes()));
         let egress = list(&self.egress_allow).into_iter().map(str::parse).collect::<Result<_, _>>();
         let tool = |name: &str| {
@@ -369,6 +375,7 @@ impl Config {
                     cpus,
                 },
                 max_running,
+                spare_running: self.spare_running.map_or(usual_spare, usize::from),
                 max_queued: self.max_queued as usize,
                 tenant_max_running: self.tenant_max_running.map_or(max_running, usize::from),
                 egress: AllowList(egress.map_err(|why: String| anyhow!("TALLYBOX_EGRESS_ALLOW: {why}"))?),

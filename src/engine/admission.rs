@@ -1,5 +1,13 @@
-//! Who runs next. A job waits for a free slot and for room in the machine's memory; the tenant with the fewest running
-//! jobs goes first, and tenants that are level take turns.
+//! Who runs next. A job waits for a free slot and for room in memory; the tenant with the fewest running jobs goes
+//! first, and tenants that are level take turns.
+//!
+//! Nothing that runs is ever stopped to make room. Instead there are spare slots, and some spare memory, which only a
+//! tenant that is running nothing can take. So one tenant can fill every ordinary slot and still keep no one waiting.
+//!
+//! The service has a second such queue, whose jobs are pieces of parsing.
+
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -15,10 +23,26 @@ use crate::domain::ids::TenantId;
 #[error("The queue is full (TALLYBOX_MAX_QUEUED is {0}).")]
 pub struct QueueFull(usize);
 
+/// How many jobs may run and wait.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    pub max_running: usize,
+    /// Further slots, each for the one job of a tenant that is running nothing else.
+    pub spare_running: usize,
+    pub max_queued: usize,
+    pub tenant_max_running: usize,
+}
+
+/// How many bytes the running jobs may ask for together.
+#[derive(Clone, Copy, Debug)]
+pub struct MemoryLimit {
+    pub ordinary: u64,
+    /// The same, for starting the job of a tenant that is running nothing. It applies only if there are spare slots.
+    pub with_spare: u64,
+}
+
 pub struct Admission {
-    max_running: usize,
-    max_queued: usize,
-    tenant_max_running: usize,
+    capacity: Capacity,
     state: Mutex<State>,
 }
 
@@ -27,16 +51,18 @@ struct State {
     /// Only those with a job running or queued.
     tenants: HashMap<TenantId, Tenant>,
     memory_used: u64,
-    memory_total: Option<u64>,
-    /// Numbers both tickets and starts.
+    memory_limit: Option<MemoryLimit>,
+    /// The memory of each running job that went ahead of one that was waiting for memory, by its ticket's number.
+    overtakers: HashMap<u64, u64>,
+    /// Orders all arrivals, starts and ends.
     counter: u64,
     last_start: Option<Instant>,
 }
 
-#[derive(Default)]
 struct Tenant {
     running: usize,
-    served_at: u64,
+    /// When it arrived, or one of its jobs last started or ended.
+    waiting_since: u64,
     queue: VecDeque<Waiter>,
 }
 
@@ -59,16 +85,33 @@ impl State {
     fn counts(&self) -> (usize, usize) {
         self.tenants.values().fold((0, 0), |sum, tenant| (sum.0 + tenant.running, sum.1 + tenant.queue.len()))
     }
+
+    fn tick(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
 }
 
 impl Admission {
-    pub fn new(max_running: usize, max_queued: usize, tenant_max_running: usize) -> Arc<Self> {
-        Arc::new(Self { max_running, max_queued, tenant_max_running, state: Mutex::default() })
+    pub fn new(capacity: Capacity) -> Arc<Self> {
+        Arc::new(Self { capacity, state: Mutex::default() })
     }
 
-    /// Jobs may together ask for four fifths of `bytes`; the rest is for the system and the pool.
+    /// Jobs may together ask for 80% of the machine's `bytes`, or 90% counting spare slots. The rest is for the system
+    /// and the pool.
     pub fn set_memory(&self, bytes: Option<u64>) {
-        self.state.lock().memory_total = bytes.map(|bytes| bytes / 5 * 4);
+        self.limit_memory(bytes.map(|bytes| MemoryLimit { ordinary: bytes / 5 * 4, with_spare: bytes / 10 * 9 }));
+    }
+
+    pub fn limit_memory(&self, limit: Option<MemoryLimit>) {
+        let mut state = self.state.lock();
+        state.memory_limit = limit;
+        self.advance(&mut state);
+    }
+
+    /// Whether a tenant that is running nothing would find a slot now.
+    pub fn has_free_slot(&self) -> bool {
+        self.counts().0 < self.capacity.max_running.saturating_add(self.capacity.spare_running)
     }
 
     /// How many jobs are running, and how many are queued.
@@ -83,43 +126,64 @@ impl Admission {
     pub fn enter(self: &Arc<Self>, tenant: &TenantId, memory: u64) -> Result<Ticket, QueueFull> {
         let (admit, admitted) = oneshot::channel();
         let mut state = self.state.lock();
-        state.counter += 1;
-        let number = state.counter;
-        state.tenants.entry(tenant.clone()).or_default().queue.push_back(Waiter { number, memory, admit });
+        let number = state.tick();
+        let newcomer = Tenant { running: 0, waiting_since: number, queue: VecDeque::new() };
+        state.tenants.entry(tenant.clone()).or_insert(newcomer).queue.push_back(Waiter { number, memory, admit });
         self.advance(&mut state);
 
         // A full queue still takes a tenant that holds less than its share of it, or one flood would shut everyone
         // else out. Twice the size is the hard bound.
         let (own, all) = (state.tenants[tenant].queue.len(), state.counts().1);
-        let share = self.max_queued.div_ceil(state.tenants.len());
-        let full = own > 0 && all > self.max_queued && (own > share || all > 2 * self.max_queued);
+        let max_queued = self.capacity.max_queued;
+        let share = max_queued.div_ceil(state.tenants.len());
+        let full = own > 0 && all > max_queued && (own > share || all > 2 * max_queued);
         drop(state);
         let ticket =
             Ticket { admission: self.clone(), tenant: tenant.clone(), number, memory, admitted: Some(admitted) };
-        if full { Err(QueueFull(self.max_queued)) } else { Ok(ticket) }
+        if full { Err(QueueFull(max_queued)) } else { Ok(ticket) }
     }
 
     fn advance(&self, state: &mut State) {
-        for running in state.counts().0..self.max_running {
-            let eligible = state
-                .tenants
-                .values_mut()
-                .filter(|tenant| !tenant.queue.is_empty() && tenant.running < self.tenant_max_running);
-            let Some(tenant) = eligible.min_by_key(|tenant| (tenant.running, tenant.served_at, tenant.queue[0].number))
-            else {
-                return;
-            };
-            // Small jobs do not overtake a large one that waits for memory, or it could wait for ever.
-            let fits = |waiter: &mut Waiter| {
-                running == 0 || state.memory_total.is_none_or(|total| state.memory_used + waiter.memory <= total)
-            };
-            let Some(waiter) = tenant.queue.pop_front_if(fits) else { return };
-            state.counter += 1;
-            (tenant.running, tenant.served_at) = (tenant.running + 1, state.counter);
+        while let Some((id, overtakes)) = self.next(state) {
+            let now = state.tick();
+            let Some(tenant) = state.tenants.get_mut(&id) else { return };
+            let Some(waiter) = tenant.queue.pop_front() else { return };
+            tenant.running += 1;
+            tenant.waiting_since = now;
             state.memory_used += waiter.memory;
+            state.overtakers.extend(overtakes.then_some((waiter.number, waiter.memory)));
             state.last_start = Some(Instant::now());
             let _ = waiter.admit.send(());
         }
+    }
+
+    /// The tenant whose first queued job can start now, and whether it goes ahead of one that waits for memory.
+    fn next(&self, state: &State) -> Option<(TenantId, bool)> {
+        let Capacity { max_running, spare_running, tenant_max_running, .. } = self.capacity;
+        let running = state.counts().0;
+        let may_use_spare = |tenant: &Tenant| tenant.running == 0 && spare_running > 0;
+        let has_slot = |tenant: &Tenant| match may_use_spare(tenant) {
+            true => running < max_running.saturating_add(spare_running),
+            false => running < max_running && tenant.running < tenant_max_running,
+        };
+        let fits = |tenant: &Tenant, beside: u64| {
+            let limit = |limit: MemoryLimit| if may_use_spare(tenant) { limit.with_spare } else { limit.ordinary };
+            beside.saturating_add(tenant.queue[0].memory) <= state.memory_limit.map_or(u64::MAX, limit)
+        };
+        let mut line: Vec<_> =
+            state.tenants.iter().filter(|(_, tenant)| !tenant.queue.is_empty() && has_slot(tenant)).collect();
+        line.sort_unstable_by_key(|(_, tenant)| (tenant.running, tenant.waiting_since));
+        let ((id, first), behind) = line.split_first()?;
+        if running == 0 || fits(first, state.memory_used) {
+            return Some(((*id).clone(), false));
+        }
+        // A job overtakes the one that waits for memory only if that would still fit beside all its overtakers. So it
+        // starts at the latest when the jobs that it first had to wait for have ended.
+        let overtaking: u64 = state.overtakers.values().sum();
+        let may_overtake = |tenant: &Tenant| {
+            tenant.running == 0 && fits(tenant, state.memory_used) && fits(first, overtaking + tenant.queue[0].memory)
+        };
+        behind.iter().find(|(_, tenant)| may_overtake(tenant)).map(|(id, _)| ((*id).clone(), true))
     }
 }
 
@@ -127,6 +191,17 @@ impl Ticket {
     pub fn is_admitted(&mut self) -> bool {
         self.admitted.take_if(|admitted| admitted.try_recv().is_ok());
         self.admitted.is_none()
+    }
+
+    /// Gives back all of an admitted job's memory but `memory`. The job keeps its slot.
+    pub fn shrink(&mut self, memory: u64) {
+        if self.is_admitted() && memory < self.memory {
+            let state = &mut *self.admission.state.lock();
+            state.memory_used -= self.memory - memory;
+            state.overtakers.entry(self.number).and_modify(|held| *held = memory);
+            self.memory = memory;
+            self.admission.advance(state);
+        }
     }
 
     /// It is safe to cancel.
@@ -141,53 +216,19 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         let state = &mut *self.admission.state.lock();
+        let now = state.tick();
         let Some(tenant) = state.tenants.get_mut(&self.tenant) else { return };
         if let Some(place) = tenant.queue.iter().position(|waiter| waiter.number == self.number) {
             tenant.queue.remove(place);
         } else {
             tenant.running -= 1;
+            tenant.waiting_since = now;
             state.memory_used -= self.memory;
+            state.overtakers.remove(&self.number);
         }
         if tenant.running == 0 && tenant.queue.is_empty() {
             state.tenants.remove(&self.tenant);
         }
         self.admission.advance(state);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_flood_that_fills_the_queue_neither_shuts_out_nor_outruns_another_tenant() {
-        let admission = Admission::new(1, 4, 1);
-        let mut flood: VecDeque<_> = (0..5).map(|_| admission.enter(&"flood".into(), 1).unwrap()).collect();
-        assert!(matches!(admission.enter(&"flood".into(), 1), Err(QueueFull(4))));
-        let mut other = admission.enter(&"other".into(), 1).unwrap();
-        assert!(!other.is_admitted());
-        flood.pop_front();
-        assert!(other.is_admitted() && !flood[0].is_admitted());
-        drop(other);
-        assert!(flood[0].is_admitted());
-        drop(flood);
-        assert_eq!(admission.counts(), (0, 0));
-    }
-
-    #[test]
-    fn a_job_waits_for_memory_and_is_not_overtaken() {
-        let admission = Admission::new(4, 4, 4);
-        admission.set_memory(Some(10));
-        let [first, mut large, mut small] = [2, 7, 1].map(|memory| admission.enter(&"a".into(), memory).unwrap());
-        assert!(!large.is_admitted() && !small.is_admitted());
-        drop(first);
-        assert!(large.is_admitted() && small.is_admitted());
-    }
-
-    #[test]
-    fn a_tenant_at_its_own_limit_waits_while_others_run() {
-        let admission = Admission::new(4, 4, 1);
-        let mut tickets = ["a", "a", "b"].map(|tenant| admission.enter(&tenant.into(), 1).unwrap());
-        assert_eq!(tickets.each_mut().map(Ticket::is_admitted), [true, false, true]);
     }
 }

@@ -15,7 +15,7 @@ mod settings;
 mod spec;
 mod spool;
 
-pub use admission::QueueFull;
+pub use admission::{Admission, Capacity, MemoryLimit, QueueFull, Ticket};
 pub use live::{LIVE_BYTES, LiveJob, LiveOutput};
 pub use pool::{Pool, PoolCounts, Rows};
 pub use runner::{Engine, Slot};

@@ -136,6 +136,8 @@ pub struct Observed {
     pub loading: Vec<ScopeId>,
     pub running_jobs: usize,
     pub queued_jobs: usize,
+    /// A job of a tenant that is running nothing would start at once.
+    pub has_free_slot: bool,
     pub last_job_start: Option<Instant>,
     pub last_job_end: Option<Instant>,
     pub last_failed_start: Option<Instant>,
@@ -184,7 +186,8 @@ pub fn plan(observed: &Observed, now: Instant) -> Vec<Action> {
         let slots = observed.sizes.preload_slots;
         let wanted = observed.sizes.blank + slots.saturating_sub(loaded).max(slots.min(1));
         let missing = wanted.saturating_sub(count_blank(&waiting));
-        let count = missing.min(spare_cores(observed, now)).saturating_sub(observed.starting);
+        let at_least = usize::from(count_blank(&waiting) == 0 && is_worth_a_busy_core(observed, now));
+        let count = missing.min(spare_cores(observed, now).max(at_least)).saturating_sub(observed.starting);
         let start = Action::Start { class, preload: Preload::Everything, contents: Contents::Blank };
         actions.extend(std::iter::repeat_n(start, count));
         is_pending |= missing > observed.starting + count;
@@ -249,6 +252,15 @@ fn spare_cores(observed: &Observed, now: Instant) -> usize {
         (running @ 1.., 0) if since(observed.last_job_start) >= LONG_JOB => cpus.saturating_sub(running).div_ceil(2),
         (running, queued) => (cpus / 2).saturating_sub(running + queued + 1),
     }
+}
+
+/// Whether an empty pool gets one sandbox although no core is free. Long jobs hardly notice that, and without it every
+/// other tenant would start cold for as long as they run.
+fn is_worth_a_busy_core(observed: &Observed, now: Instant) -> bool {
+    observed.has_free_slot
+        && observed.running_jobs > 0
+        && observed.last_job_start.is_some_and(|start| now - start >= LONG_JOB)
+        && observed.last_failed_start.is_none_or(|failed| now - failed >= PAUSE_AFTER_FAILED_START)
 }
 
 /// What a job needs of a sandbox.

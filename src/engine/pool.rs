@@ -309,6 +309,7 @@ impl Pool {
             loading: under_way.iter().filter_map(loading).collect(),
             running_jobs,
             queued_jobs,
+            has_free_slot: self.admission.has_free_slot(),
             last_job_start: self.admission.last_start(),
             last_job_end: state.last_job_end,
             last_failed_start: state.last_failed_start,

@@ -56,7 +56,7 @@ impl Slot {
 
 impl Engine {
     pub fn start(settings: EngineSettings, launcher: Arc<dyn Launcher>, tasks: Tasks, metrics: Metrics) -> Self {
-        let admission = Admission::new(settings.max_running, settings.max_queued, settings.tenant_max_running);
+        let admission = Admission::new(settings.capacity());
         let pool = Arc::new(Pool::new(&settings, launcher.clone(), admission.clone(), metrics.clone()));
         tasks.spawn_loop("pool", &pool, Pool::keep_ready);
         Self { pool, settings, launcher, admission, tasks, metrics }

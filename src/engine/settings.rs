@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use super::admission::Capacity;
 use crate::domain::{egress::AllowList, limits::Profiles};
 
 #[derive(Clone, Debug)]
@@ -9,11 +10,20 @@ pub struct EngineSettings {
     pub limits: Profiles,
     pub pool: PoolSettings,
     pub max_running: usize,
+    /// Further jobs, one for each tenant that is running no other.
+    pub spare_running: usize,
     pub max_queued: usize,
     pub tenant_max_running: usize,
     pub egress: AllowList,
     /// Where large uploads and outputs wait for their commit, in files that have no name.
     pub spool_folder: PathBuf,
+}
+
+impl EngineSettings {
+    pub(super) fn capacity(&self) -> Capacity {
+        let Self { max_running, spare_running, max_queued, tenant_max_running, .. } = *self;
+        Capacity { max_running, spare_running, max_queued, tenant_max_running }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -24,6 +24,7 @@ pub const IN_MEMORY: usize = 512 << 10;
 pub struct Spool {
     folder: PathBuf,
     memory: Vec<u8>,
+    max_in_memory: usize,
     file: Option<File>,
     /// Where the open part begins.
     start: u64,
@@ -36,6 +37,7 @@ impl Spool {
         Self {
             folder: folder.into(),
             memory: Vec::new(),
+            max_in_memory: IN_MEMORY,
             file: None,
             start: 0,
             open: Hasher::default(),
@@ -43,8 +45,13 @@ impl Spool {
         }
     }
 
+    /// Changes how many bytes may stay in memory, from the next write on.
+    pub fn keep_in_memory(&mut self, bytes: usize) {
+        self.max_in_memory = bytes;
+    }
+
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if self.file.is_none() && self.memory.len() + bytes.len() > IN_MEMORY {
+        if self.file.is_none() && self.memory.len() + bytes.len() > self.max_in_memory {
             let mut file = tempfile::tempfile_in(&self.folder)?;
             file.write_all(&self.memory)?;
             (self.file, self.memory) = (Some(file), Vec::new());
@@ -79,6 +86,22 @@ impl Spool {
             None => Arc::new(Bytes::from(self.memory)),
         };
         self.parts.into_iter().map(|(part, offset)| Content::within(part, source.clone(), offset)).collect()
+    }
+
+    /// Ends a spool that has only the open part.
+    pub fn finish_as(mut self, name: impl Into<String>) -> Content {
+        self.end_part(Some(name.into()));
+        self.finish().pop().expect("a part was just ended")
+    }
+}
+
+impl Write for Spool {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Spool::write(self, bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

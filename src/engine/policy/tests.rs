@@ -30,6 +30,7 @@ fn pool(contents: &[Contents], now: Instant) -> Observed {
         loading: Vec::new(),
         running_jobs: 0,
         queued_jobs: 0,
+        has_free_slot: false,
         last_job_start: None,
         last_job_end: None,
         last_failed_start: None,
@@ -78,6 +79,22 @@ fn refilling_waits_for_a_gap_between_jobs_for_long_jobs_and_after_a_failure() {
         assert_eq!(starts(&observed, now + wait), 1);
     }
     assert_eq!(starts(&Observed { running_jobs: 1, queued_jobs: 1, ..empty }, now + LONG_JOB), 0);
+}
+
+#[test]
+fn while_long_jobs_take_every_core_one_sandbox_is_kept_ready_for_another_tenant() {
+    let now = Instant::now();
+    let busy = |contents| Observed {
+        running_jobs: 4,
+        queued_jobs: 9,
+        has_free_slot: true,
+        last_job_start: Some(now),
+        ..pool(contents, now)
+    };
+    assert_eq!(starts(&busy(&[]), now), 0);
+    assert_eq!(starts(&busy(&[]), now + LONG_JOB), 1);
+    assert_eq!(starts(&busy(&[Contents::Blank]), now + LONG_JOB), 0);
+    assert_eq!(starts(&Observed { has_free_slot: false, ..busy(&[]) }, now + LONG_JOB), 0);
 }
 
 #[test]

@@ -20,13 +20,15 @@ fn running_pool() -> (Arc<Pool>, Arc<FakeLauncher>) {
         limits: Profiles { standard: Limits::standard(), heavy: Limits::heavy() },
         pool: PoolSettings { size: Some(2), preload_slots: Some(1), hold_time: HOLD_TIME, reuse: false, cpus: 2 },
         max_running: 2,
+        spare_running: 0,
         max_queued: 2,
         tenant_max_running: 2,
         egress: Default::default(),
         spool_folder: Default::default(),
     };
     let launcher = Arc::new(FakeLauncher::default());
-    let pool = Arc::new(Pool::new(&settings, launcher.clone(), Admission::new(2, 2, 2), Metrics::default()));
+    let pool =
+        Arc::new(Pool::new(&settings, launcher.clone(), Admission::new(settings.capacity()), Metrics::default()));
     pool.set_default_image(Some(image("default")));
     tokio::spawn(pool.clone().keep_ready());
     (pool, launcher)
