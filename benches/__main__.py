@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import footprint, latency, machine, scale, soak, sustained
+from . import fairness, footprint, latency, machine, scale, soak, sustained
 from .options import Options
 from .works import WORKS
 
@@ -12,6 +12,8 @@ SECTIONS = {
     "idle": footprint.measure_idle,
     "scale": scale.measure,
     "staging": footprint.measure_staging,
+    "fairness": fairness.measure_jobs,
+    "parsing": fairness.measure_parsing,
     "soak": soak.measure,
 }
 
@@ -30,7 +32,7 @@ def main() -> None:
     add("--megabytes", type=int, default=100, help="staging: the file's size")
     add("--jobs", type=int, default=2000, help="soak: jobs on each database")
     add("--clients", type=int, default=32, help="soak: clients at once")
-    add("--database", nargs="+", choices=databases, default=databases, help="soak: the databases")
+    add("--database", nargs="+", choices=databases, default=databases, help="fairness, parsing, soak: the databases")
     add("--patience", type=float, default=10, help="the longest wait, in seconds, for the machine to fall quiet")
     chosen = vars(parser.parse_args())
     sections, machine.QUIET.longest_wait = chosen.pop("sections"), chosen.pop("patience")
