@@ -28,6 +28,7 @@ pub struct Metrics {
     phase_seconds: HistogramVec,
     pub task_panics: IntCounterVec,
     pub jobs: IntGaugeVec,
+    pub parses: IntGaugeVec,
     pub pool: IntGaugeVec,
     pub ready: IntGaugeVec,
 }
@@ -73,6 +74,7 @@ impl Default for Metrics {
             ),
             phase_seconds: histogram("phase_seconds", "Time that executions spend in each phase.", &["phase"]),
             jobs: gauge("jobs", "Jobs that are running or queued.", &["state"]),
+            parses: gauge("parses", "Large bodies and outputs that are being parsed or wait for that.", &["state"]),
             pool: gauge("pool_sandboxes", "Sandboxes that wait for a job.", &["state"]),
             ready: gauge("ready", "1 while a part of the service works.", &["part"]),
             registry,

@@ -35,6 +35,12 @@ impl Content {
         Self { part, source, offset }
     }
 
+    /// The content of `piece`, which is a slice of `whole`, a copy of all these bytes. It does not keep that copy.
+    pub fn slice(&self, name: &str, whole: &[u8], piece: &[u8]) -> Self {
+        let start = piece.as_ptr().addr() - whole.as_ptr().addr();
+        Self::within(Part::of(name, piece), self.source.clone(), self.offset + start as u64)
+    }
+
     /// The same bytes under another name.
     pub fn renamed(&self, name: &str) -> Self {
         Self { part: Part { name: name.into(), ..self.part.clone() }, ..self.clone() }

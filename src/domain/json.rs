@@ -8,12 +8,22 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::Refusal;
+use super::{Code, Refusal};
 
 pub type Raw = Box<RawValue>;
 
 /// Python's parser recurses, and so do most clients'.
 pub const MAX_DEPTH: usize = 128;
+
+/// The most values that are taken apart at once. Each takes up to two hundred bytes, however short its text.
+pub const MAX_VALUES: usize = 1 << 17;
+/// The fields of requests that hold users' values. They stay raw text, so their values are not counted.
+const RAW_FIELDS: [&str; 3] = ["data", "variables", "context"];
+
+/// The most memory that parsing so many bytes takes: the text, two copies of it, and the values that are taken apart.
+pub fn memory_to_parse(bytes: u64) -> u64 {
+    3 * bytes + (24 * bytes).min(200 * MAX_VALUES as u64)
+}
 
 /// Without the byte-order mark that Windows tools put first.
 fn without_mark(body: &[u8]) -> &[u8] {
@@ -34,6 +44,7 @@ pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Refusal> {
     if too_deep(body) {
         return Err(Refusal::invalid(format!("The body is nested more than {MAX_DEPTH} levels deep.")));
     }
+    require_few_values(body, MAX_VALUES, &RAW_FIELDS)?;
     let mut reader = serde_json::Deserializer::from_slice(body);
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
         let (path, cause) = (error.path().to_string(), super::shorten::clip(&error.inner().to_string(), 1000));
@@ -78,6 +89,45 @@ pub fn too_deep(json: &[u8]) -> bool {
     tokens(json).any(|(_, depth)| depth > MAX_DEPTH)
 }
 
+/// Refuses a document of more than about `most` values, not counting what is inside fields with the names `raw`.
+pub fn require_few_values(json: &[u8], most: usize, raw: &[&str]) -> Result<(), Refusal> {
+    if json.len() <= most {
+        return Ok(());
+    }
+    let (mut values, mut previous, mut raw_depth) = (0, 0..0, None);
+    for (token, depth) in tokens(json).chain([(json.len()..json.len(), 0)]) {
+        if raw_depth.is_none() {
+            values += json[previous.end..token.start].iter().filter(|byte| **byte == b',').count();
+            if matches!(json.get(token.start), Some(b'[' | b'{')) {
+                let name = json[previous].strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
+                let is_field = json[..token.start].trim_ascii_end().ends_with(b":");
+                values += 1;
+                raw_depth = (is_field && raw.iter().any(|raw| Some(raw.as_bytes()) == name)).then_some(depth);
+            }
+        }
+        raw_depth = raw_depth.filter(|inside| depth >= *inside);
+        previous = token;
+    }
+    if values > most {
+        let apart = if raw.is_empty() { "" } else { ", apart from rows and variables" };
+        return Err(Code::TooLarge.refuse(format!("The body holds more than the limit of {most} values{apart}.")));
+    }
+    Ok(())
+}
+
+/// The items of a valid array, or the keys and values of a valid object in turn. It takes no memory.
+pub fn items(json: &[u8]) -> impl Iterator<Item = &RawValue> {
+    let mut rest = json;
+    std::iter::from_fn(move || {
+        // One bracket, comma or colon stands before each.
+        rest = rest.trim_ascii_start().get(1..)?;
+        let mut values = serde_json::Deserializer::from_slice(rest).into_iter();
+        let item = values.next()?.ok()?;
+        rest = &rest[values.byte_offset()..];
+        Some(item)
+    })
+}
+
 /// The outermost object's string fields with these `names`, as far as they can be read from a broken or cut document.
 pub fn outer_strings<'a>(json: &[u8], names: &[&'a str]) -> Vec<(&'a str, String)> {
     let (mut found, mut key) = (Vec::new(), 0..0);
@@ -92,21 +142,33 @@ pub fn outer_strings<'a>(json: &[u8], names: &[&'a str]) -> Vec<(&'a str, String
     found
 }
 
-/// Whether two documents differ only in white space, escapes and the order of keys. Numbers must be written alike,
-/// since Python tells 1 from 1.0 and keeps every digit.
+/// Whether two valid documents differ only in white space, escapes and the order of keys. Numbers must be written
+/// alike, since Python tells 1 from 1.0 and keeps every digit. So must an object of more than `MAX_VALUES` keys.
 pub fn equal(a: &[u8], b: &[u8]) -> bool {
-    fn both<'a, T: Deserialize<'a>>(a: &'a [u8], b: &'a [u8]) -> Option<(T, T)> {
-        serde_json::from_slice(a).ok().zip(serde_json::from_slice(b).ok())
+    equal_within(a.trim_ascii(), b.trim_ascii(), MAX_VALUES)
+}
+
+/// `room` is how many more keys may be held.
+fn equal_within(a: &[u8], b: &[u8], room: usize) -> bool {
+    fn members(json: &[u8], room: usize) -> Option<BTreeMap<String, &RawValue>> {
+        // A key and its value take at least five bytes.
+        let fits = json.len() / 5 <= room || items(json).count() / 2 <= room;
+        serde_json::from_slice(fits.then_some(json)?).ok()
     }
-    let alike = |(a, b): (&&RawValue, &&RawValue)| equal(a.get().as_bytes(), b.get().as_bytes());
-    match a.first() {
+    let alike = |a: &RawValue, b: &RawValue, room| equal_within(a.get().as_bytes(), b.get().as_bytes(), room);
+    match (a.first(), b.first()) {
         _ if a == b => true,
-        Some(b'[') => {
-            both::<Vec<&RawValue>>(a, b).is_some_and(|(a, b)| a.len() == b.len() && a.iter().zip(&b).all(alike))
+        (Some(b'['), Some(b'[')) => {
+            let mut others = items(b);
+            items(a).all(|a| others.next().is_some_and(|b| alike(a, b, room))) && others.next().is_none()
         }
-        Some(b'{') => both::<BTreeMap<String, &RawValue>>(a, b)
-            .is_some_and(|(a, b)| a.keys().eq(b.keys()) && a.values().zip(b.values()).all(alike)),
-        _ => both::<String>(a, b).is_some_and(|(a, b)| a == b),
+        (Some(b'{'), Some(b'{')) => members(a, room).zip(members(b, room)).is_some_and(|(a, b)| {
+            a.keys().eq(b.keys()) && a.values().zip(b.values()).all(|(one, other)| alike(one, other, room - a.len()))
+        }),
+        _ => {
+            let text = |json| serde_json::from_slice::<String>(json).ok();
+            text(a).is_some_and(|a| Some(a) == text(b))
+        }
     }
 }
 
@@ -131,7 +193,14 @@ pub fn is_blank(value: &serde_json::Value) -> bool {
 
 /// For `deserialize_with`, on the optional fields that applications copy from a model's tool call.
 pub fn unless_blank<'de, D: Deserializer<'de>, T: DeserializeOwned>(reader: D) -> Result<Option<T>, D::Error> {
-    let value = serde_json::Value::deserialize(reader)?;
+    let raw = Raw::deserialize(reader)?;
+    // These fields are never lists or objects, so one is refused without being taken apart.
+    let shallow = match raw.get().as_bytes().first() {
+        Some(b'[') => "[]",
+        Some(b'{') => "{}",
+        _ => raw.get(),
+    };
+    let value: serde_json::Value = serde_json::from_str(shallow).map_err(de::Error::custom)?;
     (!is_blank(&value)).then(|| T::deserialize(value).map_err(de::Error::custom)).transpose()
 }
 
@@ -195,6 +264,26 @@ mod tests {
         ] {
             assert!(!equal(a.as_bytes(), b.as_bytes()), "{a} {b}");
         }
+    }
+
+    #[test]
+    fn values_are_counted_everywhere_but_in_strings_and_raw_fields() {
+        let is_few = |json: &str| require_few_values(json.as_bytes(), 5, &["data"]).is_ok();
+        assert!(is_few(r#"{"data": [1, [2, 3], {"a": 4}, 5, 6, 7], "code": ",,,,,,[[[[[[", "b": 1}"#));
+        for many in [
+            r#"{"data": [1], "files": [1, 2, 3, 4]}"#,
+            r#"{"files": ["data", [1, 2, 3, 4]]}"#,
+            r#"{"files": [[[[[[]]]]]]}"#,
+            r#"{"files": [1, 2, 3, 4, 5, 6"#,
+        ] {
+            assert!(!is_few(many), "{many}");
+        }
+    }
+
+    #[test]
+    fn comparing_holds_only_so_many_keys() {
+        let (a, b) = (br#"[{"a":1,"b":{"c":[],"d":4}}]"#, br#"[{"b":{"d":4,"c":[ ]},"a":1}]"#);
+        assert!(equal_within(a, b, 4) && !equal_within(a, b, 3) && equal_within(a, a, 0));
     }
 
     #[test]

@@ -122,14 +122,15 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::domain::{Code, Refusal, query_result::Address, turn::select};
+    use crate::domain::{Code, Refusal, content::Content, query_result::Address, turn::select};
 
     fn address(call: usize) -> Address {
         Address { tool_call_id: Some(format!("q{call}")), turn_id: None }
     }
 
     fn post(call: usize, fields: &str) -> QueryResult {
-        QueryResult::parse(&format!("{{{fields}}}").into(), &address(call), None).unwrap()
+        let body = format!("{{{fields}}}");
+        QueryResult::parse(&Content::new("body", body.clone()), body.as_bytes(), &address(call), None).unwrap()
     }
 
     /// Does what the service and the store do with a post.

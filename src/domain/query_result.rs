@@ -1,6 +1,5 @@
 //! A query result as an application posts it, checked and split into its rows and everything else (the envelope).
 
-use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -17,6 +16,7 @@ use super::{
     shorten::clip,
 };
 
+const ROWS: &str = "rows";
 const MAX_ENVELOPE: u64 = 256 * KIB;
 /// Of an entry that the service wrote in place of a post.
 const NO_ENVELOPE: &str = "{}";
@@ -132,13 +132,14 @@ pub struct QueryResult {
 type Fields<'a> = IndexMap<String, &'a RawValue>;
 
 impl QueryResult {
-    /// Reads a JSON post. The rows are a slice of `body`.
-    pub fn parse(body: &Bytes, address: &Address, tool: Option<&str>) -> Result<Self, Refusal> {
+    /// Reads a JSON post, given as `content` and as a copy of its bytes. The rows are a slice of `content`.
+    pub fn parse(content: &Content, body: &[u8], address: &Address, tool: Option<&str>) -> Result<Self, Refusal> {
         let mut fields: Fields<'_> = json::parse(body)?;
         let rows = fields.shift_remove("data").filter(|rows| rows.get() != "null");
         let shape =
             rows.map(|rows| Shape::of(rows.get()).ok_or_else(|| Refusal::invalid("`data` must be a list of rows.")));
-        let rows = rows.zip(shape.transpose()?).map(|(rows, shape)| (body.slice_ref(rows.get().as_bytes()), shape));
+        let rows =
+            rows.zip(shape.transpose()?).map(|(rows, shape)| (content.slice(ROWS, body, rows.get().as_bytes()), shape));
         let warning = rows.as_ref().and_then(|(_, shape)| shape.warning());
         let mut result = Self::assemble(fields, rows, address, tool)?;
         result.summary.set_warnings(warning.filter(|_| result.rows.is_some()));
@@ -147,16 +148,16 @@ impl QueryResult {
 
     /// Wraps rows that were made from a file. `status` and `truncated` say whether they are complete.
     pub fn from_rows(
-        rows: String,
+        rows: &Content,
+        row_count: u64,
         address: &Address,
         tool: Option<&str>,
         status: Option<&str>,
         truncated: bool,
     ) -> Result<Self, Refusal> {
-        let shape = Shape::of(&rows).ok_or_else(|| Refusal::invalid("The file does not hold a list of rows."))?;
         let (status, meta) = (json::to_raw(&status), json::to_raw(&serde_json::json!({ "truncated": truncated })));
         let fields = Fields::from([("status".into(), &*status), ("meta".into(), &*meta)]);
-        Self::assemble(fields, Some((rows.into(), shape)), address, tool)
+        Self::assemble(fields, Some((rows.renamed(ROWS), Shape::without_columns(row_count))), address, tool)
     }
 
     /// Stands for a post whose body is still arriving.
@@ -188,7 +189,7 @@ impl QueryResult {
 
     fn assemble(
         mut fields: Fields<'_>,
-        rows: Option<(Bytes, Shape)>,
+        rows: Option<(Content, Shape)>,
         address: &Address,
         tool: Option<&str>,
     ) -> Result<Self, Refusal> {
@@ -197,6 +198,10 @@ impl QueryResult {
         }
         if fields.get("metadata").is_some_and(|metadata| metadata.get().contains("\"truncated\"")) {
             return Err(Refusal::invalid("`metadata.truncated` would mean nothing: the field is `meta.truncated`."));
+        }
+        // Before anything is copied. White space can make a field longer here than in the envelope.
+        if fields.iter().map(|(name, value)| name.len() + value.get().len()).sum::<usize>() as u64 > 8 * MAX_ENVELOPE {
+            return Err(envelope_too_large());
         }
         let tool_call_id = take_id(&mut fields, "tool_call_id", address.tool_call_id.as_deref())?
             .ok_or_else(|| Refusal::invalid("`tool_call_id` is required."))?;
@@ -218,7 +223,7 @@ impl QueryResult {
             (true, None) => return Err(Refusal::invalid("`data` is required when `status` is `ok` or `partial`.")),
             (has_rows, rows) => rows.filter(|_| has_rows),
         };
-        let (rows, shape) = rows.map(|(rows, shape)| (Content::new("rows", rows), shape)).unzip();
+        let (rows, shape) = rows.unzip();
         let shape: Shape = shape.unwrap_or_default();
 
         let mut meta: IndexMap<String, Raw> = take(&mut fields, "meta")?.unwrap_or_default();
@@ -241,8 +246,7 @@ impl QueryResult {
         envelope.extend(fields.into_iter().map(|(name, value)| (name, value.to_owned())));
         let envelope = json::to_string(&envelope);
         if envelope.len() as u64 > MAX_ENVELOPE {
-            let limit = limits::size(MAX_ENVELOPE);
-            return Err(Code::TooLarge.refuse(format!("The fields other than `data` exceed their limit of {limit}.")));
+            return Err(envelope_too_large());
         }
         let summary = ResultSummary {
             tool_call_id: Some(tool_call_id),
@@ -258,6 +262,10 @@ impl QueryResult {
         };
         Ok(Self { summary, envelope, rows, turn_id })
     }
+}
+
+fn envelope_too_large() -> Refusal {
+    Code::TooLarge.refuse(format!("The fields other than `data` exceed their limit of {}.", limits::size(MAX_ENVELOPE)))
 }
 
 fn take<T: serde::de::DeserializeOwned>(fields: &mut Fields<'_>, name: &str) -> Result<Option<T>, Refusal> {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -72,6 +71,11 @@ pub struct ExecRequest {
 }
 
 impl ExecRequest {
+    /// The size of the fields that can be large.
+    pub fn bytes(&self) -> usize {
+        self.code.len() + [&self.data, &self.variables].into_iter().flatten().map(|raw| raw.get().len()).sum::<usize>()
+    }
+
     /// Checks all that can be checked without the store.
     pub fn validate(&self) -> Result<(), Refusal> {
         if let Some(language) = self.language.as_ref().filter(|language| !language.eq_ignore_ascii_case("python")) {
@@ -85,7 +89,7 @@ impl ExecRequest {
             return Err(Refusal::invalid("`code` is empty."));
         }
         // Measured as it is sent to the sandbox, where it has to fit in one frame.
-        if json::to_string(&self.code).len() as u64 > MAX_CODE_BYTES {
+        if self.code.len() as u64 > MAX_CODE_BYTES || json::to_string(&self.code).len() as u64 > MAX_CODE_BYTES {
             let limit = limits::size(MAX_CODE_BYTES);
             let refusal = Code::TooLarge.refuse(format!("`code` is over its limit of {limit}."));
             return Err(refusal.with_remedy("Pass values as `data`."));
@@ -200,12 +204,18 @@ fn fill<T: Clone>(field: &mut Option<T>, default: &Option<T>) {
 }
 
 fn validate_variables(variables: &RawValue) -> Result<(), Refusal> {
-    let variables: IndexMap<String, &RawValue> = serde_json::from_str(variables.get())
-        .map_err(|_| Refusal::invalid("`variables` must be an object of names and values."))?;
-    if let Some(name) = ["data", "results"].iter().find(|name| variables.contains_key(**name)) {
-        return Err(Refusal::invalid(format!("`variables` cannot define `{name}`, which holds the query's own rows.")));
+    let malformed = || Refusal::invalid("`variables` must be an object of names and values.");
+    if !variables.get().starts_with('{') {
+        return Err(malformed());
     }
-    variables.keys().try_for_each(|name| names::identifier("variables", name))
+    json::items(variables.get().as_bytes()).step_by(2).try_for_each(|key| {
+        let name: String = serde_json::from_str(key.get()).map_err(|_| malformed())?;
+        if ["data", "results"].contains(&name.as_str()) {
+            let why = format!("`variables` cannot define `{name}`, which holds the query's own rows.");
+            return Err(Refusal::invalid(why));
+        }
+        names::identifier("variables", &name)
+    })
 }
 
 fn validate_lists(

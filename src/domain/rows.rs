@@ -120,6 +120,10 @@ impl Shape {
         serde_json::Deserializer::from_str(json).deserialize_seq(Self::default()).ok()
     }
 
+    pub fn without_columns(rows: u64) -> Self {
+        Self { rows, ..Self::default() }
+    }
+
     pub fn columns(&self) -> Vec<Column> {
         self.columns.iter().map(|(name, cells)| Column { name: shown(name), kind: cells.kind }).collect()
     }

@@ -10,7 +10,7 @@ use axum::{
     response::Response,
 };
 
-use super::{problem::Reply, state::Api};
+use super::{body::HeldBody, problem::Reply, state::Api};
 use crate::{
     domain::{Code, Refusal},
     service::{AccessError, RefusedRequest, ResultPost},
@@ -74,6 +74,8 @@ pub async fn authenticate(State(api): State<Api>, mut request: Request, next: Ne
         remember_post(&api, key, &mut request, &error.clone().into()).await;
     }
     request.extensions_mut().insert(caller?);
+    let held = HeldBody::default();
+    request.extensions_mut().insert(held.clone());
     Ok(next.run(request).await)
 }
 

@@ -1,31 +1,63 @@
-//! Reading request bodies within a size limit, a time limit, and one memory budget shared by all requests.
+//! Reading request bodies within a size limit, a time limit, and one budget shared by all requests.
 
-use std::time::Duration;
+use std::{
+    io,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-use axum::body::{Body, HttpBody};
+use axum::{
+    Extension,
+    body::{Body, HttpBody},
+    extract::{Request, State},
+    middleware::Next,
+    response::Response,
+};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
+use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::{budget::Charge, state::Api};
-use crate::domain::{Code, Refusal, access::Principal, limits};
+use super::{budget::Charge, problem::Reply, state::Api};
+use crate::{
+    domain::{
+        Code, Refusal,
+        access::Principal,
+        content::{Content, Source},
+        json,
+        limits::{self, MIB},
+    },
+    service::{Permit, Received, not_kept},
+};
 
 /// Bodies up to this size are not charged, so that large ones cannot starve them. The cap on connections bounds them.
-const FREE: usize = 16 << 10;
+const FREE: u64 = 16 << 10;
+/// Once all bodies together hold this much, those that are arriving go to files.
+const IN_MEMORY: u64 = 8 * MIB;
 /// A body must keep up this many bytes a second. It can fall behind by one timeout, and cannot get ahead.
 const MIN_RATE: u64 = 8 << 10;
+/// Room for the longest code that can be run. Rows never come by MCP.
+const MCP_BYTES: u64 = 2 * MIB;
+const MCP_VALUES: usize = 4096;
+/// How many copies of a message, beside the body, last as long as its call.
+const MCP_COPIES: u64 = 3;
 
 /// A body that stays charged to the budget until the last slice of it is dropped.
 struct Charged {
-    bytes: Vec<u8>,
-    charge: Charge,
+    content: Content,
+    _charge: Charge,
 }
 
-impl AsRef<[u8]> for Charged {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
+impl Source for Charged {
+    fn read_at(&self, offset: u64, length: usize) -> io::Result<Bytes> {
+        self.content.range(offset, length)
     }
 }
+
+/// An extension of each authenticated request. A body that is put here stays charged until the handler has answered,
+/// and so stands for what was parsed from it.
+#[derive(Clone, Default)]
+pub struct HeldBody(pub Arc<OnceLock<Content>>);
 
 /// The pieces of a body, ending in an error if it stalls or trickles.
 pub fn paced(body: Body, timeout: Duration) -> impl Stream<Item = Result<Bytes, Refusal>> + Send {
@@ -46,33 +78,67 @@ pub fn paced(body: Body, timeout: Duration) -> impl Stream<Item = Result<Bytes, 
 }
 
 impl Api {
-    pub(super) async fn read(&self, caller: &Principal, body: Body, limit: u64) -> Result<Bytes, Refusal> {
-        let (bytes, cut_short) = self.read_some(caller, body, limit).await;
-        cut_short.map_or(Ok(bytes), Err)
+    pub(super) async fn read(&self, caller: &Principal, body: Body, limit: u64) -> Result<Content, Refusal> {
+        let (content, cut_short) = self.read_some(caller, body, limit).await;
+        cut_short.map_or(Ok(content), Err)
     }
 
     /// As much of a body as could be read, and if that is not all of it, why.
-    pub(super) async fn read_some(&self, caller: &Principal, body: Body, limit: u64) -> (Bytes, Option<Refusal>) {
+    pub(super) async fn read_some(&self, caller: &Principal, body: Body, limit: u64) -> Received {
         let announced = body.size_hint().lower();
         let mut pieces = std::pin::pin!(paced(body, self.settings.timeout));
-        let mut read = Charged {
-            bytes: Vec::with_capacity(if announced <= limit { announced as usize } else { 0 }),
-            charge: self.budget.charge(caller),
-        };
+        let (mut spool, mut charge) = (self.service.parsing.spool(), self.budget.charge(caller));
+        spool.keep_in_memory(if announced > IN_MEMORY && announced <= limit { FREE } else { IN_MEMORY } as usize);
         let filled = async {
             while let Some(piece) = pieces.next().await.transpose()? {
-                read.bytes.extend_from_slice(&piece);
-                if announced.max(read.bytes.len() as u64) > limit {
+                let bytes = spool.total_bytes() + piece.len() as u64;
+                let all = if bytes > FREE { charge.add(piece.len() as u64) } else { Ok(0) };
+                if all.as_ref().is_ok_and(|all| *all > IN_MEMORY) {
+                    spool.keep_in_memory(0);
+                }
+                // Even a piece that is refused is kept, since it may say which call has failed.
+                spool.write(&piece).map_err(not_kept)?;
+                if announced.max(bytes) > limit {
                     return Err(Code::TooLarge
                         .refuse(format!("The body is over this route's limit of {}.", limits::size(limit))));
                 }
-                if read.bytes.len() > FREE {
-                    read.charge.add(piece.len() as u64)?;
-                }
+                all?;
             }
             Ok(())
         };
         let cut_short = filled.await.err();
-        (Bytes::from_owner(read), cut_short)
+        let content = spool.finish_as("body");
+        (Content::within(content.part.clone(), Arc::new(Charged { content, _charge: charge }), 0), cut_short)
     }
+
+    /// Parses a JSON body, of which an empty one is an empty object. The permit covers the memory of the value.
+    pub(super) async fn parse<T>(&self, caller: &Principal, body: &Content) -> Result<(T, Permit), Refusal>
+    where
+        T: DeserializeOwned + Send + 'static,
+    {
+        self.service
+            .parsing
+            .json(&caller.tenant, body, |json| json::parse(if json.is_empty() { b"{}" } else { &json }))
+            .await
+    }
+}
+
+/// MCP's library parses each message into a tree and keeps that for the whole call. So the message is read here first,
+/// where its size and its number of values are bounded, and its copies are charged to the budget.
+pub async fn read_message(
+    State(api): State<Api>,
+    Extension(caller): Extension<Principal>,
+    request: Request,
+    next: Next,
+) -> Reply<Response> {
+    let (parts, body) = request.into_parts();
+    let body = api.read(&caller, body, MCP_BYTES).await?;
+    let mut copies = api.budget.charge(&caller);
+    if body.part.bytes > FREE {
+        copies.add(MCP_COPIES * body.part.bytes)?;
+    }
+    let count = |json: Bytes| json::require_few_values(&json, MCP_VALUES, &[]).map(|()| json);
+    let (message, permit) = api.service.parsing.json(&caller.tenant, &body, count).await?;
+    drop(permit);
+    Ok(next.run(Request::from_parts(parts, message.into())).await)
 }

@@ -1,4 +1,4 @@
-//! The memory that request bodies may hold, all together.
+//! The bytes that request bodies may hold, all together, in memory or in a spool.
 //!
 //! When it is used up, a caller that holds little is still let in, or one caller's slow bodies would shut everyone else
 //! out. Half as much again is the hard bound.
@@ -39,7 +39,8 @@ impl Budget {
 }
 
 impl Charge {
-    pub fn add(&mut self, bytes: u64) -> Result<(), Refusal> {
+    /// Returns what all bodies hold now.
+    pub fn add(&mut self, bytes: u64) -> Result<u64, Refusal> {
         let (limit, mut held) = (self.budget.bytes, self.budget.held.lock());
         let (own, all) = (held.get(&self.holder).unwrap_or(&0) + bytes, held.values().sum::<u64>() + bytes);
         if all > limit && (own > limit / 5 || all > limit + limit / 2) {
@@ -47,7 +48,7 @@ impl Charge {
         }
         held.insert(self.holder.clone(), own);
         self.bytes += bytes;
-        Ok(())
+        Ok(all)
     }
 }
 
@@ -70,7 +71,7 @@ mod tests {
         let budget = Budget::new(100);
         let charge = |tenant: &str, bytes| {
             let mut charge = budget.charge(&Principal { tenant: tenant.into(), ..Principal::administrator() });
-            charge.add(bytes).map(|()| charge)
+            charge.add(bytes).map(|_| charge)
         };
         let flood = charge("flood", 100).unwrap();
         assert!(charge("flood", 1).is_err() && charge("a", 21).is_err());

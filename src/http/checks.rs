@@ -3,7 +3,13 @@
 use crate::domain::ids::ConversationId;
 use std::collections::BTreeMap;
 
-use axum::{Json, extract::Path, http::StatusCode, response::Response};
+use axum::{
+    Json,
+    body::Body,
+    extract::{Path, State},
+    http::StatusCode,
+    response::Response,
+};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -11,18 +17,18 @@ use super::{
     exec::Delivery,
     extract::{Caller, Input, List, embedded},
     problem::Reply,
-    state::Part,
+    state::{Api, Part},
 };
 use crate::{
     domain::{
         Refusal,
         check::Check,
         json::{self, Raw},
-        limits::Profile,
+        limits::{MIB, Profile},
         record::RecordFields,
         request::ExecRequest,
     },
-    service::{Checks, Execution, Submissions},
+    service::{Checks, Execution, SubmitOptions},
 };
 
 #[derive(Serialize)]
@@ -129,12 +135,14 @@ pub struct CheckResult {
     ),
 )]
 pub async fn run_check(
-    submissions: Part<Submissions>,
+    State(api): State<Api>,
     caller: Caller,
     Path(name): Path<String>,
     delivery: Delivery,
-    Input(body): Input<CheckRequest, 60>,
+    body: Body,
 ) -> Reply<Response> {
+    let read = api.read(&caller, body, 60 * MIB).await?;
+    let (body, permit) = api.parse::<CheckRequest>(&caller, &read).await?;
     let CheckRequest {
         conversation_id,
         turn_id,
@@ -167,8 +175,9 @@ pub async fn run_check(
         labels,
         ..rest
     };
-    let submission =
-        submissions.submit_check(&caller, &name, request, body.libraries, delivery.options.clone()).await?;
+    let options = SubmitOptions { permit, ..delivery.options.clone() };
+    let submission = api.service.submissions.submit_check(&caller, &name, request, body.libraries, options).await?;
+    drop(read);
     let reply = |execution: Execution| -> Reply<_> {
         Ok(Json(CheckResult {
             passed: execution.record()?.check.as_ref().and_then(|check| check.passed),

@@ -15,10 +15,10 @@ use super::{
     state::{Api, Part},
 };
 use crate::{
-    domain::{json, limits::MIB, request::Defaults},
+    domain::{Refusal, json, limits::MIB, request::Defaults},
     service::{
-        ConversationSummary, ConversationView, Conversations, Format, OpenedTurn, Page, PostedResult, Received,
-        ResultPost, TurnStart,
+        ConversationSummary, ConversationView, Conversations, Format, OpenedTurn, Page, PostedResult, ResultPost,
+        TurnStart,
     },
 };
 
@@ -44,13 +44,13 @@ pub struct NewTurn {
     question: Option<String>,
 }
 
-fn turn_start((body, cut_short): Received) -> TurnStart {
-    match cut_short.map_or_else(|| json::parse(if body.is_empty() { b"{}" } else { &body }), Err) {
+fn turn_start(body: &[u8], cut_short: Option<Refusal>) -> TurnStart {
+    match cut_short.map_or_else(|| json::parse(if body.is_empty() { b"{}" } else { body }), Err) {
         Ok(NewTurn { id, kind, question }) => {
             TurnStart { id, is_repair: kind == Some(TurnKind::Repair), question: Ok(question) }
         }
         Err(why) => {
-            let field = |name| json::outer_strings(&body, &[name]).pop().map(|(_, value)| value);
+            let field = |name| json::outer_strings(body, &[name]).pop().map(|(_, value)| value);
             TurnStart { id: field("id"), is_repair: field("kind").as_deref() == Some("repair"), question: Err(why) }
         }
     }
@@ -78,7 +78,12 @@ pub async fn open_turn(
     body: Body,
 ) -> Reply<(StatusCode, Json<OpenedTurn>)> {
     let open = async move {
-        let start = turn_start(api.read_some(&caller, body, 2 * MIB).await);
+        let (body, cut_short) = api.read_some(&caller, body, 2 * MIB).await;
+        let start = match api.service.parsing.json(&caller.tenant, &body, |body| Ok(turn_start(&body, cut_short))).await
+        {
+            Ok((start, _)) => start,
+            Err(why) => turn_start(&body.range(0, 32 << 10).unwrap_or_default(), Some(why)),
+        };
         api.service.conversations.open_turn(&caller, &id.into(), start).await
     };
     let turn = to_the_end(open).await?;

@@ -43,7 +43,8 @@ impl<S: Sync> FromRequestParts<S> for Delivery {
         };
         let idempotency_key =
             headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
-        let options = SubmitOptions { idempotency_key, detached: asks("prefer", "respond-async") };
+        let options =
+            SubmitOptions { idempotency_key, detached: asks("prefer", "respond-async"), ..Default::default() };
         Ok(Self { options, stream: asks("accept", "text/event-stream") })
     }
 }
@@ -106,11 +107,12 @@ pub fn event_stream(events: impl Stream<Item = Result<Event, Refusal>> + Send + 
     ),
 )]
 pub async fn exec(State(api): State<Api>, caller: Caller, delivery: Delivery, body: Body) -> Reply<Response> {
-    // Kept until the first record is committed, so that its parsed copy stays charged to the budget.
+    // Kept until the first record is committed, so that the rows' spool stays charged to the budget.
     let body = api.read(&caller, body, api.service.settings.limits().max_rows_bytes() + 2 * MIB).await?;
-    let json = body.clone();
-    let request = service::offload(json.len(), move || json::parse::<ExecRequest>(&json)).await?;
-    let submission = api.service.submissions.submit(&caller, request, delivery.options.clone()).await?;
+    let parse = |body: bytes::Bytes| json::parse::<ExecRequest>(&body);
+    let (request, permit) = api.service.parsing.json(&caller.tenant, &body, parse).await?;
+    let options = SubmitOptions { permit, ..delivery.options.clone() };
+    let submission = api.service.submissions.submit(&caller, request, options).await?;
     drop(body);
     delivery.deliver(submission, Stored).await
 }

@@ -8,7 +8,7 @@ use axum::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{problem::Problem, state::Api};
+use super::{body::HeldBody, problem::Problem, state::Api};
 use crate::{
     domain::{Refusal, access::Principal, json, limits::MIB},
     service::{Execution, Paging},
@@ -20,14 +20,16 @@ pub type Caller = axum::Extension<Principal>;
 /// an empty object.
 pub struct Input<T, const LIMIT: u64 = 2>(pub T);
 
-impl<T: DeserializeOwned, const LIMIT: u64> FromRequest<Api> for Input<T, LIMIT> {
+impl<T: DeserializeOwned + Send + 'static, const LIMIT: u64> FromRequest<Api> for Input<T, LIMIT> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, api: &Api) -> Result<Self, Problem> {
         let (parts, body) = request.into_parts();
-        let caller = parts.extensions.get().expect("only authenticated routes take a body");
+        let caller: &Principal = parts.extensions.get().expect("only authenticated routes take a body");
         let body = api.read(caller, body, LIMIT * MIB).await?;
-        Ok(Self(json::parse(if body.is_empty() { b"{}" } else { &body })?))
+        let (value, _) = api.parse(caller, &body).await?;
+        let _ = parts.extensions.get().map(|HeldBody(held)| held.set(body));
+        Ok(Self(value))
     }
 }
 

@@ -44,12 +44,13 @@ use self::{
 };
 use crate::{domain::Code, service::Service};
 
-/// The whole application. `authenticated` routes are given the caller as a `Principal` extension; `open` ones see to
-/// their own sign-in.
-pub fn router(service: Arc<Service>, settings: HttpSettings, authenticated: Router, open: Router) -> Router {
+/// The whole application. The `mcp` routes are given the caller as a `Principal` extension, and a body that has been
+/// read; `open` ones see to their own sign-in.
+pub fn router(service: Arc<Service>, settings: HttpSettings, mcp: Router, open: Router) -> Router {
     let cors = cors(&settings);
     let api = Api { service, budget: budget::Budget::new(settings.body_budget), settings: Arc::new(settings) };
-    let guarded = Router::from(protected()).with_state(api.clone()).merge(authenticated);
+    let mcp = mcp.route_layer(middleware::from_fn_with_state(api.clone(), body::read_message));
+    let guarded = Router::from(protected()).with_state(api.clone()).merge(mcp);
     let panicked = |_| {
         axum::response::IntoResponse::into_response(problem::Problem(
             Code::InternalError.refuse("The request's handler failed."),

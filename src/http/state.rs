@@ -15,7 +15,7 @@ pub struct HttpSettings {
     pub cors_origins: Vec<HeaderValue>,
     /// How long a connection may idle, or stall in either direction.
     pub timeout: Duration,
-    /// The bytes of all request bodies in memory at once.
+    /// The bytes of all request bodies that are held at once.
     pub body_budget: u64,
 }
 

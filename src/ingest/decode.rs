@@ -1,12 +1,12 @@
 //! Bytes to text. No byte is ever replaced: a file decodes whole, or it is refused.
 
-use std::{borrow::Cow, sync::LazyLock};
+use std::sync::LazyLock;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use regex::bytes::Regex;
 
-use super::{error::Error, output::Warnings};
+use super::{allowance::Allowance, error::Error, output::Warnings};
 
 /// How much the detector reads after the first byte that is not UTF-8.
 const SAMPLE_BYTES: usize = 1 << 20;
@@ -32,28 +32,27 @@ const NOT_TEXT: &[(&[u8], &str)] = &[
     (b"\0\0\xFE\xFF", "UTF-32; save it as UTF-8"),
 ];
 
-pub fn to_text<'a>(
-    body: &'a [u8],
+pub fn to_text(
+    mut body: Vec<u8>,
     declared: Option<&'static Encoding>,
+    allowance: &Allowance,
     warnings: &mut Warnings,
-) -> Result<Cow<'a, str>, Error> {
+) -> Result<String, Error> {
     if let Some((_, what)) = NOT_TEXT.iter().find(|(magic, _)| body.starts_with(magic)) {
         return Err(Error::Invalid(format!("the file is {what}")));
     }
-    let mark = Encoding::for_bom(body);
-    let (encoding, body) = match (mark, declared) {
-        (Some((encoding, mark)), _) => (encoding, &body[mark..]),
-        (None, Some(encoding)) => (encoding, body),
-        (None, None) => (guess(body, warnings)?, body),
+    let mark = Encoding::for_bom(&body);
+    body.drain(..mark.map_or(0, |(_, length)| length));
+    let encoding = match mark.map(|(encoding, _)| encoding).or(declared) {
+        Some(encoding) => encoding,
+        None => guess(&body, warnings)?,
     };
     let name = encoding.name();
-    if encoding.is_single_byte() && !body.is_ascii() && str::from_utf8(body).is_ok() {
+    if encoding.is_single_byte() && !body.is_ascii() && str::from_utf8(&body).is_ok() {
         let what = format!("the file was read as {name} but looks like UTF-8, so letters may be garbled");
         warnings.add_major(format!("{what}; if so, pass `encoding=utf-8`"), what);
     }
-    let text = encoding.decode_without_bom_handling_and_without_replacement(body).ok_or_else(|| {
-        let (lossy, _) = encoding.decode_without_bom_handling(body);
-        let line = lossy.chars().take_while(|c| *c != char::REPLACEMENT_CHARACTER).filter(|c| *c == '\n').count() + 1;
+    let text = decode(body, encoding, allowance)?.map_err(|line| {
         let advice = match mark {
             Some(_) => "its byte-order mark says that it is, so correct that line or save the file again",
             None => "pass the file's `encoding`, such as windows-1252",
@@ -64,6 +63,28 @@ pub fn to_text<'a>(
         return Err(Error::Invalid("line 1 holds NUL bytes; if the file is text, pass its `encoding`".into()));
     }
     Ok(text)
+}
+
+/// The text, or the number of the first line that is not in this encoding.
+fn decode(body: Vec<u8>, encoding: &'static Encoding, allowance: &Allowance) -> Result<Result<String, usize>, Error> {
+    let line_after = |sound: &[u8]| sound.iter().filter(|byte| **byte == b'\n').count() + 1;
+    if encoding == UTF_8 || (encoding.is_ascii_compatible() && body.is_ascii()) {
+        let text = String::from_utf8(body);
+        return Ok(text.map_err(|error| line_after(&error.as_bytes()[..error.utf8_error().valid_up_to()])));
+    }
+    let mut decoder = encoding.new_decoder_without_bom_handling();
+    let (mut text, mut piece, mut rest) = (String::new(), String::with_capacity(64 << 10), &body[..]);
+    loop {
+        piece.clear();
+        let (result, read) = decoder.decode_to_string_without_replacement(rest, &mut piece, true);
+        allowance.take(piece.len())?;
+        text.push_str(&piece);
+        match result {
+            DecoderResult::InputEmpty => return Ok(Ok(text)),
+            DecoderResult::OutputFull => rest = &rest[read..],
+            DecoderResult::Malformed(..) => return Ok(Err(line_after(text.as_bytes()))),
+        }
+    }
 }
 
 /// The content of a Markdown fence around the whole text, as copied from a chat. Line numbers do not change.

@@ -3,6 +3,7 @@
 use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap};
 
 use super::{
+    allowance::Allowance,
     error::{Error, MAX_COLUMNS},
     format::Format,
     grid::{Cell, Grid, Source},
@@ -13,12 +14,14 @@ use super::{
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_RECORDS: usize = 200;
 const SAMPLE_BYTES: usize = 1 << 20;
+/// The reader takes memory for each field, however short.
+const SAMPLE_FIELDS: usize = 1 << 17;
 
 pub fn read(
     text: &str,
     format: Format,
     options: &Options,
-    max_json_bytes: usize,
+    allowance: &Allowance,
     warnings: &mut Warnings,
 ) -> Result<Grid, Error> {
     let (announced, text) = split_sep_line(text);
@@ -26,11 +29,11 @@ pub fn read(
         Some(delimiter) => delimiter,
         None => detect(text, if format == Format::Tsv { b'\t' } else { b',' }, options, warnings)?,
     };
-    let text = check_fields(text, delimiter, options)?;
+    let text = check_fields(text, delimiter, options, allowance)?;
     let bytes = text.as_bytes();
     let mut reader = reader(bytes, delimiter, options);
     let mut record = csv::StringRecord::new();
-    let mut grid = Grid::new(Source::Delimited(delimiter), max_json_bytes);
+    let mut grid = Grid::new(Source::Delimited(delimiter));
     let (mut line, mut counted, mut next_line) = (1, 0, 1);
     while reader.read_record(&mut record).map_err(|error| Error::Invalid(error.to_string()))? {
         // The reader's own position lies before the blank lines that it skipped.
@@ -40,9 +43,9 @@ pub fn read(
         counted = start;
         if !options.skips(line) {
             for (column, text) in record.iter().enumerate() {
-                grid.push(Cell { column, text, stored_number: false })?;
+                grid.push(Cell { column, text, stored_number: false }, allowance)?;
             }
-            if !grid.end_row(line, record.len() as u32, line > next_line) {
+            if !grid.end_row(line, record.len() as u16, line > next_line) {
                 continue;
             }
         }
@@ -82,6 +85,8 @@ struct Fit {
 
 fn fit(text: &str, delimiter: u8, options: &Options) -> Option<Fit> {
     let sample = &text.as_bytes()[..text.len().min(SAMPLE_BYTES)];
+    let mut delimiters = sample.iter().enumerate().filter(|(_, byte)| **byte == delimiter);
+    let sample = &sample[..delimiters.nth(SAMPLE_FIELDS).map_or(sample.len(), |(at, _)| at)];
     let records = reader(sample, delimiter, options).into_byte_records().map_while(Result::ok);
     let filled = records.filter(|record| !record.as_slice().trim_ascii().is_empty());
     let widths: Vec<_> = filled.take(SAMPLE_RECORDS).map(|record| record.len()).collect();
@@ -141,9 +146,9 @@ fn tabs_are_padding(text: &str, delimiter: u8) -> bool {
     let (mut touching, mut separating) = (0, 0);
     for line in first_lines(text) {
         let pieces = line.split('\t').map(|piece| piece.trim_matches([' ', '"']).as_bytes());
-        let pieces: Vec<_> = pieces.filter(|piece| !piece.is_empty()).collect();
-        for pair in pieces.windows(2) {
-            let touches = pair[0].ends_with(&[delimiter]) || pair[1].starts_with(&[delimiter]);
+        let pieces = pieces.filter(|piece| !piece.is_empty());
+        for (before, after) in pieces.clone().zip(pieces.skip(1)) {
+            let touches = before.ends_with(&[delimiter]) || after.starts_with(&[delimiter]);
             *(if touches { &mut touching } else { &mut separating }) += 1;
         }
     }
@@ -152,7 +157,12 @@ fn tabs_are_padding(text: &str, delimiter: u8) -> bool {
 
 /// Checks that every quoted field closes where it ends and that no record is too wide to hold. Spaces and tabs before
 /// an opening quote are removed, since the reader would take that quote for text.
-fn check_fields<'a>(text: &'a str, delimiter: u8, options: &Options) -> Result<Cow<'a, str>, Error> {
+fn check_fields<'a>(
+    text: &'a str,
+    delimiter: u8,
+    options: &Options,
+    allowance: &Allowance,
+) -> Result<Cow<'a, str>, Error> {
     let bytes = text.as_bytes();
     let ends_field = |byte: &u8| *byte == delimiter || matches!(byte, b'\r' | b'\n');
     let is_space = |byte: &&u8| matches!(byte, b' ' | b'\t') && **byte != delimiter;
@@ -166,10 +176,12 @@ fn check_fields<'a>(text: &'a str, delimiter: u8, options: &Options) -> Result<C
     };
     let (mut tidied, mut copied) = (String::new(), 0);
     let (mut at, mut fields) = (0, 0);
+    let (mut record_start, mut longest_record) = (0, 0);
     while at < bytes.len() {
         let open = after_spaces(at);
         if bytes.get(open) == Some(&b'"') && !options.literal_quotes {
             if open > at {
+                allowance.take(if copied == 0 { text.len() } else { 0 })?;
                 tidied.push_str(&text[copied..at]);
                 copied = open;
             }
@@ -186,7 +198,11 @@ fn check_fields<'a>(text: &'a str, delimiter: u8, options: &Options) -> Result<C
             return Err(Error::too_wide());
         }
         at += 1;
+        longest_record = longest_record.max(at - record_start);
+        record_start = if fields == 0 { at } else { record_start };
     }
+    // The reader holds one record, in a buffer that grows by doubling.
+    allowance.take(longest_record.next_power_of_two())?;
     Ok(if copied == 0 { Cow::Borrowed(text) } else { Cow::Owned(tidied + &text[copied..]) })
 }
 

@@ -3,7 +3,10 @@
 //! Only filled cells and rows are stored, in one buffer, so memory follows the content and never the extent of a sheet.
 //! Cells are trimmed, and are added in reading order.
 
-use super::error::{Error, MAX_COLUMNS};
+use super::{
+    allowance::Allowance,
+    error::{Error, MAX_COLUMNS},
+};
 
 /// The least JSON around a cell: `"a":` and a comma.
 const CELL_OVERHEAD: usize = 5;
@@ -38,7 +41,7 @@ pub struct Row {
     /// The line or sheet row on which the row starts, from 1.
     pub line: u32,
     /// How many fields the line has, empty ones included; 0 in a sheet.
-    pub fields: u32,
+    pub fields: u16,
     pub after_blank: bool,
     first: u32,
     end: u32,
@@ -50,10 +53,22 @@ impl Row {
     }
 }
 
+/// A file can have millions of cells, so each takes only six bytes.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed(2))]
 struct StoredCell {
     end: u32,
-    column: u16,
-    stored_number: bool,
+    /// The column, with `STORED_NUMBER` added for such a cell.
+    tag: u16,
+}
+
+const STORED_NUMBER: u16 = 1 << 15;
+const _: () = assert!(MAX_COLUMNS < STORED_NUMBER as usize);
+
+impl StoredCell {
+    fn column(self) -> usize {
+        (self.tag & !STORED_NUMBER).into()
+    }
 }
 
 pub struct Grid {
@@ -61,16 +76,25 @@ pub struct Grid {
     pub rows: Vec<Row>,
     text: String,
     stored: Vec<StoredCell>,
-    max_json_bytes: usize,
+    longest_cell: usize,
 }
 
 impl Grid {
-    pub fn new(source: Source, max_json_bytes: usize) -> Self {
-        Self { source, rows: Vec::new(), text: String::new(), stored: Vec::new(), max_json_bytes }
+    pub fn new(source: Source) -> Self {
+        Self { source, rows: Vec::new(), text: String::new(), stored: Vec::new(), longest_cell: 0 }
+    }
+
+    /// The bytes that it takes.
+    pub fn memory(&self) -> usize {
+        self.text.len() + size_of_val(&self.stored[..]) + size_of_val(&self.rows[..])
+    }
+
+    pub fn longest_cell(&self) -> usize {
+        self.longest_cell
     }
 
     /// Adds a cell to the row that the next [`Self::end_row`] closes.
-    pub fn push(&mut self, cell: Cell<'_>) -> Result<(), Error> {
+    pub fn push(&mut self, cell: Cell<'_>, allowance: &Allowance) -> Result<(), Error> {
         let text = trim(cell.text);
         if text.is_empty() {
             return Ok(());
@@ -78,20 +102,24 @@ impl Grid {
         if cell.column >= MAX_COLUMNS {
             return Err(Error::too_wide());
         }
+        let max_json_bytes = allowance.limits.json_bytes;
         // Twice the limit, because a cell's JSON can be shorter than its text.
         // The cap also keeps every offset within a `u32`.
-        let budget = self.max_json_bytes.saturating_mul(2).saturating_add(TITLE_AND_NOTE_BYTES).min(u32::MAX as usize);
+        let budget = max_json_bytes.saturating_mul(2).saturating_add(TITLE_AND_NOTE_BYTES).min(u32::MAX as usize);
         if self.text.len() + text.len() + self.stored.len() * CELL_OVERHEAD > budget {
-            return Err(Error::over_limit(self.max_json_bytes));
+            return Err(Error::over_limit(max_json_bytes));
         }
+        let opens_row = self.rows.last().map_or(0, |row| row.end) as usize == self.stored.len();
+        allowance.take(text.len() + size_of::<StoredCell>() + usize::from(opens_row) * size_of::<Row>())?;
         self.text.push_str(text);
-        let (end, column) = (self.text.len() as u32, cell.column as u16);
-        self.stored.push(StoredCell { end, column, stored_number: cell.stored_number });
+        self.longest_cell = self.longest_cell.max(text.len());
+        let tag = cell.column as u16 | if cell.stored_number { STORED_NUMBER } else { 0 };
+        self.stored.push(StoredCell { end: self.text.len() as u32, tag });
         Ok(())
     }
 
     /// Closes a row, and says whether it had any cell.
-    pub fn end_row(&mut self, line: u32, fields: u32, after_blank: bool) -> bool {
+    pub fn end_row(&mut self, line: u32, fields: u16, after_blank: bool) -> bool {
         let (first, end) = (self.rows.last().map_or(0, |row| row.end), self.stored.len() as u32);
         if end > first {
             self.rows.push(Row { line, fields, after_blank, first, end });
@@ -105,7 +133,7 @@ impl Grid {
 
     pub fn cell(&self, row: Row, column: usize) -> Option<Cell<'_>> {
         let stored = &self.stored[row.first as usize..row.end as usize];
-        let offset = stored.binary_search_by_key(&column, |cell| cell.column.into()).ok()?;
+        let offset = stored.binary_search_by_key(&column, |cell| cell.column()).ok()?;
         Some(self.cell_at(row.first as usize + offset))
     }
 
@@ -123,9 +151,9 @@ impl Grid {
 
     fn cell_at(&self, index: usize) -> Cell<'_> {
         let start = index.checked_sub(1).map_or(0, |before| self.stored[before].end);
-        let cell = &self.stored[index];
+        let cell = self.stored[index];
         let text = &self.text[start as usize..cell.end as usize];
-        Cell { column: cell.column.into(), text, stored_number: cell.stored_number }
+        Cell { column: cell.column(), text, stored_number: cell.tag & STORED_NUMBER != 0 }
     }
 }
 

@@ -12,11 +12,13 @@ use serde::{
 use serde_json::value::RawValue;
 
 use super::{
+    allowance::Allowance,
     column::Reading,
     date::{Order, Timestamp},
     error::{Error, MAX_COLUMNS},
     grid::{Cell, Source},
     infer::Inference,
+    layout::MEMORY_PER_NAME_BYTE,
     options::{Options, types_advice},
     output::{JsonRows, Value, Warnings, json_key, quoted},
     profile::Profile,
@@ -29,13 +31,20 @@ const MAX_DEPTH: usize = 100;
 
 /// Copies the rows and learns the columns in one pass. Only `types` needs a second pass, since how a value is converted
 /// depends on its whole column.
-pub fn read(text: &str, options: &Options, max_json_bytes: usize, mut warnings: Warnings) -> Result<Table, Error> {
+pub fn read(
+    text: &str,
+    options: &Options,
+    allowance: &Allowance,
+    mut json: JsonRows<'_>,
+    mut warnings: Warnings,
+) -> Result<Table, Error> {
     let mut columns = IndexMap::<String, Column>::new();
-    let mut json = JsonRows::new(max_json_bytes);
+    // One line at a time is respelt, and its values are unescaped and compacted.
+    allowance.take(3 * text.lines().flat_map(|line| line.split('\r')).map(str::len).max().unwrap_or(0))?;
     let is_single_pass = options.types.is_empty();
     let respelt = for_each_row(text, options, |line, members| {
         if is_single_pass {
-            json.open_row();
+            json.open_row()?;
         }
         for (name, raw) in members {
             if columns.len() == MAX_COLUMNS && !columns.contains_key(&name) {
@@ -47,6 +56,9 @@ pub fn read(text: &str, options: &Options, max_json_bytes: usize, mut warnings: 
                     "line {line} has the key {} twice; rename one",
                     quoted(entry.key())
                 )));
+            }
+            if let Entry::Vacant(new) = &entry {
+                allowance.take(MEMORY_PER_NAME_BYTE * new.key().len() + Profile::memory(1, text.len()))?;
             }
             let column = entry.or_insert_with_key(|name| Column::new(name));
             column.add(raw.get(), line, options);
@@ -78,12 +90,12 @@ pub fn read(text: &str, options: &Options, max_json_bytes: usize, mut warnings: 
         options.check_types_name_columns(&kinds)?;
     }
     if is_single_pass {
-        return Ok(Table { rows: json.finish()?, columns: kinds, warnings: warnings.finish() });
+        return Ok(Table { row_count: json.finish()?, columns: kinds, warnings: warnings.finish() });
     }
 
     let mut buffer = String::new();
     for_each_row(text, options, |line, members| {
-        json.open_row();
+        json.open_row()?;
         for (name, raw) in members {
             let Some((index, _, column)) = columns.get_full(&name) else { continue };
             let raw = raw.get();
@@ -101,7 +113,7 @@ pub fn read(text: &str, options: &Options, max_json_bytes: usize, mut warnings: 
         }
         json.close_row()
     })?;
-    Ok(Table { rows: json.finish()?, columns: kinds, warnings: warnings.finish() })
+    Ok(Table { row_count: json.finish()?, columns: kinds, warnings: warnings.finish() })
 }
 
 /// Calls `visit` with each line's number and members. Returns the first line that has a bare `NaN` or `Infinity`.
@@ -207,7 +219,7 @@ impl Column {
         }
     }
 
-    fn copy(&self, raw: &str, line: u32, options: &Options, json: &mut JsonRows) -> Result<(), Error> {
+    fn copy(&self, raw: &str, line: u32, options: &Options, json: &mut JsonRows<'_>) -> Result<(), Error> {
         let value = if is_null(raw, options) { "null".into() } else { compact(raw, line)? };
         json.member(&self.key, Value::Json(&value))
     }

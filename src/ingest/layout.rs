@@ -1,8 +1,12 @@
 //! Finds the table in a grid: its header, its columns and its rows. Every filled row that is left out is reported.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashMap, HashSet},
+};
 
 use super::{
+    allowance::Allowance,
     column::{self, MISSING},
     error::Error,
     footer,
@@ -10,6 +14,7 @@ use super::{
     number,
     options::Options,
     output::{Warnings, quoted},
+    totals::Sums,
 };
 
 const SAMPLE_ROWS: usize = 100;
@@ -18,16 +23,23 @@ const TITLE_ROWS: usize = 5;
 const TITLE_COLUMNS: usize = 8;
 /// How many rows are searched for a header that is wider than the title above it.
 const PREAMBLE_ROWS: usize = 30;
+/// The memory for each byte of a column's name: its copies, and its JSON, in which a byte may become six.
+pub const MEMORY_PER_NAME_BYTE: usize = 10;
 
-pub struct Layout {
+pub struct Layout<'a> {
     /// Each column's position in the grid, ascending.
     pub positions: Vec<usize>,
     /// Each column's name; no two are equal.
     pub names: Vec<String>,
-    pub rows: Vec<Row>,
+    pub rows: Cow<'a, [Row]>,
 }
 
-pub fn find(grid: &Grid, options: &Options, warnings: &mut Warnings) -> Result<Layout, Error> {
+pub fn find<'a>(
+    grid: &'a Grid,
+    options: &Options,
+    allowance: &Allowance,
+    warnings: &mut Warnings,
+) -> Result<Layout<'a>, Error> {
     if grid.rows.is_empty() {
         return Err(Error::Invalid("the file is empty; a result without rows still needs its header".into()));
     }
@@ -39,17 +51,22 @@ pub fn find(grid: &Grid, options: &Options, warnings: &mut Warnings) -> Result<L
         None => Some(find_header(grid, warnings)?),
     };
     let header = index.map(|index| grid.rows[index]);
-    let mut rows = grid.rows[index.map_or(0, |index| index + 1)..].to_vec();
+    let mut rows = Cow::Borrowed(&grid.rows[index.map_or(0, |index| index + 1)..]);
     if let Some(header) = header {
-        drop_rules_and_repeated_headers(grid, header, &mut rows, warnings);
+        allowance.take(MEMORY_PER_NAME_BYTE * grid.cells(header).map(|cell| cell.text.len()).sum::<usize>())?;
+        drop_rules_and_repeated_headers(grid, header, &mut rows, allowance, warnings)?;
     }
     let reference = header.unwrap_or(grid.rows[0]);
+    allowance.take(if reference.filled() > 1 { Sums::memory(grid, &rows) } else { 0 })?;
     let table = if reference.filled() > 1 { footer::find(grid, &rows, options, warnings) } else { rows.len() };
     if grid.source != Source::Sheet {
         check_field_counts(grid, reference, &rows[..table], options)?;
     }
     if !options.keep_footer {
-        rows.truncate(table);
+        match &mut rows {
+            Cow::Borrowed(rows) => *rows = &rows[..table],
+            Cow::Owned(rows) => rows.truncate(table),
+        }
     }
     let (positions, names) = name_columns(grid, header, &rows, warnings);
     if let (Some(row), [_]) = (rows.iter().find(|row| row.after_blank), names.as_slice()) {
@@ -150,45 +167,53 @@ fn header_below_title(grid: &Grid, rows: &[Row]) -> Option<usize> {
 }
 
 /// Drops rules such as `---,---`, and the header where joined files or pages repeat it.
-fn drop_rules_and_repeated_headers(grid: &Grid, header: Row, rows: &mut Vec<Row>, warnings: &mut Warnings) {
+fn drop_rules_and_repeated_headers(
+    grid: &Grid,
+    header: Row,
+    rows: &mut Cow<'_, [Row]>,
+    allowance: &Allowance,
+    warnings: &mut Warnings,
+) -> Result<(), Error> {
     let content = |row| grid.cells(row).map(|cell| (cell.column, cell.text));
     let is_rule = |text: &str| text.len() >= 3 && text.bytes().all(|byte| matches!(byte, b'-' | b'='));
-    let is_rule_or_header = |row: &mut Row| {
+    let is_rule_or_header = |row: &Row| {
         header.filled() > 1 && (content(*row).eq(content(header)) || content(*row).all(|(_, text)| is_rule(text)))
     };
-    let lines: Vec<_> = rows.extract_if(.., is_rule_or_header).map(|row| row.line).collect();
-    if let Some(first) = lines.first() {
-        let what = format!(
-            "rows that repeat the header or only draw a rule were left out: {} in all, the first on {}",
-            lines.len(),
-            grid.place(*first)
-        );
-        warnings.add_minor(what.clone(), what);
-    }
+    let Some(first) = rows.iter().copied().find(is_rule_or_header) else { return Ok(()) };
+    allowance.take(size_of_val(&rows[..]))?;
+    let before = rows.len();
+    rows.to_mut().retain(|row| !is_rule_or_header(row));
+    let what = format!(
+        "rows that repeat the header or only draw a rule were left out: {} in all, the first on {}",
+        before - rows.len(),
+        grid.place(first.line)
+    );
+    warnings.add_minor(what.clone(), what);
+    Ok(())
 }
 
 /// A line with a field too many or too few may have its values in the wrong columns.
 fn check_field_counts(grid: &Grid, header: Row, rows: &[Row], options: &Options) -> Result<(), Error> {
-    let extent = |row: Row| grid.cells(row).last().map_or(0, |cell| cell.column as u32 + 1);
+    let extent = |row: Row| grid.cells(row).last().map_or(0, |cell| cell.column as u16 + 1);
     let named = if options.header_row == Some(0) { header.fields } else { extent(header) };
     // A delimiter at the end of most lines is the file's style. At the end of a few, it is a mistake.
-    let mut counts = HashMap::<u32, usize>::new();
+    let mut counts = HashMap::<u16, usize>::new();
     rows.iter().for_each(|row| *counts.entry(row.fields).or_default() += 1);
     let usual = rows.iter().rev().max_by_key(|row| counts[&row.fields]);
     let with_trailing_delimiter = usual.filter(|row| row.fields > header.fields && extent(**row) <= header.fields);
     let (reference, least) = with_trailing_delimiter.map_or((header, named), |row| (*row, row.fields));
     let is_short = |row: &Row| row.fields < least && !options.pad_short_rows;
     let is_long = |row: &Row| row.fields > reference.fields || extent(*row) > header.fields;
-    let uneven: Vec<_> = rows.iter().filter(|row| is_short(row) || is_long(row)).collect();
-    let Some(row) = uneven.iter().find(|row| is_long(row)).or(uneven.first()) else {
+    let uneven = || rows.iter().filter(|row| is_short(row) || is_long(row));
+    let Some(row) = uneven().find(|row| is_long(row)).or_else(|| uneven().next()) else {
         return Ok(());
     };
     let (reference, advice) = match is_long(row) {
         true => (header, "quote any value that holds the delimiter, or pass the right `delimiter` or `header_row`"),
         false => (reference, "pass `short_rows=pad` if its last cells are empty"),
     };
-    let skip = options.skip_rows_advice(uneven.iter().map(|row| row.line)).filter(|_| uneven.len() < rows.len());
-    let them = if uneven.len() == 1 { "it" } else { "all such lines" };
+    let skip = options.skip_rows_advice(uneven().map(|row| row.line)).filter(|_| uneven().count() < rows.len());
+    let them = if uneven().count() == 1 { "it" } else { "all such lines" };
     Err(Error::Invalid(format!(
         "line {} has {} field{} but line {} has {}; {advice}{}",
         row.line,

@@ -1,5 +1,7 @@
 //! What a read produces, each part bounded: the JSON, the warnings, and the user's text quoted in a message.
 
+use std::io::{self, BufWriter, Write};
+
 use super::error::Error;
 use crate::domain::rows::ReadWarning;
 
@@ -7,56 +9,76 @@ const MAX_WARNINGS: usize = 20;
 const MAX_QUOTED_CHARS: usize = 60;
 const MAX_LISTED_NAMES: usize = 30;
 
-/// A JSON array under construction that refuses to outgrow its limit.
-pub struct JsonRows {
-    bytes: Vec<u8>,
+/// A JSON array that is written out as it grows, and refuses to outgrow its limit.
+pub struct JsonRows<'a> {
+    out: BufWriter<Limited<'a>>,
+    rows: u64,
+    /// The open row has a member.
+    has_member: bool,
+}
+
+struct Limited<'a> {
+    out: &'a mut dyn Write,
+    bytes: usize,
     limit: usize,
 }
 
-impl JsonRows {
-    pub fn new(limit: usize) -> Self {
-        Self { bytes: vec![b'['], limit }
+impl Write for Limited<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.bytes += bytes.len();
+        if self.bytes > self.limit {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.out.write_all(bytes).map(|()| bytes.len())
     }
 
-    pub fn open_row(&mut self) {
-        if self.bytes.len() > 1 {
-            self.bytes.push(b',');
-        }
-        self.bytes.push(b'{');
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
+
+impl<'a> JsonRows<'a> {
+    pub fn new(out: &'a mut dyn Write, limit: usize) -> Self {
+        Self { out: BufWriter::with_capacity(64 << 10, Limited { out, bytes: 0, limit }), rows: 0, has_member: false }
+    }
+
+    pub fn open_row(&mut self) -> Result<(), Error> {
+        self.rows += 1;
+        self.has_member = false;
+        self.put(if self.rows == 1 { "[{" } else { ",{" })
     }
 
     /// Adds a member; `key` is already a JSON string.
     pub fn member(&mut self, key: &str, value: Value<'_>) -> Result<(), Error> {
-        if self.bytes.last() != Some(&b'{') {
-            self.bytes.push(b',');
+        if std::mem::replace(&mut self.has_member, true) {
+            self.put(",")?;
         }
-        self.bytes.extend_from_slice(key.as_bytes());
-        self.bytes.push(b':');
+        self.put(key)?;
+        self.put(":")?;
         match value {
-            Value::Json(json) => self.bytes.extend_from_slice(json.as_bytes()),
-            Value::Text(text) => {
-                serde_json::to_writer(&mut self.bytes, text).map_err(|error| Error::Invalid(error.to_string()))?;
-            }
+            Value::Json(json) => self.put(json),
+            Value::Text(text) => serde_json::to_writer(&mut self.out, text).map_err(|error| self.failure(error)),
         }
-        self.check()
     }
 
     pub fn close_row(&mut self) -> Result<(), Error> {
-        self.bytes.push(b'}');
-        self.check()
+        self.put("}")
     }
 
-    pub fn finish(mut self) -> Result<Vec<u8>, Error> {
-        self.bytes.push(b']');
-        self.check()?;
-        Ok(self.bytes)
+    /// Returns the number of rows.
+    pub fn finish(mut self) -> Result<u64, Error> {
+        self.put(if self.rows == 0 { "[]" } else { "]" })?;
+        self.out.flush().map_err(|error| self.failure(error))?;
+        Ok(self.rows)
     }
 
-    fn check(&self) -> Result<(), Error> {
-        if self.bytes.len() > self.limit {
-            return Err(Error::over_limit(self.limit));
-        }
-        Ok(())
+    fn put(&mut self, json: &str) -> Result<(), Error> {
+        self.out.write_all(json.as_bytes()).map_err(|error| self.failure(error))
+    }
+
+    fn failure(&self, error: impl ToString) -> Error {
+        let Limited { bytes, limit, .. } = *self.out.get_ref();
+        if bytes > limit { Error::over_limit(limit) } else { Error::Unwritable(error.to_string()) }
     }
 }
 

@@ -13,6 +13,8 @@ use crate::domain::rows::ColumnKind;
 
 /// The most different unreadable cells ("misfits") that a message suggests as `null_values`.
 pub const MAX_MISFITS: usize = 8;
+/// How much is kept of a misfit. A message quotes less.
+const MISFIT_BYTES: usize = 256;
 const DECIMALS: [Decimal; 2] = [Decimal::Point, Decimal::Comma];
 const ORDERS: [Order; 2] = [Order::DayFirst, Order::MonthFirst];
 
@@ -114,6 +116,12 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// The most bytes that the profiles of so many columns take, when their cells take `cell_bytes` in all.
+    pub fn memory(columns: usize, cell_bytes: usize) -> usize {
+        let examples = 2 * (MAX_MISFITS + 1) * MISFIT_BYTES;
+        columns * (2 << 10) + (columns * examples).min(cell_bytes.saturating_mul(2))
+    }
+
     pub fn add(&mut self, cell: Cell<'_>, line: u32, options: &Options) {
         let text = cell.text;
         if is_missing(text, options) {
@@ -137,7 +145,8 @@ impl Profile {
         if self.add_date(text, line) {
             return keep_distinct(&mut self.numbers.misfits, line, text);
         }
-        keep_distinct(&mut self.dates.misfits, line, text);
+        let misfit = &text[..text.floor_char_boundary(MISFIT_BYTES)];
+        keep_distinct(&mut self.dates.misfits, line, misfit);
         if date::looks_like_date(text) {
             self.dates.lookalikes += 1;
         } else if let Some((digits, unit)) = number::split_unit(text) {
@@ -155,7 +164,7 @@ impl Profile {
             self.numbers.lookalikes += 1;
         }
         self.booleans += usize::from(parse_boolean(text).is_some());
-        keep_distinct(&mut self.numbers.misfits, line, text);
+        keep_distinct(&mut self.numbers.misfits, line, misfit);
     }
 
     /// `digits` is the cell's text without any unit.

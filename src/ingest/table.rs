@@ -2,11 +2,10 @@
 
 use crate::domain::rows::{ColumnKind, ReadWarning};
 
-/// The rows of a file and how they were read.
+/// What a file held and how it was read. The rows themselves have been written out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table {
-    /// A compact JSON array of objects.
-    pub rows: Vec<u8>,
+    pub row_count: u64,
     /// Each column's name and kind.
     pub columns: Vec<(String, ColumnKind)>,
     /// What was assumed, uncertain or left out. Warnings that can make a number wrong come first.

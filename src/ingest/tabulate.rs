@@ -1,6 +1,7 @@
 //! A grid to typed JSON rows, in two passes: one to see every cell, one to write. Every row gets every column.
 
 use super::{
+    allowance::Allowance,
     error::Error,
     grid::Grid,
     infer::Inference,
@@ -12,11 +13,20 @@ use super::{
 };
 use crate::domain::rows::ColumnKind;
 
-pub fn to_table(grid: &Grid, options: &Options, max_json_bytes: usize, mut warnings: Warnings) -> Result<Table, Error> {
-    let layout::Layout { positions, names, rows } = layout::find(grid, options, &mut warnings)?;
+pub fn to_table(
+    grid: &Grid,
+    options: &Options,
+    allowance: &Allowance,
+    mut json: JsonRows<'_>,
+    mut warnings: Warnings,
+) -> Result<Table, Error> {
+    // A cell is copied to be converted or compared, one at a time.
+    allowance.take(2 * grid.longest_cell())?;
+    let layout::Layout { positions, names, rows } = layout::find(grid, options, allowance, &mut warnings)?;
+    allowance.take(Profile::memory(names.len(), grid.memory()))?;
 
     let mut profiles: Vec<_> = names.iter().map(|_| Profile::default()).collect();
-    for row in &rows {
+    for row in rows.iter() {
         for cell in grid.cells(*row) {
             let index = positions.partition_point(|position| *position < cell.column);
             profiles[index].add(cell, row.line, options);
@@ -33,11 +43,10 @@ pub fn to_table(grid: &Grid, options: &Options, max_json_bytes: usize, mut warni
     }
 
     let keys: Vec<_> = names.iter().map(|name| json_key(name)).collect();
-    let mut json = JsonRows::new(max_json_bytes);
     let mut buffer = String::new();
-    for row in &rows {
+    for row in rows.iter() {
         let mut cells = grid.cells(*row).peekable();
-        json.open_row();
+        json.open_row()?;
         for (index, reading) in readings.iter().enumerate() {
             let value = match cells.next_if(|cell| cell.column == positions[index]) {
                 Some(cell) => {
@@ -49,5 +58,5 @@ pub fn to_table(grid: &Grid, options: &Options, max_json_bytes: usize, mut warni
         }
         json.close_row()?;
     }
-    Ok(Table { rows: json.finish()?, columns, warnings: warnings.finish() })
+    Ok(Table { row_count: json.finish()?, columns, warnings: warnings.finish() })
 }

@@ -3,7 +3,7 @@
 //! Ordinary rows add up by chance too, so a match is weighed in bits: 10 bits is a coincidence of one in a thousand.
 //! Long numbers, several columns, many summed rows and groups that follow each other all add weight.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     date::{Order, Timestamp},
@@ -101,6 +101,14 @@ impl Sum {
 }
 
 impl<'a> Sums<'a> {
+    /// The most bytes that looking for sums takes: a number for each row and summed column, and a list of the rows.
+    pub fn memory(grid: &Grid, rows: &[Row]) -> usize {
+        let sample = rows.iter().take(SUBTOTAL_ROWS).flat_map(|row| grid.cells(*row));
+        let with_digits = sample.filter(|cell| cell.text.bytes().any(|byte| byte.is_ascii_digit()));
+        let columns: BTreeSet<_> = with_digits.map(|cell| cell.column).collect();
+        rows.len() * (columns.len().min(most_summed_columns(rows)) * size_of::<f64>() + size_of::<usize>())
+    }
+
     pub fn new(grid: &'a Grid, rows: &'a [Row]) -> Self {
         let sample = || rows.iter().take(SUBTOTAL_ROWS).flat_map(|row| grid.cells(*row));
         // For each column with a number: how many cells each decimal mark reads.
@@ -112,10 +120,7 @@ impl<'a> Sums<'a> {
                 *counts = [counts[0] + usize::from(fits[0]), counts[1] + usize::from(fits[1])];
             }
         }
-        // Memory follows the filled cells, however sparse the table.
-        let filled: usize = rows.iter().map(|row| row.filled()).sum();
-        let wanted = MAX_SUMMED_COLUMNS.min(4 * filled / rows.len().max(1));
-        let columns = readable.into_iter().take(wanted).map(|(position, [point, comma])| {
+        let columns = readable.into_iter().take(most_summed_columns(rows)).map(|(position, [point, comma])| {
             Column::new(grid, rows, position, if comma > point { Decimal::Comma } else { Decimal::Point })
         });
         Self { grid, rows, columns: columns.filter(|column| !column.is_progression()).collect() }
@@ -326,6 +331,12 @@ impl Column {
         };
         self.units.len() > 4 && self.units.windows(3).all(grows)
     }
+}
+
+/// Memory follows the filled cells, however sparse the table.
+fn most_summed_columns(rows: &[Row]) -> usize {
+    let filled: usize = rows.iter().map(|row| row.filled()).sum();
+    MAX_SUMMED_COLUMNS.min(4 * filled / rows.len().max(1))
 }
 
 /// A cell's number without any unit, and how many decimal places it needs.

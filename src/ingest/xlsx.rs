@@ -1,16 +1,12 @@
-//! One worksheet to a grid. Cells are streamed, so a sheet's extent costs nothing, and the archive is measured by
-//! unpacking it before calamine sees it, since the sizes that it declares prove nothing.
+//! One worksheet to a grid. Cells are streamed, so a sheet's extent costs nothing.
 
-use std::{
-    borrow::Cow,
-    io::{self, Cursor, Read},
-    sync::LazyLock,
-};
+use std::{borrow::Cow, io::Cursor};
 
 use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
-use regex::bytes::Regex;
 
 use super::{
+    allowance::Allowance,
+    archive::{self, unreadable},
     decode::COMPOUND_FILE,
     error::Error,
     grid::{Cell, Grid, Source},
@@ -19,21 +15,18 @@ use super::{
 };
 
 const EMPTY_ARCHIVE: &[u8] = b"PK\x05\x06";
-const MIB: u64 = 1 << 20;
-const MAX_PARTS: usize = 2_000;
 const MAX_SHEETS_SEARCHED: usize = 30;
-const MAX_STYLES_BYTES: u64 = 8 * MIB;
-const MAX_EXPANDED_STYLES_BYTES: usize = 64 << 20;
-/// A sheet's XML is several times the size of its rows as JSON.
-const XML_PER_JSON_BYTE: u64 = 10;
-/// Shared strings are held in memory whole.
-const STRINGS_PER_JSON_BYTE: u64 = 2;
 /// The serial number of 10000-01-01.
 const END_OF_CALENDAR: f64 = 2_958_466.0;
 
 type Workbook<'a> = Xlsx<Cursor<&'a [u8]>>;
 
-pub fn read(body: &[u8], options: &Options, max_json_bytes: usize, warnings: &mut Warnings) -> Result<Grid, Error> {
+pub fn read(
+    mut body: Vec<u8>,
+    options: &Options,
+    allowance: &Allowance,
+    warnings: &mut Warnings,
+) -> Result<Grid, Error> {
     if body.starts_with(COMPOUND_FILE) {
         return Err(Error::Invalid(
             "the workbook is in the old xls format or has a password; save it as plain xlsx".into(),
@@ -42,14 +35,13 @@ pub fn read(body: &[u8], options: &Options, max_json_bytes: usize, warnings: &mu
     if body.is_empty() || body.starts_with(EMPTY_ARCHIVE) {
         return Err(Error::Invalid("the file is empty, so it is no workbook; save or send it again".into()));
     }
-    let body = &*with_agreeing_times(body)?;
-    check_archive(body, max_json_bytes as u64)?;
-    let mut workbook = Xlsx::new(Cursor::new(body)).map_err(unreadable)?;
+    archive::prepare(&mut body, allowance)?;
+    let mut workbook = Xlsx::new(Cursor::new(&body[..])).map_err(unreadable)?;
     let sheet = choose_sheet(&mut workbook, options.sheet.as_deref())?;
-    let (grid, has_empty_cells) = read_cells(&mut workbook, &sheet, options, max_json_bytes, warnings)?;
+    let (grid, has_empty_cells) = read_cells(&mut workbook, &sheet, options, allowance, warnings)?;
     // Each check reads the sheet again, so it runs only if there is a gap for it to explain.
     if has_empty_cells {
-        check_formulas(&mut workbook, &sheet, options)?;
+        check_formulas(&mut workbook, &sheet, options, allowance)?;
     }
     if grid.rows.windows(2).any(|pair| pair[0].filled() != pair[1].filled()) {
         let merged = workbook.merge_cells_by_sheet_name(&sheet).map_err(unreadable)?;
@@ -59,83 +51,6 @@ pub fn read(body: &[u8], options: &Options, max_json_bytes: usize, warnings: &mu
         }
     }
     Ok(grid)
-}
-
-fn unreadable(error: impl std::fmt::Display) -> Error {
-    Error::Invalid(format!("the file is not a readable xlsx workbook: {}", quoted(&error.to_string())))
-}
-
-/// A zip archive states each part's time twice, and some programs read the clock once for each. The `zip` crate refuses
-/// the difference and calamine has no setting for it, so the directory's time is copied over the other.
-fn with_agreeing_times(body: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
-    const TIME_IN_PART_HEADER: usize = 10;
-    const TIME_IN_DIRECTORY: usize = 12;
-    let archive = zip::ZipArchive::new(Cursor::new(body)).map_err(|error| {
-        Error::Invalid(if body.starts_with(b"PK") {
-            format!("the xlsx workbook is cut off or damaged; save or send it again ({})", quoted(&error.to_string()))
-        } else {
-            "the file is not an xlsx workbook; if it is text, such as CSV, send it as that format".into()
-        })
-    })?;
-    let mut patched = Cow::Borrowed(body);
-    for index in 0..archive.len() {
-        let part = archive.by_index_data(index).map_err(unreadable)?;
-        let time = |start: u64, offset: usize| body.get(usize::try_from(start).ok()?..)?.get(offset..offset + 4);
-        let own = time(part.header_start(), TIME_IN_PART_HEADER);
-        if let (Some(own), Some(listed)) = (own, time(part.central_header_start(), TIME_IN_DIRECTORY))
-            && own != listed
-        {
-            patched.to_mut()[part.header_start() as usize + TIME_IN_PART_HEADER..][..4].copy_from_slice(listed);
-        }
-    }
-    Ok(patched)
-}
-
-fn check_archive(body: &[u8], max_json_bytes: u64) -> Result<(), Error> {
-    let mut archive = zip::ZipArchive::new(Cursor::new(body)).map_err(unreadable)?;
-    if archive.len() > MAX_PARTS {
-        return Err(Error::TooLarge(format!("the workbook has more than the limit of {MAX_PARTS} parts")));
-    }
-    let scaled = |factor: u64| max_json_bytes.saturating_mul(factor).saturating_add(8 * MIB);
-    let too_large = |what: &str, limit: u64| {
-        Error::TooLarge(format!(
-            "{what} to more than the limit of {limit} bytes; save the sheet alone, or stage the file"
-        ))
-    };
-    let (limit, mut unpacked) = (scaled(XML_PER_JSON_BYTE), 0);
-    for index in 0..archive.len() {
-        let part = archive.by_index(index).map_err(unreadable)?;
-        let name = part.name_raw().to_ascii_lowercase();
-        let size = if name.ends_with(b"styles.xml") {
-            let mut styles = Vec::new();
-            part.take(MAX_STYLES_BYTES + 1).read_to_end(&mut styles).map_err(unreadable)?;
-            if styles.len() as u64 > MAX_STYLES_BYTES || expanded_size(&styles) > MAX_EXPANDED_STYLES_BYTES {
-                return Err(Error::TooLarge("the workbook has too many cell styles; save the sheet as CSV".into()));
-            }
-            styles.len() as u64
-        } else {
-            io::copy(&mut part.take((limit - unpacked).saturating_add(1)), &mut io::sink()).map_err(unreadable)?
-        };
-        if name.ends_with(b"sharedstrings.xml") && size > scaled(STRINGS_PER_JSON_BYTE) {
-            return Err(too_large("the workbook's text unpacks", scaled(STRINGS_PER_JSON_BYTE)));
-        }
-        unpacked += size;
-        if unpacked > limit {
-            return Err(too_large("the workbook unpacks", limit));
-        }
-    }
-    Ok(())
-}
-
-/// An estimate from above of the memory that styles take: calamine copies the font name and number format into each.
-fn expanded_size(styles: &[u8]) -> usize {
-    static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-        [r"[<:](?:xf|font|fill|border)[\s/>]", r#"(?-u)(?:formatCode|val)\s*=\s*(?:"[^"]*"|'[^']*')"#]
-            .map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
-    });
-    let [style, copied] = &*PATTERNS;
-    let longest = copied.find_iter(styles).map(|found| found.len()).max().unwrap_or(0);
-    style.find_iter(styles).count().saturating_mul(size_of::<calamine::Style>() + 2 * longest)
 }
 
 fn choose_sheet(workbook: &mut Workbook<'_>, wanted: Option<&str>) -> Result<String, Error> {
@@ -186,14 +101,14 @@ fn read_cells(
     workbook: &mut Workbook<'_>,
     sheet: &str,
     options: &Options,
-    max_json_bytes: usize,
+    allowance: &Allowance,
     warnings: &mut Warnings,
 ) -> Result<(Grid, bool), Error> {
     let mut cells = workbook.worksheet_cells_reader(sheet).map_err(unreadable)?;
     let formats = cells.styles().iter().map(|style| style.number_format.as_ref());
     let formats: Vec<_> =
         formats.map(|format| NumberFormat::of(format.map_or("", |format| &format.format_code))).collect();
-    let mut grid = Grid::new(Source::Sheet, max_json_bytes);
+    let mut grid = Grid::new(Source::Sheet);
     let end_row = |grid: &mut Grid, line: u32| {
         let after_blank = grid.rows.last().is_some_and(|above| line - above.line > 1 && !options.skips(line - 1));
         grid.end_row(line, 0, after_blank);
@@ -228,7 +143,7 @@ fn read_cells(
             DataRef::Float(value) => (spell_number(*value, format).into(), true),
             DataRef::DateTime(value) => (spell_timestamp(value, format).into(), false),
         };
-        grid.push(Cell { column: position.1 as usize, text: &text, stored_number })?;
+        grid.push(Cell { column: position.1 as usize, text: &text, stored_number }, allowance)?;
     }
     end_row(&mut grid, line);
     if let Some(first) = first_error {
@@ -239,7 +154,12 @@ fn read_cells(
 }
 
 /// Libraries write formulas without calculating them, and such a cell would pass for an empty one.
-fn check_formulas(workbook: &mut Workbook<'_>, sheet: &str, options: &Options) -> Result<(), Error> {
+fn check_formulas(
+    workbook: &mut Workbook<'_>,
+    sheet: &str,
+    options: &Options,
+    allowance: &Allowance,
+) -> Result<(), Error> {
     let mut cells = workbook.worksheet_cells_reader(sheet).map_err(unreadable)?;
     let (mut first, mut lines) = (None, Vec::new());
     while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(unreadable)? {
@@ -247,6 +167,7 @@ fn check_formulas(workbook: &mut Workbook<'_>, sheet: &str, options: &Options) -
         if cell.value == DataRef::Empty && cell.formula.is_some() && !options.skips(line) && lines.last() != Some(&line)
         {
             first.get_or_insert(cell.pos);
+            allowance.take(size_of_val(&line))?;
             lines.push(line);
         }
     }

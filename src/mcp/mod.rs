@@ -8,7 +8,7 @@ mod calls;
 mod cancellation;
 mod server;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     Extension, Json, Router,
@@ -19,7 +19,7 @@ use axum::{
     routing::post,
 };
 use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use rmcp::transport::streamable_http_server::{
     StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
 };
@@ -32,22 +32,19 @@ use self::{
     server::Server,
 };
 use crate::{
-    domain::{Code, Refusal, access::Principal, limits, names},
+    domain::{Code, Refusal, access::Principal, names},
     service::Service,
 };
 
-/// Room for the longest code that can be run. Rows never come this way.
-const MAX_BODY_BYTES: u64 = 2 * limits::MIB;
 /// Each reply may hold megabytes of figures, and all are kept until the last is ready.
 const MAX_BATCH: usize = 8;
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Front {
     transport: StreamableHttpService<Server, NeverSessionManager>,
     in_flight: InFlight,
 }
 
-/// Its route expects the caller as a `Principal` extension.
+/// Its route expects the caller as a `Principal` extension, and a body that the HTTP front has read and bounded.
 pub fn router(service: Arc<Service>) -> Router {
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
@@ -70,7 +67,7 @@ async fn serve(State(front): State<Arc<Front>>, Extension(caller): Extension<Pri
 
 async fn answer(front: &Front, caller: Principal, request: Request) -> Result<Response, Refusal> {
     let (parts, body) = request.into_parts();
-    let body = read(body).await?;
+    let body = body.collect().await.map_err(|error| Refusal::malformed(error.to_string()))?.to_bytes();
     let conversation = header(&parts.headers, "Tallybox-Conversation")?.map(Into::into);
     let conversation = caller.conversation(conversation.as_ref())?.cloned();
     let turn = header(&parts.headers, "Tallybox-Turn")?;
@@ -119,18 +116,6 @@ impl Front {
             }
         }
         Ok(if replies.is_empty() { StatusCode::ACCEPTED.into_response() } else { Json(replies).into_response() })
-    }
-}
-
-async fn read(body: Body) -> Result<Bytes, Refusal> {
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES as usize).collect()).await {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            Err(Code::TooLarge
-                .refuse(format!("The body is over this route's limit of {}.", limits::size(MAX_BODY_BYTES))))
-        }
-        Ok(Err(_)) => Err(Refusal::malformed("The body ended before it was complete.")),
-        Err(_) => Err(Refusal { status: 408, ..Refusal::invalid("The body arrived too slowly.") }),
     }
 }
 

@@ -15,6 +15,7 @@ use super::{
     files::Files,
     health::Health,
     monitor::Monitor,
+    parsing::Parsing,
     preloader::Preloader,
     records::Records,
     recovery::{Reaper, Recovery},
@@ -49,6 +50,7 @@ pub struct Service {
     pub following: Arc<Following>,
     pub health: Arc<Health>,
     pub output_pages: Arc<OutputPages>,
+    pub parsing: Arc<Parsing>,
     pub records: Arc<Records>,
     pub refused: Arc<RefusedRequests>,
     pub replays: Arc<Replays>,
@@ -82,6 +84,7 @@ impl Service {
             store.observed(move |operation, took| timings.with_label_values(&[operation]).observe(took.as_secs_f64()));
         let tasks = Tasks::new(cleanup, metrics.task_panics.clone());
         let draining = CancellationToken::new();
+        let parsing = Arc::new(Parsing::new(&settings.engine, &metrics));
 
         // Running jobs.
         let engine =
@@ -107,6 +110,7 @@ impl Service {
         let secrets = Arc::new(Secrets { store: store.clone(), key: settings.secret_key });
         let runner = Arc::new(JobRunner {
             engine: engine.clone(),
+            parsing: parsing.clone(),
             store: store.clone(),
             metrics: metrics.clone(),
             instance: instance.clone(),
@@ -223,9 +227,10 @@ impl Service {
                 store: store.clone(),
                 refused: refused.clone(),
                 preloader,
+                parsing: parsing.clone(),
                 max_rows_bytes: limits.max_rows_bytes(),
             }),
-            source_rows: Arc::new(SourceRows { store: store.clone() }),
+            source_rows: Arc::new(SourceRows { store: store.clone(), parsing: parsing.clone() }),
             tools: Arc::new(Tools {
                 settings: settings.clone(),
                 store: store.clone(),
@@ -237,6 +242,7 @@ impl Service {
             checks,
             environments,
             following,
+            parsing,
             records,
             refused,
             secrets,

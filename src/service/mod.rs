@@ -13,6 +13,7 @@ mod health;
 mod inputs;
 mod monitor;
 mod offload;
+mod parsing;
 mod preloader;
 mod records;
 mod recovery;
@@ -36,7 +37,7 @@ pub use environments::{EnvironmentChange, EnvironmentView, Environments, NewEnvi
 pub use execution::{Event, Following, Submission, Submissions, SubmitOptions};
 pub use files::{Download, Files, Upload};
 pub use health::{Health, Readiness};
-pub use offload::offload;
+pub use parsing::{Parsing, Permit, not_kept};
 pub use records::{Lineage, Records};
 pub use refused::{RefusedRequest, RefusedRequests};
 pub use replication::{Comparison, Difference, Exports, Package, Replay, Replays, Reruns, Verdict};

@@ -1,18 +1,24 @@
 //! Reading a posted query result: JSON, or a file of rows with its parameters.
 
-use bytes::Bytes;
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
+use super::parsing::{Parsing, Permit, not_kept};
 use crate::{
     domain::{
         Code, Refusal,
-        hash::Sha256,
+        content::Content,
+        ids::TenantId,
         json, limits,
         query_result::{Address, QueryResult},
         rows::Column,
         shorten::clip,
     },
+    engine::Spool,
     ingest::{self, Format, Options as FormatOptions},
 };
+
+/// How much of a body is searched for its address without a permit.
+const HEAD_BYTES: usize = 32 << 10;
 
 /// What the request line and headers say of a post to a conversation's results.
 pub struct ResultPost {
@@ -22,7 +28,14 @@ pub struct ResultPost {
 }
 
 /// As much of a body as arrived, and if that is not all of it, why.
-pub type Received = (Bytes, Option<Refusal>);
+pub type Received = (Content, Option<Refusal>);
+
+/// Why one attempt to read a post failed.
+enum Failure {
+    Refused(Address, Refusal),
+    /// It may succeed with more memory.
+    NeedsMemory(Refusal),
+}
 
 impl ResultPost {
     fn parameter(&self, name: &str) -> Option<&str> {
@@ -35,53 +48,102 @@ impl ResultPost {
         Address { tool_call_id, turn_id }
     }
 
-    /// About how many bytes parsing `body` handles. A small spreadsheet can unpack to a large one.
-    pub(super) fn weight(&self, body: &[u8]) -> usize {
-        if self.format == Some(Format::Xlsx) { usize::MAX } else { body.len() }
+    /// The address, completed from the start of a JSON body.
+    pub(super) fn address_in_head(&self, body: &Content) -> Address {
+        let head = body.range(0, if self.format.is_none() { HEAD_BYTES } else { 0 });
+        self.address().salvage(&head.unwrap_or_default())
     }
 
-    fn parse(&self, body: &Bytes, max_bytes: u64) -> Result<QueryResult, Refusal> {
-        let (address, tool) = (self.address(), self.parameter("tool"));
-        let mut others =
-            self.parameters.iter().filter(|(name, _)| !["tool_call_id", "turn_id", "tool"].contains(&name.as_str()));
-        let result = match self.format {
-            None if let Some((name, _)) = others.next() => {
-                return Err(Refusal::invalid(format!(
-                    "The parameter `{name}` needs a CSV, TSV, JSON Lines or xlsx content type."
-                )));
-            }
-            None => QueryResult::parse(body, &address, tool).map_err(|why| suggest_content_type(why, body))?,
-            Some(format) => {
-                let mut options = FormatOptions::default();
-                for (name, value) in others.filter(|(name, _)| name != "status" && name != "truncated") {
-                    options.set(name, value).map_err(refusal)?;
+    /// The memory with which to try reading `body` first.
+    pub(super) fn memory(&self, body: &Content) -> u64 {
+        let bytes = body.part.bytes;
+        self.format.map_or(json::memory_to_parse(bytes), |format| ingest::usual_memory(format, bytes))
+    }
+
+    /// The result and the permit under which it was read, or the refusal with as much of the post's address as can be
+    /// read. `permit` is for `self.memory`, and a file that needs more is read again under a larger one.
+    pub(super) async fn read(
+        self,
+        (body, cut_short): Received,
+        max_bytes: u64,
+        (parsing, tenant, mut permit): (&Parsing, &TenantId, Permit),
+    ) -> Result<(QueryResult, Permit), (Address, Refusal)> {
+        let mut memory = self.memory(&body).min(parsing.max_memory);
+        let post = Arc::new(self);
+        loop {
+            let limits = ingest::Limits { json_bytes: max_bytes as usize, memory_bytes: memory as usize };
+            let (own, received, rows) = (post.clone(), (body.clone(), cut_short.clone()), parsing.spool());
+            match permit.run(move || own.attempt(received, limits, rows)).await {
+                Ok(result) => return Ok((result, permit)),
+                Err(Failure::Refused(address, why)) => return Err((address, why)),
+                Err(Failure::NeedsMemory(why)) if memory == parsing.max_memory => {
+                    return Err((post.address_in_head(&body), why));
                 }
-                let truncated = self.parameter("truncated").map_or(Ok(false), str::parse);
-                let truncated = truncated.map_err(|_| Refusal::invalid("`truncated` must be true or false."))?;
-                let table = ingest::read(format, body, &options, max_bytes as usize).map_err(refusal)?;
-                let rows = String::from_utf8(table.rows).map_err(|error| Refusal::invalid(error.to_string()))?;
-                let mut result = QueryResult::from_rows(rows, &address, tool, self.parameter("status"), truncated)?;
-                // The reader knows more than the JSON shows: which text columns are dates.
-                let columns =
-                    table.columns.into_iter().take(500).map(|(name, kind)| Column { name: clip(&name, 200), kind });
-                result.summary.columns = columns.collect();
-                result.summary.file_sha256 = Some(Sha256::of(body));
-                result.summary.set_warnings(table.warnings);
-                result
+                Err(Failure::NeedsMemory(_)) => drop(permit),
             }
+            memory = (4 * memory).min(parsing.max_memory);
+            permit = parsing.permit(tenant, memory).await.map_err(|why| (post.address_in_head(&body), why))?;
+        }
+    }
+
+    fn attempt(
+        &self,
+        (body, cut_short): Received,
+        limits: ingest::Limits,
+        mut rows: Spool,
+    ) -> Result<QueryResult, Failure> {
+        let refused = |why| Failure::Refused(self.address().salvage(&[]), why);
+        let bytes = body.whole().map_err(|error| refused(not_kept(error)))?;
+        let Some(format) = self.format else {
+            let parsed = cut_short.map_or_else(|| self.parse_json(&body, &bytes, limits.json_bytes as u64), Err);
+            return parsed.map_err(|why| Failure::Refused(self.address().salvage(&bytes), why));
         };
+        let (options, truncated) = cut_short.map_or_else(|| self.file_parameters(), Err).map_err(refused)?;
+        let read = AssertUnwindSafe(|| ingest::read(format, bytes.into(), &options, limits, &mut rows));
+        let table = match std::panic::catch_unwind(read) {
+            Ok(Ok(table)) => table,
+            Ok(Err(error @ ingest::Error::NeedsMemory(_))) => return Err(Failure::NeedsMemory(refusal(error))),
+            Ok(Err(error)) => return Err(refused(refusal(error))),
+            Err(_) => return Err(refused(Refusal::invalid("The file is damaged."))),
+        };
+        let (tool, status) = (self.parameter("tool"), self.parameter("status"));
+        let rows = rows.finish_as("rows");
+        let mut result = QueryResult::from_rows(&rows, table.row_count, &self.address(), tool, status, truncated)
+            .map_err(refused)?;
+        let columns = table.columns.into_iter().take(500).map(|(name, kind)| Column { name: clip(&name, 200), kind });
+        result.summary.columns = columns.collect();
+        result.summary.file_sha256 = Some(body.part.sha256);
+        result.summary.set_warnings(table.warnings);
+        Ok(result)
+    }
+
+    /// The parameters that only a file can have.
+    fn others(&self) -> impl Iterator<Item = &(String, String)> {
+        self.parameters.iter().filter(|(name, _)| !["tool_call_id", "turn_id", "tool"].contains(&name.as_str()))
+    }
+
+    /// How to read the file, and whether its rows are incomplete.
+    fn file_parameters(&self) -> Result<(FormatOptions, bool), Refusal> {
+        let mut options = FormatOptions::default();
+        for (name, value) in self.others().filter(|(name, _)| name != "status" && name != "truncated") {
+            options.set(name, value).map_err(refusal)?;
+        }
+        let truncated = self.parameter("truncated").map_or(Ok(false), str::parse);
+        Ok((options, truncated.map_err(|_| Refusal::invalid("`truncated` must be true or false."))?))
+    }
+
+    fn parse_json(&self, body: &Content, bytes: &[u8], max_bytes: u64) -> Result<QueryResult, Refusal> {
+        if let Some((name, _)) = self.others().next() {
+            let why = format!("The parameter `{name}` needs a CSV, TSV, JSON Lines or xlsx content type.");
+            return Err(Refusal::invalid(why));
+        }
+        let result = QueryResult::parse(body, bytes, &self.address(), self.parameter("tool"))
+            .map_err(|why| suggest_content_type(why, bytes))?;
         if result.summary.bytes > max_bytes {
             let cause = format!("The rows are over the limit of {} (`rows_bytes`).", limits::size(max_bytes));
             return Err(Code::TooLarge.refuse(cause).with_remedy("Upload them as a file."));
         }
         Ok(result)
-    }
-
-    /// The result, or the refusal with as much of the post's address as can be read.
-    pub(super) fn read(&self, (body, cut_short): Received, max_bytes: u64) -> Result<QueryResult, (Address, Refusal)> {
-        let parse = std::panic::AssertUnwindSafe(|| cut_short.map_or_else(|| self.parse(&body, max_bytes), Err));
-        let parsed = std::panic::catch_unwind(parse).unwrap_or_else(|_| Err(Refusal::invalid("The file is damaged.")));
-        parsed.map_err(|why| (self.address().salvage(if self.format.is_none() { &body } else { &[] }), why))
     }
 }
 
@@ -98,5 +160,7 @@ fn refusal(error: ingest::Error) -> Refusal {
     match error {
         ingest::Error::Invalid(why) => Refusal::invalid(why),
         ingest::Error::TooLarge(why) => Code::TooLarge.refuse(why),
+        ingest::Error::NeedsMemory(_) => Code::TooLarge.refuse(error.to_string()),
+        ingest::Error::Unwritable(why) => not_kept(std::io::Error::other(why)),
     }
 }

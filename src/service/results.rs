@@ -3,14 +3,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::maybe_done;
+use futures_util::{FutureExt, future::maybe_done};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
     conversations::authorise,
     error::ServiceError,
-    offload::offload,
+    parsing::{Parsing, Permit},
     preloader::Preloader,
     refused::{RefusedRequest, RefusedRequests},
     result_post::{Received, ResultPost},
@@ -19,6 +19,7 @@ use crate::{
     domain::{
         Refusal,
         access::Principal,
+        content::Content,
         ids::{ConversationId, TenantId},
         json,
         part::Part,
@@ -29,8 +30,8 @@ use crate::{
     store::{AddedResult, BlobRef, Conversation, Store, StoreError},
 };
 
-/// A body that is this small, and follows its headers this soon, is stored as quickly as a pending mark would be.
-const SMALL_BODY: usize = 32 << 10;
+/// JSON that is this small, and follows its headers this soon, is stored as quickly as a pending mark would be.
+const SMALL_BODY: u64 = 32 << 10;
 const SOON: Duration = Duration::from_millis(2);
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -49,6 +50,7 @@ pub struct Results {
     pub(super) store: Store,
     pub(super) refused: Arc<RefusedRequests>,
     pub(super) preloader: Arc<Preloader>,
+    pub(super) parsing: Arc<Parsing>,
     pub(super) max_rows_bytes: u64,
 }
 
@@ -65,7 +67,8 @@ impl Results {
         let tenant = &caller.tenant;
         let mut body = std::pin::pin!(maybe_done(body));
         let _ = tokio::time::timeout(SOON, &mut body).await;
-        let is_prompt = body.as_mut().output_mut().is_some_and(|(bytes, _)| post.weight(bytes) <= SMALL_BODY);
+        let is_small = body.as_mut().output_mut().is_some_and(|(body, _)| body.part.bytes <= SMALL_BODY);
+        let is_prompt = is_small && post.format.is_none();
         let address = post.address().salvage(&[]);
         // A post belongs to the turn in which it began, however long it takes.
         let mut began_in = None;
@@ -78,16 +81,26 @@ impl Results {
         (&mut body).await;
         let received = body.take_output().expect("it was awaited");
 
-        let max_bytes = self.max_rows_bytes;
-        let mut result = match offload(post.weight(&received.0), move || post.read(received, max_bytes)).await {
-            Ok(result) => result,
+        // Kept to the end, so that it stays charged to the body budget.
+        let body = received.0.clone();
+        let read = async {
+            let permit = self.permit_for(tenant, conversation, &post, &body, &mut began_in).await;
+            let permit = permit.map_err(|why| (post.address_in_head(&body), why))?;
+            let read = post.read(received, self.max_rows_bytes, (&self.parsing, tenant, permit)).await;
+            read.map_err(|(address, why)| (address, ServiceError::from(why)))
+        };
+        let (mut result, permit) = match read.await {
+            Ok(read) => read,
             Err((address, why)) => {
                 let address = Address { turn_id: address.turn_id.or(began_in), ..address };
                 return Err(self.count_as_failed(tenant, conversation, address, None, why).await);
             }
         };
         result.turn_id = result.turn_id.or(began_in);
-        match self.add_result(tenant, conversation, &mut result).await {
+        // The body budget bounds the rows that wait for the database, unless they are much larger than their file.
+        permit.release_memory();
+        let permit = Some(permit).filter(|_| result.summary.bytes > body.part.bytes + SMALL_BODY);
+        match self.add_result(tenant, conversation, &mut result, permit).await {
             Ok(AddedResult { scope, turn_id, changed, is_repeat }) => {
                 match (changed, result.summary.status.has_rows()) {
                     (true, true) => self.preloader.rows_added(tenant, conversation, scope).await,
@@ -98,6 +111,30 @@ impl Results {
             }
             Err(why) => Err(self.count_as_failed(tenant, conversation, result.address(), Some(&result), why).await),
         }
+    }
+
+    /// Waits for leave to parse `body`. The wait can be long, so a post that is not yet tied to a turn is tied to the
+    /// current one first, and counts as pending if the start of its body names its call.
+    async fn permit_for(
+        &self,
+        tenant: &TenantId,
+        conversation: &ConversationId,
+        post: &ResultPost,
+        body: &Content,
+        began_in: &mut Option<String>,
+    ) -> Result<Permit, ServiceError> {
+        let mut permit = std::pin::pin!(self.parsing.permit(tenant, post.memory(body)));
+        if let Some(at_once) = permit.as_mut().now_or_never() {
+            return Ok(at_once?);
+        }
+        if began_in.is_none() {
+            let address = post.address_in_head(body);
+            *began_in = match address.tool_call_id {
+                Some(_) => Some(self.mark_arriving(tenant, conversation, address).await?),
+                None => self.store.conversation(tenant, conversation).await?.and_then(|found| Some(found.turn?.id)),
+            };
+        }
+        Ok(permit.await?)
     }
 
     /// Makes the call count as pending, and returns the id of its turn.
@@ -142,12 +179,14 @@ impl Results {
         tenant: &TenantId,
         conversation: &ConversationId,
         result: &mut QueryResult,
-    ) -> Result<AddedResult, StoreError> {
+        permit: Option<Permit>,
+    ) -> Result<AddedResult, ServiceError> {
         self.refused.catch_up(conversation).await?;
         let conflict = match self.store.add_result(tenant, conversation, result).await {
-            Err(conflict @ StoreError::Turn(TurnError::Conflict(_))) => conflict,
-            added => return added,
+            Err(conflict @ StoreError::Turn(TurnError::Conflict(_))) => ServiceError::from(conflict),
+            added => return Ok(added?),
         };
+        drop(permit);
         let Some(Conversation { scope, turn: Some(turn), .. }) = self.store.conversation(tenant, conversation).await?
         else {
             return Err(conflict);
@@ -157,14 +196,15 @@ impl Results {
         let Some(first) = first else { return Err(conflict) };
         if let Some((rows, sha256)) = result.rows.take().zip(first.summary.sha256) {
             let part = Part { sha256, bytes: first.summary.bytes, ..rows.part.clone() };
+            let permit = self.parsing.permit(tenant, json::memory_to_parse(part.bytes + rows.part.bytes)).await?;
             let stored = self.store.whole_blob(&BlobRef { scope, part }).await?;
             let same = move || rows.whole().is_ok_and(|rows| json::equal(&stored, &rows));
-            if !offload(first.summary.bytes as usize, same).await {
+            if !permit.run(same).await {
                 return Err(conflict);
             }
         }
         // Naming the turn keeps this from being added, without its rows, to one that has begun meanwhile.
         (result.summary, result.envelope, result.turn_id) = (first.summary, first.envelope, Some(turn.id));
-        self.store.add_result(tenant, conversation, result).await
+        Ok(self.store.add_result(tenant, conversation, result).await?)
     }
 }

@@ -6,19 +6,19 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     ops::Range,
+    sync::Arc,
 };
 
 use indexmap::IndexMap;
 use serde::{Deserializer, de};
 use serde_json::value::RawValue;
-use tokio::sync::Semaphore;
 
-use super::offload::offload;
+use super::parsing::Parsing;
 use crate::{
     domain::{
         Code, Refusal,
         access::Principal,
-        ids::ConversationId,
+        ids::{ConversationId, TenantId},
         json::Raw,
         part::{InputName, Part},
         preview,
@@ -28,9 +28,6 @@ use crate::{
 };
 
 const ROW_BYTES: usize = 16 << 10;
-
-/// Bounds the sets of rows that are in memory at once.
-static READERS: Semaphore = Semaphore::const_new(2);
 
 /// One row of a query result, as it was sent.
 pub struct SourceRow {
@@ -51,6 +48,7 @@ pub struct CitedRows {
 /// The rows that executions ran on.
 pub struct SourceRows {
     pub(super) store: Store,
+    pub(super) parsing: Arc<Parsing>,
 }
 
 impl SourceRows {
@@ -69,7 +67,10 @@ impl SourceRows {
                 Some(id) => record.sources.tool_call_ids.iter().position(|source| source == id).map(InputName::Rows),
             };
             if let Some(part) = inputs.iter().find(|part| part.input_name() == name) {
-                found.push(CitedRows { tool_call_id, rows: self.rows_at(&execution.blob(part), positions).await? });
+                found.push(CitedRows {
+                    tool_call_id,
+                    rows: self.rows_at(&execution.key.tenant, &execution.blob(part), positions).await?,
+                });
             }
         }
         Ok(found)
@@ -88,23 +89,29 @@ impl SourceRows {
         let scope = found.ok_or_else(|| Refusal::not_found("conversation", conversation))?.scope;
         let Some(sha256) = result.sha256 else { return Ok(Vec::new()) };
         let part = Part { name: "rows".into(), sha256, bytes: result.bytes };
-        self.rows_at(&BlobRef { scope, part }, positions.collect()).await
+        self.rows_at(&caller.tenant, &BlobRef { scope, part }, positions.collect()).await
     }
 
-    async fn rows_at(&self, blob: &BlobRef, positions: BTreeSet<u64>) -> Result<Vec<SourceRow>, Refusal> {
-        let permit = READERS.acquire().await;
+    async fn rows_at(
+        &self,
+        tenant: &TenantId,
+        blob: &BlobRef,
+        positions: BTreeSet<u64>,
+    ) -> Result<Vec<SourceRow>, Refusal> {
+        // The rows, and a copy of one that is shortened.
+        let permit = self.parsing.permit(tenant, 3 * blob.part.bytes).await?;
         let json = self.store.whole_blob(blob).await?;
-        offload(json.len(), move || {
-            let _permit = permit;
-            let picked = serde_json::Deserializer::from_slice(&json).deserialize_seq(Pick(positions));
-            let picked = picked.map_err(|_| Code::HashMismatch.refuse("The stored rows are not a JSON list."))?;
-            let row = |(position, whole)| {
-                let (json, cuts) = preview::shrink("row", whole, ROW_BYTES);
-                SourceRow { position, json, shortened: !cuts.is_empty() }
-            };
-            Ok(picked.into_iter().map(row).collect())
-        })
-        .await
+        permit
+            .run(move || {
+                let picked = serde_json::Deserializer::from_slice(&json).deserialize_seq(Pick(positions));
+                let picked = picked.map_err(|_| Code::HashMismatch.refuse("The stored rows are not a JSON list."))?;
+                let row = |(position, whole)| {
+                    let (json, cuts) = preview::shrink("row", whole, ROW_BYTES);
+                    SourceRow { position, json, shortened: !cuts.is_empty() }
+                };
+                Ok(picked.into_iter().map(row).collect())
+            })
+            .await
     }
 }
 

@@ -7,6 +7,7 @@ mod access;
 mod checks;
 mod confinement;
 mod credentials;
+mod fairness;
 mod files;
 mod jobs;
 mod model_text;

@@ -125,6 +125,10 @@ impl TestApp {
         Self::serve(self.config, self.variant, self.folder).await
     }
 
+    pub fn service(&self) -> &tallybox::service::Service {
+        &self.app.service
+    }
+
     pub fn containers(&self) -> Vec<String> {
         let label = format!("label=tallybox.instance={}", self.app.instance);
         docker(&["ps", "-aq", "--filter", &label]).lines().map(String::from).collect()

@@ -87,6 +87,11 @@ pub struct Ending {
 }
 
 impl Ending {
+    /// The most memory that `new` takes.
+    pub fn memory_to_read(report: &Report) -> u64 {
+        Outputs::memory_to_read(&report.parts)
+    }
+
     /// `hints` are those of the environment that the job ran in.
     pub fn new(mut report: Report, hints: Vec<HintRule>) -> Self {
         let outputs = Outputs::of(&mut report.parts);

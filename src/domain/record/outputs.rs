@@ -35,6 +35,17 @@ pub struct Outputs {
 }
 
 impl Outputs {
+    /// The most memory that `of` and `printed` take. They read one part at a time, and no file or figure.
+    pub fn memory_to_read(parts: &[Content]) -> u64 {
+        let memory = |Content { part, .. }: &Content| match OutputName::classify(&part.name) {
+            Some(OutputName::Figure(_) | OutputName::File(_)) => 0,
+            Some(_) => json::memory_to_parse(part.bytes),
+            // A stream may be nothing but carriage returns, each of which begins a state of a progress line.
+            None => 20 * part.bytes.min(printed::WHOLE_STREAM_BYTES),
+        };
+        parts.iter().map(memory).max().unwrap_or(0)
+    }
+
     /// Also removes the malformed ones from `parts`.
     pub fn of(parts: &mut Vec<Content>) -> Self {
         let mut outputs = Self::default();

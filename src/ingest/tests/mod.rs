@@ -4,14 +4,32 @@ mod advice;
 mod delimited;
 mod footer;
 mod json_lines;
+mod memory;
 mod properties;
 mod xlsx;
 
-use super::{Error, Format, Options, Table, read};
+use super::{Error, Format, Limits, Options};
+use crate::domain::rows::{ColumnKind, ReadWarning};
 
 const LIMIT: usize = 1 << 20;
 
 type Parameters<'a> = &'a [(&'a str, &'a str)];
+
+/// What a read returns, with the rows that it wrote.
+#[derive(Debug, PartialEq)]
+struct Table {
+    rows: Vec<u8>,
+    columns: Vec<(String, ColumnKind)>,
+    warnings: Vec<ReadWarning>,
+}
+
+fn read(format: Format, body: &[u8], options: &Options, json_bytes: usize) -> Result<Table, Error> {
+    let mut rows = Vec::new();
+    let table = super::read(format, body.into(), options, Limits { json_bytes, memory_bytes: 128 << 20 }, &mut rows)?;
+    let written: Vec<serde::de::IgnoredAny> = serde_json::from_slice(&rows).unwrap();
+    assert_eq!(table.row_count, written.len() as u64);
+    Ok(Table { rows, columns: table.columns, warnings: table.warnings })
+}
 
 fn read_with(format: Format, body: impl AsRef<[u8]>, parameters: Parameters<'_>) -> Result<Table, Error> {
     let mut options = Options::default();

@@ -4,12 +4,12 @@ use super::*;
 
 const RELATIONSHIPS: &str = "http://schemas.openxmlformats.org/officeDocument/2006/relationships";
 /// Style 1 is a date, 2 a date and time, 3 five padded digits and 4 a time of day.
-const STYLES: &str = r#"<styleSheet><numFmts><numFmt numFmtId="164" formatCode="00000"/></numFmts><cellXfs>
+pub const STYLES: &str = r#"<styleSheet><numFmts><numFmt numFmtId="164" formatCode="00000"/></numFmts><cellXfs>
     <xf numFmtId="0"/><xf numFmtId="14"/><xf numFmtId="22"/><xf numFmtId="164"/><xf numFmtId="21"/>
     </cellXfs></styleSheet>"#;
 
 /// A workbook with a sheet for each `<sheetData>` content, named S1, S2 and so on.
-fn workbook(styles: &str, sheets: &[&str]) -> Vec<u8> {
+pub fn workbook(styles: &str, sheets: &[&str]) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     let mut add = |name: &str, xml: &str| {
         archive.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();

@@ -122,12 +122,13 @@ impl Planner {
         let profile = request.profile.unwrap_or_default();
         let limits = self.settings.limits().of(profile).with_timeout(request.timeout_seconds);
 
+        let folder = &self.settings.engine.spool_folder;
         let variables = match (request.variables.take(), parent) {
-            (Some(variables), _) => vec![raw_content(InputName::Variables, variables).await.into()],
+            (Some(variables), _) => vec![raw_content(InputName::Variables, variables, folder).await?.into()],
             (None, Some(parent)) => parent.inherit(|name| *name == InputName::Variables),
             (None, None) => Vec::new(),
         };
-        let rows = rows_for(&mut request, conversation.as_ref(), parent, &limits, bytes_of(&variables)).await?;
+        let rows = rows_for(&mut request, conversation.as_ref(), parent, &limits, bytes_of(&variables), folder).await?;
         let files = match (request.files.take(), parent) {
             (None, Some(parent)) => parent.inherit(|name| matches!(name, InputName::File(_))),
             (ids, _) => {

@@ -1,5 +1,7 @@
 //! Which rows a request gets: its own, those of the execution that it edits, or those of its conversation's turn.
 
+use std::path::Path;
+
 use super::parent::Parent;
 use crate::{
     domain::{
@@ -14,7 +16,8 @@ use crate::{
         rows::Shape,
         turn::{self, Sources},
     },
-    service::{inputs::row_inputs, offload::offload},
+    engine::Spool,
+    service::{inputs::row_inputs, offload::offload, parsing::not_kept},
     store::{Conversation, Input},
 };
 
@@ -34,6 +37,7 @@ pub async fn rows_for(
     parent: Option<&Parent>,
     limits: &Limits,
     used: u64,
+    spool_folder: &Path,
 ) -> Result<ChosenRows, Refusal> {
     let turn = conversation.and_then(|conversation| Some((conversation.scope, conversation.turn.as_ref()?)));
     let mut rows = ChosenRows { turn_id: turn.map(|(_, turn)| turn.id.clone()), ..ChosenRows::default() };
@@ -49,7 +53,7 @@ pub async fn rows_for(
                 let inspect = |data: Raw| (Shape::of(data.get()).and_then(|shape| shape.warning()), data);
                 let (warning, data) = offload(data.get().len(), move || inspect(data)).await;
                 rows.sources.warnings.extend(warning.map(|warning| warning.message));
-                rows.inputs.push(raw_content(InputName::InlineRows, data).await.into());
+                rows.inputs.push(raw_content(InputName::InlineRows, data, spool_folder).await?.into());
             }
         }
     } else if let Some(parent) = parent.filter(keeps_parents_rows) {
@@ -87,6 +91,12 @@ pub fn bytes_of<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> u64 {
     inputs.into_iter().map(|input| input.part.bytes).sum()
 }
 
-pub async fn raw_content(name: InputName, json: Raw) -> Content {
-    offload(json.get().len(), move || Content::new(name, String::from(Box::<str>::from(json)))).await
+/// Large JSON goes to a spool, so that a job which waits or runs holds none of it in memory.
+pub async fn raw_content(name: InputName, json: Raw, spool_folder: &Path) -> Result<Content, Refusal> {
+    let mut spool = Spool::new(spool_folder);
+    offload(json.get().len(), move || {
+        spool.write(json.get().as_bytes()).map_err(not_kept)?;
+        Ok(spool.finish_as(name))
+    })
+    .await
 }

@@ -22,7 +22,7 @@ use crate::{
     },
     engine::{Engine, JobSpec, Reach, Slot},
     metrics::Metrics,
-    service::{error::unavailable, inputs::reader, offload::offload},
+    service::{error::unavailable, inputs::reader, parsing::Parsing},
     store::{Execution, ExecutionKey, Idempotency, Input, NewExecution, Origin, Store, StoreError},
 };
 
@@ -36,6 +36,7 @@ pub type FirstCommit = oneshot::Sender<Result<Execution, StoreError>>;
 
 pub(in crate::service) struct JobRunner {
     pub engine: Arc<Engine>,
+    pub parsing: Arc<Parsing>,
     pub store: Store,
     pub metrics: Metrics,
     /// This replica.
@@ -129,8 +130,9 @@ impl JobRunner {
         hints: Vec<HintRule>,
     ) -> Result<Execution, StoreError> {
         let (kind, wall_ms) = (report.outcome.kind, report.outcome.wall_ms.ceil() as u64);
-        let bytes = report.parts.iter().map(|content| content.part.bytes as usize).sum();
-        let ending = offload(bytes, move || Ending::new(report, hints)).await;
+        let permit = self.parsing.permit_without_fail(&key.tenant, Ending::memory_to_read(&report)).await;
+        let ending = permit.run(move || Ending::new(report, hints)).await;
+        drop(permit);
 
         let began = Instant::now();
         let mut refusals = 0;

@@ -33,6 +33,8 @@ use crate::{
     service::{
         checks::Checks,
         error::{ServiceError, shutting_down},
+        offload::offload,
+        parsing::Permit,
         settings::Tool,
     },
     store::{Execution, Idempotency, StoreError},
@@ -44,6 +46,8 @@ pub struct SubmitOptions {
     pub idempotency_key: Option<String>,
     /// The job goes on when its `Submission` is dropped, as it also does with a key.
     pub detached: bool,
+    /// Covers the parsed request. It is given back once the plan has taken the rows out of memory.
+    pub permit: Permit,
 }
 
 /// An execution whose first record is committed. Unless it is detached, dropping this stops the job.
@@ -111,7 +115,7 @@ impl Submissions {
         options: SubmitOptions,
     ) -> Result<Submission, Refusal> {
         self.planner.settings.require_tool(Tool::PythonExec)?;
-        request.validate()?;
+        let request = validated(request).await?;
         match &request.edited_from {
             Some(id) => {
                 let parent = Parent::load(&self.runner.store, caller, id).await?;
@@ -132,7 +136,7 @@ impl Submissions {
     ) -> Result<Submission, Refusal> {
         self.planner.settings.require_tool(Tool::RunCheck)?;
         let check = self.checks.verify(caller, name, &mut request, libraries).await?;
-        request.validate()?;
+        let request = validated(request).await?;
         self.accept(caller, request, Intent::Check(check), options).await
     }
 
@@ -178,14 +182,16 @@ impl Submissions {
     ) -> Result<Submission, Refusal> {
         let Some(key) = &options.idempotency_key else {
             let plan = self.planner.plan(caller, request, intent).await?;
+            drop(options.permit);
             return Ok(self.launch(plan, None, options.detached).await?);
         };
-        let idempotency = idempotency(caller, key, &request, &intent)?;
+        let (idempotency, request) = idempotency(caller, key, request, &intent).await?;
         let _one_at_a_time = self.key_locks[idempotency.key.as_bytes()[0] as usize % self.key_locks.len()].lock().await;
         if let Some(first) = self.join(caller, idempotency).await? {
             return Ok(first);
         }
         let plan = self.planner.plan(caller, request, intent).await?;
+        drop(options.permit);
         match self.launch(plan, Some(idempotency), true).await {
             // Another replica took the same retry at the same moment.
             Err(ServiceError::Store(duplicate @ StoreError::Duplicate)) => {
@@ -248,16 +254,22 @@ impl Submissions {
     }
 }
 
+async fn validated(request: ExecRequest) -> Result<ExecRequest, Refusal> {
+    offload(request.bytes(), move || request.validate().map(|()| request)).await
+}
+
 /// Both hashes are stored, so they must stay the same from release to release.
-fn idempotency(
+async fn idempotency(
     caller: &Principal,
     key: &str,
-    request: &ExecRequest,
+    request: ExecRequest,
     intent: &Intent<'_>,
-) -> Result<Idempotency, Refusal> {
+) -> Result<(Idempotency, ExecRequest), Refusal> {
     names::caller_id("Idempotency-Key", key)?;
     let named = caller.conversation(request.conversation_id.as_ref())?;
     let conversation = named.or_else(|| intent.parent()?.record.conversation_id.as_ref());
     let route = if let Intent::Check(check) = intent { format!("check {}", check.run.name) } else { "exec".into() };
-    Ok(Idempotency { key: Sha256::of_json(&(conversation, key)), request: Sha256::of_json(&(route, request)) })
+    let (key, bytes) = (Sha256::of_json(&(conversation, key)), request.bytes());
+    let hash = move || (Idempotency { key, request: Sha256::of_json(&(route, &request)) }, request);
+    Ok(offload(bytes, hash).await)
 }
