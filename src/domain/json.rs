@@ -17,6 +17,8 @@ pub const MAX_DEPTH: usize = 128;
 
 /// The most values that are taken apart at once. Each takes up to two hundred bytes, however short its text.
 pub const MAX_VALUES: usize = 1 << 17;
+/// The longest string that is decoded. Decoding copies it twice, and an error that quotes it a dozen times.
+const MAX_STRING_BYTES: usize = 2 << 20;
 /// The fields of requests that hold users' values. They stay raw text, so their values are not counted.
 const RAW_FIELDS: [&str; 3] = ["data", "variables", "context"];
 
@@ -44,7 +46,7 @@ pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Refusal> {
     if too_deep(body) {
         return Err(Refusal::invalid(format!("The body is nested more than {MAX_DEPTH} levels deep.")));
     }
-    require_few_values(body, MAX_VALUES, &RAW_FIELDS)?;
+    require_bounded(body, MAX_VALUES, &RAW_FIELDS)?;
     let mut reader = serde_json::Deserializer::from_slice(body);
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
         let (path, cause) = (error.path().to_string(), super::shorten::clip(&error.inner().to_string(), 1000));
@@ -89,27 +91,32 @@ pub fn too_deep(json: &[u8]) -> bool {
     tokens(json).any(|(_, depth)| depth > MAX_DEPTH)
 }
 
-/// Refuses a document of more than about `most` values, not counting what is inside fields with the names `raw`.
-pub fn require_few_values(json: &[u8], most: usize, raw: &[&str]) -> Result<(), Refusal> {
+/// Refuses a document of more than about `most` values, or with a very long string. The content of fields with the
+/// names `raw` does not count.
+pub fn require_bounded(json: &[u8], most: usize, raw: &[&str]) -> Result<(), Refusal> {
     if json.len() <= most {
         return Ok(());
     }
+    let apart = if raw.is_empty() { "" } else { ", apart from rows and variables" };
     let (mut values, mut previous, mut raw_depth) = (0, 0..0, None);
     for (token, depth) in tokens(json).chain([(json.len()..json.len(), 0)]) {
         if raw_depth.is_none() {
-            values += json[previous.end..token.start].iter().filter(|byte| **byte == b',').count();
+            let between = &json[previous.end..token.start];
+            let name = json[previous].strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
+            let is_raw = between.trim_ascii() == b":" && raw.iter().any(|raw| Some(raw.as_bytes()) == name);
+            values += between.iter().filter(|byte| **byte == b',').count();
             if matches!(json.get(token.start), Some(b'[' | b'{')) {
-                let name = json[previous].strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
-                let is_field = json[..token.start].trim_ascii_end().ends_with(b":");
                 values += 1;
-                raw_depth = (is_field && raw.iter().any(|raw| Some(raw.as_bytes()) == name)).then_some(depth);
+                raw_depth = is_raw.then_some(depth);
+            } else if token.len() > MAX_STRING_BYTES + 2 && !(is_raw && depth == 1) {
+                let why = format!("The body holds a string over the limit of 2 MiB{apart}. Code may take 1 MiB.");
+                return Err(Code::TooLarge.refuse(why));
             }
         }
         raw_depth = raw_depth.filter(|inside| depth >= *inside);
         previous = token;
     }
     if values > most {
-        let apart = if raw.is_empty() { "" } else { ", apart from rows and variables" };
         return Err(Code::TooLarge.refuse(format!("The body holds more than the limit of {most} values{apart}.")));
     }
     Ok(())
@@ -143,16 +150,20 @@ pub fn outer_strings<'a>(json: &[u8], names: &[&'a str]) -> Vec<(&'a str, String
 }
 
 /// Whether two valid documents differ only in white space, escapes and the order of keys. Numbers must be written
-/// alike, since Python tells 1 from 1.0 and keeps every digit. So must an object of more than `MAX_VALUES` keys.
+/// alike, since Python tells 1 from 1.0 and keeps every digit. So must a string or an object that is too large to
+/// decode.
 pub fn equal(a: &[u8], b: &[u8]) -> bool {
     equal_within(a.trim_ascii(), b.trim_ascii(), MAX_VALUES)
 }
 
-/// `room` is how many more keys may be held.
+/// `room` is how many more keys may be held. A long one counts as several.
 fn equal_within(a: &[u8], b: &[u8], room: usize) -> bool {
+    fn weight(key: &str) -> usize {
+        1 + key.len() / 64
+    }
     fn members(json: &[u8], room: usize) -> Option<BTreeMap<String, &RawValue>> {
         // A key and its value take at least five bytes.
-        let fits = json.len() / 5 <= room || items(json).count() / 2 <= room;
+        let fits = json.len() / 5 <= room || items(json).step_by(2).map(|key| weight(key.get())).sum::<usize>() <= room;
         serde_json::from_slice(fits.then_some(json)?).ok()
     }
     let alike = |a: &RawValue, b: &RawValue, room| equal_within(a.get().as_bytes(), b.get().as_bytes(), room);
@@ -163,8 +174,10 @@ fn equal_within(a: &[u8], b: &[u8], room: usize) -> bool {
             items(a).all(|a| others.next().is_some_and(|b| alike(a, b, room))) && others.next().is_none()
         }
         (Some(b'{'), Some(b'{')) => members(a, room).zip(members(b, room)).is_some_and(|(a, b)| {
-            a.keys().eq(b.keys()) && a.values().zip(b.values()).all(|(one, other)| alike(one, other, room - a.len()))
+            let room = room.saturating_sub(a.keys().map(|key| weight(key)).sum());
+            a.keys().eq(b.keys()) && a.values().zip(b.values()).all(|(one, other)| alike(one, other, room))
         }),
+        _ if a.len().max(b.len()) > MAX_STRING_BYTES => false,
         _ => {
             let text = |json| serde_json::from_slice::<String>(json).ok();
             text(a).is_some_and(|a| Some(a) == text(b))
@@ -268,7 +281,7 @@ mod tests {
 
     #[test]
     fn values_are_counted_everywhere_but_in_strings_and_raw_fields() {
-        let is_few = |json: &str| require_few_values(json.as_bytes(), 5, &["data"]).is_ok();
+        let is_few = |json: &str| require_bounded(json.as_bytes(), 5, &["data"]).is_ok();
         assert!(is_few(r#"{"data": [1, [2, 3], {"a": 4}, 5, 6, 7], "code": ",,,,,,[[[[[[", "b": 1}"#));
         for many in [
             r#"{"data": [1], "files": [1, 2, 3, 4]}"#,
@@ -278,6 +291,14 @@ mod tests {
         ] {
             assert!(!is_few(many), "{many}");
         }
+    }
+
+    #[test]
+    fn a_very_long_string_is_refused_unless_it_stays_raw() {
+        let long = format!(r#""{}""#, "x".repeat(MAX_STRING_BYTES + 1));
+        let passes = |json: &str| require_bounded(json.replace('$', &long).as_bytes(), 5, &["data"]).is_ok();
+        assert!(passes(r#"{"data": [{$: $}]}"#) && passes(r#"{"data": $}"#));
+        assert!(!passes(r#"{"seed": $}"#) && !passes("{$: 1}") && !passes(r#"{"labels": {"data": $}}"#));
     }
 
     #[test]

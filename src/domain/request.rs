@@ -1,6 +1,6 @@
 //! What a caller asks to have run.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -209,8 +209,12 @@ fn validate_variables(variables: &RawValue) -> Result<(), Refusal> {
         return Err(malformed());
     }
     json::items(variables.get().as_bytes()).step_by(2).try_for_each(|key| {
-        let name: String = serde_json::from_str(key.get()).map_err(|_| malformed())?;
-        if ["data", "results"].contains(&name.as_str()) {
+        // What is far too long for a name is refused as it stands, without being copied.
+        let name: Cow<'_, str> = match key.get() {
+            long if long.len() > 4096 => long.into(),
+            key => serde_json::from_str::<String>(key).map_err(|_| malformed())?.into(),
+        };
+        if ["data", "results"].contains(&&*name) {
             let why = format!("`variables` cannot define `{name}`, which holds the query's own rows.");
             return Err(Refusal::invalid(why));
         }

@@ -10,6 +10,8 @@ use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 const MAX_COLUMNS: usize = 500;
+/// How much of a name tells one column from another.
+const MAX_NAME_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Column {
@@ -179,9 +181,29 @@ impl<'de> de::Visitor<'de> for Shape {
 struct RowVisitor<'a>(&'a mut Shape);
 
 /// Read as bytes, because a key may hold a lone surrogate, which Python accepts and `str` does not.
-#[derive(Deserialize)]
-#[serde(transparent)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, [u8]>);
+struct Key<'a>(Cow<'a, [u8]>);
+
+impl<'de> Deserialize<'de> for Key<'de> {
+    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        reader.deserialize_bytes(Self(Cow::default()))
+    }
+}
+
+impl<'de> de::Visitor<'de> for Key<'de> {
+    type Value = Self;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a column's name")
+    }
+
+    fn visit_borrowed_bytes<E>(self, name: &'de [u8]) -> Result<Self, E> {
+        Ok(Self(name[..name.len().min(MAX_NAME_BYTES)].into()))
+    }
+
+    fn visit_bytes<E>(self, name: &[u8]) -> Result<Self, E> {
+        Ok(Self(name[..name.len().min(MAX_NAME_BYTES)].to_vec().into()))
+    }
+}
 
 impl<'de> de::Visitor<'de> for RowVisitor<'_> {
     type Value = ();

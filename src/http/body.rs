@@ -137,7 +137,7 @@ pub async fn read_message(
     if body.part.bytes > FREE {
         copies.add(MCP_COPIES * body.part.bytes)?;
     }
-    let count = |json: Bytes| json::require_few_values(&json, MCP_VALUES, &[]).map(|()| json);
+    let count = |json: Bytes| json::require_bounded(&json, MCP_VALUES, &[]).map(|()| json);
     let (message, permit) = api.service.parsing.json(&caller.tenant, &body, count).await?;
     drop(permit);
     Ok(next.run(Request::from_parts(parts, message.into())).await)

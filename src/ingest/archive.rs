@@ -81,8 +81,9 @@ fn measure(body: &[u8], allowance: &Allowance) -> Result<(), Error> {
     for index in 0..archive.len() {
         let part = archive.by_index(index).map_err(unreadable)?;
         let name = part.name_raw().to_ascii_lowercase();
+        let room = allowance.left() + passing;
         let (size, needs) = if name.ends_with(b"styles.xml") {
-            let (mut styles, most) = (Vec::new(), MAX_STYLES_BYTES.min(allowance.left() as u64));
+            let (mut styles, most) = (Vec::new(), MAX_STYLES_BYTES.min(room as u64));
             part.take(most + 1).read_to_end(&mut styles).map_err(unreadable)?;
             let kept = expanded_size(&styles);
             if styles.len() as u64 > MAX_STYLES_BYTES || kept > MAX_EXPANDED_STYLES_BYTES {
@@ -92,7 +93,7 @@ fn measure(body: &[u8], allowance: &Allowance) -> Result<(), Error> {
         } else {
             let most = (limit - unpacked).saturating_add(1);
             let mut part = BufReader::new(part.take(most));
-            let needs = needs_of(&mut part, allowance.left());
+            let needs = needs_of(&mut part, room);
             io::copy(&mut part, &mut io::sink()).map_err(unreadable)?;
             (most - part.get_ref().limit(), needs)
         };

@@ -36,6 +36,11 @@ fn a_small_file_that_swells_is_stopped_at_the_limit_and_read_under_a_higher_one(
         ("many keys", Format::JsonLines, format!("{{{}}}", keys.join(",")).into_bytes()),
         ("a long line", Format::JsonLines, format!(r#"{{"a":"{}"}}"#, "x".repeat(400_000)).into_bytes()),
         ("blanks", Format::Xlsx, sheet(&" ".repeat(2 << 20))),
+        (
+            "blanks in a later part",
+            Format::Xlsx,
+            workbook(STYLES, &[&" ".repeat(9_000), &(cell("<t>a</t>") + &" ".repeat(2 << 20))]),
+        ),
         ("a comment", Format::Xlsx, sheet(&format!("<!--{}-->", "</c></row>".repeat(100_000)))),
         ("runs of text", Format::Xlsx, sheet(&cell(&"<r><t>abcdefgh</t></r>".repeat(20_000)))),
         ("shared strings", Format::Xlsx, sheet(&"<si><t>a</t></si>".repeat(30_000))),
