@@ -102,7 +102,7 @@ def _answers(rows: int) -> Iterator[list[int]]:
 
 
 def _survey(rows: int) -> bytes:
-    return "\n".join(",".join(map(str, row)) for row in [QUESTIONS, *_answers(rows)]).encode()
+    return "\n".join([",".join(QUESTIONS), *(",".join(map(str, row)) for row in _answers(rows))]).encode()
 
 
 def _objects(rows: int) -> list[dict[str, int]]:
