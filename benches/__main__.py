@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import footprint, latency, machine, scale, soak, storage, sustained
+from . import fairness, footprint, latency, machine, scale, soak, storage, sustained
 from .options import Options
 from .works import WORKS
 
@@ -13,6 +13,8 @@ SECTIONS = {
     "scale": scale.measure,
     "staging": footprint.measure_staging,
     "storage": storage.measure,
+    "fairness": fairness.measure_jobs,
+    "parsing": fairness.measure_parsing,
     "soak": soak.measure,
 }
 
@@ -31,7 +33,7 @@ def main() -> None:
     add("--megabytes", type=int, default=100, help="staging: the file's size")
     add("--jobs", type=int, default=2000, help="soak: jobs on each database")
     add("--clients", type=int, default=32, help="soak: clients at once")
-    add("--database", nargs="+", choices=databases, default=databases, help="scale, storage, soak: the databases")
+    add("--database", nargs="+", choices=databases, default=databases, help="for sections that use both")
     add("--patience", type=float, default=10, help="the longest wait, in seconds, for the machine to fall quiet")
     chosen = vars(parser.parse_args())
     sections, machine.QUIET.longest_wait = chosen.pop("sections"), chosen.pop("patience")

@@ -15,6 +15,7 @@ use super::{
     files::Files,
     health::Health,
     monitor::Monitor,
+    parsing::Parsing,
     preloader::Preloader,
     records::Records,
     recovery::{Reaper, Recovery},
@@ -49,6 +50,7 @@ pub struct Service {
     pub following: Arc<Following>,
     pub health: Arc<Health>,
     pub output_pages: Arc<OutputPages>,
+    pub parsing: Arc<Parsing>,
     pub records: Arc<Records>,
     pub refused: Arc<RefusedRequests>,
     pub replays: Arc<Replays>,
@@ -84,6 +86,7 @@ impl Service {
         metrics.storage_quota.set(settings.tenant_storage.unwrap_or(0) as i64);
         let tasks = Tasks::new(cleanup, metrics.task_panics.clone());
         let draining = CancellationToken::new();
+        let parsing = Arc::new(Parsing::new(&settings.engine, &metrics));
 
         // Running jobs.
         let engine =
@@ -109,6 +112,7 @@ impl Service {
         let secrets = Arc::new(Secrets { store: store.clone(), key: settings.secret_key });
         let runner = Arc::new(JobRunner {
             engine: engine.clone(),
+            parsing: parsing.clone(),
             store: store.clone(),
             metrics: metrics.clone(),
             instance: instance.clone(),
@@ -187,7 +191,7 @@ impl Service {
         tasks.spawn_loop("rate_limits", &submissions, Submissions::keep_forgetting_rates);
 
         Ok(Arc::new(Self {
-            access: Arc::new(Access { store: store.clone(), administrator_key: settings.administrator_key }),
+            access: Arc::new(Access::start(store.clone(), settings.administrator_key).await),
             conversations: Arc::new(Conversations {
                 store: store.clone(),
                 refused: refused.clone(),
@@ -230,9 +234,10 @@ impl Service {
                 store: store.clone(),
                 refused: refused.clone(),
                 preloader,
+                parsing: parsing.clone(),
                 max_rows_bytes: limits.max_rows_bytes(),
             }),
-            source_rows: Arc::new(SourceRows { store: store.clone() }),
+            source_rows: Arc::new(SourceRows { store: store.clone(), parsing: parsing.clone() }),
             tools: Arc::new(Tools {
                 settings: settings.clone(),
                 store: store.clone(),
@@ -244,6 +249,7 @@ impl Service {
             checks,
             environments,
             following,
+            parsing,
             records,
             refused,
             secrets,

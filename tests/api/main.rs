@@ -6,6 +6,8 @@ mod test_app;
 mod access;
 mod checks;
 mod confinement;
+mod credentials;
+mod fairness;
 mod files;
 mod jobs;
 mod model_text;
