@@ -43,8 +43,9 @@ impl Tasks {
         let (part, last_panics) = (part.clone(), self.last_panics.clone());
         let panics = self.panics.with_label_values(&[name]);
         self.spawn(async move {
-            while AssertUnwindSafe(run(part.clone())).catch_unwind().await.is_err() {
-                tracing::error!(task = name, "a background task panicked, and is restarted");
+            while let Err(panic) = AssertUnwindSafe(run(part.clone())).catch_unwind().await {
+                let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+                tracing::error!(task = name, cause, "a background task panicked, and is restarted");
                 panics.inc();
                 last_panics.lock().insert(name, Instant::now());
                 tokio::time::sleep(RESTART_PAUSE).await;

@@ -49,7 +49,8 @@ pub fn place(entries: &[StoredResult], post: &QueryResult) -> Result<Placement, 
         None => Placement::at(Position::Last, nameless(entries)),
         Some(first) => place_again(first, &own, post)?,
     };
-    // A stand-in may lie past the limit, so that it is the latest. Nothing may take its place there.
+    // A full turn still accepts a pending or refused entry, so that older rows never look latest. No result may
+    // then take that entry's place.
     let others = entries.iter().filter(|entry| entry.summary.tool_call_id != *id);
     let before = others.clone().filter(|entry| match placement.position {
         Position::Last => true,

@@ -170,7 +170,8 @@ pub fn plan(observed: &Observed, now: Instant) -> Vec<Action> {
 
     // The newest rows are the likeliest to be wanted.
     for (age, rows) in observed.new_rows.iter().rev().enumerate() {
-        if age >= observed.sizes.preload_slots || rows.bytes < WORTH_LOADING {
+        let is_too_old = now - rows.since > observed.sizes.hold_time;
+        if age >= observed.sizes.preload_slots || rows.bytes < WORTH_LOADING || is_too_old {
             actions.push(Action::SkipLoading(rows.scope));
         } else if now - rows.since < QUIET || observed.loading.contains(&rows.scope) {
             is_pending = true;

@@ -167,9 +167,11 @@ impl Pool {
         state.take_rows(scope);
     }
 
-    /// The conversations that have a sandbox of their own.
+    /// The conversations of which it holds anything: a sandbox, or rows that wait to be loaded.
     pub fn scopes(&self) -> Vec<ScopeId> {
-        self.state.lock().waiting.iter().filter_map(|(waiting, _)| waiting.contents.scope()).collect()
+        let state = self.state.lock();
+        let with_sandbox = state.waiting.iter().filter_map(|(waiting, _)| waiting.contents.scope());
+        with_sandbox.chain(state.new_rows.iter().map(|(new, _)| new.scope)).collect()
     }
 
     pub fn counts(&self) -> PoolCounts {
@@ -225,7 +227,7 @@ impl Pool {
         let start = async {
             let starting = Sandbox::start(&*self.launcher, &class.image, self.limits.of(class.profile), preload, reuse);
             let mut sandbox = tokio::time::timeout(max_wait, starting).await.map_err(|_| {
-                sandbox::Error::Unavailable("No sandbox started in time. Check the engine, or restart it.".into())
+                sandbox::Error::Unavailable("No sandbox started in time. Check the backend, or restart it.".into())
             })??;
             if preload != Preload::Nothing {
                 sandbox.ready().await?;

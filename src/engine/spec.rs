@@ -22,14 +22,12 @@ pub type ReadInput = Arc<dyn Fn(&Part) -> BoxStream<'static, Result<Bytes, Strin
 
 #[derive(Clone, Debug)]
 pub enum Purpose {
-    /// A caller's own code.
+    /// A caller's code, or the service's own, such as the comparison of two runs.
     Code,
     /// A pinned check.
     Check,
     /// An earlier job again, in a sandbox that has imported the same libraries.
     Replay { preloaded: Vec<String>, of_check: bool },
-    /// The service's own code, such as the comparison of two runs.
-    Internal,
 }
 
 /// How far a job can have effects, or knowledge, beyond its own inputs and sandbox.
@@ -71,7 +69,7 @@ impl JobSpec {
     /// One of the service's own jobs, with no inputs.
     pub fn internal(code: String, image: Image, limits: Limits) -> Self {
         Self {
-            purpose: Purpose::Internal,
+            purpose: Purpose::Code,
             tenant: TenantId::administrators(),
             scope: None,
             image,
@@ -97,7 +95,7 @@ impl JobSpec {
         }
     }
 
-    /// What the sandbox must have imported, no more and no less. `None` if that is free.
+    /// What the sandbox must have imported, no more and no less. `None` if any imports will do.
     pub(super) fn required_imports(&self) -> Option<&[String]> {
         if let Purpose::Replay { preloaded, .. } = &self.purpose { Some(preloaded) } else { None }
     }

@@ -17,7 +17,7 @@ use super::{
     exec::Delivery,
     extract::{Caller, Input, List, embedded},
     problem::Reply,
-    state::{Api, Part},
+    state::{Api, UseCase},
 };
 use crate::{
     domain::{
@@ -46,7 +46,7 @@ pub struct NamedCheck {
     responses((status = 200, description = "Registered, with its `name`", body = Object)),
 )]
 pub async fn put_check(
-    checks: Part<Checks>,
+    checks: UseCase<Checks>,
     caller: Caller,
     Path(name): Path<String>,
     Input(check): Input<Check, 12>,
@@ -60,7 +60,7 @@ pub async fn put_check(
     get, path = "/v1/checks", tag = "Checks",
     responses((status = 200, description = "Each as registered, with its `name`. `context` is listed only for the administrator", body = Object)),
 )]
-pub async fn list_checks(checks: Part<Checks>, caller: Caller) -> Reply<Json<List<NamedCheck>>> {
+pub async fn list_checks(checks: UseCase<Checks>, caller: Caller) -> Reply<Json<List<NamedCheck>>> {
     Ok(Json(List {
         items: checks.list(&caller).await?.into_iter().map(|(name, check)| NamedCheck { name, check }).collect(),
     }))
@@ -71,7 +71,7 @@ pub async fn list_checks(checks: Part<Checks>, caller: Caller) -> Reply<Json<Lis
     get, path = "/v1/checks/{name}", tag = "Checks",
     responses((status = 200, description = "As registered, with its `name`", body = Object)),
 )]
-pub async fn get_check(checks: Part<Checks>, caller: Caller, Path(name): Path<String>) -> Reply<Json<NamedCheck>> {
+pub async fn get_check(checks: UseCase<Checks>, caller: Caller, Path(name): Path<String>) -> Reply<Json<NamedCheck>> {
     let found = checks.list(&caller).await?.into_iter().find(|(other, _)| *other == name);
     Ok(Json(found.map(|(name, check)| NamedCheck { name, check }).ok_or_else(|| Refusal::not_found("check", &name))?))
 }
@@ -80,7 +80,7 @@ pub async fn get_check(checks: Part<Checks>, caller: Caller, Path(name): Path<St
 ///
 /// For the administrator.
 #[utoipa::path(delete, path = "/v1/checks/{name}", tag = "Checks", responses((status = 204, description = "Deleted")))]
-pub async fn delete_check(checks: Part<Checks>, caller: Caller, Path(name): Path<String>) -> Reply<StatusCode> {
+pub async fn delete_check(checks: UseCase<Checks>, caller: Caller, Path(name): Path<String>) -> Reply<StatusCode> {
     checks.delete(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

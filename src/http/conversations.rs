@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use super::{
     extract::{Caller, Input, PageQuery, Query},
     problem::Reply,
-    state::{Api, Part},
+    state::{Api, UseCase},
 };
 use crate::{
     domain::{Refusal, json, limits::MIB, request::Defaults},
@@ -166,7 +166,7 @@ pub async fn post_result(
     responses((status = 200, description = "Newest first", body = Page<ConversationSummary>)),
 )]
 pub async fn list_conversations(
-    conversations: Part<Conversations>,
+    conversations: UseCase<Conversations>,
     caller: Caller,
     Query(page): Query<PageQuery>,
 ) -> Reply<Json<Page<ConversationSummary>>> {
@@ -179,7 +179,7 @@ pub async fn list_conversations(
     responses((status = 200, description = "Its defaults, turns and results, without any rows", body = ConversationView)),
 )]
 pub async fn get_conversation(
-    conversations: Part<Conversations>,
+    conversations: UseCase<Conversations>,
     caller: Caller,
     Path(id): Path<String>,
 ) -> Reply<Json<ConversationView>> {
@@ -200,7 +200,7 @@ pub struct ConversationSettings {
     responses((status = 200, description = "The conversation", body = ConversationView)),
 )]
 pub async fn set_defaults(
-    conversations: Part<Conversations>,
+    conversations: UseCase<Conversations>,
     caller: Caller,
     Path(id): Path<String>,
     Input(settings): Input<ConversationSettings>,
@@ -213,7 +213,7 @@ pub async fn set_defaults(
 /// Stops its jobs, and removes it with its results, executions, files and tokens.
 #[utoipa::path(delete, path = "/v1/conversations/{id}", tag = "Turns", responses((status = 204, description = "Erased")))]
 pub async fn erase_conversation(
-    conversations: Part<Conversations>,
+    conversations: UseCase<Conversations>,
     caller: Caller,
     Path(id): Path<String>,
 ) -> Reply<StatusCode> {

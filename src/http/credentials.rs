@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use super::{
     extract::{Caller, Input, List},
     problem::Reply,
-    state::Part,
+    state::UseCase,
 };
 use crate::service::{Access, ApiKey, SecretInfo, Secrets, Token};
 
@@ -27,7 +27,7 @@ pub struct NewKey {
     responses((status = 201, description = "The key", body = ApiKey)),
 )]
 pub async fn create_key(
-    access: Part<Access>,
+    access: UseCase<Access>,
     caller: Caller,
     Input(new): Input<NewKey>,
 ) -> Reply<(StatusCode, Json<ApiKey>)> {
@@ -38,7 +38,7 @@ pub async fn create_key(
 ///
 /// For the administrator.
 #[utoipa::path(get, path = "/v1/keys", tag = "Access", responses((status = 200, description = "Their ids and tenants", body = List<ApiKey>)))]
-pub async fn list_keys(access: Part<Access>, caller: Caller) -> Reply<Json<List<ApiKey>>> {
+pub async fn list_keys(access: UseCase<Access>, caller: Caller) -> Reply<Json<List<ApiKey>>> {
     Ok(Json(List { items: access.keys(&caller).await? }))
 }
 
@@ -46,7 +46,7 @@ pub async fn list_keys(access: Part<Access>, caller: Caller) -> Reply<Json<List<
 ///
 /// For the administrator. The tokens that it made end with it.
 #[utoipa::path(delete, path = "/v1/keys/{id}", tag = "Access", responses((status = 204, description = "Revoked")))]
-pub async fn revoke_key(access: Part<Access>, caller: Caller, Path(id): Path<String>) -> Reply<StatusCode> {
+pub async fn revoke_key(access: UseCase<Access>, caller: Caller, Path(id): Path<String>) -> Reply<StatusCode> {
     access.revoke_key(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -68,7 +68,7 @@ pub struct NewToken {
     responses((status = 201, description = "The token", body = Token)),
 )]
 pub async fn create_token(
-    access: Part<Access>,
+    access: UseCase<Access>,
     caller: Caller,
     Input(new): Input<NewToken>,
 ) -> Reply<(StatusCode, Json<Token>)> {
@@ -89,7 +89,7 @@ pub struct SecretValue {
     responses((status = 200, description = "Stored", body = SecretInfo)),
 )]
 pub async fn put_secret(
-    secrets: Part<Secrets>,
+    secrets: UseCase<Secrets>,
     caller: Caller,
     Path(name): Path<String>,
     Input(secret): Input<SecretValue>,
@@ -99,13 +99,13 @@ pub async fn put_secret(
 
 /// List secrets
 #[utoipa::path(get, path = "/v1/secrets", tag = "Secrets", responses((status = 200, description = "Their names", body = List<SecretInfo>)))]
-pub async fn list_secrets(secrets: Part<Secrets>, caller: Caller) -> Reply<Json<List<SecretInfo>>> {
+pub async fn list_secrets(secrets: UseCase<Secrets>, caller: Caller) -> Reply<Json<List<SecretInfo>>> {
     Ok(Json(List { items: secrets.list(&caller).await? }))
 }
 
 /// Delete a secret
 #[utoipa::path(delete, path = "/v1/secrets/{name}", tag = "Secrets", responses((status = 204, description = "Deleted")))]
-pub async fn delete_secret(secrets: Part<Secrets>, caller: Caller, Path(name): Path<String>) -> Reply<StatusCode> {
+pub async fn delete_secret(secrets: UseCase<Secrets>, caller: Caller, Path(name): Path<String>) -> Reply<StatusCode> {
     secrets.delete(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

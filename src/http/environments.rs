@@ -7,7 +7,7 @@ use utoipa::IntoParams;
 use super::{
     extract::{Caller, Input, List, Query},
     problem::Reply,
-    state::Part,
+    state::UseCase,
 };
 use crate::service::{EnvironmentChange, EnvironmentView, Environments, NewEnvironment};
 
@@ -19,7 +19,7 @@ use crate::service::{EnvironmentChange, EnvironmentView, Environments, NewEnviro
     responses((status = 201, description = "Created, and being built", body = EnvironmentView)),
 )]
 pub async fn create_environment(
-    environments: Part<Environments>,
+    environments: UseCase<Environments>,
     caller: Caller,
     Input(new): Input<NewEnvironment>,
 ) -> Reply<(StatusCode, Json<EnvironmentView>)> {
@@ -31,7 +31,7 @@ pub async fn create_environment(
     get, path = "/v1/environments", tag = "Environments",
     responses((status = 200, description = "Each with its installed versions", body = List<EnvironmentView>)),
 )]
-pub async fn list_environments(environments: Part<Environments>) -> Reply<Json<List<EnvironmentView>>> {
+pub async fn list_environments(environments: UseCase<Environments>) -> Reply<Json<List<EnvironmentView>>> {
     Ok(Json(List { items: environments.list().await? }))
 }
 
@@ -41,7 +41,7 @@ pub async fn list_environments(environments: Part<Environments>) -> Reply<Json<L
     responses((status = 200, description = "The environment", body = EnvironmentView)),
 )]
 pub async fn get_environment(
-    environments: Part<Environments>,
+    environments: UseCase<Environments>,
     caller: Caller,
     Path(name): Path<String>,
 ) -> Reply<Json<EnvironmentView>> {
@@ -55,7 +55,7 @@ pub async fn get_environment(
     get, path = "/v1/environments/{name}/log", tag = "Environments",
     responses((status = 200, description = "Its last 256 KiB", body = String, content_type = "text/plain")),
 )]
-pub async fn build_log(environments: Part<Environments>, caller: Caller, Path(name): Path<String>) -> Reply<String> {
+pub async fn build_log(environments: UseCase<Environments>, caller: Caller, Path(name): Path<String>) -> Reply<String> {
     caller.require_administrator()?;
     Ok(environments.get(&caller, &name).await?.log.unwrap_or_default())
 }
@@ -68,7 +68,7 @@ pub async fn build_log(environments: Part<Environments>, caller: Caller, Path(na
     responses((status = 200, description = "The environment", body = EnvironmentView)),
 )]
 pub async fn change_environment(
-    environments: Part<Environments>,
+    environments: UseCase<Environments>,
     caller: Caller,
     Path(name): Path<String>,
     Input(change): Input<EnvironmentChange>,
@@ -92,7 +92,7 @@ pub struct Confirmation {
     responses((status = 204, description = "Deleted")),
 )]
 pub async fn delete_environment(
-    environments: Part<Environments>,
+    environments: UseCase<Environments>,
     caller: Caller,
     Path(name): Path<String>,
     Query(query): Query<Confirmation>,

@@ -14,7 +14,7 @@ use super::{
     exec::event_stream,
     extract::{Caller, Query, Stored, embedded},
     problem::Reply,
-    state::Part,
+    state::UseCase,
 };
 use crate::{
     domain::{
@@ -44,7 +44,7 @@ use crate::{
     responses((status = 200, description = "Newest first", body = Page<RecordFields>)),
 )]
 pub async fn list_executions(
-    records: Part<Records>,
+    records: UseCase<Records>,
     caller: Caller,
     Query(parameters): Query<Vec<(String, String)>>,
 ) -> Reply<Json<Page<Raw>>> {
@@ -58,13 +58,13 @@ pub async fn list_executions(
     get, path = "/v1/executions/{id}", tag = "Executions",
     responses((status = 200, description = "The record; while it runs, with its output so far", body = RecordFields)),
 )]
-pub async fn get_execution(records: Part<Records>, caller: Caller, Path(id): Path<String>) -> Reply<Stored> {
+pub async fn get_execution(records: UseCase<Records>, caller: Caller, Path(id): Path<String>) -> Reply<Stored> {
     Ok(Stored(records.get(&caller, &id.into()).await?))
 }
 
 /// Erase an execution
 #[utoipa::path(delete, path = "/v1/executions/{id}", tag = "Executions", responses((status = 204, description = "Stopped and erased")))]
-pub async fn erase_execution(records: Part<Records>, caller: Caller, Path(id): Path<String>) -> Reply<StatusCode> {
+pub async fn erase_execution(records: UseCase<Records>, caller: Caller, Path(id): Path<String>) -> Reply<StatusCode> {
     records.delete(&caller, &id.into()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -76,7 +76,7 @@ pub async fn erase_execution(records: Part<Records>, caller: Caller, Path(id): P
     get, path = "/v1/executions/{id}/events", tag = "Executions",
     responses((status = 200, description = "The events", body = String, content_type = "text/event-stream")),
 )]
-pub async fn follow(following: Part<Following>, caller: Caller, Path(id): Path<String>) -> Reply<Response> {
+pub async fn follow(following: UseCase<Following>, caller: Caller, Path(id): Path<String>) -> Reply<Response> {
     Ok(event_stream(following.follow(&caller, &id.into()).await?))
 }
 
@@ -85,14 +85,14 @@ pub async fn follow(following: Part<Following>, caller: Caller, Path(id): Path<S
     post, path = "/v1/executions/{id}/stop", tag = "Executions",
     responses((status = 200, description = "The record; unchanged if it had already ended", body = RecordFields)),
 )]
-pub async fn stop(records: Part<Records>, caller: Caller, Path(id): Path<String>) -> Reply<Stored> {
+pub async fn stop(records: UseCase<Records>, caller: Caller, Path(id): Path<String>) -> Reply<Stored> {
     Ok(Stored(records.stop(&caller, &id.into()).await?))
 }
 
 /// The whole standard output
 #[utoipa::path(get, path = "/v1/executions/{id}/stdout", tag = "Executions", responses(download::Bytes))]
 pub async fn stdout(
-    records: Part<Records>,
+    records: UseCase<Records>,
     caller: Caller,
     Path(id): Path<String>,
     headers: HeaderMap,
@@ -103,7 +103,7 @@ pub async fn stdout(
 /// The whole standard error
 #[utoipa::path(get, path = "/v1/executions/{id}/stderr", tag = "Executions", responses(download::Bytes))]
 pub async fn stderr(
-    records: Part<Records>,
+    records: UseCase<Records>,
     caller: Caller,
     Path(id): Path<String>,
     headers: HeaderMap,
@@ -114,7 +114,7 @@ pub async fn stderr(
 /// The whole result, as JSON
 #[utoipa::path(get, path = "/v1/executions/{id}/result", tag = "Executions", responses(download::Bytes))]
 pub async fn result(
-    records: Part<Records>,
+    records: UseCase<Records>,
     caller: Caller,
     Path(id): Path<String>,
     headers: HeaderMap,
@@ -139,7 +139,7 @@ pub struct OutputName {
     responses(download::Bytes)
 )]
 pub async fn output(
-    records: Part<Records>,
+    records: UseCase<Records>,
     caller: Caller,
     Path(id): Path<String>,
     Query(part): Query<OutputName>,

@@ -19,7 +19,7 @@ use super::{
     download,
     extract::{Caller, Query},
     problem::Reply,
-    state::{Api, Part},
+    state::{Api, UseCase},
 };
 use crate::{
     domain::{Code, Refusal, limits::MIB},
@@ -137,7 +137,7 @@ pub struct FilesQuery {
     responses((status = 200, description = "Uploads, and what jobs wrote, newest first", body = Page<StoredFile>)),
 )]
 pub async fn list_files(
-    files: Part<Files>,
+    files: UseCase<Files>,
     caller: Caller,
     Query(query): Query<FilesQuery>,
 ) -> Reply<Json<Page<StoredFile>>> {
@@ -148,7 +148,7 @@ pub async fn list_files(
 /// Download a file or figure
 #[utoipa::path(get, path = "/v1/files/{id}", tag = "Files", responses(download::Bytes))]
 pub async fn download_file(
-    files: Part<Files>,
+    files: UseCase<Files>,
     caller: Caller,
     Path(id): Path<String>,
     headers: HeaderMap,
@@ -160,7 +160,7 @@ pub async fn download_file(
 ///
 /// Executions that staged or wrote it keep its bytes, so that they stay replayable. Erase those too to remove them.
 #[utoipa::path(delete, path = "/v1/files/{id}", tag = "Files", responses((status = 204, description = "Deleted")))]
-pub async fn delete_file(files: Part<Files>, caller: Caller, Path(id): Path<String>) -> Reply<StatusCode> {
+pub async fn delete_file(files: UseCase<Files>, caller: Caller, Path(id): Path<String>) -> Reply<StatusCode> {
     files.delete(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -2,7 +2,7 @@
 
 use axum::{Json, http::header, response::IntoResponse};
 
-use super::{problem::Reply, state::Part};
+use super::{problem::Reply, state::UseCase};
 use crate::service::{Health, Readiness};
 
 /// Is the service up?
@@ -15,7 +15,7 @@ pub async fn health() -> Json<serde_json::Value> {
 ///
 /// Until one can, in the default environment, it answers 503 with the progress or the remedy.
 #[utoipa::path(get, path = "/readyz", tag = "Operations", security(()), responses((status = 200, description = "It can", body = Readiness)))]
-pub async fn ready(health: Part<Health>) -> Reply<Json<Readiness>> {
+pub async fn ready(health: UseCase<Health>) -> Reply<Json<Readiness>> {
     Ok(Json(health.readiness().await?))
 }
 
@@ -24,6 +24,6 @@ pub async fn ready(health: Part<Health>) -> Reply<Json<Readiness>> {
     get, path = "/metrics", tag = "Operations", security(()),
     responses((status = 200, description = "In the text format", body = String, content_type = "text/plain")),
 )]
-pub async fn metrics(health: Part<Health>) -> impl IntoResponse {
+pub async fn metrics(health: UseCase<Health>) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], health.scrape().await)
 }

@@ -14,7 +14,7 @@ use super::{
     download::attachment,
     extract::{Caller, Input, List, embedded},
     problem::Reply,
-    state::Part,
+    state::UseCase,
 };
 use crate::{
     domain::{
@@ -42,7 +42,7 @@ pub struct Replay {
     post, path = "/v1/executions/{id}/replay", tag = "Replication",
     responses((status = 200, description = "The verdict", body = Replay)),
 )]
-pub async fn replay(replays: Part<Replays>, caller: Caller, Path(id): Path<String>) -> Reply<Json<Replay>> {
+pub async fn replay(replays: UseCase<Replays>, caller: Caller, Path(id): Path<String>) -> Reply<Json<Replay>> {
     let replay = replays.replay(&caller, &id.into()).await?;
     Ok(Json(Replay { execution: embedded(&replay.execution)?, comparison: replay.comparison }))
 }
@@ -52,7 +52,7 @@ pub async fn replay(replays: Part<Replays>, caller: Caller, Path(id): Path<Strin
     get, path = "/v1/executions/{id}/lineage", tag = "Replication",
     responses((status = 200, description = "Its edits in both directions, and its replays", body = Lineage)),
 )]
-pub async fn lineage(records: Part<Records>, caller: Caller, Path(id): Path<String>) -> Reply<Json<Lineage>> {
+pub async fn lineage(records: UseCase<Records>, caller: Caller, Path(id): Path<String>) -> Reply<Json<Lineage>> {
     Ok(Json(records.lineage(&caller, &id.into()).await?))
 }
 
@@ -66,7 +66,7 @@ fn zip(id: &str, body: Body) -> Response {
     get, path = "/v1/executions/{id}/package", tag = "Replication",
     responses((status = 200, description = "A zip with `SHA256SUMS` and `run.py` at its root", content_type = "application/zip")),
 )]
-pub async fn execution_package(exports: Part<Exports>, caller: Caller, Path(id): Path<String>) -> Reply<Response> {
+pub async fn execution_package(exports: UseCase<Exports>, caller: Caller, Path(id): Path<String>) -> Reply<Response> {
     Ok(zip(&id, Body::from_stream(exports.of_execution(&caller, &id.as_str().into()).await?)))
 }
 
@@ -75,7 +75,11 @@ pub async fn execution_package(exports: Part<Exports>, caller: Caller, Path(id):
     get, path = "/v1/conversations/{id}/package", tag = "Replication",
     responses((status = 200, description = "A zip of all its finished executions", content_type = "application/zip")),
 )]
-pub async fn conversation_package(exports: Part<Exports>, caller: Caller, Path(id): Path<String>) -> Reply<Response> {
+pub async fn conversation_package(
+    exports: UseCase<Exports>,
+    caller: Caller,
+    Path(id): Path<String>,
+) -> Reply<Response> {
     Ok(zip(&id, Body::from_stream(exports.of_conversation(&caller, &id.as_str().into()).await?)))
 }
 
@@ -93,7 +97,7 @@ pub struct TranslationSource {
     responses((status = 200, description = "As stored", body = Translation)),
 )]
 pub async fn put_translation(
-    records: Part<Records>,
+    records: UseCase<Records>,
     caller: Caller,
     Path((id, language)): Path<(String, Language)>,
     Input(source): Input<TranslationSource>,
@@ -107,7 +111,7 @@ pub async fn put_translation(
     responses((status = 200, description = "The translation", body = Translation)),
 )]
 pub async fn get_translation(
-    records: Part<Records>,
+    records: UseCase<Records>,
     caller: Caller,
     Path((id, language)): Path<(String, Language)>,
 ) -> Reply<Json<Translation>> {
@@ -125,7 +129,7 @@ pub async fn get_translation(
     responses((status = 200, description = "The translations", body = List<Translation>)),
 )]
 pub async fn list_translations(
-    records: Part<Records>,
+    records: UseCase<Records>,
     caller: Caller,
     Path(id): Path<String>,
 ) -> Reply<Json<List<Translation>>> {

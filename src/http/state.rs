@@ -26,8 +26,8 @@ pub struct Api {
     pub budget: Arc<Budget>,
 }
 
-/// A handler's argument that is one of the service's parts.
-pub type Part<T> = axum::extract::State<Arc<T>>;
+/// A handler's argument that is one of the service's use cases.
+pub type UseCase<T> = axum::extract::State<Arc<T>>;
 
 macro_rules! parts {
     ($($field:ident: $type:ty),* $(,)?) => {

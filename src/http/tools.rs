@@ -9,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{
     extract::{Caller, Query},
     problem::Reply,
-    state::Part,
+    state::UseCase,
 };
 use crate::service::{ToolClient, ToolDefinition, Tools};
 
@@ -100,7 +100,7 @@ impl ToolFormat {
     responses((status = 200, description = "The tools that are not turned off", body = Vec<ModelTool>)),
 )]
 pub async fn list_tools(
-    tools: Part<Tools>,
+    tools: UseCase<Tools>,
     caller: Caller,
     Query(query): Query<ToolQuery>,
 ) -> Reply<Json<Vec<ModelTool>>> {

@@ -114,13 +114,13 @@ def readable(text: str) -> str:
 
 
 def for_model(record: Any, outputs: Mapping[str, Path]) -> str:
-    is_plain, error = "runner" not in record, record["error"] or {}
+    is_first_release, error = "runner" not in record, record["error"] or {}
 
     def shown(text: str) -> str:
-        return text if is_plain else readable(text)
+        return text if is_first_release else readable(text)
 
     def printed(name: str) -> str:
-        is_whole = not is_plain and outputs[name].stat().st_size <= WHOLE_STREAM_BYTES
+        is_whole = not is_first_release and outputs[name].stat().st_size <= WHOLE_STREAM_BYTES
         return shown(outputs[name].read_bytes().decode(errors="replace") if is_whole else record[name])
 
     lines = [outcome(record, shown(error.get("message", "")))], source_lines(record), cuts(record), warnings(record)
@@ -132,7 +132,7 @@ def for_model(record: Any, outputs: Mapping[str, Path]) -> str:
         "Standard error": printed("stderr").rstrip(WHITE_SPACE),
         "Result": shown(dump(record["result"])) if "result" in record else "",
         "Final expression": shown(dump(record["final_expression"])) if "final_expression" in record else "",
-        "Tables": "\n\n".join(markdown(table, whole_if_short=not is_plain) for table in record["tables"]),
+        "Tables": "\n\n".join(markdown(table, whole_if_short=not is_first_release) for table in record["tables"]),
         "Error": shown(error.get("traceback") or "").rstrip(WHITE_SPACE),
     }
     room = max(MAX_BYTES - length(opening + closing) - len(paragraphs) - TITLES_BYTES, 0)

@@ -16,7 +16,6 @@ use super::{
     health::Health,
     monitor::Monitor,
     parsing::Parsing,
-    preloader::Preloader,
     records::Records,
     recovery::{Reaper, Recovery},
     refused::RefusedRequests,
@@ -24,6 +23,7 @@ use super::{
     replication::{Comparer, Exports, Replays, Reruns},
     results::Results,
     retention::Retention,
+    row_loader::RowLoader,
     runtimes::Runtimes,
     secrets::Secrets,
     settings::Settings,
@@ -99,13 +99,13 @@ impl Service {
             settings.default_environment.clone(),
             &limits.standard,
         ));
-        let preloader = Arc::new(Preloader {
+        let row_loader = Arc::new(RowLoader {
             store: store.clone(),
             pool: engine.pool.clone(),
             runtimes: runtimes.clone(),
             rows_bytes: limits.standard.rows_bytes,
         });
-        let refused = Arc::new(RefusedRequests::new(store.clone(), preloader.clone()));
+        let refused = Arc::new(RefusedRequests::new(store.clone(), row_loader.clone()));
         let jobs = Arc::new(ActiveJobs::default());
         let following = Arc::new(Following { store: store.clone(), jobs: jobs.clone() });
         let checks = Arc::new(Checks { store: store.clone() });
@@ -195,7 +195,7 @@ impl Service {
             conversations: Arc::new(Conversations {
                 store: store.clone(),
                 refused: refused.clone(),
-                preloader: preloader.clone(),
+                row_loader: row_loader.clone(),
                 jobs,
                 pool: engine.pool.clone(),
                 egress: settings.engine.egress.clone(),
@@ -233,7 +233,7 @@ impl Service {
             results: Arc::new(Results {
                 store: store.clone(),
                 refused: refused.clone(),
-                preloader,
+                row_loader,
                 parsing: parsing.clone(),
                 max_rows_bytes: limits.max_rows_bytes(),
             }),

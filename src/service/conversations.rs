@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{
     error::ServiceError,
     execution::ActiveJobs,
-    preloader::Preloader,
     refused::{RefusedRequest, RefusedRequests},
+    row_loader::RowLoader,
 };
 use crate::{
     domain::{
@@ -41,7 +41,7 @@ pub(super) fn authorise(caller: &Principal, id: &ConversationId) -> Result<(), R
 pub struct Conversations {
     pub(super) store: Store,
     pub(super) refused: Arc<RefusedRequests>,
-    pub(super) preloader: Arc<Preloader>,
+    pub(super) row_loader: Arc<RowLoader>,
     pub(super) jobs: Arc<ActiveJobs>,
     pub(super) pool: Arc<Pool>,
     pub(super) egress: AllowList,
@@ -80,7 +80,7 @@ impl Conversations {
             self.store.open_turn(tenant, conversation, start.id.as_deref(), start.is_repair, question.as_deref());
         let (scope, turn) = opened.await?;
         if turn.opened {
-            self.preloader.rows_withdrawn(scope);
+            self.row_loader.rows_withdrawn(scope);
         }
         Ok(turn)
     }

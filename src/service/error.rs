@@ -15,12 +15,6 @@ pub enum ServiceError {
     Store(#[from] StoreError),
 }
 
-impl ServiceError {
-    pub fn is_outage(&self) -> bool {
-        matches!(self, Self::Store(error) if error.is_outage())
-    }
-}
-
 impl From<ServiceError> for Refusal {
     fn from(error: ServiceError) -> Self {
         match error {

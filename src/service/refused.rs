@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
-use super::{error::ServiceError, preloader::Preloader};
+use super::{error::ServiceError, row_loader::RowLoader};
 use crate::{
     domain::{
         Refusal,
@@ -109,13 +109,13 @@ impl State {
 /// Refused posts and starts of turns.
 pub struct RefusedRequests {
     store: Store,
-    preloader: Arc<Preloader>,
+    row_loader: Arc<RowLoader>,
     state: Mutex<State>,
 }
 
 impl RefusedRequests {
-    pub(super) fn new(store: Store, preloader: Arc<Preloader>) -> Self {
-        Self { store, preloader, state: Mutex::default() }
+    pub(super) fn new(store: Store, row_loader: Arc<RowLoader>) -> Self {
+        Self { store, row_loader, state: Mutex::default() }
     }
 
     pub(super) fn forget(&self, tenant: &TenantId, conversation: &ConversationId) {
@@ -248,7 +248,7 @@ impl RefusedRequests {
                 }
             }
         };
-        changed.into_iter().for_each(|scope| self.preloader.rows_withdrawn(scope));
+        changed.into_iter().for_each(|scope| self.row_loader.rows_withdrawn(scope));
         Ok(())
     }
 }

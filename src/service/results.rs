@@ -11,9 +11,9 @@ use super::{
     conversations::authorise,
     error::ServiceError,
     parsing::{Parsing, Permit},
-    preloader::Preloader,
     refused::{RefusedRequest, RefusedRequests},
     result_post::{Received, ResultPost},
+    row_loader::RowLoader,
 };
 use crate::{
     domain::{
@@ -49,7 +49,7 @@ pub struct PostedResult {
 pub struct Results {
     pub(super) store: Store,
     pub(super) refused: Arc<RefusedRequests>,
-    pub(super) preloader: Arc<Preloader>,
+    pub(super) row_loader: Arc<RowLoader>,
     pub(super) parsing: Arc<Parsing>,
     pub(super) max_rows_bytes: u64,
 }
@@ -103,8 +103,8 @@ impl Results {
         match self.add_result(tenant, conversation, &mut result, permit).await {
             Ok(AddedResult { scope, turn_id, changed, is_repeat }) => {
                 match (changed, result.summary.status.has_rows()) {
-                    (true, true) => self.preloader.rows_added(tenant, conversation, scope).await,
-                    (true, false) => self.preloader.rows_withdrawn(scope),
+                    (true, true) => self.row_loader.rows_added(tenant, conversation, scope).await,
+                    (true, false) => self.row_loader.rows_withdrawn(scope),
                     (false, _) => {}
                 }
                 Ok(PostedResult { summary: result.summary, turn_id, created: !is_repeat })
@@ -154,7 +154,7 @@ impl Results {
             return Ok(turn.id);
         }
         let added = self.store.add_result(tenant, conversation, &mark).await?;
-        self.preloader.rows_withdrawn(added.scope);
+        self.row_loader.rows_withdrawn(added.scope);
         Ok(added.turn_id)
     }
 

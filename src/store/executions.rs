@@ -144,7 +144,7 @@ impl Store {
     }
 
     /// Commits the final record with its output, and returns what is stored: if the execution was final already, that
-    /// record stands. `turn` is the turn whose count of failures in a row it moves. It is safe to retry.
+    /// record stands. `turn` is the turn whose count of failures in a row it updates. It is safe to retry.
     pub async fn finish_execution(
         &self,
         key: &ExecutionKey,

@@ -114,18 +114,18 @@ def check_without_rids(
             raise ValueError(_AGGREGATE)
 
     has_new_index = counts_from_zero and re.search(_NUMBERS_ROWS, code)
-    doubted = [copy for copy in copies if has_new_index or _original_label(source, copy) != copy.position]
+    unconfirmed = [copy for copy in copies if has_new_index or _original_label(source, copy) != copy.position]
     may_be_groups = bool(
-        re.search(_GROUPS, code) and (doubted or (counts_from_zero and re.search(_NUMBERS_GROUPS, code)))
+        re.search(_GROUPS, code) and (unconfirmed or (counts_from_zero and re.search(_NUMBERS_GROUPS, code)))
     )
     has_new_floats = any(_became_float(source, first, name) for name, _ in comparisons)
     if may_be_groups or is_partial or is_grouped or index_names is None or has_new_floats:
         from .aggregates import Aggregates
 
-        with_extremes = may_be_groups or (is_partial and bool(doubted))
+        with_extremes = may_be_groups or (is_partial and bool(unconfirmed))
         if Aggregates(source).explain_rows(rows, comparisons, with_extremes=with_extremes):
             raise ValueError(_AGGREGATE)
-    if doubted and _may_be_other_rows(source, copies, doubted, comparisons):
+    if unconfirmed and _may_be_other_rows(source, copies, unconfirmed, comparisons):
         raise ValueError(_CONVERTED)
 
 
@@ -140,20 +140,20 @@ def _original_label(source: Source, copy: Copy) -> int | None:
 
 
 def _may_be_other_rows(
-    source: Source, copies: list[Copy], doubted: list[Copy], comparisons: tuple[Comparison, ...]
+    source: Source, copies: list[Copy], unconfirmed: list[Copy], comparisons: tuple[Comparison, ...]
 ) -> bool:
-    """Whether a conversion could have made a doubted copy out of a row that is not being cited.
+    """Whether a conversion could have made an unconfirmed copy out of a row that is not being cited.
 
     That is the row at its label if they differ only in convertible cells, and any row that differs in just one number.
     """
     rows = list(zip(*(_cells(source, *comparison) for comparison in comparisons), strict=True))
     others = set(rows).difference(rows[copy.position] for copy in copies)
-    for copy in doubted:
+    for copy in unconfirmed:
         label = _original_label(source, copy)
         if label is not None and rows[label] in others and all(map(_may_become, rows[label], rows[copy.position])):
             return True
     # Rows that differ in one cell share one of their halves, which rules most rows out at once.
-    matched = {rows[copy.position] for copy in doubted}
+    matched = {rows[copy.position] for copy in unconfirmed}
     half = len(comparisons) // 2
     halves = {part for row in matched for part in (row[:half], row[half:])}
     near = [row for row in others if row[:half] in halves or row[half:] in halves]

@@ -26,19 +26,25 @@ pub fn for_model(record: &RecordFields, printed: &Printed) -> String {
     let paragraphs: Vec<_> = opening.into_iter().flatten().collect();
     let (opening, closing) = (paragraphs.join("\n"), closing(record));
 
-    let (stdout, stderr) =
-        if is_plain(record) { (&record.stdout, &record.stderr) } else { (&printed.stdout, &printed.stderr) };
+    let (stdout, stderr) = if is_from_first_release(record) {
+        (&record.stdout, &record.stderr)
+    } else {
+        (&printed.stdout, &printed.stderr)
+    };
     let value = |value: &Option<Raw>| readable(record, value.as_ref().map_or("", |value| value.get()));
-    let tables =
-        record.tables.iter().map(|each| if is_plain(record) { first_rows(each, FIRST_ROWS) } else { table(each) });
+    let tables = record
+        .tables
+        .iter()
+        .map(|each| if is_from_first_release(record) { first_rows(each, FIRST_ROWS) } else { table(each) });
     let traceback = record.error.as_ref().and_then(|error| error.traceback.as_deref()).unwrap_or_default();
+    let traceback = readable(record, traceback);
     let sections = [
         ("Output", stdout.trim_end()),
         ("Standard error", stderr.trim_end()),
         ("Result", &value(&record.result)),
         ("Final expression", &value(&record.final_expression)),
         ("Tables", &tables.collect::<Vec<_>>().join("\n\n")),
-        ("Error", &readable(record, traceback).trim_end().to_owned()),
+        ("Error", traceback.trim_end()),
     ];
     let room = MAX_BYTES.saturating_sub(opening.len() + closing.len() + paragraphs.len() + TITLES_BYTES);
     let share = shorten::fair_share(sections.iter().map(|(_, body)| body.len()), room);
@@ -49,12 +55,12 @@ pub fn for_model(record: &RecordFields, printed: &Printed) -> String {
 }
 
 /// Whether the record names no runner. Its text then quotes the output as it is.
-fn is_plain(record: &RecordFields) -> bool {
+fn is_from_first_release(record: &RecordFields) -> bool {
     record.runner.is_none()
 }
 
 fn readable(record: &RecordFields, text: &str) -> String {
-    if is_plain(record) { text.into() } else { printed::readable(text) }
+    if is_from_first_release(record) { text.into() } else { printed::readable(text) }
 }
 
 fn closing(record: &RecordFields) -> String {
@@ -66,7 +72,8 @@ fn closing(record: &RecordFields) -> String {
 /// The first sentences: whether a check passed, and how the execution ended.
 fn verdict(record: &RecordFields) -> String {
     let id = &record.id;
-    let is_named = |check: &&CheckRun| check.passed.is_some() || record.status.is_final() && !is_plain(record);
+    let is_named =
+        |check: &&CheckRun| check.passed.is_some() || record.status.is_final() && !is_from_first_release(record);
     let check = record.check.as_ref().filter(is_named).map(|check| {
         let verdict = match check.passed {
             Some(true) => "passed",
@@ -139,7 +146,7 @@ fn cuts(record: &RecordFields) -> Option<String> {
 
 /// The rows' warnings and the job's own have a budget each, so that neither can crowd out the other.
 fn warnings(record: &RecordFields) -> Option<String> {
-    if is_plain(record) {
+    if is_from_first_release(record) {
         let lines: Vec<_> = record.warnings.iter().map(|warning| format!("Warning: {}", clip(warning, 500))).collect();
         return (!lines.is_empty()).then(|| clip(&lines.join("\n"), 3000));
     }

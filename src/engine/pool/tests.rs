@@ -56,10 +56,13 @@ async fn it_fills_one_sandbox_at_a_time_and_replaces_those_that_die_or_are_taken
     assert_eq!((pool.counts().blank, launcher.alive()), (3, 3));
 
     launcher.launched.lock()[0].cancel();
+    sleep(A_WHILE).await;
+    assert_eq!((pool.counts().blank, launcher.alive(), launcher.launched.lock().len()), (3, 3, 4));
+
     assert_eq!(start_of_job(&pool, &rows(b'1')), Some(Start::Warm));
     sleep(A_WHILE).await;
     assert_eq!((pool.counts().blank, launcher.alive()), (3, 3));
-    assert!(launcher.launched.lock().len() >= 4);
+    assert_eq!(launcher.launched.lock().len(), 5);
 }
 
 #[tokio::test(start_paused = true)]

@@ -83,9 +83,9 @@ pub(in crate::service) struct Plan {
     pub record: Record,
     /// Where the bytes of the spec's inputs are.
     pub inputs: Vec<Input>,
-    /// The turn whose count of failures in a row this execution moves.
+    /// The turn whose count of failures in a row this execution updates.
     pub turn: Option<i64>,
-    /// The environment's own.
+    /// The environment's hint rules.
     pub hints: Vec<HintRule>,
 }
 

@@ -20,7 +20,7 @@ use crate::{
         record::{Ending, Record},
         report::{Kind, Outcome, Report},
     },
-    engine::{Engine, JobSpec, Reach, Slot},
+    engine::{AdmittedJob, Engine, JobSpec, Reach},
     metrics::Metrics,
     service::{error::unavailable, inputs::reader, parsing::Parsing},
     store::{Execution, ExecutionKey, Idempotency, Input, NewExecution, Origin, Store, StoreError},
@@ -28,10 +28,10 @@ use crate::{
 
 /// How long a finished job's output is kept while the database is away.
 const COMMIT_WAIT: Duration = Duration::from_secs(45);
-/// How often a database that answers may refuse the output, as a full one does.
+/// Retries allowed while the database is up but rejects writes, as on a full disk.
 const COMMIT_REFUSALS: u32 = 3;
 
-/// Is told the outcome of the first commit.
+/// Sends the first commit's result to the waiting request.
 pub type FirstCommit = oneshot::Sender<Result<Execution, StoreError>>;
 
 pub(in crate::service) struct JobRunner {
@@ -48,34 +48,34 @@ impl JobRunner {
         &self,
         job: &ActiveJob,
         plan: Plan,
-        mut slot: Slot,
+        mut admitted: AdmittedJob,
         idempotency: Option<Idempotency>,
         committed: FirstCommit,
     ) -> Result<Execution, Refusal> {
         let Plan { spec, record, inputs, turn, hints } = plan;
 
         // A job that can start at once gets its sandbox first, so that a missing backend is a refusal and not a record.
-        let has_sandbox = self.engine.try_start(&spec, &mut slot).await.map_err(unavailable)?;
+        let has_sandbox = self.engine.try_start(&spec, &mut admitted).await.map_err(unavailable)?;
         let first = if has_sandbox { record.running(Duration::ZERO) } else { record.clone() };
         let commit = self.commit_first(job, &spec, first, inputs.clone(), idempotency, committed);
 
         let (report, key) = if has_sandbox && idempotency.is_none() && can_be_undone(&spec, &inputs) {
-            let run = self.engine.run(&spec, &mut slot, reader(&self.store, inputs), &job.live);
+            let run = self.engine.run(&spec, &mut admitted, reader(&self.store, inputs), &job.live);
             tokio::try_join!(biased; run.map(Ok), commit)?
         } else {
             let key = commit.await?;
             let read = reader(&self.store, committed_inputs(inputs, key.scope, has_sandbox));
             let started =
-                if has_sandbox { Ok(()) } else { self.wait_in_queue(job, &spec, &record, &key, &mut slot).await };
+                if has_sandbox { Ok(()) } else { self.wait_in_queue(job, &spec, &record, &key, &mut admitted).await };
             let report = match started {
-                Ok(()) => self.engine.run(&spec, &mut slot, read, &job.live).await,
-                Err(outcome) => self.engine.not_run(&spec, &mut slot, *outcome),
+                Ok(()) => self.engine.run(&spec, &mut admitted, read, &job.live).await,
+                Err(outcome) => self.engine.not_run(&spec, &mut admitted, *outcome),
             };
             (report, key)
         };
 
         let finished = self.commit_final(&key, turn, &record, report, hints).await;
-        self.engine.release(&spec, slot, finished.is_ok());
+        self.engine.release(&spec, admitted, finished.is_ok());
         Ok(finished?)
     }
 
@@ -107,12 +107,12 @@ impl JobRunner {
         spec: &JobSpec,
         record: &Record,
         key: &ExecutionKey,
-        slot: &mut Slot,
+        admitted: &mut AdmittedJob,
     ) -> Result<(), Box<Outcome>> {
-        self.engine.wait_for_turn(slot, &job.live).await?;
-        let started = self.engine.try_start(spec, slot).await;
+        self.engine.wait_for_turn(admitted, &job.live).await?;
+        let started = self.engine.try_start(spec, admitted).await;
         started.map_err(|error| Outcome::by_host(Kind::SandboxLost, unavailable(error).detail))?;
-        match self.store.mark_running(key, &record.running(slot.queued())).await {
+        match self.store.mark_running(key, &record.running(admitted.queued())).await {
             Ok(false) => Err(Outcome::stopped().into()),
             // If the database is away, the record only says `queued` for longer.
             Ok(true) | Err(_) => Ok(()),

@@ -226,7 +226,7 @@ impl Submissions {
             return Err(shutting_down().into());
         }
         self.charge_rate(&plan.spec.tenant)?;
-        let slot = self.runner.engine.admit(&plan.spec).map_err(Refusal::from)?;
+        let admitted = self.runner.engine.admit(&plan.spec).map_err(Refusal::from)?;
         let id = plan.record.id.clone();
         let registration = self.following.jobs.register(&id);
         let job = registration.job.clone();
@@ -235,7 +235,7 @@ impl Submissions {
         let runner = self.runner.clone();
         let run = async move {
             let registration = registration;
-            registration.job.end(runner.execute(&registration.job, plan, slot, idempotency, committed).await);
+            registration.job.end(runner.execute(&registration.job, plan, admitted, idempotency, committed).await);
         };
         self.job_tasks.spawn(run.in_current_span());
         let execution = match first_commit.await {

@@ -131,10 +131,12 @@ impl Comparer {
             inputs: parts_of(&staged),
             ..JobSpec::internal(code, image, self.limits.clone())
         };
-        let mut slot = self.engine.admit(&spec)?;
-        let waited = self.engine.wait_for_turn(&mut slot, &LiveJob::default()).await;
-        waited
-            .map_err(|_| Code::Overloaded.refuse("The outputs differ, but the queue was too long to compare them."))?;
+        let mut admitted = self.engine.admit(&spec)?;
+        let waited = self.engine.wait_for_turn(&mut admitted, &LiveJob::default()).await;
+        waited.map_err(|ended| {
+            let why = ended.message.unwrap_or_default();
+            Code::Overloaded.refuse(format!("The outputs differ, but could not be compared. {why}"))
+        })?;
         let report = self.engine.run_alone(&spec, reader(&self.store, staged)).await.map_err(unavailable)?;
         report.result().map_err(|why| unavailable(format!("The outputs differ, but comparing them failed: {why}")))
     }

@@ -32,13 +32,7 @@ impl Replays {
     pub async fn replay(&self, caller: &Principal, id: &ExecutionId) -> Result<Replay, Refusal> {
         let parent = Parent::load(&self.store, caller, id).await?;
         let original = &parent.record;
-        self.require_tool(original)?;
-        if !original.has_answer() {
-            return Err(Code::Conflict.refuse(format!(
-                "`{id}` is unfinished, or was stopped or interrupted, so it has no answer to compare with. \
-                 Run its code again with `edited_from`."
-            )));
-        }
+        self.require_replayable(original)?;
         let parts = verified_parts(&self.store, &parent.execution, original, &mut HashSet::new()).await?;
 
         let execution = self.submissions.submit_replay(caller, &parent).await?.finished().await?;
@@ -55,15 +49,15 @@ impl Replays {
 
     /// Refuses an execution that `replay` would refuse without trying.
     pub fn require_replayable(&self, record: &Record) -> Result<(), Refusal> {
-        self.require_tool(record)?;
+        // A replay runs as the same tool as its original.
+        self.settings.require_tool(if record.check.is_some() { Tool::RunCheck } else { Tool::PythonExec })?;
         if !record.has_answer() {
-            return Err(Code::Conflict.refuse("It did not end by itself, so it has no answer to compare with."));
+            return Err(Code::Conflict.refuse(format!(
+                "`{}` is unfinished, or was stopped or interrupted, so it has no answer to compare with. \
+                 Run its code again with `edited_from`.",
+                record.id
+            )));
         }
         Ok(())
-    }
-
-    /// A replay runs as the same tool as its original.
-    fn require_tool(&self, record: &Record) -> Result<(), Refusal> {
-        self.settings.require_tool(if record.check.is_some() { Tool::RunCheck } else { Tool::PythonExec })
     }
 }

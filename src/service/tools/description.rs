@@ -176,7 +176,7 @@ fn results(results: &[ResultSummary]) -> String {
 fn result(result: &ResultSummary) -> String {
     let id = result.tool_call_id.as_ref().map_or("(no id)".into(), |id| quoted(id, 256));
     let tool = result.tool.as_ref().map(|tool| format!(" from {}", quoted(tool, 80))).unwrap_or_default();
-    let mut line = format!("- {id}{tool}: {}", result.status.to_string());
+    let mut line = format!("- {id}{tool}: {}", result.status);
     // A failed query's message is left out, since a database may quote values in it.
     if result.status.has_rows() {
         line += &format!(", {} row{}", result.row_count, if result.row_count == 1 { "" } else { "s" });

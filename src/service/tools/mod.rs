@@ -1,6 +1,7 @@
 //! The tools that a model is offered, and the arguments that it may give them.
 //!
-//! No argument names a conversation or carries rows: the application binds those. Definitions need no executor.
+//! No argument names a conversation or carries rows: the application binds those. Definitions work while no job can
+//! run.
 
 mod description;
 mod paging;

@@ -1,6 +1,6 @@
 //! Telling the pool about a conversation's new rows, so that it can load them while the model is still writing.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     inputs::{parts_of, reader, row_inputs},
@@ -15,7 +15,10 @@ use crate::{
     store::Store,
 };
 
-pub struct Preloader {
+/// The reply to a post waits for this lookup, which only saves time later.
+const LOOKUP_WAIT: Duration = Duration::from_secs(1);
+
+pub struct RowLoader {
     pub(super) store: Store,
     pub(super) pool: Arc<Pool>,
     pub(super) runtimes: Arc<Runtimes>,
@@ -23,15 +26,18 @@ pub struct Preloader {
     pub(super) rows_bytes: u64,
 }
 
-impl Preloader {
+impl RowLoader {
     /// The conversation's rows are no longer current, and nothing has taken their place.
     pub fn rows_withdrawn(&self, scope: ScopeId) {
         self.pool.rows_changed(scope, None);
     }
 
     pub async fn rows_added(&self, tenant: &TenantId, conversation: &ConversationId, scope: ScopeId) {
-        let rows = if self.pool.loads_ahead() { self.latest_rows(tenant, conversation, scope).await } else { None };
-        self.pool.rows_changed(scope, rows);
+        self.rows_withdrawn(scope);
+        if self.pool.loads_ahead() {
+            let rows = tokio::time::timeout(LOOKUP_WAIT, self.latest_rows(tenant, conversation, scope)).await;
+            self.pool.rows_changed(scope, rows.ok().flatten());
+        }
     }
 
     /// What a job that sends only code would get. On any failure here, that job just loads its rows itself.

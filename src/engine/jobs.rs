@@ -38,7 +38,7 @@ pub struct Engine {
 }
 
 /// What one job holds of the engine. Dropping it gives all of that up, and destroys its sandbox.
-pub struct Slot {
+pub struct AdmittedJob {
     /// Its place in the queue, and then among the running jobs. `None` once it has run.
     ticket: Option<Ticket>,
     sandbox: Option<(Taken, Start)>,
@@ -47,7 +47,7 @@ pub struct Slot {
     is_reusable: bool,
 }
 
-impl Slot {
+impl AdmittedJob {
     /// How long the job waited for its turn.
     pub fn queued(&self) -> Duration {
         self.queued
@@ -73,22 +73,22 @@ impl Engine {
     }
 
     /// Puts a job in the queue.
-    pub fn admit(&self, spec: &JobSpec) -> Result<Slot, QueueFull> {
+    pub fn admit(&self, spec: &JobSpec) -> Result<AdmittedJob, QueueFull> {
         let ticket = self.admission.enter(&spec.tenant, spec.limits.memory_bytes)?;
-        Ok(Slot { ticket: Some(ticket), sandbox: None, queued: Duration::ZERO, is_reusable: false })
+        Ok(AdmittedJob { ticket: Some(ticket), sandbox: None, queued: Duration::ZERO, is_reusable: false })
     }
 
     /// Gives the job a sandbox if it is its turn already, and says whether it was.
-    pub async fn try_start(&self, spec: &JobSpec, slot: &mut Slot) -> Result<bool, sandbox::Error> {
-        if slot.ticket.as_mut().is_some_and(Ticket::is_admitted) {
-            slot.sandbox = Some(self.sandbox_for(spec).await?);
+    pub async fn try_start(&self, spec: &JobSpec, admitted: &mut AdmittedJob) -> Result<bool, sandbox::Error> {
+        if admitted.ticket.as_mut().is_some_and(Ticket::is_admitted) {
+            admitted.sandbox = Some(self.sandbox_for(spec).await?);
         }
-        Ok(slot.sandbox.is_some())
+        Ok(admitted.sandbox.is_some())
     }
 
     /// Waits until it is the job's turn. The error is how the job ended instead.
-    pub async fn wait_for_turn(&self, slot: &mut Slot, live: &LiveJob) -> Result<(), Box<Outcome>> {
-        let Some(ticket) = &mut slot.ticket else { return Ok(()) };
+    pub async fn wait_for_turn(&self, admitted: &mut AdmittedJob, live: &LiveJob) -> Result<(), Box<Outcome>> {
+        let Some(ticket) = &mut admitted.ticket else { return Ok(()) };
         let interrupted = |why: &str| Err(Outcome::by_host(Kind::Interrupted, why).into());
         let began = Instant::now();
         let waited = tokio::select! {
@@ -97,21 +97,21 @@ impl Engine {
             () = self.tasks.stopping() => interrupted("The service shut down before the job started."),
             () = tokio::time::sleep(QUEUE_TIMEOUT) => interrupted("The job waited in the queue for 15 minutes."),
         };
-        slot.queued = began.elapsed();
+        admitted.queued = began.elapsed();
         waited
     }
 
     /// Runs a job that `try_start` has given a sandbox, and then lets the next one in.
-    pub async fn run(&self, spec: &JobSpec, slot: &mut Slot, read: ReadInput, live: &LiveJob) -> Report {
-        let Some((taken, start)) = &mut slot.sandbox else {
-            return self.not_run(spec, slot, Outcome::by_host(Kind::SandboxLost, "The job was given no sandbox."));
+    pub async fn run(&self, spec: &JobSpec, admitted: &mut AdmittedJob, read: ReadInput, live: &LiveJob) -> Report {
+        let Some((taken, start)) = &mut admitted.sandbox else {
+            return self.not_run(spec, admitted, Outcome::by_host(Kind::SandboxLost, "The job was given no sandbox."));
         };
         let began = Instant::now();
         live.start();
         let mut exchange = Exchange::new(spec, live, &self.settings, &self.tasks, &self.metrics);
         let mut outcome = exchange.run(&mut taken.sandbox, &read, *start == Start::Loaded).await;
-        // A waiting sandbox may have died unnoticed. It never took the job, so a new one can take its place, unless it
-        // was waited for in vain: then the backend hangs, and the job's time is up.
+        // A waiting sandbox may have died unnoticed. It never took the job, so a new one can take its place, unless the
+        // wait for it timed out: then the backend hangs, and the job's time is up.
         if outcome.kind == Some(Kind::SandboxLost)
             && !exchange.began
             && *start != Start::Cold
@@ -124,19 +124,19 @@ impl Engine {
         if outcome.wall_ms == 0.0 {
             outcome.wall_ms = began.elapsed().as_secs_f64() * 1000.0;
         }
-        self.metrics.phase("queue", slot.queued);
+        self.metrics.phase("queue", admitted.queued);
         self.metrics.phase("run", began.elapsed());
         self.metrics.sandbox_starts.with_label_values(&[start.to_string()]).inc();
-        slot.ticket = None;
-        slot.is_reusable = outcome.reusable;
+        admitted.ticket = None;
+        admitted.is_reusable = outcome.reusable;
         let preloaded = taken.sandbox.from_guest.preloaded.clone();
-        Report { queued: slot.queued, start: Some(*start), preloaded, ..exchange.finish(outcome) }
+        Report { queued: admitted.queued, start: Some(*start), preloaded, ..exchange.finish(outcome) }
     }
 
     /// Ends a job that never ran, and lets the next one in.
-    pub fn not_run(&self, spec: &JobSpec, slot: &mut Slot, outcome: Outcome) -> Report {
-        slot.ticket = None;
-        Report { queued: slot.queued, ..self.report_from(&spec.limits, LiveOutput::default(), outcome) }
+    pub fn not_run(&self, spec: &JobSpec, admitted: &mut AdmittedJob, outcome: Outcome) -> Report {
+        admitted.ticket = None;
+        Report { queued: admitted.queued, ..self.report_from(&spec.limits, LiveOutput::default(), outcome) }
     }
 
     /// The report of a job of which only its live output is known, such as one on a replica that has died.
@@ -150,9 +150,9 @@ impl Engine {
     }
 
     /// Destroys the job's sandbox, unless `may_keep` and it can serve the job's conversation again.
-    pub fn release(&self, spec: &JobSpec, slot: Slot, may_keep: bool) {
-        let keeps = may_keep && self.settings.pool.reuse && slot.is_reusable && spec.reach() != Reach::Granted;
-        match (spec.scope.filter(|_| keeps), slot.sandbox) {
+    pub fn release(&self, spec: &JobSpec, admitted: AdmittedJob, may_keep: bool) {
+        let keeps = may_keep && self.settings.pool.reuse && admitted.is_reusable && spec.reach() != Reach::Granted;
+        match (spec.scope.filter(|_| keeps), admitted.sandbox) {
             (Some(scope), Some((taken, _))) => self.pool.job_ended(Some((scope, taken))),
             (_, sandbox) => {
                 self.tasks.spawn(tokio::time::sleep(policy::DESTROY_DELAY).map(|()| drop(sandbox)));
