@@ -3,6 +3,7 @@
 
 mod active;
 mod follow;
+mod key_locks;
 mod parent;
 mod plan;
 mod rows;

@@ -16,6 +16,7 @@ use tracing::Instrument;
 use super::{
     active::ActiveJob,
     follow::{Event, Following},
+    key_locks::KeyLocks,
     parent::Parent,
     plan::{Intent, Plan, Planner},
     run::JobRunner,
@@ -76,7 +77,7 @@ pub struct Submissions {
     following: Arc<Following>,
     rate: Option<DefaultKeyedRateLimiter<TenantId>>,
     /// Requests with one idempotency key take turns, so that retries join the first instead of racing it.
-    key_locks: [tokio::sync::Mutex<()>; 32],
+    key_locks: KeyLocks<(TenantId, Sha256)>,
     job_tasks: TaskTracker,
     /// No more jobs are accepted.
     draining: CancellationToken,
@@ -98,7 +99,7 @@ impl Submissions {
             checks,
             following,
             rate,
-            key_locks: Default::default(),
+            key_locks: KeyLocks::new(),
             job_tasks: TaskTracker::new(),
             draining,
         }
@@ -181,7 +182,7 @@ impl Submissions {
             return Ok(self.launch(plan, None, options.detached).await?);
         };
         let idempotency = idempotency(caller, key, &request, &intent)?;
-        let _one_at_a_time = self.key_locks[idempotency.key.as_bytes()[0] as usize % self.key_locks.len()].lock().await;
+        let _one_at_a_time = self.key_locks.lock((caller.tenant.clone(), idempotency.key)).await;
         if let Some(first) = self.join(caller, idempotency).await? {
             return Ok(first);
         }
