@@ -16,6 +16,7 @@ BUBBLEWRAP = [
     *(shutil.which("bwrap") or "bwrap", "--unshare-all", "--as-pid-1", "--die-with-parent", "--cap-drop", "ALL"),
     *("--uid", "65534", "--gid", "65534", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"),
     *("--tmpfs", "/dev/shm", "--mqueue", "/dev/mqueue", "--tmpfs", "/mnt", "--tmpfs", "/var/tmp"),
+    *("--remount-ro", "/dev"),
 ]
 
 

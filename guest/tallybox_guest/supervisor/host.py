@@ -32,6 +32,10 @@ class MustExit(Exception):
     """The stream closed, the idle limit passed or the supervisor was told to terminate."""
 
 
+class CannotContinue(Exception):
+    """The sandbox is unfit for a job. The message goes to the operator's log, so it holds no user data."""
+
+
 class Host:
     def __init__(self, source: int, sink: int, idle_seconds: float) -> None:
         self._source, self._sink = source, sink

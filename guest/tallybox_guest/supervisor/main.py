@@ -61,8 +61,10 @@ def main() -> NoReturn:
         host.wait_for_hang_up(_HANG_UP_SECONDS)
     except MustExit:
         status = 0
-    except BaseException:
-        sys.__excepthook__(*sys.exc_info())
+    except BaseException as error:
+        from .reports import report_crash
+
+        report_crash(error)
     finally:
         try:
             _clean_up(start, processes)
@@ -105,12 +107,18 @@ def _link_data_folder() -> None:
 
 def _serve_many(start: Start, host: Host, processes: ProcessTree, counters: Counters, stream: list[int]) -> None:
     from ..worker.main import warm_up
+    from .host import CannotContinue
     from .huge_pages import collapse_heap
     from .supervised_job import SupervisedJob
     from .wipe import InitialState
 
     has_mounts = _has_own_mounts_folder(start)
     initial_state = InitialState(start, ["/mnt"] if has_mounts else [])
+    if initial_state.unwiped_mount:
+        from .reports import report
+
+        report(f"not reusing this sandbox, since jobs can write to {initial_state.unwiped_mount}, which is not wiped")
+        start["reuse"] = False
     preloaded = warm_up(start["preload"])
     collapse_heap()
     while True:
@@ -121,7 +129,7 @@ def _serve_many(start: Start, host: Host, processes: ProcessTree, counters: Coun
             return
         worker.close()
         if not processes.end():
-            raise RuntimeError("a process of the last job would not end")
+            raise CannotContinue("a process of the last job would not end")
         initial_state.restore()
         os.mkdir(os.environ["HOME"])
         gc.collect()  # The next worker must not find this job among the garbage.

@@ -13,7 +13,7 @@ from time import monotonic
 
 from ..shared import frames
 from . import outcome
-from .host import NEVER
+from .host import NEVER, CannotContinue
 from .relay import Relay
 from .streams import Capture
 from .workspace import Collector
@@ -77,7 +77,7 @@ class SupervisedJob:
         """Frames that the host wrote ahead wait here, so that warming up never counts against a deadline."""
         while not self._relay.ready:
             if not self._relay.open:
-                raise RuntimeError("the worker ended before it was ready")
+                raise CannotContinue("the worker ended before it was ready")
             self._wait()
         self._host.restart_idle_limit()
 

@@ -12,6 +12,8 @@ import stat
 import sys
 
 from ..shared import libc
+from .host import CannotContinue
+from .mounts import unwiped_mount
 from .processes import kernel_file, listing
 
 TYPE_CHECKING = False
@@ -37,6 +39,8 @@ class InitialState:
                 resource.setrlimit(resource.RLIMIT_MSGQUEUE, (0, 0))
         self._roots = {root: _describe(root) for root in map(os.path.realpath, roots)}
         self._settings = _inherited_settings()
+        # A mount where a job could leave a file for the next. It is not wiped, since its files may be the host's.
+        self.unwiped_mount = unwiped_mount(list(self._roots)) if self._owns_namespaces else None
 
     def restore(self) -> None:
         for root, before in self._roots.items():
@@ -44,7 +48,7 @@ class InitialState:
         if self._owns_namespaces:
             _remove_ipc_objects()
         if _inherited_settings() != self._settings:
-            raise RuntimeError("the last job changed the supervisor's limits or scheduling")
+            raise CannotContinue("the last job changed the supervisor's limits or scheduling")
 
 
 def remove(folder: str) -> None:
@@ -78,7 +82,7 @@ def _restore_root(root: str, before: tuple[int, int, dict[str, bytes]]) -> None:
     inode, mode, attributes = before
     status = os.lstat(root)
     if status.st_ino != inode or not stat.S_ISDIR(status.st_mode):
-        raise RuntimeError(f"the last job replaced {root}")
+        raise CannotContinue(f"the last job replaced {root}")
     if status.st_mode != mode:
         os.chmod(root, stat.S_IMODE(mode))
     fd = os.open(root, _FOLDER)
@@ -90,7 +94,7 @@ def _restore_root(root: str, before: tuple[int, int, dict[str, bytes]]) -> None:
         if os.access(".", os.W_OK, dir_fd=fd):
             os.utime(fd)
         if os.listdir(fd) or _describe(fd) != before:
-            raise RuntimeError(f"{root} could not be wiped")
+            raise CannotContinue(f"{root} could not be wiped")
     finally:
         os.close(fd)
 
@@ -134,7 +138,7 @@ def _remove_ipc_objects() -> None:
         for identifier in identifiers:
             libc.call(f"{kind}ctl", identifier, 0, 0, 0)  # IPC_RMID is 0, wherever it stands among the arguments.
         if identifiers and _ipc_identifiers(kind):
-            raise RuntimeError(f"a System V {kind} object could not be removed")
+            raise CannotContinue(f"a System V {kind} object could not be removed")
 
 
 def _ipc_identifiers(kind: str) -> list[int]:
