@@ -57,7 +57,9 @@ impl FromStr for DatabaseUrl {
             Some("sqlite") => {
                 url.parse().map(|options: SqliteConnectOptions| Self::sqlite(options.get_filename().into()))
             }
-            Some("postgres" | "postgresql") => url.parse().map(|options| Self(Target::Postgres(Box::new(options)))),
+            Some("postgres" | "postgresql") => {
+                return super::postgres_url::parse(url).map(|options| Self(Target::Postgres(Box::new(options))));
+            }
             _ => return Err("expected `sqlite:PATH` or `postgres://…`".into()),
         }
         .map_err(|error| error.to_string())
