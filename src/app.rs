@@ -7,6 +7,7 @@ use std::{
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -19,14 +20,17 @@ use crate::{
     domain::{hash::Sha256, names},
     http, mcp,
     sandbox::{
-        Backend, Identity, docker,
+        Backend, Identity, Machine,
+        docker::{self, Daemon},
         local::{self, Confinement, process::Process},
     },
     service::Service,
-    store::{DatabaseUrl, Store},
+    store::{self, DatabaseUrl, Store},
 };
 
 pub const KEY_FILE: &str = "api-key";
+/// How long start-up waits for the engine to tell its size.
+const ENGINE_WAIT: Duration = Duration::from_secs(5);
 
 pub struct App {
     pub address: SocketAddr,
@@ -43,9 +47,10 @@ impl App {
     pub async fn start(config: &Config, listener: TcpListener) -> Result<Self> {
         let address = listener.local_addr()?;
         config.check_exposure(address)?;
-        let (settings, database) = (config.service()?, config.database()?);
+        let (settings, database) = (config.service(sandbox_machine(config).await?)?, config.database()?);
         let http = config.http(&settings)?;
         make_data_folder(config)?;
+        check_pooler(config).await?;
         let lock = database.sqlite_file().map(lock).transpose()?;
         let store = open_store(&database).await?;
 
@@ -85,6 +90,12 @@ fn private_file(path: &Path) -> std::io::Result<File> {
     File::options().create(true).append(true).mode(0o600).open(path)
 }
 
+/// Refuses a PostgreSQL behind a connection pooler that would mix up this service's statements.
+pub async fn check_pooler(config: &Config) -> Result<()> {
+    let Some(url) = &config.database_url else { return Ok(()) };
+    store::check_pooler(url).await.map_err(|why| anyhow!("DATABASE_URL: {why}"))
+}
+
 pub async fn open_store(database: &DatabaseUrl) -> Result<Store> {
     let failed = || format!("DATABASE_URL: cannot open {database:?}");
     if let Some(file) = database.sqlite_file().filter(|file| !file.exists()) {
@@ -119,6 +130,16 @@ pub fn generated_key(config: &Config) -> Result<(String, bool)> {
     }
 }
 
+/// The machine that runs the sandboxes. While the engine does not answer, this one has to stand in for it.
+async fn sandbox_machine(config: &Config) -> Result<Machine> {
+    if config.uses_docker()?
+        && let Ok(Ok(daemon)) = tokio::time::timeout(ENGINE_WAIT, Daemon::connect(&config.socket_search()?)).await
+    {
+        return Ok(daemon.machine());
+    }
+    Ok(Machine::local())
+}
+
 async fn choose_backend(config: &Config, identity: Identity, tasks: TaskTracker) -> Result<Backend> {
     fn without_docker<C: Confinement + 'static>(
         config: &Config,
@@ -140,10 +161,13 @@ async fn choose_backend(config: &Config, identity: Identity, tasks: TaskTracker)
         if config.backend == BackendChoice::Bubblewrap {
             return without_docker(config, bubblewrap, tasks);
         }
-        if config.backend == BackendChoice::Auto && config.socket_search()?.find().is_none() && bubblewrap.works().await
-        {
-            tracing::warn!("No Docker socket is configured or present, so jobs run under bubblewrap");
-            return without_docker(config, bubblewrap, tasks);
+        if !config.uses_docker()? && bubblewrap.is_installed() {
+            let Err(error) = bubblewrap.check().await else {
+                tracing::warn!("No Docker socket is configured or present, so jobs run under bubblewrap");
+                return without_docker(config, bubblewrap, tasks);
+            };
+            let settings = docker::DockerSettings { no_fallback: Some(error.to_string()), ..config.docker()? };
+            return Ok(docker::backend(settings, identity, tasks));
         }
     }
     anyhow::ensure!(config.backend != BackendChoice::Bubblewrap, "TALLYBOX_BACKEND: bubblewrap needs Linux");

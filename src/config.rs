@@ -23,6 +23,7 @@ use crate::{
     engine::{EngineSettings, PoolSettings},
     http::HttpSettings,
     sandbox::{
+        Machine,
         docker::{self, DockerSettings, SocketSearch},
         recipes::BuildSettings,
     },
@@ -127,7 +128,7 @@ pub struct Config {
     #[arg(long, help_heading = heading::ACCESS, env = "TALLYBOX_SECRET_KEY", hide_env_values = true)]
     pub secret_key: Option<String>,
 
-    /// Docker's Unix socket [default: DOCKER_HOST, /var/run/docker.sock, the Docker CLI's context]
+    /// Docker's Unix socket [default: DOCKER_HOST, DOCKER_CONTEXT, /var/run/docker.sock, the active context]
     #[arg(long, help_heading = heading::SANDBOXES, env = "PYTHON_SANDBOX_DOCKER_HOST")]
     pub docker_host: Option<String>,
     /// Another container runtime, such as gVisor's `runsc`
@@ -179,7 +180,7 @@ pub struct Config {
         value_parser = |changes: &str| Limits::heavy().changed(changes)
     )]
     pub heavy_limits: Option<Limits>,
-    /// Jobs that run at once [default: the CPU count]
+    /// Jobs that run at once [default: the engine's CPU count]
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_MAX_RUNNING")]
     pub max_running: Option<NonZeroUsize>,
     /// Jobs that may wait
@@ -191,7 +192,7 @@ pub struct Config {
     /// Executions a minute for each tenant [default: no limit]
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_TENANT_RATE")]
     pub tenant_rate: Option<NonZeroU32>,
-    /// Waiting sandboxes for the default environment; 0 turns the pool off [default: the CPU count, 2 to 8]
+    /// Waiting sandboxes for the default environment; 0 turns the pool off [default: the engine's CPUs, 2 to 8]
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_POOL_SIZE")]
     pub pool_size: Option<u16>,
     /// Further sandboxes that load a turn's rows before its code arrives [default: 2, or 0 without a pool]
@@ -281,6 +282,17 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
+/// What builds get of a variable, in upper and in lower case. `BUILD_` before either spelling overrides both. That is how
+/// `compose.yaml` passes on the shell's proxy without erasing the one that Docker's own configuration sets.
+fn build_variable(name: &str) -> Vec<(String, String)> {
+    let spellings = [name.to_owned(), name.to_lowercase()];
+    let with_prefix = |prefix: &str| -> Vec<_> {
+        spellings.iter().filter_map(|name| Some((name.clone(), variable(&format!("{prefix}{name}"))?))).collect()
+    };
+    let overriding = with_prefix("BUILD_");
+    if overriding.is_empty() { with_prefix("") } else { overriding }
+}
+
 fn address(text: &str) -> Result<SocketAddr> {
     std::net::ToSocketAddrs::to_socket_addrs(text)?.min().context("it has no address")
 }
@@ -338,8 +350,10 @@ impl Config {
         Ok(())
     }
 
-    pub fn service(&self) -> Result<service::Settings> {
-        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+    /// `machine` is where the sandboxes run. It decides the sizes that are not set.
+    pub fn service(&self, machine: Machine) -> Result<service::Settings> {
+        let cpus = machine.cpus;
+        let pool_size = self.pool_size.map_or(machine.pool_size(), usize::from);
         let max_running = self.max_running.map_or(cpus, usize::from);
         let secret_key = self.secret_key.as_ref().map(|key| key.trim().parse::<Sha256>().map(|key| *key.as_bytes()));
         let egress = list(&self.egress_allow).into_iter().map(str::parse).collect::<Result<_, _>>();
@@ -362,8 +376,8 @@ impl Config {
                     heavy: self.heavy_limits.clone().unwrap_or_else(Limits::heavy),
                 },
                 pool: PoolSettings {
-                    size: self.pool_size.map(usize::from),
-                    preload_slots: self.preload_slots.map(usize::from),
+                    size: Some(pool_size),
+                    preload_slots: Some(self.preload_slots.map_or(machine.preload_slots(pool_size), usize::from)),
                     hold_time: self.hold_time,
                     reuse: self.reuse == Reuse::Conversation,
                     cpus,
@@ -432,7 +446,15 @@ impl Config {
                 .transpose()?,
             default: docker::DEFAULT_SOCKET.into(),
             cli_folder: variable("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".docker"))),
-            cli_context: variable("DOCKER_CONTEXT"),
+            named_context: variable("DOCKER_CONTEXT"),
+        })
+    }
+
+    /// Whether the backend is Docker by choice, or because it has a socket.
+    pub fn uses_docker(&self) -> Result<bool> {
+        Ok(match self.backend {
+            BackendChoice::Auto => self.socket_search()?.has_candidate(),
+            choice => choice == BackendChoice::Docker,
         })
     }
 
@@ -444,11 +466,11 @@ impl Config {
             runtime: self.docker_runtime.clone(),
             python: self.python.clone(),
             build: self.build()?,
+            no_fallback: None,
         })
     }
 
     pub fn build(&self) -> Result<BuildSettings> {
-        let names = BUILD_VARIABLES.into_iter().flat_map(|name| [name.to_owned(), name.to_lowercase()]);
         let inherited = || {
             ["PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"]
                 .into_iter()
@@ -460,7 +482,13 @@ impl Config {
             }
             None => inherited(),
         };
-        let variables = names.filter_map(|name| Some((name.clone(), variable(&name)?))).collect();
-        Ok(BuildSettings { variables, ca_pem, network: self.build_network.clone(), timeout: self.build_timeout })
+        let variables = BUILD_VARIABLES.into_iter().flat_map(build_variable).collect();
+        Ok(BuildSettings {
+            variables,
+            ca_pem,
+            network: self.build_network.clone(),
+            wheels_only: false,
+            timeout: self.build_timeout,
+        })
     }
 }

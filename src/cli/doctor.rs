@@ -1,15 +1,18 @@
 //! `tallybox doctor`: check each thing that the service depends on, and prove each limit in a real sandbox.
 
-use std::{os::unix::fs::MetadataExt, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 
-use super::scratch::{Scratch, with_service};
+use super::{
+    compose_values,
+    scratch::{Scratch, with_service},
+};
 use crate::{
     app,
-    config::{BackendChoice, Config},
+    config::Config,
     domain::{access::Principal, environment::BASE, json, record::Record, report::Kind, request::ExecRequest},
-    sandbox::docker::{DEFAULT_SOCKET, Daemon},
+    sandbox::docker::Daemon,
     service::SubmitOptions,
 };
 
@@ -67,11 +70,7 @@ impl Findings {
 pub async fn doctor(mut config: Config) -> Result<ExitCode> {
     let mut findings = Findings::default();
     findings.note("database", database(&config).await.map_err(|error| format!("{error:#}")));
-    let wants_docker = match config.backend {
-        BackendChoice::Auto => config.socket_search()?.find().is_some(),
-        choice => choice == BackendChoice::Docker,
-    };
-    if !wants_docker || daemon(&config, &mut findings).await? {
+    if !config.uses_docker()? || daemon(&config, &mut findings).await? {
         // The probes are the service's own code, which its tool and policy settings are not meant for.
         (config.default_environment, config.policy_deny) = (Some(BASE.into()), Some("none".into()));
         (config.disallowed_tools, config.tenant_rate) = (None, None);
@@ -85,6 +84,7 @@ pub async fn doctor(mut config: Config) -> Result<ExitCode> {
 async fn database(config: &Config) -> Result<String> {
     let url = config.database()?;
     app::make_data_folder(config)?;
+    app::check_pooler(config).await?;
     let remedy = match url.sqlite_file() {
         Some(_) => "Check that this user can write to the file and its folder, and that it is a Tallybox database.",
         None => "Check that the server is up, that the URL is right, and that its user may create tables.",
@@ -102,20 +102,11 @@ async fn daemon(config: &Config, findings: &mut Findings) -> Result<bool> {
     let daemon = Daemon::connect(&search).await;
     let finding = daemon.as_ref().map(|daemon| format!("{} at {}", daemon.version, daemon.socket.display()));
     findings.note("engine", finding.map_err(ToString::to_string));
-    let in_machine = !cfg!(target_os = "linux") || daemon.as_ref().is_ok_and(Daemon::is_desktop);
-    match search.find().and_then(Result::ok).and_then(|socket| Some((socket.metadata().ok()?.gid(), socket))) {
-        Some(_) if in_machine => println!(
-            "\nFor compose-python.yaml, the socket and its group are the virtual machine's:\n  PYTHON_DOCKER_SOCKET={DEFAULT_SOCKET}\n  \
-             PYTHON_DOCKER_GID=$(docker run --rm -v {DEFAULT_SOCKET}:/s {} stat -c %g /s)\n",
-            crate::sandbox::docker::DEFAULT_IMAGE
-        ),
-        Some((group, socket)) => {
-            println!(
-                "\nFor compose-python.yaml:\n  PYTHON_DOCKER_SOCKET={}\n  PYTHON_DOCKER_GID={group}\n",
-                socket.display()
-            );
-        }
-        None => {}
+    let socket = daemon.as_ref().map(|daemon| daemon.socket.clone()).ok().or_else(|| search.first_candidate());
+    if let Some(socket) = socket
+        && let Some(advice) = compose_values::advice(socket, daemon.as_ref().ok()).await
+    {
+        println!("\n{advice}\n");
     }
     Ok(daemon.is_ok())
 }

@@ -2,6 +2,7 @@
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod allocator;
+mod compose_values;
 mod doctor;
 mod keys;
 mod progress;

@@ -11,7 +11,7 @@ use tokio::{
 use super::progress::until_ready;
 use crate::{
     app::{self, App},
-    config::{BackendChoice, Config},
+    config::Config,
     domain::names,
     service::Service,
 };
@@ -60,9 +60,7 @@ pub async fn with_service<T>(mut config: Config, work: impl AsyncFnOnce(Scratch)
     config.database_url = Some(format!("sqlite:{}", folder.path().join("scratch.db").display()));
     (config.api_key, config.pool_size, config.preload_slots) = (Some(key.clone()), Some(0), Some(0));
     // Docker keeps its environments itself, so the working directory need not even be writable.
-    if config.backend == BackendChoice::Docker
-        || (config.backend == BackendChoice::Auto && config.socket_search()?.find().is_some())
-    {
+    if config.uses_docker()? {
         config.data_dir = folder.path().into();
     }
     let had_data_folder = config.data_dir.exists();

@@ -5,6 +5,9 @@ pub enum Error {
     /// No sandbox can start. The text gives the cause and the remedy.
     #[error("{0}")]
     Unavailable(String),
+    /// The backend did not answer in time. It may only be busy.
+    #[error("{0}")]
+    TimedOut(String),
     #[error("The sandbox image is gone, and is being restored.")]
     ImageMissing,
     #[error("{0}")]

@@ -47,7 +47,14 @@ impl Launcher for FakeLauncher {
         tokio::spawn(ended.run_until_cancelled_owned(play_guest(guest_end)));
         let (output, input) = tokio::io::split(host_end);
         let cleanup = Cleanup::new(&TaskTracker::new(), async { drop(end_on_drop) });
-        Ok(Launched { input: Box::pin(input), output: Box::pin(output), scratch: None, self_limited: false, cleanup })
+        Ok(Launched {
+            input: Box::pin(input),
+            output: Box::pin(output),
+            stderr: Default::default(),
+            scratch: None,
+            self_limited: false,
+            cleanup,
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use super::error::Error;
+use super::{error::Error, machine::Machine};
 
 /// Is given each line of progress.
 pub type LogLine<'a> = &'a (dyn Fn(&str) + Send + Sync);
@@ -20,15 +20,17 @@ pub struct Base {
     pub image: Image,
     /// Where it came from, for people.
     pub description: String,
-    /// The memory of the machine that runs the sandboxes, if known.
-    pub memory_bytes: Option<u64>,
+    /// Why it is not the image that was asked for.
+    pub note: Option<String>,
+    pub machine: Machine,
     /// The limits and confinements that this backend cannot enforce here.
     pub skipped: Vec<String>,
 }
 
 #[async_trait]
 pub trait Images: Send + Sync {
-    /// Finds or makes the base image. It is called again after any failure.
+    /// Finds or makes the base image. It is called again after any failure. `report` is told only of work that is under
+    /// way, since its lines are shown as the reason why no job can run yet.
     async fn prepare(&self, report: LogLine<'_>) -> Result<Base, Error>;
 
     /// What to `find` for the environment revision `revision` on top of `base`.

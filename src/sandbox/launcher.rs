@@ -1,13 +1,13 @@
 //! Starting a sandbox, and removing those that nobody uses.
 
-use std::{path::PathBuf, pin::Pin};
+use std::{path::PathBuf, pin::Pin, time::Instant};
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::TaskTracker;
 
-use super::{error::Error, images::Image};
+use super::{error::Error, images::Image, stderr::Stderr};
 use crate::domain::limits::Limits;
 
 /// What sandboxes are labelled with, so that no other deployment's or live replica's are ever touched.
@@ -29,6 +29,12 @@ pub trait Launcher: Send + Sync {
     /// Starts `python3 -s -c BOOTSTRAP`, confined.
     async fn launch(&self, image: &Image, limits: &Limits) -> Result<Launched, Error>;
 
+    /// When a sandbox last started, which shows that a backend whose checks time out is busy and not hung. `None` on a
+    /// backend that has no such checks.
+    fn last_start(&self) -> Option<Instant> {
+        None
+    }
+
     /// There are none on a backend whose sandboxes cannot outlive the service.
     async fn leftovers(&self) -> Result<Vec<Leftover>, Error> {
         Ok(Vec::new())
@@ -40,6 +46,8 @@ pub trait Launcher: Send + Sync {
 pub struct Launched {
     pub(super) input: Pin<Box<dyn AsyncWrite + Send>>,
     pub(super) output: Pin<Box<dyn AsyncRead + Send>>,
+    /// Filled while `output` is read, and whole once that has ended.
+    pub(super) stderr: Stderr,
     /// Without a mount namespace, the folder that holds the scratch folders.
     pub(super) scratch: Option<PathBuf>,
     /// No cgroup holds the limits, so the supervisor has to.

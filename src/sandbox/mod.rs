@@ -13,14 +13,17 @@ pub mod guest;
 mod images;
 mod launcher;
 pub mod local;
+mod machine;
 mod preload;
 pub mod protocol;
 pub mod recipes;
 mod session;
+mod stderr;
 
 pub use backend::Backend;
 pub use error::Error;
 pub use images::{Base, Image, Images, LogLine};
 pub use launcher::{Identity, Launcher, Leftover};
+pub use machine::Machine;
 pub use preload::Preload;
 pub use session::{FromGuest, IDLE_LIMIT, Sandbox, ToGuest};

@@ -22,6 +22,11 @@ pub(super) const BUILD: &str = include_str!("recipes/build.py");
 pub const INVENTORY: &str = include_str!("recipes/inventory.py");
 const SCIENCE: &str = include_str!("recipes/science.txt");
 
+/// The pins of `science` that have no wheel, each with the SHA-256 of its source archive. A wheels-only build runs the
+/// set-up code of these very archives and of no other, so read an archive's `setup.py` before you list it.
+const TRUSTED_SOURCES: [(&str, &str); 1] =
+    [("autograd-gamma==0.5.0", "f27abb7b8bb9cffc8badcbf59f3fe44a9db39e124ecacf1992b6d952934ac9c4")];
+
 /// The exit code by which the build script says that it could not reach the package index.
 pub(super) const INDEX_UNREACHABLE: i64 = 75;
 pub(super) const FONT_CACHE_VARIABLE: &str = "TALLYBOX_FONT_CACHE";
@@ -48,6 +53,8 @@ pub struct BuildSettings {
     pub ca_pem: Option<String>,
     /// The Docker network.
     pub network: Option<String>,
+    /// Nothing is built from source, except `TRUSTED_SOURCES`.
+    pub wheels_only: bool,
     pub timeout: Duration,
 }
 
@@ -58,6 +65,7 @@ impl BuildSettings {
         let request = serde_json::json!({
             "requirements": requirements, "venv": venv, "font_cache": font_cache,
             "env": self.variables, "ca_pem": self.ca_pem, "timeout_seconds": self.timeout.as_secs(),
+            "wheels_only": self.wheels_only, "trusted_sources": BTreeMap::from(TRUSTED_SOURCES),
         });
         format!("{request}\n")
     }
@@ -130,5 +138,16 @@ impl HostPython {
         }
         std::io::Seek::rewind(&mut archive).map_err(|error| failed(&error))?;
         Ok(archive)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_trusted_source_is_a_pin_of_science() {
+        let pins = science_requirements();
+        assert!(TRUSTED_SOURCES.iter().all(|(pin, _)| pins.iter().any(|line| line == pin)));
     }
 }

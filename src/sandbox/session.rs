@@ -15,12 +15,14 @@ use super::{
     images::Image,
     launcher::{Cleanup, Launcher},
     protocol::{GuestMessage, HostMessage, ResourceLimits, Start},
+    stderr::Stderr,
 };
 use crate::domain::limits::Limits;
 
 /// The supervisor exits after this long without a job. The pool replaces a sandbox well before.
 pub const IDLE_LIMIT: Duration = Duration::from_secs(900);
 const MAX_WRITE_WAIT: Duration = Duration::from_secs(30);
+const MAX_READY_WAIT: Duration = Duration::from_secs(120);
 const PIECE: usize = 256 * 1024;
 
 pub struct Sandbox {
@@ -37,6 +39,7 @@ pub struct ToGuest {
 
 pub struct FromGuest {
     frames: FramedRead<Pin<Box<dyn AsyncRead + Send>>, Codec>,
+    stderr: Stderr,
     /// What the latest `Ready` listed.
     pub preloaded: Vec<String>,
 }
@@ -69,7 +72,11 @@ impl Sandbox {
         let mut to_guest = ToGuest { frames: FramedWrite::new(launched.input, Codec), max_wait: MAX_WRITE_WAIT };
         to_guest.frames.set_backpressure_boundary(PIECE);
         to_guest.frames.write_buffer_mut().extend_from_slice(&guest::BUNDLE);
-        let from_guest = FromGuest { frames: FramedRead::new(launched.output, Codec), preloaded: Vec::new() };
+        let from_guest = FromGuest {
+            frames: FramedRead::new(launched.output, Codec),
+            stderr: launched.stderr,
+            preloaded: Vec::new(),
+        };
         let mut sandbox = Self { to_guest, from_guest, _cleanup: launched.cleanup };
         sandbox.to_guest.send(HostMessage::Start(start)).await.map_err(did_not_start)?;
         Ok(sandbox)
@@ -77,10 +84,11 @@ impl Sandbox {
 
     /// Waits until the libraries are imported.
     pub async fn ready(&mut self) -> Result<(), Error> {
-        match tokio::time::timeout(Duration::from_secs(120), self.from_guest.next()).await {
+        match tokio::time::timeout(MAX_READY_WAIT, self.from_guest.next()).await {
             Ok(Ok(GuestMessage::Ready(_))) => Ok(()),
             Ok(Err(error)) => Err(did_not_start(error)),
-            _ => Err(did_not_start(io::ErrorKind::TimedOut.into())),
+            Ok(Ok(_)) => Err(did_not_start(io::Error::other("it sent something else before `Ready`"))),
+            Err(_) => Err(did_not_start(io::ErrorKind::TimedOut.into())),
         }
     }
 
@@ -102,10 +110,12 @@ impl Sandbox {
 }
 
 fn did_not_start(error: io::Error) -> Error {
-    Error::Unavailable(format!(
-        "Python did not start in the sandbox ({error}). The image needs `python3`, version 3.10 or later, on its PATH \
-         and readable by any user."
-    ))
+    match error.kind() {
+        io::ErrorKind::TimedOut => {
+            Error::TimedOut("Python did not start in the sandbox in time. Check the machine's load.".into())
+        }
+        _ => Error::Unavailable(format!("Python did not start in the sandbox: {error}.")),
+    }
 }
 
 /// The clock is looked at first: a write that got halfway would count as done when polled again, and win a second wait.
@@ -113,7 +123,11 @@ async fn within(max_wait: Duration, write: impl Future<Output = io::Result<()>>)
     tokio::select! {
         biased;
         () = tokio::time::sleep(max_wait) => Err(io::ErrorKind::TimedOut.into()),
-        written = write => written,
+        written = write => match written {
+            // The sandbox is gone. The reader reports that, since only the reader can say why.
+            Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => Ok(()),
+            written => written,
+        },
     }
 }
 
@@ -142,9 +156,15 @@ impl ToGuest {
 impl FromGuest {
     /// The next message. The end of the stream is an error, since a job ends with `Exit`. It is safe to cancel.
     pub async fn next(&mut self) -> io::Result<GuestMessage> {
-        let frame = self.frames.next().await.ok_or_else(|| io::Error::other("its stream closed"))??;
+        let frame = match self.frames.next().await {
+            Some(Ok(frame)) => frame,
+            Some(Err(error)) if error.kind() == io::ErrorKind::InvalidData => return Err(error),
+            Some(Err(error)) => return Err(self.stderr.failed_start().map_or(error, io::Error::other)),
+            None => return Err(io::Error::other(self.stderr.failed_start().unwrap_or("its stream closed".into()))),
+        };
         let message = GuestMessage::try_from(frame)?;
         if let GuestMessage::Ready(ready) = &message {
+            self.stderr.mark_ready();
             self.preloaded = Preload::known(&ready.preloaded);
         }
         Ok(message)

@@ -164,6 +164,7 @@ impl Service {
             runtimes: runtimes.clone(),
             environments: environments.clone(),
             metrics: metrics.clone(),
+            assumed_cpus: settings.engine.pool.cpus,
             logged: Default::default(),
         });
         let retention = Arc::new(Retention { store: store.clone(), max_age: settings.retention });

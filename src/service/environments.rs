@@ -11,10 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use utoipa::ToSchema;
 
-use super::{
-    error::shutting_down,
-    runtimes::{BaseImage, Runtimes},
-};
+use super::{availability::BaseImage, error::shutting_down, runtimes::Runtimes};
 use crate::{
     domain::{
         Code, Refusal,

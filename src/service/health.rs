@@ -19,7 +19,7 @@ pub struct Readiness {
     pub image: String,
     /// The default environment.
     pub environment: String,
-    /// Why that is not the one that was configured.
+    /// What the operator should know although jobs can run, such as why that is not the environment that was configured.
     pub note: Option<String>,
 }
 
@@ -40,10 +40,10 @@ impl Health {
             return Err(shutting_down());
         }
         let environment = self.runtimes.default_name()?;
-        let image = self.runtimes.base()?.description.clone();
+        let image = self.runtimes.built_on()?.description.clone();
         self.store.ping().await?;
-        let fallback = self.runtimes.availability().borrow().note.clone();
-        let note = fallback.into_iter().chain(self.tasks.note()).reduce(|first, second| format!("{first} {second}"));
+        let notes = self.runtimes.availability().borrow().notes();
+        let note = notes.into_iter().chain(self.tasks.note()).reduce(|first, second| format!("{first} {second}"));
         Ok(Readiness { status: "ready", backend: self.backend, image, environment, note })
     }
 

@@ -3,6 +3,7 @@
 
 mod access;
 mod assembly;
+mod availability;
 mod checks;
 mod conversations;
 mod environments;

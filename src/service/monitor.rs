@@ -10,8 +10,9 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
+    availability::{BaseImage, InspectedImage, Runtime},
     environments::Environments,
-    runtimes::{BUILD_RETRY, BaseImage, InspectedImage, NotBuilt, Runtime, Runtimes},
+    runtimes::{BUILD_RETRY, NotBuilt, Runtimes},
 };
 use crate::{
     domain::{
@@ -25,6 +26,8 @@ use crate::{
 };
 
 const CHECK_EVERY: Duration = Duration::from_secs(2);
+/// A backend whose checks time out is only slow, until it has also started no sandbox for this long.
+const HUNG_AFTER: Duration = Duration::from_secs(30);
 
 pub(super) struct Monitor {
     pub store: Store,
@@ -33,7 +36,9 @@ pub(super) struct Monitor {
     pub runtimes: Arc<Runtimes>,
     pub environments: Arc<Environments>,
     pub metrics: Metrics,
-    /// What has been logged since a job could last run, so that retries do not repeat it.
+    /// The number of CPUs that the queue and the pool were sized for at start-up.
+    pub assumed_cpus: usize,
+    /// What has been logged since the base image was last restored, so that retries do not repeat it.
     pub logged: Mutex<HashSet<String>>,
 }
 
@@ -49,28 +54,36 @@ impl Monitor {
         let mut start_failures = self.engine.pool.start_failures();
         let mut start_failed = false;
         let mut failures = 0;
+        // When the first of the latest run of checks that timed out began.
+        let mut silent_since = None;
         let mut next_build = Instant::now();
         loop {
-            let pause = match self.check_base(start_failed).await {
+            let began = Instant::now();
+            let checked = self.check_base(start_failed).await;
+            let timed_out = matches!(checked, Err(sandbox::Error::TimedOut(_)));
+            silent_since = timed_out.then(|| silent_since.unwrap_or(began));
+            let pause = match checked {
                 Ok(base) => {
-                    failures = 0;
+                    (failures, start_failed) = (0, false);
+                    self.set_slow(None);
                     self.choose_default(&base, &mut next_build).await;
                     if self.runtimes.default_name().is_ok() { CHECK_EVERY } else { CHECK_EVERY / 8 }
                 }
+                Err(error) if silent_since.is_some_and(|since| self.is_only_slow(since)) => {
+                    self.metrics.engine_error("prepare");
+                    self.set_slow(Some(&error));
+                    CHECK_EVERY
+                }
                 Err(error) => {
                     self.metrics.engine_error("prepare");
-                    self.log_once(&error.to_string());
-                    self.runtimes.update(|state| {
-                        (state.base, state.default) = (None, Err(error.to_string()));
-                        state.has_failed = true;
-                    });
                     // A build that the outage broke says nothing about the environment, so it is tried again at once.
                     next_build = Instant::now();
+                    self.go_without_base(&error, &mut next_build).await;
                     failures += 1;
                     Duration::from_millis(250) * failures.min(20)
                 }
             };
-            start_failed = tokio::select! {
+            start_failed |= tokio::select! {
                 biased;
                 _ = start_failures.changed() => true,
                 _ = tokio::time::timeout(pause, self.runtimes.recheck.notified()) => false,
@@ -78,58 +91,124 @@ impl Monitor {
         }
     }
 
+    fn is_only_slow(&self, silent_since: Instant) -> bool {
+        let last_sign_of_life = self.backend.launcher.last_start().map_or(silent_since, |at| at.max(silent_since));
+        self.runtimes.built_on().is_ok() && last_sign_of_life.elapsed() < HUNG_AFTER
+    }
+
+    /// `cause` is the check that timed out, or `None` after one that did not.
+    fn set_slow(&self, cause: Option<&sandbox::Error>) {
+        let was_slow = self.runtimes.availability().borrow().is_slow;
+        match (was_slow, cause) {
+            (false, Some(error)) => tracing::warn!(%error, "a check of the backend timed out; jobs are still accepted"),
+            (true, None) => tracing::info!("the backend answers in time again"),
+            _ => return,
+        }
+        self.runtimes.update(|state| state.is_slow = cause.is_some());
+    }
+
+    /// Refuses the jobs that `error` concerns: all of them, unless only the base image has gone.
+    async fn go_without_base(&self, error: &sandbox::Error, next_build: &mut Instant) {
+        self.log_once(&error.to_string());
+        let mut lost = self.runtimes.built_on().ok().filter(|_| !matches!(error, sandbox::Error::TimedOut(_)));
+        if let Some(base) = &lost
+            && !matches!(self.backend.images.find(&base.inspected.image.id).await, Ok(None))
+        {
+            lost = None;
+        }
+        self.runtimes.update(|state| {
+            state.lose_base(&error.to_string(), lost.clone());
+            state.has_failed = true;
+        });
+        if let Some(lost) = lost {
+            // A backend that has turned slow just now is noticed by the next check.
+            let _ = self.forget_missing_images().await;
+            self.choose_default(&lost, next_build).await;
+        }
+    }
+
+    async fn forget_missing_images(&self) -> Result<(), sandbox::Error> {
+        self.runtimes.forget_missing_images(&|line| self.log_once(line)).await
+    }
+
     /// The base image, made again if it or the backend has gone. After a sandbox has failed to start, it is not enough
     /// that the image is there: a job is tried on it.
     async fn check_base(&self, start_failed: bool) -> Result<Arc<BaseImage>, sandbox::Error> {
         if let Ok(base) = self.runtimes.base() {
             match self.backend.images.find(&base.inspected.image.id).await {
-                Ok(Some(_)) if !start_failed => return self.runtimes.forget_missing_images().await.map(|()| base),
+                Ok(Some(_)) if !start_failed => return self.forget_missing_images().await.map(|()| base),
                 Ok(Some(_)) => {}
-                gone => {
-                    let why = gone.err().unwrap_or(sandbox::Error::ImageMissing).to_string();
-                    self.runtimes.update(|state| (state.base, state.default) = (None, Err(why)));
+                Ok(None) => {
+                    let why = sandbox::Error::ImageMissing.to_string();
+                    self.log_once(&why);
+                    self.runtimes.update(|state| state.lose_base(&why, Some(base)));
                 }
+                Err(slow @ sandbox::Error::TimedOut(_)) => return Err(slow),
+                // One failed call refuses no job. Preparing again shows whether the backend is really gone.
+                Err(error) => self.log_once(&error.to_string()),
             }
         }
+        self.prepare_base().await
+    }
+
+    async fn prepare_base(&self) -> Result<Arc<BaseImage>, sandbox::Error> {
         let show_progress = |line: &str| {
             if !self.logged.lock().contains(line) {
                 self.log_once(line);
-                self.runtimes.update(|state| state.default = state.default.clone().map_err(|_| line.into()));
+                self.runtimes.update(|state| {
+                    if state.base.is_err() {
+                        state.lose_base(line, state.lost_base.clone());
+                    }
+                });
             }
         };
         let prepared = self.backend.images.prepare(&show_progress).await?;
-        self.engine.set_memory(prepared.memory_bytes);
+        self.engine.set_memory(prepared.machine.memory_bytes);
         let inspected =
             InspectedImage { inventory: self.runtimes.inventory(&prepared.image).await?, image: prepared.image };
         let base = Arc::new(BaseImage { inspected, description: prepared.description, skipped: prepared.skipped });
         if !self.runtimes.base().is_ok_and(|before| before.inspected.image == base.inspected.image) {
             self.runtimes.forget_all();
+            self.logged.lock().clear();
         }
-        self.runtimes.forget_missing_images().await?;
-        self.runtimes.update(|state| state.base = Some(base.clone()));
-        Ok(base)
+        prepared.note.inspect(|note| self.log_once(note));
+        if prepared.machine.cpus != self.assumed_cpus {
+            self.log_once(&format!(
+                "Sandboxes have {} CPUs, but the service was sized for {} at start-up. Restart it, or set \
+                 TALLYBOX_MAX_RUNNING and TALLYBOX_POOL_SIZE.",
+                prepared.machine.cpus, self.assumed_cpus
+            ));
+        }
+        self.runtimes.update(|state| (state.base, state.lost_base) = (Ok(base.clone()), None));
+        self.forget_missing_images().await.map(|()| base)
     }
 
     /// Settles on the configured default environment, or on `base` while that cannot be built.
     async fn choose_default(&self, base: &Arc<BaseImage>, next_build: &mut Instant) {
         let name = &self.runtimes.configured_default;
-        let wanted = match name.as_str() {
-            BASE => Ok(Ok(base.runtime())),
-            _ => self.configured_default(base, next_build).await,
-        };
-        // Without the database, what was chosen last stands.
-        let Ok(wanted) = wanted else { return };
-        let (was_ready, old_note) =
-            (self.runtimes.default_name().is_ok(), self.runtimes.availability().borrow().note.clone());
-        let (default, note) = match wanted {
-            Ok(runtime) => (Ok(runtime), None),
-            Err(NotBuilt::Building(_)) if old_note.is_some() => (Ok(base.runtime()), old_note.clone()),
-            Err(NotBuilt::Building(progress)) => {
-                let why = format!("The environment `{name}` is being built, once. {}", progress.trim());
-                (Err(why.trim_end().to_string()), None)
-            }
-            Err(NotBuilt::Failed(why)) => {
-                (Ok(base.runtime()), Some(format!("Serving `base`, because `{name}` could not be built: {why}")))
+        let on_base = self.runtimes.availability().borrow().base.clone().map(|base| base.runtime());
+        let old_note = self.runtimes.availability().borrow().note.clone();
+        let was_ready = self.runtimes.default_name().is_ok();
+        let (default, note) = if name == BASE {
+            (on_base, None)
+        } else {
+            match self.configured_default(base, next_build).await {
+                // Without the database, what was chosen last stands.
+                Err(_) => return,
+                Ok(Ok(runtime)) => (Ok(runtime), None),
+                Ok(Err(NotBuilt::Building(_) | NotBuilt::Unusable(_))) if old_note.is_some() => {
+                    (on_base, old_note.clone())
+                }
+                Ok(Err(NotBuilt::Building(progress))) => {
+                    let why = format!("The environment `{name}` is being built, once. {}", progress.trim());
+                    (Err(why.trim_end().to_string()), None)
+                }
+                Ok(Err(NotBuilt::Unusable(why))) => {
+                    (Err(format!("The environment `{name}` cannot be used now: {why}")), None)
+                }
+                Ok(Err(NotBuilt::Failed(why))) => {
+                    (on_base, Some(format!("Serving `base`, because `{name}` could not be built: {why}")))
+                }
             }
         };
         if let Some(note) = note.as_ref().filter(|_| note != old_note) {
@@ -142,7 +221,6 @@ impl Monitor {
                 environment = runtime.info.name,
                 "ready"
             );
-            self.logged.lock().clear();
         }
         self.runtimes.update(|state| (state.default, state.note) = (default, note));
     }

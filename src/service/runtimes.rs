@@ -7,16 +7,22 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::{FutureExt, future::Shared};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, oneshot, watch};
 
-use super::{error::unavailable, inputs::reader};
+use super::{
+    availability::{Availability, BaseImage, InspectedImage, Runtime},
+    error::unavailable,
+    inputs::reader,
+};
 use crate::{
     domain::{
         Code, Refusal,
-        environment::{self, BASE, BuildStatus, Environment, HintRule, Inventory},
+        environment::{self, BASE, BuildStatus, Environment, Inventory},
         limits::Limits,
         record::RuntimeInfo,
+        report::Kind,
         shorten::clip,
     },
     engine::{Engine, JobSpec},
@@ -28,51 +34,16 @@ use crate::{
 /// How long after a failed build the next is tried. Meanwhile `base` stands in for a default environment.
 pub(super) const BUILD_RETRY: Duration = Duration::from_secs(600);
 const BUILDS_AT_ONCE: usize = 2;
-
-/// An image, and what was found inside it.
-#[derive(Clone, Debug)]
-pub(super) struct InspectedImage {
-    pub image: Image,
-    pub inventory: Inventory,
-}
-
-/// The base image, which every environment stands on.
-pub(super) struct BaseImage {
-    pub inspected: InspectedImage,
-    pub description: String,
-    pub skipped: Vec<String>,
-}
-
-/// Where a job runs.
-#[derive(Clone, Debug)]
-pub(super) struct Runtime {
-    pub image: Image,
-    pub info: RuntimeInfo,
-    pub hints: Vec<HintRule>,
-    pub skipped: Vec<String>,
-}
-
-impl BaseImage {
-    pub fn runtime(&self) -> Runtime {
-        self.runtime_with(
-            self.inspected.clone(),
-            RuntimeInfo { name: BASE.into(), ..RuntimeInfo::default() },
-            Vec::new(),
-        )
-    }
-
-    /// `named` gives the name and revision; the rest is what `built` really holds.
-    fn runtime_with(&self, built: InspectedImage, named: RuntimeInfo, hints: Vec<HintRule>) -> Runtime {
-        let info = RuntimeInfo { image: built.image.id.clone(), inventory: built.inventory, ..named };
-        Runtime { image: built.image, info, hints, skipped: self.skipped.clone() }
-    }
-}
+/// Listing an image takes a sandbox outside the queue.
+const LISTINGS_AT_ONCE: usize = 2;
 
 #[derive(Clone, Debug)]
 pub(super) enum NotBuilt {
     /// With the latest line of its log.
     Building(String),
     Failed(String),
+    /// The backend could not find or list its image. The next request tries again.
+    Unusable(String),
 }
 
 impl NotBuilt {
@@ -82,6 +53,7 @@ impl NotBuilt {
                 unavailable(format!("The environment `{name}` is being built. {progress}").trim())
             }
             Self::Failed(why) => unavailable(format!("The environment `{name}` could not be built here: {why}")),
+            Self::Unusable(why) => unavailable(format!("The environment `{name}` cannot be used now: {why}")),
         }
     }
 }
@@ -89,16 +61,8 @@ impl NotBuilt {
 /// By revision id, with when each entry was made.
 type Revisions = HashMap<String, (Result<InspectedImage, NotBuilt>, Instant)>;
 
-/// What jobs can run in right now. `Monitor` keeps it up to date.
-pub(super) struct Availability {
-    pub base: Option<Arc<BaseImage>>,
-    /// The default environment. The error is the progress of its build, or what the operator should do.
-    pub default: Result<Runtime, String>,
-    /// Why the default is not the environment that was configured.
-    pub note: Option<String>,
-    /// Preparing the base image has failed at least once.
-    pub has_failed: bool,
-}
+/// Ends when a revision's image has been looked for, and listed if it is there.
+type Search = Shared<oneshot::Receiver<Result<InspectedImage, NotBuilt>>>;
 
 pub struct Runtimes {
     /// The name of the environment that is meant to be the default.
@@ -113,7 +77,10 @@ pub struct Runtimes {
     inventory_limits: Limits,
     availability: watch::Sender<Availability>,
     revisions: Mutex<Revisions>,
+    /// By revision id. It is locked before `revisions`.
+    searches: Mutex<HashMap<String, Search>>,
     builders: Semaphore,
+    listers: Semaphore,
 }
 
 impl Runtimes {
@@ -125,7 +92,6 @@ impl Runtimes {
         configured_default: String,
         limits: &Limits,
     ) -> Self {
-        let default = Err("The service is starting.".into());
         Self {
             configured_default,
             recheck: Notify::new(),
@@ -134,9 +100,11 @@ impl Runtimes {
             engine,
             tasks,
             inventory_limits: Limits { timeout_seconds: 60.0, ..limits.clone() },
-            availability: watch::Sender::new(Availability { base: None, default, note: None, has_failed: false }),
+            availability: watch::Sender::new(Availability::starting()),
             revisions: Mutex::default(),
+            searches: Mutex::default(),
             builders: Semaphore::new(BUILDS_AT_ONCE),
+            listers: Semaphore::new(LISTINGS_AT_ONCE),
         }
     }
 
@@ -159,8 +127,12 @@ impl Runtimes {
     }
 
     pub(super) fn base(&self) -> Result<Arc<BaseImage>, Refusal> {
-        let state = self.availability.borrow();
-        state.base.clone().ok_or_else(|| unavailable(state.default.as_ref().err().map_or("", String::as_str)))
+        self.availability.borrow().base.clone().map_err(unavailable)
+    }
+
+    /// The base image that the environments were built on, even while it is gone.
+    pub(super) fn built_on(&self) -> Result<Arc<BaseImage>, Refusal> {
+        self.availability.borrow().built_on().map_err(unavailable)
     }
 
     /// The name of the default environment, or of the one that will be once it is ready.
@@ -205,7 +177,7 @@ impl Runtimes {
         }
         let environment = self.stored_environment(&name).await?.environment;
         match (environment.revision, environment.status) {
-            (Some(_), _) => self.runtime_of(&self.base()?, &environment).await.map_err(|why| why.refuse(&name)),
+            (Some(_), _) => self.runtime_of(&self.built_on()?, &environment).await.map_err(|why| why.refuse(&name)),
             (None, BuildStatus::Building) => Err(NotBuilt::Building(String::new()).refuse(&name)),
             (None, _) => Err(Code::Conflict.refuse(format!(
                 "The environment `{name}` has never been built: {}",
@@ -228,10 +200,10 @@ impl Runtimes {
 
     /// Where a record ran: the very image if it is still here, and otherwise its revision built again.
     pub(super) async fn recorded_runtime(self: &Arc<Self>, recorded: &RuntimeInfo) -> Result<Runtime, Refusal> {
-        let base = self.base()?;
+        let base = self.built_on()?;
         let built = match (self.images.find(&recorded.image).await.map_err(unavailable)?, &recorded.revision_id) {
             (Some(image), _) => InspectedImage { image, inventory: recorded.inventory.clone() },
-            (None, None) => base.inspected.clone(),
+            (None, None) => self.base()?.inspected.clone(),
             (None, Some(revision)) => {
                 self.image_of(&base, revision, &recorded.inventory).await.map_err(|why| why.refuse(&recorded.name))?
             }
@@ -241,32 +213,63 @@ impl Runtimes {
     }
 
     /// A revision's image. If it has to be built, that goes on in the background and the caller is told to come back.
+    /// However many callers ask, and whether or not they stay, it is looked for and listed once.
     async fn image_of(
         self: &Arc<Self>,
         base: &Arc<BaseImage>,
         revision: &str,
         stored: &Inventory,
     ) -> Result<InspectedImage, NotBuilt> {
-        let known = |revisions: &Revisions| match revisions.get(revision) {
-            Some((Err(NotBuilt::Failed(_)), at)) if at.elapsed() > BUILD_RETRY => None,
-            entry => entry.map(|(state, _)| state.clone()),
+        let search = {
+            let mut searches = self.searches.lock();
+            match self.revisions.lock().get(revision) {
+                Some((Err(NotBuilt::Failed(_)), at)) if at.elapsed() > BUILD_RETRY => {}
+                Some((state, _)) => return state.clone(),
+                None => {}
+            }
+            searches.entry(revision.into()).or_insert_with(|| self.start_search(base, revision, stored)).clone()
         };
-        if let Some(state) = known(&self.revisions.lock()) {
-            return state;
-        }
-        let found = self.images.find(&self.images.reference(&base.inspected.image, revision)).await;
-        if let Some(image) = found.map_err(|error| NotBuilt::Building(error.to_string()))? {
-            let inventory = self.inventory(&image).await.map_err(|error| NotBuilt::Building(error.to_string()))?;
-            self.note(revision, Ok(InspectedImage { image, inventory }));
-        }
-        let mut revisions = self.revisions.lock();
-        if let Some(state) = known(&revisions) {
-            return state;
-        }
-        let building = Err(NotBuilt::Building("Installing its stored versions.".into()));
-        revisions.insert(revision.into(), (building.clone(), Instant::now()));
+        search.await.unwrap_or_else(|_| Err(NotBuilt::Unusable("The service is shutting down.".into())))
+    }
+
+    fn start_search(self: &Arc<Self>, base: &Arc<BaseImage>, revision: &str, stored: &Inventory) -> Search {
         let (runtimes, base, revision) = (self.clone(), base.clone(), revision.to_owned());
         let pins = stored.pins_over(&base.inspected.inventory);
+        let (answer, answered) = oneshot::channel();
+        self.tasks.spawn(async move {
+            let state = match runtimes.find_and_list(&base, &revision).await {
+                Ok(Some(found)) => {
+                    runtimes.note(&revision, Ok(found.clone()));
+                    Ok(found)
+                }
+                Ok(None) => Err(runtimes.start_rebuild(base, revision.clone(), pins)),
+                Err(error) => {
+                    tracing::warn!(revision, %error, "an environment's image cannot be used");
+                    Err(NotBuilt::Unusable(error.to_string()))
+                }
+            };
+            // Only after the result is noted, so that no caller finds neither.
+            runtimes.searches.lock().remove(&revision);
+            let _ = answer.send(state);
+        });
+        answered.shared()
+    }
+
+    async fn find_and_list(&self, base: &BaseImage, revision: &str) -> Result<Option<InspectedImage>, sandbox::Error> {
+        let reference = self.images.reference(&base.inspected.image, revision);
+        let Some(image) = self.images.find(&reference).await? else { return Ok(None) };
+        let _turn = self.listers.acquire().await;
+        Ok(Some(InspectedImage { inventory: self.inventory(&image).await?, image }))
+    }
+
+    /// Starts to build a revision's missing image from `pins`, and returns what to tell callers meanwhile.
+    fn start_rebuild(self: &Arc<Self>, base: Arc<BaseImage>, revision: String, pins: Vec<String>) -> NotBuilt {
+        if let Err(why) = &self.availability.borrow().base {
+            return NotBuilt::Unusable(why.clone());
+        }
+        let building = NotBuilt::Building("Installing its stored versions.".into());
+        self.note(&revision, Err(building.clone()));
+        let runtimes = self.clone();
         self.tasks.spawn(async move {
             tracing::info!(revision, "building a missing image from its stored versions");
             let log = |line: &str| runtimes.note(&revision, Err(NotBuilt::Building(clip(line, 200))));
@@ -302,17 +305,29 @@ impl Runtimes {
     pub(super) async fn inventory(&self, image: &Image) -> Result<Inventory, sandbox::Error> {
         let spec = JobSpec::internal(recipes::INVENTORY.into(), image.clone(), self.inventory_limits.clone());
         let report = self.engine.run_alone(&spec, reader(&self.store, Vec::new())).await?;
-        report.result().map_err(|why| sandbox::Error::Unavailable(format!("A test job failed in the sandbox: {why}")))
+        report.result().map_err(|why| {
+            let why = format!("A test job failed in the sandbox: {why}");
+            match report.outcome.kind {
+                Some(Kind::Timeout) => sandbox::Error::TimedOut(why),
+                _ => sandbox::Error::Unavailable(why),
+            }
+        })
     }
 
-    /// Notices images that were pruned, so that they are built again.
-    pub(super) async fn forget_missing_images(&self) -> Result<(), sandbox::Error> {
+    /// Notices images that were pruned, so that they are built again. An image that cannot be looked up is only logged,
+    /// since that concerns no other environment.
+    pub(super) async fn forget_missing_images(&self, log: LogLine<'_>) -> Result<(), sandbox::Error> {
         let revisions = self.revisions.lock().clone();
         for (revision, (state, _)) in revisions {
-            if let Ok(built) = state
-                && self.images.find(&built.image.id).await?.is_none()
-            {
-                self.forget(&revision);
+            let Ok(InspectedImage { image, .. }) = state else { continue };
+            match self.images.find(&image.id).await {
+                Ok(Some(_)) => {}
+                Ok(None) => {
+                    tracing::warn!(revision, image = image.id, "an environment's image is gone");
+                    self.forget(&revision);
+                }
+                Err(slow @ sandbox::Error::TimedOut(_)) => return Err(slow),
+                Err(error) => log(&format!("The image {} cannot be looked up. {error}", image.id)),
             }
         }
         Ok(())

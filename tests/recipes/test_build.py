@@ -1,13 +1,16 @@
 """build.py, with real pip and a package index that each test serves on loopback."""
 
 import base64
+import hashlib
 import http.server
+import io
 import json
 import os
 import socket
 import ssl
 import subprocess
 import sys
+import tarfile
 import threading
 from pathlib import Path
 
@@ -118,6 +121,38 @@ def test_a_package_that_does_not_exist_fails_and_is_named(tmp_path, serve):
     code, log = finish(start(tmp_path, serve().url, ["absent"]))
     assert code == 1
     assert "No matching distribution found for absent" in log
+
+
+@pytest.fixture
+def source_only(tmp_path):
+    """An index in a folder, whose one package has no wheel. Building it leaves the file `ran`."""
+    backend = f"""
+import pathlib
+pathlib.Path({str(tmp_path / "ran")!r}).touch()
+def build_wheel(folder, *_, **__):
+    pathlib.Path(folder, "gamma-0.5-py3-none-any.whl").write_bytes({wheel("gamma", "0.5")!r})
+    return "gamma-0.5-py3-none-any.whl"
+"""
+    project = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    folder = tmp_path / "index/gamma"
+    folder.mkdir(parents=True)
+    (folder / "index.html").write_text('<a href="gamma-0.5.tar.gz">gamma-0.5.tar.gz</a>')
+    with tarfile.open(folder / "gamma-0.5.tar.gz", "w:gz") as archive:
+        for name, text in {"backend.py": backend, "pyproject.toml": project}.items():
+            entry = tarfile.TarInfo(f"gamma-0.5/{name}")
+            entry.size = len(text)
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return folder.parent.as_uri(), hashlib.sha256((folder / "gamma-0.5.tar.gz").read_bytes()).hexdigest()
+
+
+@pytest.mark.parametrize("case", ["trusted", "another archive", "not listed", "forbidden by the operator"])
+def test_a_wheels_only_build_runs_the_code_of_no_archive_but_a_trusted_one(tmp_path, source_only, case):
+    index, digest = source_only
+    trusted = {} if case == "not listed" else {"gamma==0.5": "0" * 64 if case == "another archive" else digest}
+    env = {"PIP_ONLY_BINARY": ":all:"} if case == "forbidden by the operator" else {}
+    code, log = finish(start(tmp_path, index, ["gamma==0.5"], env, wheels_only=True, trusted_sources=trusted))
+    is_installed = bool(list(tmp_path.glob("venv/lib/*/site-packages/gamma.py")))
+    assert [code == 0, is_installed, (tmp_path / "ran").exists()] == [case == "trusted"] * 3, log
 
 
 def test_a_private_authority_is_trusted_only_when_given(tmp_path, serve):

@@ -66,28 +66,31 @@ def test_a_denied_socket_is_reported_with_its_group_and_the_setting(start_servic
     service.until_ready()
 
 
-def test_the_socket_is_the_setting_then_docker_host_then_the_usual_path_then_the_cli_context(
+def test_the_socket_is_the_setting_then_docker_host_then_docker_context_then_the_usual_path_then_the_active_context(
     start_service, new_engine, tmp_path
 ):
     # In a mount namespace of its own, the service sees only what this test puts at the usual path.
     unshare = [require_program("unshare"), "--map-root-user", "--mount", "sh", "-c"]
     require(subprocess.run([*unshare, "mount -t tmpfs none /var/run"]).returncode == 0, "mount namespaces")
     script = 'mount -t tmpfs none /var/run && { [ -z "$USUAL" ] || ln -s "$USUAL" /var/run/docker.sock; } && exec "$0"'
-    engines = {name: new_engine() for name in ("PYTHON_SANDBOX_DOCKER_HOST", "DOCKER_HOST", "USUAL", "context")}
+    order = ("PYTHON_SANDBOX_DOCKER_HOST", "DOCKER_HOST", "DOCKER_CONTEXT", "USUAL", "context")
+    engines = {name: new_engine() for name in order}
     for name, engine in engines.items():
         engine.on("GET", "/version", lambda _, name=name: (500, {"message": f"reached {name}"}))
-    meta = tmp_path / "cli/contexts/meta" / hashlib.sha256(b"colima").hexdigest() / "meta.json"
-    meta.parent.mkdir(parents=True)
-    meta.write_text(json.dumps({"Endpoints": {"docker": {"Host": engines["context"].url}}}))
+    for context, engine in (("colima", engines["context"]), ("named", engines["DOCKER_CONTEXT"])):
+        meta = tmp_path / "cli/contexts/meta" / hashlib.sha256(context.encode()).hexdigest() / "meta.json"
+        meta.parent.mkdir(parents=True)
+        meta.write_text(json.dumps({"Endpoints": {"docker": {"Host": engine.url}}}))
     (tmp_path / "cli/config.json").write_text('{"currentContext": "colima"}')
     settings = {name: engine.url for name, engine in engines.items() if name != "context"}
-    settings |= {"USUAL": engines["USUAL"].socket, "DOCKER_CONFIG": tmp_path / "cli", "DOCKER_CONTEXT": None}
+    settings |= {"USUAL": engines["USUAL"].socket, "DOCKER_CONFIG": tmp_path / "cli", "DOCKER_CONTEXT": "named"}
 
     for name in engines:
         service = start_service(ready=False, launcher=[*unshare, script], **settings)
         assert f"reached {name}." in service.until_unready("reached")
         service.stop()
-        settings[name] = None
+        # The usual path stays, but as a file that takes no connection.
+        settings[name] = tmp_path / "cli/config.json" if name == "USUAL" else None
 
 
 @pytest.mark.parametrize("setting", ["PYTHON_SANDBOX_DOCKER_HOST", "DOCKER_HOST"])

@@ -1,5 +1,6 @@
 """Managed environments, built by real pip from an index on loopback."""
 
+import socket
 import subprocess
 
 import pytest
@@ -151,3 +152,15 @@ def test_base_is_served_with_the_reason_when_science_cannot_be_built(start_servi
     assert service.exec("6 * 7")["environment"]["name"] == "base"
     asked = service.http.post("/v1/exec", json={"code": "1", "environment": "science"})
     assert asked.status_code == 409 and "No matching distribution" in asked.json()["detail"]
+
+
+def test_a_proxy_that_compose_passes_on_overrides_the_containers_own_in_either_case(start_service):
+    with socket.socket() as own, socket.socket() as passed:
+        own.bind(("127.0.0.1", 0))
+        passed.bind(("127.0.0.1", 0))
+        own_address, passed_address = (f"127.0.0.1:{each.getsockname()[1]}" for each in (own, passed))
+        settings = dict.fromkeys(["PIP_EXTRA_INDEX_URL", "PIP_PROXY", "NO_PROXY", "no_proxy"])
+        settings |= {"PIP_INDEX_URL": f"http://{own_address}/", "http_proxy": f"http://{own_address}"}
+        service = start_service(TALLYBOX_BACKEND="process", BUILD_HTTP_PROXY=f"http://{passed_address}", **settings)
+        service.call("POST", "/v1/environments", json={"name": "lab-tools", "packages": ["scales"]})
+        assert f"cannot connect to {passed_address}" in built(service)["error"]

@@ -6,6 +6,7 @@ use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, ResourcesUlimits, SystemInfo,
 };
 
+use super::daemon::Daemon;
 use crate::{
     domain::limits::Limits,
     sandbox::{Image, guest, recipes},
@@ -43,29 +44,52 @@ fn python(image: &Image, arguments: [&str; 3], host: HostConfig) -> ContainerCre
     }
 }
 
-pub(super) fn job(image: &Image, limits: &Limits, docker: &SystemInfo, runtime: Option<String>) -> ContainerCreateBody {
-    let scratch = |bytes: u64| format!("rw,nosuid,nodev,noexec,size={bytes},uid=65534,gid=65534,mode=1777");
-    let mut tmpfs: HashMap<_, _> = image.volumes.iter().map(|path| (path.clone(), "ro,size=4096".to_owned())).collect();
-    tmpfs.extend([("/workspace".into(), scratch(limits.workspace_bytes)), ("/tmp".into(), scratch(limits.tmp_bytes))]);
+/// The scratch folders, and a read-only cover for each folder that the engine would otherwise make writable.
+fn tmpfs(image: &Image, limits: &Limits, is_podman: bool) -> HashMap<String, String> {
+    // Docker 20.10 gives a tmpfs the mode of the image's folder, so it must be owned by the job's user. Podman refuses
+    // `uid`, has `U` for the same, and would copy the image's files in.
+    let (owned, cover) = match is_podman {
+        true => ("U,notmpcopyup", "ro,size=4096,notmpcopyup"),
+        false => ("uid=65534,gid=65534", "ro,size=4096"),
+    };
+    let writable = |bytes: u64, mode: &str| format!("rw,nosuid,nodev,noexec,size={bytes},{owned},mode={mode}");
+    let mut mounts: HashMap<_, _> = image.volumes.iter().map(|path| (path.clone(), cover.to_owned())).collect();
+    if is_podman {
+        // Podman gives every read-only container these two, writable and with no size.
+        mounts.extend(["/run", "/var/tmp"].map(|path| (path.to_owned(), cover.to_owned())));
+    }
+    mounts.insert("/workspace".into(), writable(limits.workspace_bytes, "1777"));
+    mounts.insert("/tmp".into(), writable(limits.tmp_bytes, "1777"));
     // The guest puts one link here, from /mnt/data to the workspace.
-    tmpfs.insert("/mnt".into(), "rw,nosuid,nodev,noexec,size=4096,nr_inodes=16,uid=65534,gid=65534,mode=755".into());
+    mounts.insert("/mnt".into(), writable(4096, "755") + if is_podman { "" } else { ",nr_inodes=16" });
+    mounts
+}
+
+pub(super) fn job(image: &Image, limits: &Limits, daemon: &Daemon, runtime: Option<String>) -> ContainerCreateBody {
+    let docker = &daemon.info;
     let ulimit = |name: &str, value: u64| ResourcesUlimits {
         name: Some(name.into()),
         soft: Some(value as i64),
         hard: Some(value as i64),
     };
+    let mut ulimits = vec![ulimit("nofile", limits.open_files), ulimit("core", 0)];
+    if daemon.is_podman && !daemon.is_rootless {
+        // Podman would ask for a million, which fails where it may not raise limits, such as inside a container. This
+        // one counts all sandboxes together; the cgroup limits each.
+        ulimits.push(ulimit("nproc", 16384));
+    }
     let cpus = limits.cpus.min(docker.ncpu.unwrap_or(1) as f64);
     let host = HostConfig {
         network_mode: Some("none".into()),
         ipc_mode: Some("private".into()),
         readonly_rootfs: Some(true),
-        tmpfs: Some(tmpfs),
+        tmpfs: Some(tmpfs(image, limits, daemon.is_podman)),
         shm_size: Some(limits.shm_bytes as i64),
         memory: Some(limits.memory_bytes as i64),
         memory_swap: Some(limits.memory_bytes as i64),
         nano_cpus: (docker.cpu_cfs_quota != Some(false)).then_some((cpus * 1e9) as i64),
         pids_limit: Some(limits.processes as i64),
-        ulimits: Some(vec![ulimit("nofile", limits.open_files), ulimit("core", 0)]),
+        ulimits: Some(ulimits),
         auto_remove: Some(true),
         runtime,
         ..Default::default()
@@ -90,7 +114,12 @@ pub(super) fn build(image: &Image, network: Option<String>) -> ContainerCreateBo
 }
 
 /// What Docker says that it cannot enforce, or has left out of `kept`, a job's configuration as it stored it.
-pub(super) fn unenforced(docker: &SystemInfo, kept: &HostConfig) -> Vec<String> {
+pub(super) fn unenforced(docker: &SystemInfo, limits: &Limits, kept: &HostConfig) -> Vec<String> {
+    // Podman calls it RLIMIT_NOFILE, and drops it when it is rootless.
+    let is_open_files = |limit: &ResourcesUlimits| {
+        limit.name.as_ref().is_some_and(|name| name.to_lowercase().ends_with("nofile"))
+            && limit.hard == Some(limits.open_files as i64)
+    };
     let seccomp = docker
         .security_options
         .iter()
@@ -101,6 +130,7 @@ pub(super) fn unenforced(docker: &SystemInfo, kept: &HostConfig) -> Vec<String> 
         ("swap", docker.swap_limit, kept.memory_swap > Some(0)),
         ("cpus", docker.cpu_cfs_quota, kept.nano_cpus > Some(0)),
         ("processes", docker.pids_limit, kept.pids_limit > Some(0)),
+        ("open_files", None, kept.ulimits.iter().flatten().any(is_open_files)),
         ("seccomp", None, seccomp),
     ];
     support.into_iter().filter(|(_, able, kept)| *able == Some(false) || !kept).map(|(name, ..)| name.into()).collect()

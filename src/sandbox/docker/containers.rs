@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
+    time::Instant,
 };
 
 use bollard::{
@@ -22,7 +23,7 @@ use super::{
 };
 use crate::{
     domain::names::new_id,
-    sandbox::{Error, Identity, launcher::Cleanup},
+    sandbox::{Error, Identity, launcher::Cleanup, stderr},
 };
 
 pub const DEPLOYMENT_LABEL: &str = "tallybox.deployment";
@@ -33,8 +34,10 @@ pub struct Containers {
     /// Another container runtime than Docker's default.
     pub runtime: Option<String>,
     socket: SocketSearch,
+    no_fallback: Option<String>,
     tasks: TaskTracker,
     daemon: Mutex<Option<Arc<Daemon>>>,
+    last_start: Mutex<Option<Instant>>,
     /// The names of the containers in use, from before each is created until it has been removed.
     in_use: Arc<Mutex<HashSet<String>>>,
 }
@@ -42,20 +45,39 @@ pub struct Containers {
 impl Containers {
     pub fn new(settings: &DockerSettings, identity: Identity, tasks: TaskTracker) -> Self {
         let (runtime, socket) = (settings.runtime.clone(), settings.socket.clone());
-        Self { identity, runtime, socket, tasks, daemon: Mutex::default(), in_use: Arc::default() }
+        Self {
+            identity,
+            runtime,
+            socket,
+            no_fallback: settings.no_fallback.clone(),
+            tasks,
+            daemon: Mutex::default(),
+            last_start: Mutex::default(),
+            in_use: Arc::default(),
+        }
     }
 
     /// Connects to Docker afresh, since it may have been restarted or upgraded.
     pub async fn connect(&self) -> Result<Arc<Daemon>, Error> {
-        let daemon = Arc::new(Daemon::connect(&self.socket).await?);
+        let daemon = Arc::new(Daemon::connect(&self.socket).await.map_err(|error| match &self.no_fallback {
+            Some(why) if !self.socket.has_candidate() => Error::Unavailable(format!("{error} Without Docker, {why}")),
+            _ => error,
+        })?);
         let known = |runtime: &&String| daemon.info.runtimes.as_ref().is_none_or(|all| all.contains_key(*runtime));
         if let Some(runtime) = self.runtime.as_ref().filter(|runtime| !known(runtime)) {
             return Err(Error::Unavailable(format!(
                 "The engine has no runtime `{runtime}`. Install and register it, or unset TALLYBOX_DOCKER_RUNTIME."
             )));
         }
-        *self.daemon.lock() = Some(daemon.clone());
+        let before = self.daemon.lock().replace(daemon.clone());
+        if before.is_none_or(|before| (&before.socket, &before.version) != (&daemon.socket, &daemon.version)) {
+            tracing::info!(socket = %daemon.socket.display(), version = daemon.version, "connected to the engine");
+        }
         Ok(daemon)
+    }
+
+    pub fn last_start(&self) -> Option<Instant> {
+        *self.last_start.lock()
     }
 
     pub fn is_in_use(&self, name: &str) -> bool {
@@ -113,18 +135,23 @@ impl Containers {
         let daemon = self.daemon()?;
         let (name, _, cleanup) = self.create(&daemon, kind, body).await?;
         let options = AttachContainerOptionsBuilder::new().stdin(true).stdout(true).stderr(true).stream(true).build();
-        let attached = call(daemon.client.attach_container(&name, Some(options))).await.map_err(failed)?;
-        call(daemon.client.start_container(&name, None)).await.map_err(|error| match error {
-            DockerError::DockerResponseServerError { message, .. } if message.contains("python3") => {
-                Error::Unavailable(format!(
-                    "A container did not start: {message}. The image needs `python3` on its PATH."
-                ))
-            }
-            DockerError::DockerResponseServerError { message, .. } if self.runtime.is_some() => Error::Unavailable(
-                format!("A container did not start: {message}. Check the engine's log and TALLYBOX_DOCKER_RUNTIME."),
-            ),
-            error => failed(error),
-        })?;
+        // Podman sets the container up on attaching, so a runtime's error can come from either call.
+        let attached = call(daemon.client.attach_container(&name, Some(options)))
+            .await
+            .map_err(|error| self.did_not_start(error))?;
+        call(daemon.client.start_container(&name, None)).await.map_err(|error| self.did_not_start(error))?;
+        *self.last_start.lock() = Some(Instant::now());
         Ok((name, attached, cleanup))
+    }
+
+    fn did_not_start(&self, error: DockerError) -> Error {
+        let DockerError::DockerResponseServerError { message, .. } = &error else { return failed(error) };
+        let remedy = match stderr::remedy(message) {
+            Some(remedy) => remedy,
+            None if message.contains("python3") => "The image needs `python3` on its PATH",
+            None if self.runtime.is_some() => "Check the engine's log and TALLYBOX_DOCKER_RUNTIME",
+            None => return failed(error),
+        };
+        Error::Unavailable(format!("A container did not start: {message}. {remedy}."))
     }
 }

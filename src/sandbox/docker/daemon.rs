@@ -11,11 +11,11 @@ use bollard::{
 use futures_util::StreamExt;
 
 use super::socket::{self, SocketSearch};
-use crate::sandbox::Error;
+use crate::sandbox::{Error, Machine};
 
 /// For any call that moves no image data.
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(20);
-/// For a call that only reads. It is how soon a hanging daemon is noticed.
+/// For a call that only reads. It is how soon a slow daemon is noticed.
 const QUICK_CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const OLDEST_API: ClientVersion = ClientVersion { major_version: 1, minor_version: 41 };
 
@@ -25,12 +25,16 @@ pub struct Daemon {
     pub socket: PathBuf,
     /// Such as `Engine 27.1.1, API 1.46`.
     pub version: String,
+    /// Podman serves Docker's API, but takes other options for a tmpfs.
+    pub(super) is_podman: bool,
+    /// It runs in a user namespace, where groups have other ids than outside.
+    pub is_rootless: bool,
 }
 
 pub(super) fn failed(error: DockerError) -> Error {
     Error::Unavailable(match error {
         DockerError::RequestTimeoutError => {
-            "The Docker engine does not answer in time. Check it, or restart it.".into()
+            return Error::TimedOut("The Docker engine does not answer in time. Check it, or restart it.".into());
         }
         DockerError::HyperLegacyError { .. } | DockerError::HyperResponseError { .. } => {
             "The Docker engine cannot be reached. Check that it is running.".into()
@@ -72,11 +76,10 @@ fn negotiate(offer: &SystemVersion) -> Result<ClientVersion, Error> {
 
 impl Daemon {
     pub async fn connect(search: &SocketSearch) -> Result<Self, Error> {
-        let socket = search.find().unwrap_or_else(|| Err(socket::missing(&search.default)))?;
-        // bollard would hide the cause, which decides the remedy.
-        tokio::net::UnixStream::connect(&socket).await.map_err(|error| socket::remedy(&socket, &error))?;
+        let socket = search.find().await?;
         let client = |api| bollard::Docker::connect_with_unix(&socket.to_string_lossy(), 600, api).map_err(failed);
-        let api = negotiate(&quick_call(client(API_DEFAULT_VERSION)?.version()).await.map_err(failed)?)?;
+        let offer = quick_call(client(API_DEFAULT_VERSION)?.version()).await.map_err(failed)?;
+        let api = negotiate(&offer)?;
         // bollard is told the version, but leaves it out of its paths.
         let client = client(&api)?.with_request_modifier(move |mut request| {
             let mut uri = request.uri().clone().into_parts();
@@ -89,9 +92,28 @@ impl Daemon {
             }
             request
         });
-        let info = call(client.info()).await.map_err(failed)?;
-        let version = format!("Engine {}, API {api}", info.server_version.as_deref().unwrap_or("of unknown version"));
-        Ok(Self { client, info, socket, version })
+        let mut info = call(client.info()).await.map_err(failed)?;
+        let is_podman = offer.components.iter().flatten().any(|component| component.name.contains("Podman"));
+        if is_podman {
+            // Podman looks for these only in cgroup v1, and so denies on v2 what it does enforce. What it keeps of a
+            // container's settings is the evidence instead.
+            (info.memory_limit, info.swap_limit, info.cpu_cfs_quota, info.pids_limit) = (None, None, None, None);
+        }
+        let product = if is_podman { "Podman" } else { "Engine" };
+        let version =
+            format!("{product} {}, API {api}", info.server_version.as_deref().unwrap_or("of unknown version"));
+        // Podman 4.3 does not list it.
+        let is_rootless = info.security_options.iter().flatten().any(|option| option.contains("rootless"))
+            || (is_podman && socket::listener(&socket).await.is_some_and(|process| process.uid() != 0));
+        Ok(Self { client, info, socket, version, is_podman, is_rootless })
+    }
+
+    pub fn machine(&self) -> Machine {
+        let positive = |number: Option<i64>| number.filter(|number| *number > 0);
+        Machine {
+            cpus: positive(self.info.ncpu).map_or_else(|| Machine::local().cpus, |cpus| cpus as usize),
+            memory_bytes: positive(self.info.mem_total).map(|bytes| bytes as u64),
+        }
     }
 
     /// Docker Desktop runs the daemon in a virtual machine, on Linux too.

@@ -48,6 +48,13 @@ struct FailedPull {
     pause: Duration,
 }
 
+/// The part of `Base` that says where the image came from.
+struct BaseImage {
+    image: Image,
+    description: String,
+    note: Option<String>,
+}
+
 pub struct DockerImages {
     containers: Arc<Containers>,
     settings: DockerSettings,
@@ -58,10 +65,9 @@ pub struct DockerImages {
 impl Images for DockerImages {
     async fn prepare(&self, report: LogLine<'_>) -> Result<Base, Error> {
         let daemon = self.containers.connect().await?;
-        let (image, description) = self.base_image(&daemon, report).await?;
-        let memory_bytes = daemon.info.mem_total.map(|bytes| bytes as u64);
+        let BaseImage { image, description, note } = self.base_image(&daemon, report).await?;
         let skipped = self.skipped_limits(&daemon, &image).await?;
-        Ok(Base { image, description, memory_bytes, skipped })
+        Ok(Base { image, description, note, machine: daemon.machine(), skipped })
     }
 
     fn reference(&self, base: &Image, revision: &str) -> String {
@@ -106,24 +112,26 @@ impl DockerImages {
     /// The limits that Docker does not enforce here. It may drop one with only a warning, so a container is created,
     /// never started, and read back.
     async fn skipped_limits(&self, daemon: &Arc<Daemon>, image: &Image) -> Result<Vec<String>, Error> {
-        let body = confinement::job(image, &Limits::standard(), &daemon.info, self.settings.runtime.clone());
+        let limits = Limits::standard();
+        let body = confinement::job(image, &limits, daemon, self.settings.runtime.clone());
         let (name, warnings, _cleanup) = self.containers.create(daemon, "probe", body).await?;
         warnings.iter().for_each(|warning| tracing::warn!(warning, "the engine warned"));
         let kept = call(daemon.client.inspect_container(&name, None)).await.map_err(failed)?.host_config;
         daemon.remove(&name).await;
-        Ok(confinement::unenforced(&daemon.info, &kept.unwrap_or_default()))
+        Ok(confinement::unenforced(&daemon.info, &limits, &kept.unwrap_or_default()))
     }
 
-    /// The local image; else a pulled one; else the host's Python. Also says which it is.
-    async fn base_image(&self, daemon: &Daemon, report: LogLine<'_>) -> Result<(Image, String), Error> {
+    /// The local image; else a pulled one; else the host's Python.
+    async fn base_image(&self, daemon: &Daemon, report: LogLine<'_>) -> Result<BaseImage, Error> {
         let name = self.settings.image.as_deref().unwrap_or(DEFAULT_IMAGE);
+        let as_asked = |image| BaseImage { image, description: name.into(), note: None };
         if let Some(image) = self.find(name).await? {
-            return Ok((image, name.into()));
+            return Ok(as_asked(image));
         }
         let why = match self.settings.pull {
             false => "TALLYBOX_IMAGE_PULL is `never`".into(),
             true => match self.pull_if_due(daemon, name, report).await {
-                Ok(()) => return Ok((self.made(name).await?, name.into())),
+                Ok(()) => return Ok(as_asked(self.made(name).await?)),
                 Err(error) => format!("pulling it failed ({error})"),
             },
         };
@@ -138,15 +146,20 @@ impl DockerImages {
         }
         let python = HostPython::find(&self.settings.python).await.map_err(|error| unavailable(&error))?;
         let packed = format!("{PACKED}:{}", python.tag());
-        report(&format!("{absent} Using the host's Python {}, packed as {packed}.", python.version));
         if self.find(&packed).await?.is_none() {
+            report(&format!("Packing the host's Python {} as {packed}", python.version));
             let archive = ReaderStream::with_capacity(tokio::fs::File::from_std(python.pack().await?), 256 << 10);
-            let (from_src, repo, tag) = (Some("-".into()), Some(PACKED.into()), Some(python.tag()));
-            let options = CreateImageOptions { from_src, repo, tag, ..Default::default() };
+            // The tag goes with the name, since Podman 4 ignores the parameter for it.
+            let options =
+                CreateImageOptions { from_src: Some("-".into()), repo: Some(packed.clone()), ..Default::default() };
             let import = daemon.client.create_image(Some(options), Some(bollard::body_try_stream(archive)), None);
             drain(import, |_| {}).await.map_err(failed)?;
         }
-        Ok((self.made(&packed).await?, format!("{packed} (the host's Python)")))
+        Ok(BaseImage {
+            image: self.made(&packed).await?,
+            description: format!("{packed} (the host's Python)"),
+            note: Some(format!("{absent} Using the host's Python {}, packed as {packed}.", python.version)),
+        })
     }
 
     /// The image is looked for every few seconds, but registries ration pulls, so each failure doubles the pause.
@@ -188,10 +201,10 @@ impl DockerImages {
                 Err(DockerError::DockerContainerWaitError { code: INDEX_UNREACHABLE, .. })
                     if settings.network.is_none() =>
                 {
-                    // Wheels are only unpacked, so no package's set-up code gets to see the host's network.
+                    // Wheels are only unpacked, so no unknown set-up code gets to see the host's network.
                     log("Trying again on the host's network, with wheels only. TALLYBOX_BUILD_NETWORK overrides this.");
                     settings.network = Some("host".into());
-                    settings.variables.insert("PIP_ONLY_BINARY".into(), ":all:".into());
+                    settings.wheels_only = true;
                 }
                 Err(DockerError::DockerContainerWaitError { .. }) => return Err(Error::BuildFailed(why)),
                 Err(error) => return Err(failed(error)),
@@ -210,8 +223,15 @@ async fn commit(daemon: &Daemon, container: &str, reference: &str) -> Result<(),
         labels: Some([DEPLOYMENT_LABEL, INSTANCE_LABEL].map(|label| (label.into(), String::new())).into()),
         ..Default::default()
     };
-    let options = CommitContainerOptionsBuilder::new().container(container).repo(repo).tag(tag).build();
-    daemon.client.commit_container(options, config).await.map(drop).map_err(failed)
+    let mut options = CommitContainerOptionsBuilder::new().container(container).repo(repo).tag(tag);
+    if daemon.is_podman {
+        // Podman 4 ignores `config`, and takes the same as lines of a Dockerfile.
+        options = options.changes(&format!(
+            "ENV {FONT_CACHE_VARIABLE}={FONT_CACHE}\nENTRYPOINT []\nCMD [\"python3\"]\n\
+             LABEL {DEPLOYMENT_LABEL}=\"\" {INSTANCE_LABEL}=\"\""
+        ));
+    }
+    daemon.client.commit_container(options.build(), config).await.map(drop).map_err(failed)
 }
 
 async fn pull(daemon: &Daemon, name: &str, report: LogLine<'_>) -> Result<(), DockerError> {

@@ -1,6 +1,6 @@
 //! Starting a job's container, and finding those that were left behind.
 
-use std::{collections::HashMap, io, sync::Arc};
+use std::{collections::HashMap, io, sync::Arc, time::Instant};
 
 use async_trait::async_trait;
 use bollard::{container::LogOutput, query_parameters::ListContainersOptionsBuilder};
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     domain::limits::Limits,
-    sandbox::{Error, Image, Launcher, Leftover, launcher::Launched},
+    sandbox::{Error, Image, Launcher, Leftover, launcher::Launched, stderr::Stderr},
 };
 
 pub struct DockerLauncher {
@@ -24,19 +24,35 @@ pub struct DockerLauncher {
 #[async_trait]
 impl Launcher for DockerLauncher {
     async fn launch(&self, image: &Image, limits: &Limits) -> Result<Launched, Error> {
-        let body = confinement::job(image, limits, &self.containers.daemon()?.info, self.containers.runtime.clone());
+        let body = confinement::job(image, limits, &*self.containers.daemon()?, self.containers.runtime.clone());
         let (_, attached, cleanup) = self.containers.run("job", body).await?;
-        // The job's own standard error arrives in frames. The container's holds only a crashed supervisor's traceback.
-        let stdout = attached.output.map_err(io::Error::other).try_filter_map(|piece| {
-            std::future::ready(Ok(if let LogOutput::StdOut { message } = piece { Some(message) } else { None }))
+        let stderr = Stderr::default();
+        let stdout = attached.output.map_err(io::Error::other).try_filter_map({
+            let stderr = stderr.clone();
+            move |piece| {
+                std::future::ready(Ok(match piece {
+                    LogOutput::StdOut { message } => Some(message),
+                    LogOutput::StdErr { message } => {
+                        stderr.push(&message);
+                        None
+                    }
+                    // What is left of a piece that was cut off, which may be a job's output.
+                    LogOutput::Console { .. } | LogOutput::StdIn { .. } => None,
+                }))
+            }
         });
         Ok(Launched {
             input: attached.input,
             output: Box::pin(StreamReader::new(stdout)),
+            stderr,
             scratch: None,
             self_limited: false,
             cleanup,
         })
+    }
+
+    fn last_start(&self) -> Option<Instant> {
+        self.containers.last_start()
     }
 
     async fn leftovers(&self) -> Result<Vec<Leftover>, Error> {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub use daemon::Daemon;
 pub use settings::{DEFAULT_IMAGE, DockerSettings};
-pub use socket::{DEFAULT_SOCKET, SocketSearch, parse_endpoint};
+pub use socket::{DEFAULT_SOCKET, SocketSearch, listener, parse_endpoint};
 use tokio_util::task::TaskTracker;
 
 use self::{containers::Containers, images::DockerImages, launcher::DockerLauncher};

@@ -16,4 +16,6 @@ pub struct DockerSettings {
     pub runtime: Option<String>,
     pub python: PathBuf,
     pub build: BuildSettings,
+    /// Why bubblewrap, which is installed, did not take the place of a Docker that has no socket.
+    pub no_fallback: Option<String>,
 }

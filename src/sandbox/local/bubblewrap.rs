@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     domain::limits::Limits,
-    sandbox::{Error, LogLine, recipes::HostPython},
+    sandbox::{Error, LogLine, recipes::HostPython, stderr},
 };
 
 const NOBODY: u32 = 65534;
@@ -41,10 +41,14 @@ impl Bubblewrap {
         Self { program, sized: AtomicBool::new(false), drop_root: AtomicBool::new(false) }
     }
 
-    /// Whether `bwrap` is installed and allowed to make namespaces here.
-    pub async fn works(&self) -> bool {
-        let Ok(mut command) = self.command() else { return false };
-        succeeds(command.args(["--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"])).await.is_ok()
+    pub fn is_installed(&self) -> bool {
+        self.program.is_some()
+    }
+
+    /// Fails unless `bwrap` is installed and allowed to make namespaces here.
+    pub async fn check(&self) -> Result<(), Error> {
+        let arguments = ["--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"];
+        succeeds(self.command().map_err(unusable)?.args(arguments)).await.map(drop).map_err(unusable)
     }
 
     fn command(&self) -> io::Result<Command> {
@@ -71,6 +75,12 @@ impl Bubblewrap {
     async fn try_python(&self, root: &Path) -> io::Result<()> {
         succeeds(self.job(root, None, &Limits::standard())?.command.args(["-I", "-c", "pass"])).await.map(drop)
     }
+}
+
+fn unusable(error: io::Error) -> Error {
+    let usual = "Install version 0.6 or later and allow unprivileged user namespaces, or use Docker";
+    let remedy = stderr::remedy(&error.to_string()).unwrap_or(usual);
+    Error::Unavailable(format!("bubblewrap cannot be used: {error}. {remedy}."))
 }
 
 /// The command's output, or what it said when it failed.
@@ -108,12 +118,6 @@ impl Confinement for Bubblewrap {
     const NAME: &'static str = "bubblewrap";
 
     async fn prepare(&self, python: &HostPython, root: &Path, report: LogLine<'_>) -> Result<Vec<String>, Error> {
-        let unusable = |error: io::Error| {
-            Error::Unavailable(format!(
-                "bubblewrap cannot be used: {error}. Install version 0.6 or later and allow unprivileged user \
-                 namespaces, or use Docker."
-            ))
-        };
         let help = succeeds(self.command().map_err(unusable)?.arg("--help")).await.map_err(unusable)?;
         self.sized.store(String::from_utf8_lossy(&help).contains("--size"), Relaxed);
         if !root.join(COMPLETE).exists() {
@@ -127,13 +131,15 @@ impl Confinement for Bubblewrap {
         skipped.extend(["workspace_bytes", "tmp_bytes", "shm_bytes"].iter().filter(|_| !self.sized.load(Relaxed)));
         self.drop_root.store(rustix::process::geteuid().is_root(), Relaxed);
         if self.drop_root.load(Relaxed) && self.try_python(root).await.is_err() {
-            report(
-                "The service runs as root and UID 65534 cannot reach the data folder, so jobs are root outside their namespace.",
-            );
             self.drop_root.store(false, Relaxed);
             skipped.push("user");
         }
         self.try_python(root).await.map_err(unusable)?;
+        if skipped.contains(&"user") {
+            tracing::warn!(
+                "The service runs as root and UID 65534 cannot reach the data folder, so jobs are root outside their namespace."
+            );
+        }
         Ok(skipped.into_iter().map(String::from).collect())
     }
 

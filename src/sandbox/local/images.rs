@@ -10,7 +10,7 @@ use super::{
     folder::ImageFolder,
 };
 use crate::sandbox::{
-    Base, Error, Image, Images, LogLine,
+    Base, Error, Image, Images, LogLine, Machine,
     recipes::{self, BuildSettings, HostPython},
 };
 
@@ -31,7 +31,13 @@ impl<C: Confinement> Images for LocalImages<C> {
         let skipped = self.confinement.prepare(&python, &root, report).await?;
         self.folder.mark_complete(&id)?;
         let description = format!("the host's Python {}", python.version);
-        Ok(Base { image: Image { id, volumes: Vec::new() }, description, memory_bytes: host_memory(), skipped })
+        Ok(Base {
+            image: Image { id, volumes: Vec::new() },
+            description,
+            note: None,
+            machine: Machine::local(),
+            skipped,
+        })
     }
 
     fn reference(&self, base: &Image, revision: &str) -> String {
@@ -86,10 +92,4 @@ impl<C: Confinement> Images for LocalImages<C> {
     async fn discard(&self, base: &Image, revision: &str) {
         let _ = tokio::fs::remove_dir_all(self.folder.join(&self.reference(base, revision))).await;
     }
-}
-
-fn host_memory() -> Option<u64> {
-    let table = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let kib: u64 = table.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse().ok()?;
-    Some(kib * 1024)
 }

@@ -3,8 +3,12 @@
 use std::{process::Stdio, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use futures_util::{TryStreamExt, stream};
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio_util::task::TaskTracker;
+use tokio_util::{
+    io::{ReaderStream, StreamReader},
+    task::TaskTracker,
+};
 
 use super::{
     confinement::{Confinement, Invocation},
@@ -16,6 +20,7 @@ use crate::{
         Error, Image, Launcher, guest,
         launcher::{Cleanup, Launched},
         recipes::FONT_CACHE_VARIABLE,
+        stderr::Stderr,
     },
 };
 
@@ -39,9 +44,19 @@ impl<C: Confinement> Launcher for LocalLauncher<C> {
             + "/usr/local/bin:/usr/bin:/bin";
         command.args(guest::ARGUMENTS).env_clear().envs(guest::variables()).env("PATH", path).current_dir("/");
         command.envs(venv.map(|venv| (FONT_CACHE_VARIABLE, venv.join("fonts"))));
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         let mut child = command.spawn().map_err(|error| self.folder.failed(error))?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
+        // Read as one stream, which ends only when both have, so that the reason for an end is known with it.
+        let stderr = Stderr::default();
+        let errors = ReaderStream::new(child.stderr.take().expect("it is piped")).try_filter({
+            let stderr = stderr.clone();
+            move |piece| {
+                stderr.push(piece);
+                std::future::ready(false)
+            }
+        });
+        let output = StreamReader::new(stream::select(errors, ReaderStream::with_capacity(output, 64 << 10)));
 
         let leftover = scratch.clone();
         let cleanup = Cleanup::new(&self.tasks, async move {
@@ -55,6 +70,6 @@ impl<C: Confinement> Launcher for LocalLauncher<C> {
                 let _ = tokio::fs::remove_dir_all(folder).await;
             }
         });
-        Ok(Launched { input: Box::pin(input), output: Box::pin(output), scratch, self_limited: true, cleanup })
+        Ok(Launched { input: Box::pin(input), output: Box::pin(output), stderr, scratch, self_limited: true, cleanup })
     }
 }

@@ -1,8 +1,9 @@
 """Installs an environment's packages, into this container's Python or into a new virtual environment.
 
-The request is one line of JSON on standard input: `requirements`, `venv`, `env`, `ca_pem`, `font_cache` and
-`timeout_seconds`. The log goes to standard error, with credentials masked. Whatever could hold a credential lives in
-one scratch folder, which is removed at the end. The build never outlives its timeout or its standard input.
+The request is one line of JSON on standard input: `requirements`, `venv`, `env`, `ca_pem`, `font_cache`,
+`timeout_seconds`, `wheels_only` and `trusted_sources`. The log goes to standard error, with credentials masked.
+Whatever could hold a credential lives in one scratch folder, which is removed at the end. The build never outlives its
+timeout or its standard input.
 
 Exit codes: 0 built, 1 failed, 2 bad request, 75 the index cannot be reached from this network, 124 timed out,
 143 cancelled.
@@ -86,6 +87,9 @@ class Request:
     ca_pem: str | None
     font_cache: Path
     timeout_seconds: float
+    wheels_only: bool
+    # By exact pin, the SHA-256 of each source archive that is built in spite of `wheels_only`.
+    trusted_sources: dict[str, str]
 
 
 def read_request() -> Request:
@@ -100,6 +104,8 @@ def read_request() -> Request:
             ca_pem=fields.get("ca_pem"),
             font_cache=Path(fields["font_cache"]).absolute(),
             timeout_seconds=float(fields["timeout_seconds"]),
+            wheels_only=bool(fields.get("wheels_only")),
+            trusted_sources=dict(fields.get("trusted_sources") or {}),
         )
         if not 0 < request.timeout_seconds < 1e8:
             raise ValueError("timeout_seconds must be positive")
@@ -239,6 +245,8 @@ class Build:
         if self._request.requirements:
             self._lend_pip()
             self._check_index()
+            if self._request.wheels_only:
+                self._allow_only_wheels()
             self._install(sites)
         self._finish(sites)
 
@@ -316,6 +324,23 @@ class Build:
             raise BuildError(BAD_REQUEST, "the URL of the package index or of the proxy is not valid") from None
         if all(hops):
             require_any_reachable([hop for hop in hops if hop])
+
+    def _allow_only_wheels(self) -> None:
+        """Forbids pip to build from source, but first makes a wheel of each trusted archive that is asked for."""
+        # Where the operator has forbidden source too, no exception is made.
+        trusted = {} if os.environ.get("PIP_ONLY_BINARY") == ":all:" else self._request.trusted_sources
+        os.environ["PIP_ONLY_BINARY"] = ":all:"
+        wheels, listing = self._scratch / "wheels", self._scratch / "trusted.txt"
+        for pin in sorted(trusted.keys() & self._request.requirements):
+            self._log.write(f"Making a wheel of {pin}, from the source archive with the known hash")
+            # pip checks the hash before it runs anything from the archive.
+            listing.write_text(f"{pin} --hash=sha256:{trusted[pin]}\n")
+            options = ("--no-deps", "--use-pep517", "--progress-bar=off", f"--no-binary={pin.partition('==')[0]}")
+            pip = self._start("-m", "pip", "wheel", *options, f"--wheel-dir={wheels}", f"--requirement={listing}")
+            self._relay(pip, collections.deque(maxlen=0))
+            # After a failure the install goes on, since a mirror may have a wheel of its own.
+            if pip.wait() == 0:
+                os.environ["PIP_FIND_LINKS"] = str(wheels)
 
     def _install(self, sites: list[Path]) -> None:
         self._log.write(f"Installing packages for Python {sys.version.split()[0]}")

@@ -18,10 +18,11 @@ use crate::{
     },
     engine::{Engine, JobSpec, Purpose},
     service::{
+        availability::Runtime,
         error::unavailable,
         execution::runner,
         inputs::{parts_of, reader},
-        runtimes::{Runtime, Runtimes},
+        runtimes::Runtimes,
     },
     store::{Input, Store},
 };
