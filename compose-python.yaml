@@ -12,3 +12,6 @@ services:
         target: /var/run/docker.sock
     group_add:
       - "${PYTHON_DOCKER_GID:-0}"
+    security_opt:
+      # SELinux keeps a container from connecting to the engine's socket. Sandboxes keep their own label.
+      - label=disable

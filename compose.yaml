@@ -19,6 +19,7 @@ services:
       TALLYBOX_API_KEY:
       TALLYBOX_SECRET_KEY:
       DATABASE_URL:
+      PGPASSWORD:
       DISALLOWED_TOOLS:
       TALLYBOX_MAX_DESCRIPTION_LENGTH:
       PYTHON_SANDBOX_IMAGE:
@@ -55,14 +56,15 @@ services:
       PIP_TIMEOUT:
       PIP_DEFAULT_TIMEOUT:
       PIP_ONLY_BINARY:
-      HTTP_PROXY:
-      HTTPS_PROXY:
-      ALL_PROXY:
-      NO_PROXY:
-      http_proxy:
-      https_proxy:
-      all_proxy:
-      no_proxy:
+      # Under their own names, those that are unset here would erase the proxy in Docker's config.json.
+      BUILD_HTTP_PROXY: ${HTTP_PROXY:-}
+      BUILD_HTTPS_PROXY: ${HTTPS_PROXY:-}
+      BUILD_ALL_PROXY: ${ALL_PROXY:-}
+      BUILD_NO_PROXY: ${NO_PROXY:-}
+      BUILD_http_proxy: ${http_proxy:-}
+      BUILD_https_proxy: ${https_proxy:-}
+      BUILD_all_proxy: ${all_proxy:-}
+      BUILD_no_proxy: ${no_proxy:-}
     read_only: true
     cap_drop:
       - ALL

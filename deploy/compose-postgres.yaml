@@ -21,10 +21,12 @@ services:
     environment:
       POSTGRES_USER: tallybox
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
+      # The images' own default differs before and from version 18. With this, the volume is the data folder on all.
+      PGDATA: /var/lib/tallybox-postgres
     networks:
       - database
     volumes:
-      - postgres:/var/lib/postgresql/data
+      - postgres:/var/lib/tallybox-postgres
     shm_size: 256m
     healthcheck:
       # Over TCP, because the server that initialises the volume answers only on its Unix socket.

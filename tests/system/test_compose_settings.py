@@ -27,3 +27,8 @@ def test_compose_passes_on_every_setting_and_no_misspelt_one():
     passed = passed_by("compose.yaml") | passed_by("deploy/compose-ca.yaml")
     assert settings - passed == FIXED_BY_THE_IMAGE
     assert {name for name in passed | passed_by("deploy/swarm-stack.yaml") if "TALLYBOX" in name} <= settings
+
+
+def test_the_postgres_volume_is_the_data_folder_whatever_the_images_own_default():
+    postgres = yaml.safe_load((ROOT / "deploy/compose-postgres.yaml").read_text())["services"]["postgres"]
+    assert postgres["volumes"] == [f"postgres:{postgres['environment']['PGDATA']}"]
