@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -56,13 +57,16 @@ class Podman:
     def __enter__(self):
         with open(self.folder / "log", "w") as log:
             command = ["podman", "system", "service", "--time=0", self.url]
-            self.process = subprocess.Popen(command, env=self.env, cwd=self.folder, stderr=log, **self.user)
+            self.process = subprocess.Popen(
+                command, env=self.env, cwd=self.folder, stderr=log, process_group=0, **self.user
+            )
         until(self._listens, "Podman to listen")
         return self
 
     def __exit__(self, *_):
         self.run("rm", "--all", "--force", "--time=0")
-        self.process.terminate()
+        # A rootless Podman serves from a child process.
+        os.killpg(self.process.pid, signal.SIGTERM)
         self.process.wait(60)
         if self.user:
             # Ends the process that holds the user namespace open.
