@@ -39,7 +39,7 @@ pub struct App {
     pub instance: String,
     closing: CancellationToken,
     server: JoinHandle<()>,
-    _lock: Option<File>,
+    lock: Option<File>,
 }
 
 impl App {
@@ -50,7 +50,6 @@ impl App {
         let (settings, database) = (config.service(sandbox_machine(config).await?)?, config.database()?);
         let http = config.http(&settings)?;
         make_data_folder(config)?;
-        check_pooler(config).await?;
         let lock = database.sqlite_file().map(lock).transpose()?;
         let store = open_store(&database).await?;
 
@@ -66,7 +65,7 @@ impl App {
         let router =
             http::router(service.clone(), http, mcp::router(service.clone()), console::router(service.clone()));
         let server = tokio::spawn(http::serve(listener, router, timeout, closing.clone()));
-        Ok(Self { address, service, instance: identity.instance, closing, server, _lock: lock })
+        Ok(Self { address, service, instance: identity.instance, closing, server, lock })
     }
 
     /// Interrupts any jobs that still run, sends the last replies, and removes every sandbox.
@@ -75,6 +74,8 @@ impl App {
         self.closing.cancel();
         let _ = self.server.await;
         self.service.close().await;
+        // Closing it is not enough while a child that has just been forked shares it.
+        self.lock.iter().for_each(|lock| _ = lock.unlock());
     }
 }
 
@@ -90,19 +91,20 @@ fn private_file(path: &Path) -> std::io::Result<File> {
     File::options().create(true).append(true).mode(0o600).open(path)
 }
 
-/// Refuses a PostgreSQL behind a connection pooler that would mix up this service's statements.
-pub async fn check_pooler(config: &Config) -> Result<()> {
-    let Some(url) = &config.database_url else { return Ok(()) };
-    store::check_pooler(url).await.map_err(|why| anyhow!("DATABASE_URL: {why}"))
-}
-
 pub async fn open_store(database: &DatabaseUrl) -> Result<Store> {
     let failed = || format!("DATABASE_URL: cannot open {database:?}");
     if let Some(file) = database.sqlite_file().filter(|file| !file.exists()) {
         // SQLite gives its log the mode of this file.
         private_file(file).with_context(failed)?;
     }
-    Store::open(database).await.with_context(failed)
+    Store::open(database).await.map_err(|error| match store::is_disk_full(&error) {
+        true => anyhow!(
+            "{}: its disk is full, and an upgrade needs room for new indexes. Free some space, or write a copy to \
+             another disk with `tallybox backup FILE` and serve that with DATABASE_URL=sqlite:FILE.",
+            failed()
+        ),
+        false => anyhow::Error::from(error).context(failed()),
+    })
 }
 
 /// One service to a SQLite file: at start it closes every unfinished execution there as its own predecessor's.

@@ -180,7 +180,7 @@ pub struct Config {
         value_parser = |changes: &str| Limits::heavy().changed(changes)
     )]
     pub heavy_limits: Option<Limits>,
-    /// Jobs that run at once [default: the engine's CPU count]
+    /// Jobs that run at once [default: the CPU count of Docker's machine]
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_MAX_RUNNING")]
     pub max_running: Option<NonZeroUsize>,
     /// Further jobs, one for each tenant that is running no other [default: the CPU count and at least 4, or 0 when
@@ -199,7 +199,7 @@ pub struct Config {
     /// What each tenant may store, such as `10GiB` [default: no limit]
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_TENANT_STORAGE", value_parser = parse_size)]
     pub tenant_storage: Option<u64>,
-    /// Waiting sandboxes for the default environment; 0 turns the pool off [default: the engine's CPUs, 2 to 8]
+    /// Waiting sandboxes for the default environment; 0 turns the pool off [default: that CPU count, 2 to 8]
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_POOL_SIZE")]
     pub pool_size: Option<u16>,
     /// Further sandboxes that load a turn's rows before its code arrives [default: 2, or 0 without a pool]
@@ -385,8 +385,8 @@ impl Config {
                     heavy: self.heavy_limits.clone().unwrap_or_else(Limits::heavy),
                 },
                 pool: PoolSettings {
-                    size: Some(pool_size),
-                    preload_slots: Some(self.preload_slots.map_or(machine.preload_slots(pool_size), usize::from)),
+                    size: pool_size,
+                    preload_slots: self.preload_slots.map_or(machine.preload_slots(pool_size), usize::from),
                     hold_time: self.hold_time,
                     reuse: self.reuse == Reuse::Conversation,
                     cpus,

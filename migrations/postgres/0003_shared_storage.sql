@@ -14,10 +14,11 @@ CREATE TABLE blobs (
 );
 INSERT INTO blobs (batch, sha256, tenant, size, state)
 SELECT batch, sha256, tenant, sum(length(bytes)),
-       CASE row_number() OVER (PARTITION BY tenant, sha256 ORDER BY batch DESC) WHEN 1 THEN 'stored' ELSE 'garbage' END
+       CASE row_number() OVER (PARTITION BY tenant, sha256 ORDER BY batch DESC) WHEN 1 THEN 'stored' ELSE 'spare' END
 FROM chunks GROUP BY batch, sha256, tenant;
 CREATE UNIQUE INDEX blobs_stored ON blobs (tenant, sha256) WHERE state = 'stored';
 CREATE INDEX blobs_garbage ON blobs (tenant) WHERE state = 'garbage';
+CREATE INDEX blobs_spare ON blobs (tenant, sha256) WHERE state = 'spare';
 
 CREATE TABLE open_batches (
     batch    BIGINT PRIMARY KEY,
@@ -47,9 +48,17 @@ INSERT INTO tenants (tenant, bytes)
 SELECT tenant, sum(size) FROM (
     SELECT tenant, size FROM blobs WHERE state = 'stored'
     UNION ALL SELECT tenant, octet_length(record) FROM executions WHERE running_on IS NULL
+    UNION ALL SELECT tenant, octet_length(summary) + octet_length(envelope) FROM results
+    UNION ALL SELECT tenant, coalesce(length(question), 0) FROM turns
+    UNION ALL SELECT tenant, octet_length(defaults) - length('{}') FROM owners
+    UNION ALL SELECT tenant, octet_length(document) FROM translations
 ) AS sizes GROUP BY tenant;
 
 ALTER TABLE owners ADD COLUMN erased BIGINT NOT NULL DEFAULT 0;
+CREATE OR REPLACE FUNCTION refuse_old_erasure() RETURNS trigger LANGUAGE plpgsql
+AS $$ BEGIN RAISE 'this version of Tallybox is too old for the database'; END $$;
+CREATE TRIGGER owners_are_hidden_first BEFORE DELETE ON owners
+FOR EACH ROW WHEN (OLD.erased = 0) EXECUTE FUNCTION refuse_old_erasure();
 CREATE INDEX owners_by_use ON owners (erased, used_at);
 CREATE INDEX conversations_by_tenant ON owners (tenant, id) WHERE conversation IS NOT NULL;
 
@@ -77,4 +86,4 @@ UNION SELECT a.execution, a.tenant, 'pair' || chr(10) || a.label || chr(10) || b
       WHERE a.execution NOT IN (SELECT execution FROM unpaired);
 
 -- Only takes up room, which erasure is given when the disk is full. On SQLite a file does this.
-CREATE UNLOGGED TABLE reserve (filler BIGINT NOT NULL) WITH (fillfactor = 10);
+CREATE UNLOGGED TABLE reserve (filler BIGINT NOT NULL) WITH (fillfactor = 10, autovacuum_enabled = false);

@@ -16,6 +16,7 @@ PRAGMA writable_schema = RESET;
 
 -- A blob's chunks are those with its `batch` and `sha256`. `state` is `writing`, `stored` or `garbage`, and only a
 -- stored blob is read. One that is `damaged` has failed its hash, so the next write of the same bytes replaces it.
+-- The further copies that this migration finds are `spare`, until the stored one has been seen to match its hash.
 CREATE TABLE blobs (
     batch   BIGINT NOT NULL,
     sha256  TEXT NOT NULL,
@@ -27,10 +28,11 @@ CREATE TABLE blobs (
 ) WITHOUT ROWID;
 INSERT INTO blobs (batch, sha256, tenant, size, state)
 SELECT batch, sha256, tenant, sum(length(bytes)),
-       CASE row_number() OVER (PARTITION BY tenant, sha256 ORDER BY batch DESC) WHEN 1 THEN 'stored' ELSE 'garbage' END
+       CASE row_number() OVER (PARTITION BY tenant, sha256 ORDER BY batch DESC) WHEN 1 THEN 'stored' ELSE 'spare' END
 FROM chunks GROUP BY batch, sha256, tenant;
 CREATE UNIQUE INDEX blobs_stored ON blobs (tenant, sha256) WHERE state = 'stored';
 CREATE INDEX blobs_garbage ON blobs (tenant) WHERE state = 'garbage';
+CREATE INDEX blobs_spare ON blobs (tenant, sha256) WHERE state = 'spare';
 
 -- The batches that a replica is still writing.
 CREATE TABLE open_batches (
@@ -55,7 +57,7 @@ INSERT INTO released (tenant, sha256)
 SELECT tenant, sha256 FROM blobs b WHERE state = 'stored'
 AND NOT EXISTS (SELECT 1 FROM parts WHERE tenant = b.tenant AND sha256 = b.sha256);
 
--- What counts against a tenant's quota: its blobs, apart from garbage, and its final records.
+-- What counts against a tenant's quota: see src/store/usage.rs.
 CREATE TABLE tenants (
     tenant TEXT PRIMARY KEY,
     bytes  BIGINT NOT NULL
@@ -64,10 +66,17 @@ INSERT INTO tenants (tenant, bytes)
 SELECT tenant, sum(size) FROM (
     SELECT tenant, size FROM blobs WHERE state = 'stored'
     UNION ALL SELECT tenant, octet_length(record) FROM executions WHERE running_on IS NULL
+    UNION ALL SELECT tenant, octet_length(summary) + octet_length(envelope) FROM results
+    UNION ALL SELECT tenant, coalesce(length(question), 0) FROM turns
+    UNION ALL SELECT tenant, octet_length(defaults) - length('{}') FROM owners
+    UNION ALL SELECT tenant, octet_length(document) FROM translations
 ) AS sizes GROUP BY tenant;
 
 -- An erased owner is hidden at once, and what it holds is then deleted in steps.
 ALTER TABLE owners ADD COLUMN erased BIGINT NOT NULL DEFAULT 0;
+-- A process of the first release that is still running would delete an owner and leave its bytes.
+CREATE TRIGGER owners_are_hidden_first BEFORE DELETE ON owners WHEN OLD.erased = 0
+BEGIN SELECT RAISE(ABORT, 'this version of Tallybox is too old for the database'); END;
 CREATE INDEX owners_by_use ON owners (erased, used_at);
 CREATE INDEX conversations_by_tenant ON owners (tenant, id) WHERE conversation IS NOT NULL;
 

@@ -1,12 +1,13 @@
 //! The commands that work on the whole database: `backup`, `move-to-postgres` and `usage`.
 
 use std::{
-    io,
+    io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     app,
@@ -41,25 +42,37 @@ pub(super) fn existing_database(config: &Config) -> Result<DatabaseUrl> {
     Ok(database)
 }
 
+/// An interrupted backup leaves no copy of the rows behind.
 pub async fn backup(config: &Config, Backup { file }: Backup) -> Result<()> {
+    let [mut interrupt, mut terminate, mut hang_up] =
+        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
+    tokio::select! {
+        written = write_backup(config, &file) => return written,
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+        _ = hang_up.recv() => {}
+    }
+    bail!("interrupted; there is no whole backup")
+}
+
+async fn write_backup(config: &Config, file: &Path) -> Result<()> {
     let (database, to_stdout) = (existing_database(config)?, file == Path::new("-"));
     ensure!(to_stdout || !file.exists(), "{} already exists, and a backup replaces nothing", file.display());
-    // It gets its name only once it is whole. Only its owner can read it.
-    let folder = if to_stdout { std::env::temp_dir() } else { std::path::absolute(&file)?.with_file_name("") };
-    let mut copy = tempfile::Builder::new()
-        .suffix(".partial")
-        .tempfile_in(&folder)
-        .with_context(|| format!("cannot write to {}", folder.display()))?;
-    tokio::select! {
-        written = store::back_up(&database, copy.path()) => written.with_context(|| format!("cannot back up {database:?}"))?,
-        _ = tokio::signal::ctrl_c() => return Err(anyhow!("interrupted; no backup was written")),
-    }
+    let folder = if to_stdout { std::env::temp_dir() } else { std::path::absolute(file)?.with_file_name("") };
+    // A folder, since SQLite puts a journal beside the copy. The copy leaves it only once it is whole.
+    let scratch = tempfile::Builder::new().prefix("tallybox-backup-").tempdir_in(&folder);
+    let scratch = scratch.with_context(|| format!("cannot write to {}", folder.display()))?;
+    let copy = tempfile::NamedTempFile::new_in(&scratch)?;
+    store::back_up(&database, copy.path()).await.with_context(|| format!("cannot back up {database:?}"))?;
     let bytes = copy.as_file().metadata()?.len();
     if to_stdout {
-        io::copy(&mut copy, &mut io::stdout().lock())?;
+        let mut unnamed = copy.into_file();
+        drop(scratch);
+        tokio::task::spawn_blocking(move || io::copy(&mut unnamed, &mut io::stdout()).and(io::stdout().flush()))
+            .await??;
     } else {
         copy.as_file().sync_all()?;
-        copy.persist_noclobber(&file)?;
+        copy.persist_noclobber(file)?;
         std::fs::File::open(&folder)?.sync_all()?;
     }
     eprintln!("Backed up {database:?}: {}.", size(bytes));
@@ -92,7 +105,10 @@ pub async fn move_to_postgres(config: &Config, Move { url }: Move) -> Result<Exi
 }
 
 pub async fn usage(config: &Config) -> Result<()> {
-    let store = app::open_store(&existing_database(config)?).await?;
+    let database = existing_database(config)?;
+    // An older service may be running on it.
+    ensure!(!store::needs_upgrade(&database).await?, "usage is counted from the first start of this version's service");
+    let store = app::open_store(&database).await?;
     store.usage().await?.iter().for_each(|(tenant, bytes)| println!("{tenant}\t{bytes}\t{}", size(*bytes)));
     store.close().await;
     Ok(())

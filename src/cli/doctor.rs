@@ -84,7 +84,6 @@ pub async fn doctor(mut config: Config) -> Result<ExitCode> {
 async fn database(config: &Config) -> Result<String> {
     let url = config.database()?;
     app::make_data_folder(config)?;
-    app::check_pooler(config).await?;
     let remedy = match url.sqlite_file() {
         Some(_) => "Check that this user can write to the file and its folder, and that it is a Tallybox database.",
         None => "Check that the server is up, that the URL is right, and that its user may create tables.",

@@ -27,6 +27,8 @@ const LONG_JOB: Duration = Duration::from_secs(2);
 const BACK_TO_BACK: Duration = Duration::from_millis(250);
 /// This many jobs back to back, each needing fewer imports than its sandbox has, are worth a further sandbox.
 const LONG_STREAK: u32 = 8;
+/// Rows for which no sandbox could be spared in this time are dropped.
+const MAX_WAIT_TO_LOAD: Duration = Duration::from_secs(120);
 const PAUSE_AFTER_FAILED_START: Duration = Duration::from_secs(5);
 /// How often the pool is looked at when nothing happens, to notice sandboxes that have died or waited too long.
 const IDLE_CHECK: Duration = Duration::from_secs(1);
@@ -47,11 +49,9 @@ pub struct Sizes {
 
 impl Sizes {
     pub fn new(settings: &PoolSettings, max_running: usize) -> Self {
-        let blank = settings.size.unwrap_or(settings.cpus.clamp(2, 8));
-        let preload_slots = settings.preload_slots.unwrap_or(if blank == 0 { 0 } else { 2 });
         Self {
-            blank,
-            preload_slots,
+            blank: settings.size,
+            preload_slots: settings.preload_slots,
             kept: (2 * max_running).max(8),
             hold_time: settings.hold_time,
             cpus: settings.cpus,
@@ -170,7 +170,7 @@ pub fn plan(observed: &Observed, now: Instant) -> Vec<Action> {
 
     // The newest rows are the likeliest to be wanted.
     for (age, rows) in observed.new_rows.iter().rev().enumerate() {
-        let is_too_old = now - rows.since > observed.sizes.hold_time;
+        let is_too_old = now - rows.since > MAX_WAIT_TO_LOAD;
         if age >= observed.sizes.preload_slots || rows.bytes < WORTH_LOADING || is_too_old {
             actions.push(Action::SkipLoading(rows.scope));
         } else if now - rows.since < QUIET || observed.loading.contains(&rows.scope) {

@@ -28,10 +28,10 @@ impl EngineSettings {
 
 #[derive(Clone, Copy, Debug)]
 pub struct PoolSettings {
-    /// How many blank sandboxes wait for jobs. `None` goes by the number of CPUs.
-    pub size: Option<usize>,
-    /// Further blank sandboxes, the only ones that rows may be loaded into ahead of a job. `None` for the default.
-    pub preload_slots: Option<usize>,
+    /// How many blank sandboxes wait for jobs.
+    pub size: usize,
+    /// Further blank sandboxes, the only ones that rows may be loaded into ahead of a job.
+    pub preload_slots: usize,
     /// How long a sandbox that belongs to a conversation waits for it.
     pub hold_time: Duration,
     /// A conversation keeps its sandbox between jobs.

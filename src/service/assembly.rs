@@ -274,7 +274,7 @@ impl Service {
         let ended = async {
             self.drain().await;
             self.tasks.wait().await;
-            self.refused.catch_up_all().await;
+            self.refused.catch_up_before_exit().await;
             self.replicas.leave().await;
         };
         if tokio::time::timeout(Duration::from_secs(25), ended).await.is_err() {

@@ -115,7 +115,7 @@ pub struct RefusedRequests {
 
 impl RefusedRequests {
     pub(super) fn new(store: Store, row_loader: Arc<RowLoader>) -> Self {
-        Self { store, row_loader, state: Mutex::default() }
+        Self { store: store.for_refusals(), row_loader, state: Mutex::default() }
     }
 
     pub(super) fn forget(&self, tenant: &TenantId, conversation: &ConversationId) {
@@ -158,7 +158,7 @@ impl RefusedRequests {
     ) -> Result<(), StoreError> {
         let stored = match why {
             // The caller should not have to wait for a second failure.
-            ServiceError::Store(outage) if outage.is_outage() => Err(outage.clone()),
+            ServiceError::Store(outage @ StoreError::Unavailable(_)) => Err(outage.clone()),
             _ => match self.catch_up(conversation).await {
                 Ok(()) => only_outages(self.store_refused(tenant, conversation, &request).await),
                 outage => outage,
@@ -188,12 +188,21 @@ impl RefusedRequests {
         }
     }
 
-    pub(super) async fn catch_up_all(&self) {
+    async fn catch_up_all(&self) {
         let conversations: Vec<_> = self.state.lock().backlogs.keys().cloned().collect();
         for conversation in conversations {
             if self.catch_up(&conversation).await.is_err() {
                 return;
             }
+        }
+    }
+
+    /// The last chance, at shutdown.
+    pub(super) async fn catch_up_before_exit(&self) {
+        self.catch_up_all().await;
+        let conversations = self.state.lock().backlogs.len();
+        if conversations > 0 {
+            tracing::error!(conversations, "refused posts could not be stored, so older rows may pass as the latest");
         }
     }
 

@@ -27,7 +27,7 @@ use crate::{
         query_result::{Address, QueryResult, ResultSummary},
         turn::{self, TurnError},
     },
-    store::{AddedResult, BlobRef, Conversation, Store, StoreError},
+    store::{AddedResult, BlobRef, Conversation, STEP, Store, StoreError},
 };
 
 /// JSON that is this small, and follows its headers this soon, is stored as quickly as a pending mark would be.
@@ -181,6 +181,10 @@ impl Results {
         result: &mut QueryResult,
         permit: Option<Permit>,
     ) -> Result<AddedResult, ServiceError> {
+        // Writing large rows takes time, during which they keep their turn and their place in it.
+        if result.summary.bytes > STEP {
+            result.turn_id = Some(self.mark_arriving(tenant, conversation, result.address()).await?);
+        }
         self.refused.catch_up(conversation).await?;
         let conflict = match self.store.add_result(tenant, conversation, result).await {
             Err(conflict @ StoreError::Turn(TurnError::Conflict(_))) => ServiceError::from(conflict),

@@ -14,7 +14,7 @@ use crate::domain::{hash::Hasher, ids::ScopeId, part::Part};
 /// Part of the stored format: a range is found by dividing by it.
 pub(super) const CHUNK: u64 = 256 * 1024;
 /// The most bytes that one statement reads, or one transaction writes or deletes.
-pub(super) const STEP: u64 = 4 * CHUNK;
+pub const STEP: u64 = 4 * CHUNK;
 
 /// The condition that something uses the blob in the row `blobs`.
 pub(super) const IS_USED: &str = "( \

@@ -9,14 +9,14 @@ use super::{
     database::{Store, Tx, document, params, time},
     error::StoreError,
     paging::{Page, Paging},
-    usage::Quota,
+    usage::{DEFAULTS_BYTES, Quota, RESULT_BYTES},
 };
 use crate::domain::{
     ids::{ConversationId, ScopeId, TenantId},
     json::{self, KnownFields},
     names::new_id,
     placement::{self, Position},
-    query_result::{QueryResult, ResultSummary},
+    query_result::{QueryResult, QueryStatus, ResultSummary},
     request::Defaults,
     turn::{self, StoredResult, Turn},
 };
@@ -176,8 +176,11 @@ impl Store {
     ) -> Result<(), StoreError> {
         let mut tx = self.begin().await?;
         let scope = tx.scope(tenant, Some(id)).await?;
-        tx.execute("UPDATE owners SET defaults = $2 WHERE id = $1", params![scope, json::to_string(defaults)]).await?;
-        tx.commit().await
+        let before = tx.total(&format!("SELECT {DEFAULTS_BYTES} FROM owners WHERE id = $1"), params![scope]).await?;
+        let sql = format!("UPDATE owners SET defaults = $2 WHERE id = $1 RETURNING {DEFAULTS_BYTES}");
+        let after = tx.total(&sql, params![scope, json::to_string(defaults)]).await?;
+        // Taking a grant out of the defaults must work past the quota.
+        tx.commit_counting(tenant, after - before, if after > before { Quota::Enforced } else { Quota::Waived }).await
     }
 
     pub async fn open_turn(
@@ -194,6 +197,10 @@ impl Store {
                    JOIN turns t ON t.id = coalesce(seen.repair_of, seen.id) WHERE seen.owner = $1 AND seen.name = $2";
         let seen: Option<(String, i64)> = tx.all(sql, params![scope, id]).await?.pop();
         let name = id.map_or_else(|| new_id("turn"), String::from);
+        let (added, quota) = match seen {
+            Some(_) => (0, Quota::Waived),
+            None => (question.map_or(0, str::len) as i64, Quota::Enforced),
+        };
         let (id, opened, current) = match seen {
             Some((id, distance)) => (id, false, distance == 0),
             None if repair => {
@@ -203,7 +210,7 @@ impl Store {
             }
             None => tx.add_turn(tenant, scope, &name, None, question).await.map(|_| (name, true, true))?,
         };
-        tx.commit().await?;
+        tx.commit_counting(tenant, added, quota).await?;
         Ok((scope, OpenedTurn { id, conversation_id: conversation.clone(), opened, current }))
     }
 
@@ -247,8 +254,9 @@ impl Store {
         conversation: &ConversationId,
         post: &QueryResult,
     ) -> Result<AddedResult, StoreError> {
-        // That a query failed or is pending must be stored whatever the quota, or older rows would pass as the latest.
-        let quota = if post.rows.is_some() { Quota::Enforced } else { Quota::Waived };
+        // That a post is arriving or was refused is noted whatever the quota, or older rows would pass as the latest.
+        let is_note = post.is_arriving() || post.summary.status == QueryStatus::Rejected;
+        let quota = if is_note { Quota::Waived } else { Quota::Enforced };
         let (mut tx, blobs) = self.begin_with_blobs(tenant, post.rows.as_ref().as_slice(), &[], quota).await?;
         let scope = tx.scope(tenant, Some(conversation)).await?;
         let (key, id) = tx.current_turn(tenant, scope).await?;
@@ -258,8 +266,9 @@ impl Store {
         turn::require_current(Some(&turn), post.turn_id.as_deref())?;
 
         let placement = placement::place(&turn.results, post)?;
+        let mut added = 0;
         for key in &placement.obsolete {
-            tx.delete_and_release("results", "id = $1", params![*key]).await?;
+            added -= tx.delete_results("id = $1", params![*key]).await?;
         }
         let write = match placement.position {
             Position::Last => {
@@ -267,18 +276,17 @@ impl Store {
             }
             Position::InPlaceOf(key) => {
                 tx.release("results", "id = $1", params![key]).await?;
+                added -= tx.total(&format!("SELECT {RESULT_BYTES} FROM results WHERE id = $1"), params![key]).await?;
                 Some(("UPDATE results SET sha256 = $3, summary = $4, envelope = $5 WHERE id = $1 AND tenant = $2", key))
             }
             Position::Nowhere => None,
         };
         if let Some((sql, key)) = write {
             let summary = json::to_string(&post.summary);
-            tx.execute(sql, params![key, tenant, post.summary.sha256, summary, &post.envelope]).await?;
-            let added = tx.add_blobs(&blobs).await?;
-            tx.commit_counting(tenant, added, quota).await?;
-        } else {
-            tx.commit().await?;
+            tx.execute(sql, params![key, tenant, post.summary.sha256, &summary, &post.envelope]).await?;
+            added += (summary.len() + post.envelope.len()) as i64 + tx.add_blobs(&blobs).await?;
         }
+        tx.commit_counting(tenant, added, if write.is_some() { quota } else { Quota::Waived }).await?;
         Ok(AddedResult {
             scope,
             turn_id: turn.id,

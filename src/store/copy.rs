@@ -22,7 +22,7 @@ use super::{
 const SCHEMA_VERSION: &str = "SELECT max(version) FROM _sqlx_migrations";
 const ROWS_PER_INSERT: usize = 500;
 /// If any of these has a row, someone is using the database.
-const USER_TABLES: [&str; 4] = ["owners", "api_keys", "secrets", "checks"];
+const USER_DATA: [&str; 5] = ["owners", "api_keys", "secrets", "checks", "environments WHERE name <> 'science'"];
 
 struct Table {
     name: String,
@@ -110,6 +110,19 @@ fn require_known(version: i64) -> Result<i64> {
     Ok(version)
 }
 
+/// Whether opening the database would migrate it.
+pub async fn needs_upgrade(database: &DatabaseUrl) -> Result<bool> {
+    let sql = sqlx::query_scalar::<sqlx::Sqlite, i64>(SCHEMA_VERSION);
+    let version = match &database.0 {
+        Target::Sqlite(file) => sql.fetch_one(&mut sqlite::options(file).connect().await?).await?,
+        Target::Postgres(options) => {
+            let mut connection = postgres::connect(options, STATEMENT_TIMEOUT).await?;
+            sqlx::query_scalar(SCHEMA_VERSION).fetch_one(&mut connection).await?
+        }
+    };
+    Ok(sqlite::MIGRATIONS.iter().any(|migration| migration.version > version))
+}
+
 /// Writes a snapshot of the database to the empty file `target`, as a SQLite database.
 pub async fn back_up(source: &DatabaseUrl, target: &Path) -> Result<()> {
     match &source.0 {
@@ -149,7 +162,7 @@ pub async fn move_to_postgres(source: &Path, target: &DatabaseUrl, progress: imp
     let mut target = postgres::connect(options, STATEMENT_TIMEOUT).await.with_context(|| format!("{target:?}"))?;
     let mut copy = target.begin().await?;
     drop_unused_schema(&mut copy).await?;
-    postgres::MIGRATIONS.run_direct(Some(version), &mut *copy, false).await?;
+    postgres::migrate(&mut copy, Some(version)).await?;
 
     // The replicas that are listed have stopped, and the copy may run beside its original.
     for table in
@@ -164,7 +177,7 @@ pub async fn move_to_postgres(source: &Path, target: &DatabaseUrl, progress: imp
         let sql = "SELECT setval(pg_get_serial_sequence($1, $2), $3)";
         sqlx::query(sql).bind(table).bind(key).bind(last).execute(&mut *copy).await?;
     }
-    postgres::MIGRATIONS.run_direct(None, &mut *copy, false).await?;
+    postgres::migrate(&mut copy, None).await?;
     sqlx::query("ANALYZE blobs, chunks, executions, files, owners, parts, results, tags, turns")
         .execute(&mut *copy)
         .await?;
@@ -187,9 +200,9 @@ async fn drop_unused_schema(target: &mut PgConnection) -> Result<()> {
                WHERE datname = current_database() AND application_name = 'tallybox' AND pid <> pg_backend_pid()";
     let others: i64 = sqlx::query_scalar(sql).fetch_one(&mut *target).await?;
     ensure!(others == 0, "Tallybox is connected to the target database. Stop it first");
-    sqlx::query(AssertSqlSafe(format!("LOCK {}", USER_TABLES.join(", ")))).execute(&mut *target).await?;
-    for table in USER_TABLES {
-        let is_used = sqlx::query_scalar::<_, bool>(AssertSqlSafe(format!("SELECT EXISTS (SELECT 1 FROM {table})")));
+    sqlx::query("LOCK owners, api_keys, secrets, checks, environments").execute(&mut *target).await?;
+    for rows in USER_DATA {
+        let is_used = sqlx::query_scalar::<_, bool>(AssertSqlSafe(format!("SELECT EXISTS (SELECT 1 FROM {rows})")));
         let is_used = is_used.fetch_one(&mut *target).await?;
         ensure!(!is_used, "the target database already holds Tallybox's data. Give an empty one");
     }

@@ -106,6 +106,7 @@ pub struct Store {
     pub(super) instance: Arc<str>,
     /// The most bytes that a tenant may store.
     pub(super) quota: Option<u64>,
+    is_for_refusals: bool,
     observer: Observer,
 }
 
@@ -220,7 +221,14 @@ impl Store {
         };
         let large =
             LargeWork { steps: Semaphore::new(steps), open_batches: Mutex::default(), left_over: Notify::new() };
-        Ok(Self { database, large: large.into(), instance: "".into(), quota: None, observer: Arc::new(|_, _| {}) })
+        Ok(Self {
+            database,
+            large: large.into(),
+            instance: "".into(),
+            quota: None,
+            is_for_refusals: false,
+            observer: Arc::new(|_, _| {}),
+        })
     }
 
     pub fn observed(self, observer: impl Fn(&'static str, Duration) + Send + Sync + 'static) -> Self {
@@ -230,6 +238,12 @@ impl Store {
     /// The store of the replica `instance`, on which each tenant may keep `quota` bytes.
     pub fn serving(self, instance: &str, quota: Option<u64>) -> Self {
         Self { instance: instance.into(), quota, ..self }
+    }
+
+    /// The store for noting that a post or a turn was refused. That must outlast a restart, or older rows would pass as
+    /// the latest, so on SQLite's full disk it may use a part of the reserve.
+    pub fn for_refusals(self) -> Self {
+        Self { is_for_refusals: true, ..self }
     }
 
     /// Whether other replicas may be using this database.
@@ -282,26 +296,41 @@ impl Store {
     pub(super) async fn begin(&self) -> Result<Tx, StoreError> {
         let started = Instant::now();
         let open = match &self.database {
-            Database::Sqlite(sqlite) => Open::Sqlite(sqlite.begin().await?),
+            Database::Sqlite(sqlite) => match sqlite.begin().await {
+                Err(StoreError::Full) if self.is_for_refusals && sqlite.can_spare_reserve() => {
+                    return self.begin_with_reserve().await;
+                }
+                begun => Open::Sqlite(begun?),
+            },
+            Database::Postgres(postgres) if postgres.is_reserve_lent() => return Err(StoreError::Full),
             Database::Postgres(postgres) => Open::Postgres(within_timeout(postgres.pool.begin()).await?),
         };
         Ok(Tx { open, started, store: self.clone(), may_use_reserve: false })
     }
 
-    /// Begins a transaction that must work on a full disk: it deletes, or it lets the service start.
+    /// Begins a transaction that must work on a full disk: it deletes, or it lets the service start. Run it within
+    /// `again_if_full`.
     pub(super) async fn begin_with_reserve(&self) -> Result<Tx, StoreError> {
         let started = Instant::now();
+        let open = match &self.database {
+            Database::Sqlite(sqlite) => Open::Sqlite(sqlite.begin_with_reserve().await?),
+            Database::Postgres(postgres) => Open::Postgres(within_timeout(postgres.pool.begin()).await?),
+        };
+        Ok(Tx { open, started, store: self.clone(), may_use_reserve: true })
+    }
+
+    /// Tries a transaction again if it finds the disk full. Only then does PostgreSQL's reserve get released.
+    pub(super) async fn again_if_full<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, StoreError>>,
+    {
+        match attempt().await {
+            Err(StoreError::Full) => {}
+            outcome => return outcome,
+        }
         match &self.database {
-            Database::Sqlite(sqlite) => {
-                let open = Open::Sqlite(sqlite.begin_with_reserve().await?);
-                Ok(Tx { open, started, store: self.clone(), may_use_reserve: true })
-            }
-            Database::Postgres(postgres) => {
-                if postgres.is_full() {
-                    let _ = postgres.release_reserve().await;
-                }
-                self.begin().await
-            }
+            Database::Sqlite(_) => attempt().await,
+            Database::Postgres(postgres) => postgres.lend_reserve(attempt()).await,
         }
     }
 
@@ -312,7 +341,7 @@ impl Store {
 
     /// As `write`, for a statement that must work on a full disk.
     pub(super) async fn write_with_reserve(&self, sql: &str, params: &[Param<'_>]) -> Result<bool, StoreError> {
-        again_if_full(|| async { self.begin_with_reserve().await?.commit_after(sql, params).await }).await
+        self.again_if_full(|| async { self.begin_with_reserve().await?.commit_after(sql, params).await }).await
     }
 
     /// As `write`, but it never waits behind requests for a connection to PostgreSQL.
@@ -333,18 +362,6 @@ impl Store {
         }
         outcome
     }
-}
-
-/// For a transaction that may use the reserve, which is only released once the disk is known to be full.
-pub(super) async fn again_if_full<T, F>(attempt: impl Fn() -> F) -> Result<T, StoreError>
-where
-    F: Future<Output = Result<T, StoreError>>,
-{
-    match attempt().await {
-        Err(StoreError::Full) => {}
-        outcome => return outcome,
-    }
-    attempt().await
 }
 
 enum Open {

@@ -4,15 +4,17 @@
 use jiff::Timestamp;
 
 use super::{
-    database::{Database, Store, Tx, again_if_full, params},
+    database::{Database, Store, Tx, params},
     error::StoreError,
     stored_execution::ExecutionKey,
     usage::Quota,
 };
 use crate::domain::ids::{ScopeId, TenantId};
 
+/// After an upgrade there are many, and they must not hold up the rest of the clean-up.
+const SPARES_PER_ROUND: usize = 200;
 /// It also frees the conversation's id for a new one.
-const HIDE: &str = "UPDATE owners SET erased = 1, conversation = NULL, defaults = '{}' WHERE id = $1 AND erased = 0";
+const HIDE: &str = "UPDATE owners SET erased = 1, conversation = NULL WHERE id = $1 AND erased = 0";
 
 impl Store {
     pub async fn is_erased(&self, scope: ScopeId) -> Result<bool, StoreError> {
@@ -56,7 +58,7 @@ impl Store {
     }
 
     pub async fn delete_execution(&self, key: &ExecutionKey) -> Result<(), StoreError> {
-        again_if_full(|| async {
+        self.again_if_full(|| async {
             let mut tx = self.begin_with_reserve().await?;
             tx.lock(key.scope).await?;
             let bytes = tx.delete_executions(key.scope, key.seq, key.seq).await?;
@@ -69,10 +71,10 @@ impl Store {
 
     /// The executions that staged the file go on using its bytes.
     pub async fn delete_file(&self, tenant: &TenantId, scope: ScopeId, id: &str) -> Result<(), StoreError> {
-        again_if_full(|| async {
+        self.again_if_full(|| async {
             let mut tx = self.begin_with_reserve().await?;
             tx.lock(scope).await?;
-            tx.delete_and_release("files", "id = $1", params![id]).await?;
+            tx.delete_files("id = $1", params![id]).await?;
             tx.hide_if_emptied(scope).await?;
             tx.commit().await
         })
@@ -109,6 +111,12 @@ impl Store {
     /// Finishes interrupted erasures, discards interrupted writes, and keeps the reserve for a full disk.
     pub async fn clean_up(&self) -> Result<(), StoreError> {
         self.discard_abandoned_batches().await?;
+        for _ in 0..SPARES_PER_ROUND {
+            if !self.drop_spare_copies().await? {
+                break;
+            }
+            self.large.left_over.notify_one();
+        }
         while let Some(tenant) = self.tenant_with_garbage().await? {
             self.finish_erasing(&tenant).await?;
         }

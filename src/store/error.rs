@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use sqlx::migrate::MigrateError;
+
 use crate::domain::{Code, Refusal, limits, turn::TurnError};
 
 /// SQLite's `SQLITE_FULL`, and PostgreSQL's `disk_full`.
@@ -57,6 +59,15 @@ impl StoreError {
     }
 }
 
+pub fn is_disk_full(error: &sqlx::Error) -> bool {
+    match error {
+        sqlx::Error::Migrate(error) => {
+            matches!(&**error, MigrateError::Execute(cause) | MigrateError::ExecuteMigration(cause, _) if is_disk_full(cause))
+        }
+        _ => error.as_database_error().and_then(|cause| cause.code()).is_some_and(|code| DISK_FULL.contains(&&*code)),
+    }
+}
+
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
         match error.as_database_error() {
@@ -65,7 +76,7 @@ impl From<sqlx::Error> for StoreError {
             cause => {
                 tracing::warn!(%error, "the database failed");
                 match cause {
-                    Some(cause) if cause.code().is_some_and(|code| DISK_FULL.contains(&&*code)) => Self::Full,
+                    Some(_) if is_disk_full(&error) => Self::Full,
                     Some(cause) => Self::Unavailable(format!("The database failed: {}.", cause.message())),
                     None => Self::unreachable(),
                 }

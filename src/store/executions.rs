@@ -6,7 +6,7 @@ use super::{
     error::StoreError,
     stored_execution::{Execution, ExecutionKey, IS_VISIBLE},
     tags,
-    usage::Quota,
+    usage::{Quota, TRANSLATION_BYTES},
 };
 use crate::domain::{
     access::Principal,
@@ -196,9 +196,12 @@ impl Store {
         let sql = "INSERT INTO translations (execution, language, tenant, document) VALUES ($1, $2, $3, $4) \
                    ON CONFLICT (execution, language) DO UPDATE SET document = excluded.document";
         let language = translation.language.to_string();
-        let mut tx = self.begin().await?;
-        tx.execute(sql, params![key.seq, language, &key.tenant, json::to_string(translation)]).await?;
-        tx.commit_counting(&key.tenant, 0, Quota::Enforced).await
+        let (mut tx, document) = (self.begin().await?, json::to_string(translation));
+        tx.lock(key.scope).await?;
+        let before = format!("SELECT {TRANSLATION_BYTES} FROM translations WHERE execution = $1 AND language = $2");
+        let before = tx.total(&before, params![key.seq, &language]).await?;
+        tx.execute(sql, params![key.seq, &language, &key.tenant, &document]).await?;
+        tx.commit_counting(&key.tenant, document.len() as i64 - before, Quota::Enforced).await
     }
 
     pub async fn translations(&self, key: &ExecutionKey) -> Result<Vec<Translation>, StoreError> {

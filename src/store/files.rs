@@ -4,7 +4,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
-    blobs::BlobRef,
+    blobs::{BlobRef, STEP},
     database::{Param, Store, Tx, hash, params, time},
     error::StoreError,
     paging::{Page, Paging},
@@ -112,8 +112,11 @@ impl Store {
         media_type: &str,
     ) -> Result<StoredFile, StoreError> {
         let (id, tenant, Part { name, sha256, bytes }) = (new_id("file"), &caller.tenant, &content.part);
+        // Writing a large file takes time. If its conversation is erased meanwhile, the file must not bring it back.
+        let sql = "SELECT id FROM owners WHERE tenant = $1 AND conversation = $2";
+        let existing = self.one(sql, params![tenant, conversation]).await?.map(|(id,)| ScopeId(id));
         let (mut tx, blobs) = self.begin_with_blobs(tenant, &[content], &[], Quota::Enforced).await?;
-        let scope = match caller.bound_scope() {
+        let scope = match caller.bound_scope().or(existing.filter(|_| *bytes > STEP)) {
             Some(scope) => tx.lock(scope).await.map(|()| scope)?,
             None => tx.scope(tenant, conversation).await?,
         };

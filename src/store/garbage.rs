@@ -5,10 +5,10 @@
 
 use super::{
     blobs::{CHUNK, IS_USED, STEP},
-    database::{Database, Param, Store, Tx, again_if_full, params, placeholders},
+    database::{Database, Param, Store, Tx, params, placeholders},
     error::StoreError,
     locks::BlobLock,
-    usage::Quota,
+    usage::{DEFAULTS_BYTES, QUESTION_BYTES, Quota, RESULT_BYTES, TRANSLATION_BYTES},
 };
 use crate::domain::ids::{ScopeId, TenantId};
 
@@ -41,8 +41,11 @@ impl Store {
     pub(super) async fn delete_garbage(&self, tenant: &TenantId) -> Result<(), StoreError> {
         let mut steps = 0;
         loop {
+            if let Database::Sqlite(sqlite) = &self.database {
+                sqlite.make_room_to_erase().await?;
+            }
             let _turn = self.large.steps.acquire().await;
-            let has_more = again_if_full(|| self.garbage_step(tenant)).await?;
+            let has_more = self.again_if_full(|| self.garbage_step(tenant)).await?;
             steps += 1;
             match &self.database {
                 Database::Sqlite(sqlite) => sqlite.punch_holes().await,
@@ -80,12 +83,16 @@ impl Store {
             if self.large.open_batches.lock().contains(&batch) {
                 continue;
             }
-            let (mut tx, tenant) = (self.begin_with_reserve().await?, tenant.into());
-            tx.lock_blobs(&tenant, BlobLock::Exclusive).await?;
-            tx.execute("DELETE FROM open_batches WHERE batch = $1", params![batch]).await?;
-            let sql = "UPDATE blobs SET state = 'garbage' WHERE batch = $1 AND state = 'writing' RETURNING size";
-            let freed = tx.total(sql, params![batch]).await?;
-            tx.commit_counting(&tenant, -freed, Quota::Waived).await?;
+            let tenant = tenant.into();
+            self.again_if_full(|| async {
+                let mut tx = self.begin_with_reserve().await?;
+                tx.lock_blobs(&tenant, BlobLock::Exclusive).await?;
+                tx.execute("DELETE FROM open_batches WHERE batch = $1", params![batch]).await?;
+                let sql = "UPDATE blobs SET state = 'garbage' WHERE batch = $1 AND state = 'writing' RETURNING size";
+                let freed = tx.total(sql, params![batch]).await?;
+                tx.commit_counting(&tenant, -freed, Quota::Waived).await
+            })
+            .await?;
         }
         Ok(())
     }
@@ -106,24 +113,28 @@ impl Tx {
         self.execute(&sql, params).await.map(drop)
     }
 
-    pub(super) async fn delete_and_release(
-        &mut self,
-        table: &str,
-        condition: &str,
-        params: &[Param<'_>],
-    ) -> Result<(), StoreError> {
-        self.release(table, condition, params).await?;
-        self.execute(&format!("DELETE FROM {table} WHERE {condition}"), params).await.map(drop)
+    pub(super) async fn delete_files(&mut self, condition: &str, params: &[Param<'_>]) -> Result<(), StoreError> {
+        self.release("files", condition, params).await?;
+        self.execute(&format!("DELETE FROM files WHERE {condition}"), params).await.map(drop)
     }
 
-    /// Deletes a scope's executions from the key `first` to `last`. Returns the bytes that their records counted for.
+    /// Returns the bytes that they counted for.
+    pub(super) async fn delete_results(&mut self, condition: &str, params: &[Param<'_>]) -> Result<i64, StoreError> {
+        self.release("results", condition, params).await?;
+        self.total(&format!("DELETE FROM results WHERE {condition} RETURNING {RESULT_BYTES}"), params).await
+    }
+
+    /// Deletes a scope's executions from the key `first` to `last`. Returns the bytes that they counted for.
     pub(super) async fn delete_executions(&mut self, scope: ScopeId, first: i64, last: i64) -> Result<i64, StoreError> {
         let (chosen, values) =
             ("FROM executions WHERE owner = $1 AND seq BETWEEN $2 AND $3", params![scope, first, last]);
         // The files that they wrote are among their parts.
         self.release("parts", &format!("execution IN (SELECT seq {chosen})"), values).await?;
         let counted = "CAST(CASE WHEN running_on IS NULL THEN octet_length(record) ELSE 0 END AS BIGINT)";
-        self.total(&format!("DELETE {chosen} RETURNING {counted}"), values).await
+        let translations =
+            format!("DELETE FROM translations WHERE execution IN (SELECT seq {chosen}) RETURNING {TRANSLATION_BYTES}");
+        Ok(self.total(&translations, values).await?
+            + self.total(&format!("DELETE {chosen} RETURNING {counted}"), values).await?)
     }
 
     /// The key of the last row that the budget covers. `sql` lists a scope's keys, rising, and the bytes of each.
@@ -142,7 +153,7 @@ impl Tx {
         Ok(last)
     }
 
-    /// Deletes as much of an erased scope as the budget allows. Returns the bytes that its records counted for.
+    /// Deletes as much of an erased scope as the budget allows. Returns the bytes that its rows counted for.
     async fn delete_from_scope(&mut self, scope: ScopeId, budget: &mut Budget) -> Result<i64, StoreError> {
         let mut freed = 0;
         let sql = "SELECT seq, octet_length(record) + 4096 * (SELECT count(*) FROM parts WHERE execution = seq) \
@@ -152,21 +163,27 @@ impl Tx {
         }
         let sql = "SELECT seq, CAST(0 AS BIGINT) FROM files WHERE owner = $1 ORDER BY seq";
         if let Some(last) = self.last_within(sql, scope, budget).await? {
-            self.delete_and_release("files", "owner = $1 AND seq <= $2", params![scope, last]).await?;
+            self.delete_files("owner = $1 AND seq <= $2", params![scope, last]).await?;
         }
-        // Repairs have no results, and go with the scope's row.
-        let sql = "SELECT t.id, coalesce(length(question), 0) + ( \
-                       SELECT coalesce(sum(octet_length(summary) + octet_length(envelope) + 4096), 0) \
-                       FROM results WHERE turn = t.id \
-                   ) FROM turns t WHERE owner = $1 AND repair_of IS NULL ORDER BY repair_of, t.id";
-        if let Some(last) = self.last_within(sql, scope, budget).await? {
-            let chosen = "FROM turns WHERE owner = $1 AND repair_of IS NULL AND id <= $2";
-            self.release("results", &format!("turn IN (SELECT id {chosen})"), params![scope, last]).await?;
-            self.execute(&format!("DELETE {chosen}"), params![scope, last]).await?;
+        for kind in ["repair_of IS NOT NULL", "repair_of IS NULL"] {
+            let sql = format!(
+                "SELECT t.id, {QUESTION_BYTES} + ( \
+                     SELECT CAST(coalesce(sum({RESULT_BYTES} + 4096), 0) AS BIGINT) FROM results WHERE turn = t.id \
+                 ) FROM turns t WHERE owner = $1 AND {kind} ORDER BY repair_of, t.id"
+            );
+            if let Some(last) = self.last_within(&sql, scope, budget).await? {
+                let (chosen, values) =
+                    (format!("FROM turns WHERE owner = $1 AND {kind} AND id <= $2"), params![scope, last]);
+                let results = format!("turn IN (SELECT id {chosen})");
+                freed += self.delete_results(&results, values).await?;
+                freed += self.total(&format!("DELETE {chosen} RETURNING {QUESTION_BYTES}"), values).await?;
+            }
         }
         if !budget.is_spent() {
             budget.spend(0);
-            self.execute("DELETE FROM owners WHERE id = $1", params![scope]).await?;
+            freed += self
+                .total(&format!("DELETE FROM owners WHERE id = $1 RETURNING {DEFAULTS_BYTES}"), params![scope])
+                .await?;
         }
         Ok(freed)
     }
@@ -183,14 +200,18 @@ impl Tx {
             return Ok(0);
         }
         released.iter().for_each(|_| budget.spend(0));
-        let sql = format!(
-            "UPDATE blobs SET state = 'garbage' \
-             WHERE tenant = $1 AND state = 'stored' AND sha256 IN ({}) AND NOT {IS_USED} RETURNING size",
-            placeholders(2, released.len())
-        );
         let values: Vec<Param<'_>> =
             [tenant.into()].into_iter().chain(released.iter().map(|(hash,)| hash.into())).collect();
-        self.total(&sql, &values).await
+        let discard = |state: &str| {
+            format!(
+                "UPDATE blobs SET state = 'garbage' \
+                 WHERE tenant = $1 AND state = '{state}' AND sha256 IN ({}) AND NOT {IS_USED} RETURNING size",
+                placeholders(2, released.len())
+            )
+        };
+        // Spare copies were never counted.
+        self.total(&discard("spare"), &values).await?;
+        self.total(&discard("stored"), &values).await
     }
 
     /// Deletes each blob from its end, which in SQLite is mostly the end of the file, so that little has to be moved.

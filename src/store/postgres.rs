@@ -7,45 +7,68 @@ use std::{
 
 use parking_lot::Mutex;
 use sqlx::{
-    ConnectOptions, PgConnection, PgPool,
-    migrate::Migrator,
+    ConnectOptions, Connection, PgConnection, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
+    raw_sql,
 };
+use tokio::sync::RwLock;
 
-use super::error::StoreError;
-
-pub static MIGRATIONS: Migrator = sqlx::migrate!("migrations/postgres");
+use super::{error::StoreError, postgres_url::check_pooler};
 
 /// With the one for heartbeats, a replica has 16 connections.
 const POOL_SIZE: u32 = 15;
 const POOL_WAIT: Duration = Duration::from_secs(5);
 /// How long the disk counts as full after a write has failed for that reason, unless something is erased.
 const FULL_FOR: Duration = Duration::from_secs(30);
-const REFILL_EVERY: Duration = Duration::from_secs(600);
+const CHECK_RESERVE_EVERY: Duration = Duration::from_secs(60);
+const RESERVE_BYTES: i64 = 8 << 20;
+/// A little over that size, as only a tenth of each page is filled.
+const FILL_RESERVE: &str = "INSERT INTO reserve SELECT generate_series(1, 24000)";
 
 pub struct Postgres {
     pub pool: PgPool,
     heartbeats: Mutex<Option<PgConnection>>,
     last_full: Mutex<Option<Instant>>,
-    next_refill: Mutex<Instant>,
+    /// Held for writing while the reserve is lent.
+    reserve: RwLock<()>,
+    next_reserve_check: Mutex<Instant>,
     needs_vacuum: AtomicBool,
 }
 
-/// A connection outside the pool. A pool retries until it times out, and then no longer knows why it failed.
-pub async fn connect(options: &PgConnectOptions, wait: Duration) -> sqlx::Result<PgConnection> {
-    let options = options.clone().application_name("tallybox").disable_statement_logging();
+fn named(options: &PgConnectOptions) -> PgConnectOptions {
+    options.clone().application_name("tallybox").disable_statement_logging()
+}
+
+async fn connect_within(options: &PgConnectOptions, wait: Duration) -> sqlx::Result<PgConnection> {
     tokio::time::timeout(wait, options.connect()).await.map_err(|_| sqlx::Error::PoolTimedOut)?
+}
+
+/// A first connection, outside any pool. A pool retries until it times out, and then no longer knows why it failed.
+pub async fn connect(options: &PgConnectOptions, wait: Duration) -> sqlx::Result<PgConnection> {
+    check_pooler(&named(options)).await.map_err(|why| sqlx::Error::Configuration(why.into()))?;
+    connect_within(&named(options), wait).await
+}
+
+/// Applies the migrations, up to `version` if one is given, in the transaction that is open.
+pub async fn migrate(transaction: &mut PgConnection, version: Option<i64>) -> sqlx::Result<()> {
+    // The migrator's own lock belongs to the session, which a pooler in transaction mode does not keep.
+    raw_sql("SELECT pg_advisory_xact_lock(7461796)").execute(&mut *transaction).await?;
+    Ok(sqlx::migrate!("migrations/postgres").set_locking(false).run_direct(version, transaction, false).await?)
 }
 
 impl Postgres {
     pub async fn open(options: &PgConnectOptions, wait: Duration) -> sqlx::Result<Self> {
-        MIGRATIONS.run_direct(None, &mut connect(options, wait).await?, false).await?;
-        let options = options.clone().application_name("tallybox").disable_statement_logging();
+        let mut first = connect(options, wait).await?;
+        let mut migrating = first.begin().await?;
+        migrate(&mut migrating, None).await?;
+        migrating.commit().await?;
+        let pool = PgPoolOptions::new().max_connections(POOL_SIZE).acquire_timeout(POOL_WAIT);
         Ok(Self {
-            pool: PgPoolOptions::new().max_connections(POOL_SIZE).acquire_timeout(POOL_WAIT).connect_lazy_with(options),
+            pool: pool.connect_lazy_with(named(options)),
             heartbeats: Mutex::default(),
             last_full: Mutex::default(),
-            next_refill: Instant::now().into(),
+            reserve: RwLock::default(),
+            next_reserve_check: Instant::now().into(),
             needs_vacuum: false.into(),
         })
     }
@@ -56,7 +79,7 @@ impl Postgres {
         let kept = self.heartbeats.lock().take();
         match kept {
             Some(connection) => Ok(connection),
-            None => connect(&self.pool.connect_options(), POOL_WAIT).await,
+            None => connect_within(&self.pool.connect_options(), POOL_WAIT).await,
         }
     }
 
@@ -77,10 +100,32 @@ impl Postgres {
         self.last_full.lock().is_some_and(|at| at.elapsed() < FULL_FOR)
     }
 
-    pub async fn release_reserve(&self) -> Result<(), StoreError> {
-        *self.next_refill.lock() = Instant::now() + REFILL_EVERY;
-        sqlx::raw_sql("SET LOCAL lock_timeout = '2s'; TRUNCATE reserve").execute(&self.pool).await?;
-        Ok(())
+    /// Ordinary writes must stay away meanwhile, or they would take the room.
+    pub fn is_reserve_lent(&self) -> bool {
+        self.reserve.try_read().is_err()
+    }
+
+    /// Gives the reserve's room to `work`, and takes back what that leaves.
+    pub async fn lend_reserve<T>(&self, work: impl Future<Output = T>) -> T {
+        let _lent = self.reserve.write().await;
+        *self.next_reserve_check.lock() = Instant::now();
+        let _ = self.release_reserve().await;
+        let outcome = work.await;
+        let _ = self.fill_reserve().await;
+        outcome
+    }
+
+    /// Unlike `TRUNCATE`, this needs no room of its own.
+    async fn release_reserve(&self) -> sqlx::Result<()> {
+        raw_sql("VACUUM reserve").execute(&self.pool).await.map(drop)
+    }
+
+    /// Its rows are never committed, so no snapshot keeps a vacuum from dropping them. A fill that fails for want of
+    /// room still holds what it got.
+    async fn fill_reserve(&self) -> sqlx::Result<()> {
+        let mut never_committed = self.pool.begin().await?;
+        raw_sql(FILL_RESERVE).execute(&mut *never_committed).await?;
+        never_committed.rollback().await
     }
 
     /// Autovacuum waits until a fifth of a table is dead, which is too late for a large blob or a full disk.
@@ -88,16 +133,29 @@ impl Postgres {
         self.needs_vacuum.store(true, Relaxed);
     }
 
+    async fn vacuum(&self) -> Result<(), StoreError> {
+        Ok(raw_sql("VACUUM (SKIP_LOCKED) chunks, executions").execute(&self.pool).await.map(drop)?)
+    }
+
     pub async fn tidy(&self) -> Result<(), StoreError> {
         if self.needs_vacuum.swap(false, Relaxed) {
-            sqlx::raw_sql("VACUUM (SKIP_LOCKED) chunks, executions").execute(&self.pool).await?;
+            match self.vacuum().await {
+                Err(StoreError::Full) => self.lend_reserve(self.vacuum()).await?,
+                vacuumed => vacuumed?,
+            }
             *self.last_full.lock() = None;
         }
-        if !self.is_full() && *self.next_refill.lock() <= Instant::now() {
-            *self.next_refill.lock() = Instant::now() + REFILL_EVERY;
-            // About 4 MiB, as only a tenth of each page is filled.
-            let sql = "INSERT INTO reserve SELECT generate_series(1, 11000) WHERE NOT EXISTS (SELECT 1 FROM reserve)";
-            sqlx::raw_sql(sql).execute(&self.pool).await?;
+        if *self.next_reserve_check.lock() <= Instant::now() {
+            *self.next_reserve_check.lock() = Instant::now() + CHECK_RESERVE_EVERY;
+            let _not_lent = self.reserve.read().await;
+            let held: i64 = sqlx::query_scalar("SELECT pg_relation_size('reserve')").fetch_one(&self.pool).await?;
+            if held < RESERVE_BYTES {
+                // One row stays, and with it the small files that a vacuum would otherwise have to make.
+                let keep = "INSERT INTO reserve SELECT 0 WHERE NOT EXISTS (SELECT 1 FROM reserve)";
+                raw_sql(keep).execute(&self.pool).await?;
+                self.release_reserve().await?;
+                self.fill_reserve().await?;
+            }
         }
         Ok(())
     }

@@ -50,11 +50,9 @@ pub(super) fn parse(text: &str) -> Result<PgConnectOptions, String> {
     Ok(options.extra_float_digits(None))
 }
 
-/// Fails if `url` leads to a pooler that shares server connections without keeping their statements apart. Any other
-/// fault, and a URL of another database, is left for `Store::open` to report.
-pub async fn check_pooler(url: &str) -> Result<(), String> {
-    let Some(Ok(options)) = url.starts_with("postgres").then(|| parse(url)) else { return Ok(()) };
-    let options = options.application_name("tallybox");
+/// Fails if `options` lead to a pooler that shares server connections without keeping their statements apart. Any other
+/// fault is left for the next connection to report.
+pub(super) async fn check_pooler(options: &PgConnectOptions) -> Result<(), String> {
     let check = async {
         let (Ok(mut first), Ok(mut second)) = tokio::join!(options.connect(), options.connect()) else { return Ok(()) };
         let is_shared = shares_server_connections(&mut first, &mut second).await.unwrap_or(false);

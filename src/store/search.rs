@@ -1,4 +1,4 @@
-//! Listing executions by filter, in a time that follows what is returned and not what is stored.
+//! Listing executions by filter, in a time that follows what is returned and hardly what is stored.
 //!
 //! The dates become a range of keys. Each other filter, and each pair of a label with a status or another label, has an
 //! index in the order of keys. The search walks the index with the fewest entries, and checks every filter on each. It

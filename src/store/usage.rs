@@ -6,10 +6,16 @@ use super::{
 };
 use crate::domain::ids::TenantId;
 
+// What a row of `results`, `turns`, `owners` and `translations` counts for. Blobs and final records count in full.
+pub(super) const RESULT_BYTES: &str = "CAST(octet_length(summary) + octet_length(envelope) AS BIGINT)";
+pub(super) const QUESTION_BYTES: &str = "CAST(coalesce(length(question), 0) AS BIGINT)";
+pub(super) const DEFAULTS_BYTES: &str = "CAST(octet_length(defaults) - length('{}') AS BIGINT)";
+pub(super) const TRANSLATION_BYTES: &str = "CAST(octet_length(document) AS BIGINT)";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Quota {
     Enforced,
-    /// For what must not be lost or held up: an accepted job's output, a query's failure, an erasure.
+    /// For what must not be lost or held up: an accepted job's output, the note that a post was refused, an erasure.
     Waived,
 }
 

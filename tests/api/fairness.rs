@@ -20,11 +20,10 @@ const RESULTS: &str = "/v1/conversations/c/results";
 #[test]
 fn there_are_spare_slots_by_default_and_a_given_maximum_stays_the_maximum() {
     let slots = |flags: &[&str]| {
-        let engine = config(flags).service().unwrap().engine;
+        let engine = config(flags).service(tallybox::sandbox::Machine { cpus: 3, memory_bytes: None }).unwrap().engine;
         (engine.max_running, engine.spare_running)
     };
-    let cpus = std::thread::available_parallelism().unwrap().get();
-    assert_eq!(slots(&[]), (cpus, cpus.max(4)));
+    assert_eq!(slots(&[]), (3, 4));
     assert_eq!(slots(&["--max-running=3"]), (3, 0));
     assert_eq!(slots(&["--max-running=3", "--spare-running=2"]), (3, 2));
 }

@@ -30,17 +30,20 @@ async fn stored_bytes(app: &TestApp) -> usize {
 
 /// The running total that the quota uses equals a count of what is there.
 async fn assert_total_is_exact(app: &TestApp) {
-    let records =
-        "SELECT CAST(coalesce(sum(octet_length(record)), 0) AS TEXT) FROM executions WHERE running_on IS NULL";
+    let rows = "SELECT CAST(coalesce(sum(bytes), 0) AS TEXT) FROM ( \
+        SELECT octet_length(record) AS bytes FROM executions WHERE running_on IS NULL \
+        UNION ALL SELECT octet_length(summary || envelope) FROM results UNION ALL SELECT length(question) FROM turns \
+        UNION ALL SELECT octet_length(defaults) - 2 FROM owners UNION ALL SELECT octet_length(document) FROM translations \
+    ) AS sizes";
     let total = app.metric(r#"tallybox_storage_bytes{of="all_tenants"}"#).await as usize;
-    assert_eq!(total, stored_bytes(app).await + number(app, records).await);
+    assert_eq!(total, stored_bytes(app).await + number(app, rows).await);
 }
 
 async fn until_empty(app: &TestApp) {
     let rows = "SELECT CAST((SELECT count(*) FROM chunks) + (SELECT count(*) FROM blobs) + (SELECT count(*) FROM owners) \
                 + (SELECT count(*) FROM released) + (SELECT count(*) FROM open_batches) AS TEXT)";
     until("everything to go", async || (number(app, rows).await == 0).then_some(())).await;
-    assert_total_is_exact(app).await;
+    assert_eq!(number(app, "SELECT CAST(count(*) AS TEXT) FROM tenants WHERE bytes <> 0").await, 0);
 }
 
 async fn size_in_a_job(client: &Client, file: &str, conversation: Option<&str>) -> Value {
@@ -133,11 +136,18 @@ async fn a_large_file_is_written_and_erased_in_many_short_transactions(app: &Tes
 async fn a_large_conversation_is_erased_whole(app: &TestApp) {
     for number in 0..150 {
         app.post("/v1/conversations/c/turns", json!({ "question": "why?" })).await.expect(201);
+        app.post("/v1/conversations/c/turns", json!({ "kind": "repair", "question": "ähm?" })).await.expect(200);
+        app.post("/v1/conversations/c/results", json!({ "tool_call_id": "q", "status": "pending" })).await.expect(201);
         app.rows("q", json!([number])).await;
         app.upload("name=a&conversation_id=c", format!("file {number}")).await;
     }
     let code = "for n in range(15): open(f'out{n}', 'w').write(f'{n:<100000}')";
-    assert_eq!(app.exec(json!({ "code": code, "conversation_id": "c" })).await["files"].as_array().unwrap().len(), 15);
+    let record = app.exec(json!({ "code": code, "conversation_id": "c" })).await;
+    assert_eq!(record["files"].as_array().unwrap().len(), 15);
+    for text in ["first", "the second"] {
+        app.put(&format!("{}/translations/r", path_of(&record)), json!({ "code": text })).await.expect(200);
+        app.put("/v1/conversations/c", json!({ "defaults": { "variables": { "x": text } } })).await.expect(200);
+    }
     assert_total_is_exact(app).await;
     app.delete("/v1/conversations/c").await.expect(204);
     assert_eq!(stored_bytes(app).await, 0);
@@ -183,6 +193,9 @@ async fn past_its_quota_a_tenant_can_only_read_and_erase(app: &TestApp) {
     app.post_raw("/v1/files?name=c", "c").await.refused(413, "too_large");
     let newer = json!({ "tool_call_id": "newer", "data": [2] });
     app.post("/v1/conversations/c/results", newer.clone()).await.refused(413, "too_large");
+    let failure = json!({ "tool_call_id": "q", "status": "error", "error": "x".repeat(1000) });
+    app.post("/v1/conversations/d/results", failure).await.refused(413, "too_large");
+    app.post("/v1/conversations/d/turns", json!({})).await.refused(413, "too_large");
     other.upload("name=b", vec![2; 2 * MIB]).await;
     assert_eq!(app.metric("tallybox_tenant_storage_quota_bytes").await as usize, 3 * MIB);
     assert_eq!(app.metric(r#"tallybox_storage_bytes{of="largest_tenant"}"#).await as usize / MIB, 4);

@@ -140,6 +140,19 @@ def test_a_backup_replaces_nothing_and_makes_no_database(tmp_path):
     assert "clinic" in succeed(tmp_path, "keys", "list")
 
 
+def test_an_interrupted_backup_leaves_no_copy(start_service, tmp_path):
+    service, scratch = start_service(TALLYBOX_BACKEND="process"), tmp_path / "scratch"
+    service.call("POST", "/v1/files?name=a", content=os.urandom(1 << 20))
+    scratch.mkdir()
+    with subprocess.Popen(
+        [BINARY, "backup", "-"], env=service.env | {"TMPDIR": scratch}, stdout=subprocess.PIPE
+    ) as backup:
+        assert backup.stdout.read(6) == b"SQLite"
+        backup.terminate()
+        assert backup.wait(30) == 2
+    assert list(scratch.iterdir()) == []
+
+
 def test_a_move_needs_both_services_stopped_and_an_unused_target(start_service, postgres):
     url = postgres.new_database()
     source, target = (start_service(TALLYBOX_BACKEND="process", DATABASE_URL=url) for url in (None, url))

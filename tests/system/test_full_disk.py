@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import itertools
 import os
 import sqlite3
 import subprocess
@@ -10,8 +11,10 @@ from pathlib import Path
 
 import pytest
 from harness.jobs import ASYNC, assert_whole, ending, final, sha256
+from harness.packages import run
 from harness.postgres import Postgres, find_binaries
 from harness.prerequisites import require
+from harness.service import BINARY, environment
 from harness.small_disk import SmallDisk
 from harness.waiting import until
 
@@ -100,6 +103,33 @@ def test_a_disk_that_the_service_filled_is_emptied_while_writers_keep_trying(dis
     assert disk.free() > 85 * MIB
 
 
+def test_a_post_that_a_full_disk_refused_still_counts_as_failed_after_a_crash(disk, start_on_disk):
+    service = start_on_disk()
+    service.call("POST", "/v1/conversations/c/results", json={"tool_call_id": "older", "data": [1]})
+    with disk.leaving(0):
+        until(lambda: disk.fill() or service.http.get("/readyz").status_code == 503, "the disk to be full")
+        assert_full(service.http.post("/v1/conversations/c/results", json={"tool_call_id": "newer", "data": [2]}))
+        service.kill()
+    service.start()
+    assert (
+        service.http.post("/v1/exec", json={"code": "data", "conversation_id": "c"}).json()["code"] == "source_failed"
+    )
+
+
+def test_an_erasure_beside_a_long_reader_waits_instead_of_filling_the_disk(disk, start_on_disk):
+    service = start_on_disk()
+    assert upload(service, os.urandom(30 * MIB), "large").is_success
+    disk.fill(leaving=20 * MIB)
+    command = [*disk.launcher, "sqlite3", disk.folder / "tallybox.db"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as reader:
+        print("BEGIN; SELECT count(*) FROM files;", file=reader.stdin, flush=True)
+        assert reader.stdout.readline() == "1\n"
+        assert "such as a backup" in service.http.delete("/v1/conversations/large").json()["detail"]
+        assert service.http.get("/v1/conversations/large").status_code == 404
+        assert upload(service, b"small").is_success
+    until(lambda: disk.free() > 48 * MIB, "the erasure to finish")
+
+
 def released_database_with(folder, files, copies=1):
     """The released fixture, with each file added in conversations of its own as that version stored it."""
     (folder / "released.db").write_bytes(gzip.decompress(RELEASED.read_bytes()))
@@ -143,9 +173,23 @@ def test_a_released_database_gives_space_back_although_there_is_no_room_to_rewri
     assert database.stat().st_size < 2 * MIB
 
 
-def test_the_upgrade_drops_the_copies_that_the_released_version_made(disk, start_on_disk, tmp_path):
+def test_an_upgrade_on_a_full_disk_names_the_way_out_which_works(disk, start_service, tmp_path):
+    (disk.outside / "tallybox.db").write_bytes(released_database_with(tmp_path, {"a": b"content"}))
+    disk.fill(leaving=40 << 10)
+    env = environment(tmp_path, TALLYBOX_DATA_DIR=disk.folder)
+    status, output = run(*disk.launcher, BINARY, "serve", env=env)
+    assert status == 2 and "disk is full" in output and "tallybox backup" in output, output
+    assert "first start" in run(*disk.launcher, BINARY, "usage", env=env)[1]
+    assert run(*disk.launcher, BINARY, "backup", tmp_path / "copy.db", env=env)[0] == 0
+    service = start_service(DATABASE_URL=f"sqlite:{tmp_path / 'copy.db'}", TALLYBOX_BACKEND="process")
+    assert service.http.get("/v1/files/file_a0").content == b"content"
+
+
+def test_the_upgrade_keeps_one_whole_copy_of_those_that_the_released_version_made(disk, start_on_disk, tmp_path):
     content = os.urandom(5 * MIB)
-    (disk.outside / "tallybox.db").write_bytes(released_database_with(tmp_path, {"a": content}, copies=4))
+    # The newest copy, which the migration chooses, is damaged.
+    before, _, after = released_database_with(tmp_path, {"a": content}, copies=4).rpartition(content[:16])
+    (disk.outside / "tallybox.db").write_bytes(before + bytes(16) + after)
     service = start_on_disk()
     until(lambda: (disk.outside / "tallybox.db").stat().st_size < 7 * MIB, "the file to shrink")
     for copy in (3, 0, 1):
@@ -187,4 +231,18 @@ def test_erasure_works_and_readiness_fails_when_the_disk_under_postgres_is_full(
         service.until_ready()
         assert upload(service, os.urandom(10 * MIB)).is_success
         assert_whole(service, record)
+        service.stop()
+
+
+def test_postgres_can_erase_after_writers_have_taken_every_page(start_service):
+    require(find_binaries(), "PostgreSQL's server binaries")
+    with PostgresOnSmallDisk() as postgres:
+        service, names = start_service(DATABASE_URL=postgres.url, TALLYBOX_BACKEND="process"), itertools.count()
+        until(lambda: int(postgres.sql("SELECT pg_relation_size('reserve')")) >= 8 * MIB, "the reserve")
+        for erased in range(3):
+            for size in (8 * MIB, MIB, 100_000, 5000):
+                while upload(service, os.urandom(size), f"c{next(names)}").is_success:
+                    pass
+            service.call("DELETE", f"/v1/conversations/c{erased}")
+            until(lambda: upload(service, os.urandom(4 * MIB)).is_success, "the space to be reused")
         service.stop()

@@ -57,6 +57,29 @@ def test_posts_and_other_tenants_pass_an_upload_that_is_half_written(start_repli
         assert service.http.get(f"/v1/files/{upload.result().json()['id']}").content == content
 
 
+@pytest.mark.parametrize("meanwhile", ["post", "turn", "erasure"])
+def test_large_rows_keep_their_turn_and_their_place_while_they_are_written(start_replica, postgres, url, meanwhile):
+    service, large = start_replica(), {"data": [os.urandom(2 << 20).hex()], "tool_call_id": "large"}
+    post(service.http, 0)
+    postgres.sql(PAUSE_AT_THIRD_MEBIBYTE, url)
+    with ThreadPoolExecutor() as callers, holding(postgres, url, "SELECT pg_advisory_xact_lock(1)"):
+        rows = callers.submit(service.http.post, "/v1/conversations/c/results", json=large)
+        file = callers.submit(service.http.post, "/v1/files?name=a&conversation_id=c", content=os.urandom(4 << 20))
+        until_waiting(postgres, url, 2)
+        if meanwhile == "erasure":
+            service.call("DELETE", "/v1/conversations/c")
+        else:
+            if meanwhile == "turn":
+                service.call("POST", "/v1/conversations/c/turns", json={})
+            post(service.http, 1)
+    assert rows.result().status_code == (201 if meanwhile == "post" else 409)
+    if meanwhile == "erasure":
+        assert (file.result().status_code, service.http.get("/v1/conversations/c").status_code) == (404, 404)
+        until(lambda: postgres.sql("SELECT count(*) FROM chunks", url) == "0", "the chunks to go")
+    else:
+        assert service.exec("data", conversation_id="c")["result"] == [1]
+
+
 def test_what_a_killed_replica_had_half_written_is_removed(start_replica, postgres, url):
     killed, survivor = start_replica(), start_replica()
     postgres.sql(PAUSE_AT_THIRD_MEBIBYTE, url)

@@ -48,8 +48,12 @@ def test_a_pgbouncer_with_its_default_settings_works(programs, postgres, tmp_pat
 def test_transaction_mode_works_when_pgbouncer_tracks_prepared_statements(programs, postgres, tmp_path):
     require(can_track_statements(programs[-1]), "PgBouncer 1.21 or later (scripts/newer-pgbouncer)")
     settings = {"pool_mode": "transaction", "max_prepared_statements": 200, "default_pool_size": 3}
+    settings |= {"server_round_robin": 1}
     with pgbouncer(programs[-1], postgres, postgres.new_database(), **settings) as url:
-        assert_callers_get_their_own_rows(tmp_path, url)
+        # The second start finds several server connections, and gets another for each transaction.
+        for number in range(3):
+            assert_callers_get_their_own_rows(tmp_path / str(number), url)
+            assert postgres.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == "0"
 
 
 @pytest.mark.parametrize("round_robin", [0, 1])

@@ -140,7 +140,7 @@ fn few_rows_and_those_of_too_many_conversations_are_not_loaded() {
     let few = NewRows { bytes: WORTH_LOADING - 1, ..rows(ScopeId(3), now) };
     let observed = Observed { new_rows: vec![rows(A, now), rows(B, now), few], ..pool(&[Contents::Blank; 4], now) };
     assert_eq!(plan(&observed, now)[..2], [Action::SkipLoading(ScopeId(3)), Action::SkipLoading(A)]);
-    let much_later = now + observed.sizes.hold_time * 2;
+    let much_later = now + MAX_WAIT_TO_LOAD * 2;
     assert!(plan(&observed, much_later).contains(&Action::SkipLoading(B)));
 }
 

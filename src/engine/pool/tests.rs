@@ -18,7 +18,7 @@ const A_WHILE: Duration = Duration::from_secs(10);
 fn running_pool() -> (Arc<Pool>, Arc<FakeLauncher>) {
     let settings = EngineSettings {
         limits: Profiles { standard: Limits::standard(), heavy: Limits::heavy() },
-        pool: PoolSettings { size: Some(2), preload_slots: Some(1), hold_time: HOLD_TIME, reuse: false, cpus: 2 },
+        pool: PoolSettings { size: 2, preload_slots: 1, hold_time: HOLD_TIME, reuse: false, cpus: 2 },
         max_running: 2,
         spare_running: 0,
         max_queued: 2,

@@ -59,6 +59,10 @@ impl Disk {
         length(&self.reserve) >= RESERVE_BYTES
     }
 
+    pub fn is_reserve_mostly_whole(&self) -> bool {
+        length(&self.reserve) >= RESERVE_BYTES / 4 * 3
+    }
+
     /// Takes as much of the reserve as there is room for.
     pub fn refill_reserve(&self) {
         if self.is_reserve_whole() {

@@ -121,6 +121,10 @@ impl Sqlite {
         Ok(tx)
     }
 
+    pub fn can_spare_reserve(&self) -> bool {
+        self.disk.is_reserve_mostly_whole()
+    }
+
     /// It follows each transaction that may have released the reserve, before another program can take the room.
     pub async fn retake_reserve(&self) {
         if !self.disk.is_reserve_whole() {
@@ -142,20 +146,32 @@ impl Sqlite {
         Ok(emptied?)
     }
 
-    /// Removes deleted bytes from the log; `secure_delete` has zeroed them in the pages that replace them.
-    pub async fn scrub(&self) -> Result<(), StoreError> {
+    /// Waits a while for the readers that keep the log from being emptied.
+    async fn wait_for_empty_log(&self) -> Result<(), StoreError> {
         let began = Instant::now();
-        self.needs_scrub.store(true, Relaxed);
         while !self.empty_log().await? {
             if began.elapsed() > BUSY_TIMEOUT {
                 return Err(StoreError::Unavailable(
                     "It is deleted, but another program, such as a backup, is reading the SQLite file. Its bytes stay \
-                     in the log until that has finished."
+                     on the disk until that has finished."
                         .into(),
                 ));
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
+        Ok(())
+    }
+
+    /// Comes before each step of an erasure. While a backup reads, the log grows by all that is erased, which must not
+    /// fill the disk.
+    pub async fn make_room_to_erase(&self) -> Result<(), StoreError> {
+        if self.disk.has_room(4 * ERASURE_MARGIN) { Ok(()) } else { self.wait_for_empty_log().await }
+    }
+
+    /// Removes deleted bytes from the log; `secure_delete` has zeroed them in the pages that replace them.
+    pub async fn scrub(&self) -> Result<(), StoreError> {
+        self.needs_scrub.store(true, Relaxed);
+        self.wait_for_empty_log().await?;
         self.needs_scrub.store(false, Relaxed);
         self.rebuild_to_shrink(REBUILD_WHILE_SERVING).await;
         Ok(())
