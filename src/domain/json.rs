@@ -149,6 +149,39 @@ pub fn outer_strings<'a>(json: &[u8], names: &[&'a str]) -> Vec<(&'a str, String
     found
 }
 
+/// A document of any size, with what is nested in its outermost value and its long strings emptied. The result is at most
+/// `most` bytes long, and is meant for [`outer_strings`].
+pub fn outline(json: impl Iterator<Item = u8>, most: usize) -> Vec<u8> {
+    const LONG_STRING: usize = 2048;
+    let (mut kept, mut depth) = (Vec::new(), 0usize);
+    // While in a string: where it began in `kept`, and whether the next byte is escaped.
+    let (mut string, mut is_escaped) = (None, false);
+    for byte in json {
+        let was_outer = depth <= 1;
+        match (string, byte) {
+            (Some(_), _) if is_escaped => is_escaped = false,
+            (Some(_), b'\\') => is_escaped = true,
+            (Some(start), b'"') => {
+                string = None;
+                if kept.len() - start >= LONG_STRING {
+                    kept.truncate(start + 1);
+                }
+            }
+            (None, b'"') => string = Some(kept.len()),
+            (None, b'[' | b'{') => depth += 1,
+            (None, b']' | b'}') => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if (was_outer || depth <= 1) && string.is_none_or(|start| kept.len() - start < LONG_STRING) {
+            kept.push(byte);
+        }
+        if kept.len() == most {
+            break;
+        }
+    }
+    kept
+}
+
 /// Whether two valid documents differ only in white space, escapes and the order of keys. Numbers must be written
 /// alike, since Python tells 1 from 1.0 and keeps every digit. So must a string or an object that is too large to
 /// decode.
@@ -256,6 +289,14 @@ impl<'de> Deserializer<'de> for Members<'de> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_outline_keeps_the_short_outer_fields_wherever_they_stand() {
+        let long = r#"\"]"#.repeat(5_000);
+        let json = format!(r#"{{"data":[{{"id":"no"}},"{long}"],"note":"{long}","id":"a\"]","n":1}}"#);
+        assert_eq!(outline(json.bytes(), 9_000), br#"{"data":[],"note":"","id":"a\"]","n":1}"#);
+        assert_eq!(outline(json.bytes(), 9), br#"{"data":["#);
+    }
 
     #[test]
     fn brackets_inside_strings_are_not_nesting() {

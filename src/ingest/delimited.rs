@@ -83,10 +83,16 @@ struct Fit {
     plausible: bool,
 }
 
-fn fit(text: &str, delimiter: u8, options: &Options) -> Option<Fit> {
-    let sample = &text.as_bytes()[..text.len().min(SAMPLE_BYTES)];
-    let mut delimiters = sample.iter().enumerate().filter(|(_, byte)| **byte == delimiter);
-    let sample = &sample[..delimiters.nth(SAMPLE_FIELDS).map_or(sample.len(), |(at, _)| at)];
+/// The first lines, the same for every delimiter, so that none is tried on more records than another.
+fn sample(text: &str) -> &[u8] {
+    let start = &text.as_bytes()[..text.len().min(SAMPLE_BYTES)];
+    let enough_fields = |delimiter| (0..start.len()).filter(|at| start[*at] == delimiter).nth(SAMPLE_FIELDS);
+    let end = DELIMITERS.into_iter().filter_map(enough_fields).min().unwrap_or(start.len());
+    let last_break = start[..end].iter().rposition(|byte| matches!(byte, b'\r' | b'\n'));
+    &start[..last_break.filter(|_| end < text.len()).unwrap_or(end)]
+}
+
+fn fit(sample: &[u8], delimiter: u8, options: &Options) -> Option<Fit> {
     let records = reader(sample, delimiter, options).into_byte_records().map_while(Result::ok);
     let filled = records.filter(|record| !record.as_slice().trim_ascii().is_empty());
     let widths: Vec<_> = filled.take(SAMPLE_RECORDS).map(|record| record.len()).collect();
@@ -100,7 +106,8 @@ fn fit(text: &str, delimiter: u8, options: &Options) -> Option<Fit> {
 }
 
 fn detect(text: &str, usual: u8, options: &Options, warnings: &mut Warnings) -> Result<u8, Error> {
-    let fits = DELIMITERS.into_iter().filter_map(|delimiter| fit(text, delimiter, options));
+    let sample = sample(text);
+    let fits = DELIMITERS.into_iter().filter_map(|delimiter| fit(sample, delimiter, options));
     let mut fits: Vec<_> = fits.filter(|fit| fit.plausible || fit.delimiter == usual).collect();
     let plausible: Vec<_> = fits.iter().filter(|fit| fit.plausible).map(|fit| fit.delimiter).collect();
     let is_within_fields = |delimiter: u8, other: u8| match delimiter {

@@ -11,7 +11,7 @@ pub enum Error {
     #[error("{0}")]
     TooLarge(String),
     /// The same file may be read with a higher limit on memory than this.
-    #[error("reading the file takes more than the limit of {0} bytes of memory; send fewer rows, or stage the file")]
+    #[error("reading the file takes more than the limit of {} MiB of memory; send fewer rows, or stage the file", .0 >> 20)]
     NeedsMemory(usize),
     #[error("the rows could not be kept: {0}")]
     Unwritable(String),

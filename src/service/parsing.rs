@@ -101,6 +101,12 @@ impl Parsing {
         Self { admission, max_memory, spool_folder: spool_folder.into(), running, queued }
     }
 
+    /// What a file may take under a permit for `memory`. With the largest permit it is read alone, and may take twice
+    /// that, which millions of very short rows need.
+    pub(super) fn allowed(&self, memory: u64) -> u64 {
+        if memory < self.max_memory { memory } else { 2 * self.max_memory }
+    }
+
     /// A place for bytes that wait to be parsed or stored.
     pub fn spool(&self) -> Spool {
         Spool::new(&self.spool_folder)

@@ -2,7 +2,10 @@
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
-use super::parsing::{Parsing, Permit, not_kept};
+use super::{
+    offload::offload,
+    parsing::{Parsing, Permit, not_kept},
+};
 use crate::{
     domain::{
         Code, Refusal,
@@ -17,8 +20,8 @@ use crate::{
     ingest::{self, Format, Options as FormatOptions},
 };
 
-/// How much of a body is searched for its address without a permit.
-const HEAD_BYTES: usize = 32 << 10;
+/// The memory with which a body is searched for its address, which needs no permit.
+const OUTLINE_BYTES: usize = 32 << 10;
 
 /// What the request line and headers say of a post to a conversation's results.
 pub struct ResultPost {
@@ -48,10 +51,14 @@ impl ResultPost {
         Address { tool_call_id, turn_id }
     }
 
-    /// The address, completed from the start of a JSON body.
-    pub(super) fn address_in_head(&self, body: &Content) -> Address {
-        let head = body.range(0, if self.format.is_none() { HEAD_BYTES } else { 0 });
-        self.address().salvage(&head.unwrap_or_default())
+    /// The address, completed from a JSON body that has not been parsed.
+    pub(super) async fn address_in(&self, body: &Content) -> Address {
+        if self.format.is_some() {
+            return self.address().salvage(&[]);
+        }
+        let chunks = body.chunks(OUTLINE_BYTES).map_while(Result::ok);
+        let outline = offload(body.part.bytes as usize, || json::outline(chunks.flatten(), OUTLINE_BYTES)).await;
+        self.address().salvage(&outline)
     }
 
     /// The memory with which to try reading `body` first.
@@ -68,21 +75,25 @@ impl ResultPost {
         max_bytes: u64,
         (parsing, tenant, mut permit): (&Parsing, &TenantId, Permit),
     ) -> Result<(QueryResult, Permit), (Address, Refusal)> {
-        let mut memory = self.memory(&body).min(parsing.max_memory);
+        let mut memory = self.memory(&body);
         let post = Arc::new(self);
         loop {
-            let limits = ingest::Limits { json_bytes: max_bytes as usize, memory_bytes: memory as usize };
+            let limits =
+                ingest::Limits { json_bytes: max_bytes as usize, memory_bytes: parsing.allowed(memory) as usize };
             let (own, received, rows) = (post.clone(), (body.clone(), cut_short.clone()), parsing.spool());
             match permit.run(move || own.attempt(received, limits, rows)).await {
                 Ok(result) => return Ok((result, permit)),
                 Err(Failure::Refused(address, why)) => return Err((address, why)),
-                Err(Failure::NeedsMemory(why)) if memory == parsing.max_memory => {
-                    return Err((post.address_in_head(&body), why));
+                Err(Failure::NeedsMemory(why)) if memory >= parsing.max_memory => {
+                    return Err((post.address_in(&body).await, why));
                 }
                 Err(Failure::NeedsMemory(_)) => drop(permit),
             }
-            memory = (4 * memory).min(parsing.max_memory);
-            permit = parsing.permit(tenant, memory).await.map_err(|why| (post.address_in_head(&body), why))?;
+            memory *= 4;
+            permit = match parsing.permit(tenant, memory).await {
+                Ok(larger) => larger,
+                Err(why) => return Err((post.address_in(&body).await, why)),
+            };
         }
     }
 

@@ -84,8 +84,10 @@ impl Results {
         // Kept to the end, so that it stays charged to the body budget.
         let body = received.0.clone();
         let read = async {
-            let permit = self.permit_for(tenant, conversation, &post, &body, &mut began_in).await;
-            let permit = permit.map_err(|why| (post.address_in_head(&body), why))?;
+            let permit = match self.permit_for(tenant, conversation, &post, &body, &mut began_in).await {
+                Ok(permit) => permit,
+                Err(why) => return Err((post.address_in(&body).await, why)),
+            };
             let read = post.read(received, self.max_rows_bytes, (&self.parsing, tenant, permit)).await;
             read.map_err(|(address, why)| (address, ServiceError::from(why)))
         };
@@ -113,8 +115,8 @@ impl Results {
         }
     }
 
-    /// Waits for leave to parse `body`. The wait can be long, so a post that is not yet tied to a turn is tied to the
-    /// current one first, and counts as pending if the start of its body names its call.
+    /// Waits for leave to parse `body`. The wait can be long, so the post counts as pending meanwhile, which also keeps
+    /// its turn and its place in it.
     async fn permit_for(
         &self,
         tenant: &TenantId,
@@ -128,7 +130,7 @@ impl Results {
             return Ok(at_once?);
         }
         if began_in.is_none() {
-            let address = post.address_in_head(body);
+            let address = post.address_in(body).await;
             *began_in = match address.tool_call_id {
                 Some(_) => Some(self.mark_arriving(tenant, conversation, address).await?),
                 None => self.store.conversation(tenant, conversation).await?.and_then(|found| Some(found.turn?.id)),

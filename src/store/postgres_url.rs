@@ -4,7 +4,7 @@
 //! The driver prepares a statement in one round trip and runs it in the next. A pooler in transaction mode may send the
 //! two to different server connections, and the second then runs whichever statement has that name there.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use reqwest::Url;
 use sqlx::{
@@ -55,7 +55,10 @@ pub(super) fn parse(text: &str) -> Result<PgConnectOptions, String> {
 pub(super) async fn check_pooler(options: &PgConnectOptions) -> Result<(), String> {
     let check = async {
         let (Ok(mut first), Ok(mut second)) = tokio::join!(options.connect(), options.connect()) else { return Ok(()) };
-        let is_shared = shares_server_connections(&mut first, &mut second).await.unwrap_or(false);
+        let is_shared = shares_server_connections([&mut first, &mut second]).await.unwrap_or_else(|error| {
+            tracing::warn!(%error, "the database was not checked for a pooler in transaction mode");
+            false
+        });
         let kept_apart = if is_shared { renames_statements(&mut first).await } else { Ok(true) };
         let _ = tokio::join!(first.close(), second.close());
         let cause = match kept_apart {
@@ -72,15 +75,15 @@ pub(super) async fn check_pooler(options: &PgConnectOptions) -> Result<(), Strin
 }
 
 /// Without such a pooler, each connection has one server process of its own for good.
-async fn shares_server_connections(first: &mut PgConnection, second: &mut PgConnection) -> sqlx::Result<bool> {
-    let mut processes = Vec::new();
-    for _ in 0..3 {
-        for connection in [&mut *first, &mut *second] {
-            // Not prepared, since that is what may be unsafe here.
-            processes.push(sqlx::raw_sql("SELECT pg_backend_pid()").fetch_one(connection).await?.try_get::<i32, _>(0)?);
-        }
+async fn shares_server_connections(connections: [&mut PgConnection; 2]) -> sqlx::Result<bool> {
+    let mut processes = [HashSet::<i32>::new(), HashSet::new()];
+    // In turns, each would keep one of two server connections that a pooler also hands out in turns.
+    for which in [0, 0, 1, 1, 0, 1, 0] {
+        // Not prepared, since that is what may be unsafe here.
+        let row = sqlx::raw_sql("SELECT pg_backend_pid()").fetch_one(&mut *connections[which]).await?;
+        processes[which].insert(row.try_get(0)?);
     }
-    Ok(processes[0] == processes[1] || processes.chunks(2).any(|round| round != &processes[..2]))
+    Ok(processes[0] == processes[1] || processes.iter().any(|seen| seen.len() > 1))
 }
 
 /// A pooler that tracks prepared statements gives them names of its own on the server.

@@ -97,24 +97,19 @@ async fn every_route_waits_for_its_own_tenants_parsing_and_for_no_other(app: &Te
 async fn a_post_that_waits_to_be_parsed_is_pending_and_stays_in_its_turn(app: &TestApp) {
     let job = json!({ "code": "data", "conversation_id": "c" });
     let rows = json!(["x".repeat(50_000)]);
-    // The last one names its call too late to be marked as pending.
     let bodies = [
-        ("text/csv", "?tool_call_id=q", "a\n1".to_owned(), true),
-        ("application/json", "", format!(r#"{{"tool_call_id": "q", "data": {rows}}}"#), true),
-        ("application/json", "", format!(r#"{{"data": {rows}, "tool_call_id": "q"}}"#), false),
+        ("text/csv", "?tool_call_id=q", "a\n1".to_owned()),
+        ("application/json", "", format!(r#"{{"tool_call_id": "q", "data": {rows}}}"#)),
+        ("application/json", "", format!(r#"{{"data": {rows}, "tool_call_id": "q"}}"#)),
     ];
-    for (media_type, query, body, is_pending) in bodies {
+    for (media_type, query, body) in bodies {
         app.rows("older", json!([1])).await;
         let taken = take_all_parsing(app).await;
         let post = app.request(Method::POST, &format!("{RESULTS}{query}")).header("content-type", media_type);
         let meanwhile = async {
             until_parsing_waits(app, 1).await;
-            if is_pending {
-                let code = async || app.post("/v1/exec", job.clone()).await.text().contains("source_pending");
-                until("the post to be pending", async || code().await.then_some(())).await;
-            } else {
-                app.exec(job.clone()).await;
-            }
+            let code = async || app.post("/v1/exec", job.clone()).await.text().contains("source_pending");
+            until("the post to be pending", async || code().await.then_some(())).await;
             app.post("/v1/conversations/c/turns", json!({})).await.expect(201);
             drop(taken);
         };

@@ -56,11 +56,12 @@ def test_transaction_mode_works_when_pgbouncer_tracks_prepared_statements(progra
             assert postgres.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == "0"
 
 
-@pytest.mark.parametrize("round_robin", [0, 1])
+@pytest.mark.parametrize(("round_robin", "size"), [(0, 3), (1, 1), (1, 2), (1, 3)])
 @pytest.mark.parametrize("mode", ["transaction", "statement"])
-def test_a_mode_that_would_mix_up_statements_stops_start_up(programs, postgres, tmp_path, mode, round_robin):
+def test_a_mode_that_would_mix_up_statements_stops_start_up(programs, postgres, tmp_path, mode, round_robin, size):
     for program in programs:
-        settings = {"pool_mode": mode, "server_round_robin": round_robin, "min_pool_size": 3}
+        settings = {"pool_mode": mode, "server_round_robin": round_robin, "min_pool_size": size}
+        settings |= {"default_pool_size": size}
         settings |= {"max_prepared_statements": 0} if can_track_statements(program) else {}
         with pgbouncer(program, postgres, postgres.new_database(), **settings) as url:
             # The second start meets whatever the first left on the server's connections.

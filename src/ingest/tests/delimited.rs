@@ -324,3 +324,14 @@ fn dates_that_lost_their_format_get_a_warning() {
     assert_eq!((types(&table).as_str(), table.warnings.len()), ("integer integer", 1));
     assert_mentions(&table.warnings[0].message, &["visit_date", "day counts"]);
 }
+
+#[test]
+fn a_stray_delimiter_in_each_line_does_not_win_in_a_wide_file() {
+    for (delimiter, label) in [("\t", "Doe, Jo"), (",", "a;b"), (",", "0|1")] {
+        let names: Vec<_> = (0..700).map(|n| format!("c{n}")).collect();
+        let row = format!("{label}{}\n", format!("{delimiter}1").repeat(names.len()));
+        let file = format!("label{delimiter}{}\n{}", names.join(delimiter), row.repeat(250));
+        let table = read(Format::Csv, file.as_bytes(), &Options::default(), 8 * LIMIT).unwrap();
+        assert_eq!(table.columns.len(), 701, "{label}");
+    }
+}

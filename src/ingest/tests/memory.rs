@@ -57,3 +57,13 @@ fn rows_that_cannot_be_written_are_not_blamed_on_the_file() {
     let read = ingest::read(Format::Csv, "a\n1".into(), &Options::default(), limits, &mut &mut [0; 4][..]);
     assert!(matches!(read, Err(Error::Unwritable(_))), "{read:?}");
 }
+
+#[test]
+fn the_shortest_rows_are_read_in_five_times_their_size_as_json() {
+    // The service allows a file a little more: 256 MiB for 48 MiB of rows.
+    for (header, row, json) in [("a", "1", r#"{"a":1},"#), ("a,b", "1,2", r#"{"a":1,"b":2},"#)] {
+        let (count, fixed) = (100_000, 4 << 20);
+        let file = format!("{header}\n{}", format!("{row}\n").repeat(count));
+        assert_eq!(row_count(Format::Csv, file.as_bytes(), fixed + count * json.len() * 5), Ok(count as u64));
+    }
+}

@@ -22,8 +22,8 @@ use crate::{
     engine::{JobSpec, Purpose},
     sandbox::guest,
     service::{
-        checks::VerifiedCheck, inputs::parts_of, refused::RefusedRequests, runtimes::Runtimes, secrets::Secrets,
-        settings::Settings,
+        checks::VerifiedCheck, inputs::parts_of, parsing::Permit, refused::RefusedRequests, runtimes::Runtimes,
+        secrets::Secrets, settings::Settings,
     },
     store::{Conversation, Input, Store},
 };
@@ -109,6 +109,7 @@ impl Planner {
         caller: &Principal,
         mut request: ExecRequest,
         intent: Intent<'_>,
+        permit: Permit,
     ) -> Result<Plan, Refusal> {
         let parent = intent.parent();
         let (conversation_id, conversation) = self.conversation_for(caller, &request, parent).await?.unzip();
@@ -129,6 +130,8 @@ impl Planner {
             (None, None) => Vec::new(),
         };
         let rows = rows_for(&mut request, conversation.as_ref(), parent, &limits, bytes_of(&variables), folder).await?;
+        // The rows and variables have left memory, and finding the runtime can take seconds.
+        drop(permit);
         let files = match (request.files.take(), parent) {
             (None, Some(parent)) => parent.inherit(|name| matches!(name, InputName::File(_))),
             (ids, _) => {

@@ -182,8 +182,7 @@ impl Submissions {
         options: SubmitOptions,
     ) -> Result<Submission, Refusal> {
         let Some(key) = &options.idempotency_key else {
-            let plan = self.planner.plan(caller, request, intent).await?;
-            drop(options.permit);
+            let plan = self.planner.plan(caller, request, intent, options.permit).await?;
             return Ok(self.launch(plan, None, options.detached).await?);
         };
         let (idempotency, request) = idempotency(caller, key, request, &intent).await?;
@@ -191,8 +190,7 @@ impl Submissions {
         if let Some(first) = self.join(caller, idempotency).await? {
             return Ok(first);
         }
-        let plan = self.planner.plan(caller, request, intent).await?;
-        drop(options.permit);
+        let plan = self.planner.plan(caller, request, intent, options.permit).await?;
         match self.launch(plan, Some(idempotency), true).await {
             // Another replica took the same retry at the same moment.
             Err(ServiceError::Store(duplicate @ StoreError::Duplicate)) => {
