@@ -91,14 +91,15 @@ impl Api {
         spool.keep_in_memory(if announced > IN_MEMORY && announced <= limit { FREE } else { IN_MEMORY } as usize);
         let filled = async {
             while let Some(piece) = pieces.next().await.transpose()? {
-                let bytes = spool.total_bytes() + piece.len() as u64;
-                let all = if bytes > FREE { charge.add(piece.len() as u64) } else { Ok(0) };
+                // An announced length is charged whole. Bodies that grew side by side would all run out of room halfway.
+                let bytes = announced.max(spool.total_bytes() + piece.len() as u64);
+                let all = if bytes > FREE && bytes <= limit { charge.raise_to(bytes) } else { Ok(0) };
                 if all.as_ref().is_ok_and(|all| *all > IN_MEMORY) {
                     spool.keep_in_memory(0);
                 }
                 // Even a piece that is refused is kept, since it may say which call has failed.
                 spool.write(&piece).map_err(not_kept)?;
-                if announced.max(bytes) > limit {
+                if bytes > limit {
                     return Err(Code::TooLarge
                         .refuse(format!("The body is over this route's limit of {}.", limits::size(limit))));
                 }
@@ -135,7 +136,7 @@ pub async fn read_message(
     let body = api.read(&caller, body, MCP_BYTES).await?;
     let mut copies = api.budget.charge(&caller);
     if body.part.bytes > FREE {
-        copies.add(MCP_COPIES * body.part.bytes)?;
+        copies.raise_to(MCP_COPIES * body.part.bytes)?;
     }
     let count = |json: Bytes| json::require_bounded(&json, MCP_VALUES, &[]).map(|()| json);
     let (message, permit) = api.service.parsing.json(&caller.tenant, &body, count).await?;

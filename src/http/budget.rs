@@ -39,11 +39,12 @@ impl Budget {
 }
 
 impl Charge {
-    /// Returns what all bodies hold now.
-    pub fn add(&mut self, bytes: u64) -> Result<u64, Refusal> {
+    /// Raises the share to `total`, if it is less. Returns what all bodies hold now.
+    pub fn raise_to(&mut self, total: u64) -> Result<u64, Refusal> {
         let (limit, mut held) = (self.budget.bytes, self.budget.held.lock());
+        let bytes = total.saturating_sub(self.bytes);
         let (own, all) = (held.get(&self.holder).unwrap_or(&0) + bytes, held.values().sum::<u64>() + bytes);
-        if all > limit && (own > limit / 5 || all > limit + limit / 2) {
+        if bytes > 0 && all > limit && (own > limit / 5 || all > limit + limit / 2) {
             return Err(Code::Overloaded.refuse("Too many large bodies are arriving at once (TALLYBOX_BODY_BUDGET)."));
         }
         held.insert(self.holder.clone(), own);
@@ -71,7 +72,7 @@ mod tests {
         let budget = Budget::new(100);
         let charge = |tenant: &str, bytes| {
             let mut charge = budget.charge(&Principal { tenant: tenant.into(), ..Principal::administrator() });
-            charge.add(bytes).map(|_| charge)
+            charge.raise_to(bytes).map(|_| charge)
         };
         let flood = charge("flood", 100).unwrap();
         assert!(charge("flood", 1).is_err() && charge("a", 21).is_err());

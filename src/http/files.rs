@@ -54,7 +54,7 @@ pub async fn upload(
 ) -> Reply<(StatusCode, Json<StoredFile>)> {
     caller.conversation(query.conversation_id.as_ref())?;
     let mut charge = api.budget.charge(&caller);
-    charge.add(body.size_hint().upper().unwrap_or(u64::MAX).min(Upload::MEMORY_BYTES))?;
+    charge.raise_to(body.size_hint().upper().unwrap_or(u64::MAX).min(Upload::MEMORY_BYTES))?;
     api.service.files.require_room().await?;
     let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let upload = match multer::parse_boundary(content_type) {

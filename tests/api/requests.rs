@@ -1,12 +1,15 @@
 //! Bad requests, and the service's description of itself.
 
+use futures_util::{StreamExt, stream};
+use reqwest::{Body, Method};
 use serde_json::json;
 
-use crate::test_app::TestApp;
+use crate::test_app::{Reply, TestApp, until};
 
 suite!(sqlite: [
     a_bad_request_is_a_problem_that_names_its_cause,
     large_bodies_share_one_budget("--body-budget=1MiB"),
+    a_body_that_has_begun_keeps_the_room_that_it_announced("--body-budget=1MiB"),
     a_disallowed_tool_is_refused_while_results_are_still_stored("--disallowed-tools=[other, python_exec]"),
     the_openapi_document_is_the_committed_one_and_its_page_needs_no_internet,
 ]);
@@ -58,6 +61,22 @@ async fn large_bodies_share_one_budget(app: &TestApp) {
     for id in 0..3 {
         post(id, 700_000).await.expect(201);
     }
+}
+
+async fn a_body_that_has_begun_keeps_the_room_that_it_announced(app: &TestApp) {
+    let (header, rows) = ("kg\n".to_owned(), "70\n".repeat(200_000));
+    let request = app.request(Method::POST, "/v1/conversations/first/results?tool_call_id=q");
+    let request = request.header("content-type", "text/csv").header("content-length", header.len() + rows.len());
+    let (finish, finished) = tokio::sync::oneshot::channel();
+    let body = Body::wrap_stream(stream::iter([Ok(header)]).chain(stream::once(finished)));
+    let first = tokio::spawn(Reply::of(request.body(body)));
+    let run = async || app.post("/v1/exec", json!({ "code": "data", "conversation_id": "first" })).await;
+    until("the upload to count", async || run().await.text().contains("source_pending").then_some(())).await;
+
+    let second = json!({ "tool_call_id": "q", "data": ["x".repeat(600_000)] });
+    app.post("/v1/conversations/second/results", second).await.refused(429, "overloaded");
+    finish.send(rows).unwrap();
+    assert_eq!(first.await.unwrap().expect(201)["row_count"], 200_000);
 }
 
 async fn a_disallowed_tool_is_refused_while_results_are_still_stored(app: &TestApp) {
