@@ -1,4 +1,4 @@
-"""What a job can tell the service while it runs: its progress, tables to show, and the rows behind its answer."""
+"""What a job can ask of the service and tell it: its tables, its progress, and the rows behind its answer."""
 
 from __future__ import annotations
 
@@ -8,9 +8,20 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-__all__ = ["cite", "progress", "table"]
+__all__ = ["cite", "frame", "progress", "sql", "table"]
 
 _MAX_MESSAGE = 1000
+
+
+def frame(table_name: str = "data") -> Any:
+    """The rows of one of the job's tables as a new DataFrame, with the types that `df` has."""
+    return _job().inputs.tables.named(table_name).frame()
+
+
+def sql(query: str) -> Any:
+    """Run DuckDB's SQL on `data` and on the job's other tables by their names, and return a DataFrame."""
+    outputs = _job()
+    return outputs.inputs.tables.database().query(query, outputs.sender.warn)
 
 
 def progress(message: Any = None, fraction: Any = None) -> None:
@@ -38,14 +49,15 @@ def table(rows_or_frame: Any, name: str | None = None) -> None:
     _job("table").tables().add(rows_or_frame, None if name is None else str(name))
 
 
-def cite(rows_or_rids: Any) -> None:
+def cite(rows_or_rids: Any, table_name: str | None = None) -> None:
     """Record the source rows behind the answer, given as rows, rids, one of either, a DataFrame or a Series of rids.
 
+    `table_name` says which table they are from, where several have such rows.
     Raises ValueError, and records nothing, unless each of them is certainly one of the source rows.
     """
     outputs = _job("cite")
     with outputs.sender.lock:
-        outputs.citations().add(rows_or_rids)
+        outputs.citations().add(rows_or_rids, table_name)
 
 
 def _is_number(value: Any) -> bool:

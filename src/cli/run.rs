@@ -36,7 +36,7 @@ const PIPE_CLOSED: u8 = 141;
 pub struct Arguments {
     /// The Python script, or `-` for standard input
     script: PathBuf,
-    /// Rows for `data`: a JSON list, or a .csv, .tsv, .jsonl or .xlsx file
+    /// Rows for `data` and `df`: a JSON list, or a .csv, .tsv, .jsonl, .xlsx, .parquet or .arrow file
     #[arg(long, value_name = "FILE")]
     data: Option<PathBuf>,
     /// How to read that file, such as `decimal=,` or `types=zip:text`. It may be repeated
@@ -127,15 +127,14 @@ impl<'a> Rows<'a> {
         let bytes = std::fs::read(file).with_context(|| format!("cannot read {name}"))?;
         let text = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes);
         let (content_type, body) = match Format::from_file_name(&file.to_string_lossy()) {
-            Some(Format::Csv) => ("text/csv", bytes),
-            Some(Format::Tsv) => ("text/tab-separated-values", bytes),
-            Some(Format::JsonLines) => ("application/x-ndjson", bytes),
-            Some(Format::Xlsx) => ("application/vnd.openxmlformats-officedocument.spreadsheetml.sheet", bytes),
+            Some(format) => (format.media_type(), bytes),
             None if text.trim_ascii_start().starts_with(b"[") => {
                 serde_json::from_slice::<IgnoredAny>(text).with_context(|| format!("{name} is not valid JSON"))?;
                 ("application/json", [b"{\"data\":", text, b"}"].concat())
             }
-            None => bail!("{name}: expected a JSON list of rows, or a name that ends in .csv, .tsv, .jsonl or .xlsx"),
+            None => bail!(
+                "{name}: expected a JSON list of rows, or a name that ends in .csv, .tsv, .jsonl, .xlsx, .parquet or .arrow"
+            ),
         };
         Ok(Self { file, content_type, body })
     }
@@ -179,7 +178,7 @@ impl Client {
         let request = ExecRequest {
             code: code.trim_start_matches('\u{feff}').into(),
             conversation_id: (has_rows || !files.is_empty()).then(|| conversation.into()),
-            require_data: Some(has_rows),
+            require_data: Some(has_rows.into()),
             files: Some(files),
             timeout_seconds: arguments.timeout,
             profile: arguments.heavy.then_some(Profile::Heavy),

@@ -1,9 +1,13 @@
 //! Conversations: their list, and one conversation's turns with their queries and runs.
 
+use std::ops::Range;
+
 use axum::{
     extract::{Path, Query},
     response::Response,
 };
+use indexmap::IndexMap;
+use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Deserialize;
 
@@ -19,11 +23,12 @@ use crate::{
     domain::{
         Refusal,
         ids::ConversationId,
+        json::Raw,
         query_result::{QueryStatus, ResultSummary},
         record::Record,
         shorten,
     },
-    service::{Execution, ExecutionFilter, Paging, Tool, TurnView},
+    service::{Execution, ExecutionFilter, Paging, Tool, TurnRefusal, TurnView},
 };
 
 const CONVERSATIONS_SHOWN: u32 = 25;
@@ -127,16 +132,26 @@ async fn page(Visit { service, caller, .. }: &Visit, id: &ConversationId) -> Res
 fn turn(conversation: &str, turn: &TurnView, runs: &[&Record], is_current: bool) -> Markup {
     // Results carry no time. Each run names the calls that came before it, which is enough to put both in order.
     let (mut steps, mut placed) = (Vec::new(), 0);
-    let queries =
-        |results: &[ResultSummary]| html! { @for result in results { (query(conversation, &turn.id, result)) } };
+    let mut refusals = turn.refusals.iter().peekable();
+    // The queries in a range, and the refusals among them that came before `time`.
+    let mut queries = |range: Range<usize>, time: Timestamp| {
+        html! {
+            @for index in range.start..=range.end {
+                @let is_last = index == range.end;
+                @let is_due = |next: &&TurnRefusal| next.after_results.min(turn.results.len()) <= index && (!is_last || next.at < time);
+                @while let Some(next) = refusals.next_if(is_due) { (refusal(next)) }
+                @if !is_last { (query(conversation, &turn.id, &turn.results[index])) }
+            }
+        }
+    };
     for run in runs {
         let knew = |id: &String| run.sources.tool_call_ids.contains(id) || run.sources.missing.contains(id);
         let is_earlier = |result: &ResultSummary| result.tool_call_id.as_ref().is_some_and(knew);
         let before = turn.results.iter().rposition(is_earlier).map_or(0, |index| index + 1).max(placed);
-        steps.extend([queries(&turn.results[placed..before]), executions::entry(run, false)]);
+        steps.extend([queries(placed..before, run.created_at), executions::entry(run, false)]);
         placed = before;
     }
-    steps.push(queries(&turn.results[placed..]));
+    steps.push(queries(placed..turn.results.len(), Timestamp::MAX));
     html! {
         li.turn.current[is_current] {
             @match &turn.question {
@@ -148,8 +163,34 @@ fn turn(conversation: &str, turn: &TurnView, runs: &[&Record], is_current: bool)
                 @if turn.repairs > 0 { span { (words::count(turn.repairs.into(), "repair")) } }
                 @if is_current { span.tag { "Current turn" } }
             }
-            @if runs.is_empty() && turn.results.is_empty() { p.card.footnote { "No queries or runs to show." } }
+            @if runs.is_empty() && turn.results.is_empty() && turn.refusals.is_empty() { p.card.footnote { "No queries or runs to show." } }
             @else { ol.card.entries { @for step in steps { (step) } } }
+        }
+    }
+}
+
+fn refusal(refusal: &TurnRefusal) -> Markup {
+    html! {
+        li.entry.query {
+            div { span.badge.bad { "Refused" } }
+            div.gist {
+                code { (refusal.code) }
+                p.muted { (words::message(&refusal.detail)) }
+                pre.arguments { (words::visible(&refusal.python)) }
+            }
+            div.when { (words::ago(refusal.at)) }
+        }
+    }
+}
+
+/// What the query was asked, such as its SQL.
+pub fn arguments(result: &ResultSummary) -> Markup {
+    let given =
+        result.arguments.as_ref().and_then(|json| serde_json::from_str::<IndexMap<String, Raw>>(json.get()).ok());
+    html! {
+        @for (name, value) in given.iter().flatten() {
+            @let text = serde_json::from_str::<String>(value.get()).unwrap_or_else(|_| value.get().into());
+            pre.arguments { span.muted { (words::visible(name)) ": " } (words::visible(&text)) }
         }
     }
 }
@@ -174,11 +215,13 @@ fn query(conversation: &str, turn: &str, result: &ResultSummary) -> Markup {
                 } @else {
                     (name)
                 }
+                (arguments(result))
                 @if let Some(error) = &result.error { p.muted { (words::visible(error)) } }
                 @for warning in &result.warnings { p.muted { (words::message(warning)) } }
                 (columns(result))
             }
             div.when {
+                @if let Some(table) = &result.table_name { code title="Its name in SQL" { (table) } }
                 @if result.status.has_rows() { span { (words::count(result.row_count, "row")) } }
                 @if !result.warnings.is_empty() { span.tag.warn { (words::count(result.warnings.len() as u64, "warning")) } }
                 @if result.truncated { span.tag.warn { "Truncated" } }
@@ -191,7 +234,7 @@ pub fn columns(result: &ResultSummary) -> Markup {
     html! {
         p.context {
             @for column in result.columns.iter().take(COLUMNS_SHOWN) {
-                span.chip { (words::visible(&column.name)) " " span.muted { (column.kind) } }
+                span.chip { (words::visible(&column.name)) " " span.muted { (words::visible(&result.type_of(column))) } }
             }
             @if result.columns.len() > COLUMNS_SHOWN { span.muted { "and more" } }
         }

@@ -24,6 +24,11 @@ pub fn execution(id: &str) -> String {
     format!("/executions/{}", encoded(id))
 }
 
+/// The document that draws one of an execution's plotly figures.
+pub fn chart(id: &str, name: &str) -> String {
+    format!("{}/figures/{}", execution(id), encoded(name))
+}
+
 /// One of an execution's routes in the API.
 pub fn api(id: &str, route: &str) -> String {
     format!("/v1{}/{route}", execution(id))

@@ -2,8 +2,10 @@
 //!
 //! Pages are rendered here and only read. Their buttons call the ordinary API, so the console can do nothing that the
 //! signed-in key could not. All text passes through maud, which escapes it; nothing is ever marked as trusted markup.
+//! The one exception is `chart`, whose document is kept in a sandboxed frame.
 
 mod assets;
+mod chart;
 mod code;
 mod conversations;
 mod execution;
@@ -34,9 +36,9 @@ use axum::{
 
 use crate::service::Service;
 
-/// No inline script or style, no other origin, no framing, and no way for a script to turn a string into markup.
+/// No inline script or style, no other origin, no being framed, and no way for a script to turn a string into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-    form-action 'self'; base-uri 'none'; frame-ancestors 'none'; \
+    frame-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 
 pub fn router(service: Arc<Service>) -> Router {
@@ -44,6 +46,7 @@ pub fn router(service: Arc<Service>) -> Router {
         .route("/", get(executions::list))
         .route("/executions/{id}", get(execution::show))
         .route("/executions/{id}/outcome", get(playground::outcome_pane))
+        .route("/executions/{id}/figures/{name}", get(chart::show))
         .route("/executions/{id}/edit", get(playground::edit))
         .route("/conversations", get(conversations::list))
         .route("/conversations/{id}", get(conversations::show))
@@ -59,7 +62,7 @@ pub fn router(service: Arc<Service>) -> Router {
 
 async fn confine(mut response: Response) -> Response {
     let headers = response.headers_mut();
-    headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
+    headers.entry(header::CONTENT_SECURITY_POLICY).or_insert(HeaderValue::from_static(POLICY));
     // Under `no-referrer`, a form's own post would carry `Origin: null`.
     headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("same-origin"));
     headers.insert("cross-origin-opener-policy", HeaderValue::from_static("same-origin"));

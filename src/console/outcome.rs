@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use serde_json::value::RawValue;
 
 use super::{
-    links, values,
+    chart, links, values,
     visit::Visit,
     widgets::{self, Icon},
     words,
@@ -88,7 +88,7 @@ pub async fn cards(visit: &Visit, execution: &Execution, record: &Record) -> Mar
             @if !text.is_empty() { (stream(record, name, title, text)) }
         }
         @for each in &record.tables { (table(record, each)) }
-        @for each in &record.figures { (figure(record, "figures/", each)) }
+        @for each in &record.figures { (figure(record, part::FIGURES, each)) }
         @for each in pictures.take(PICTURES_SHOWN) { (figure(record, part::FILES, each)) }
         @if !record.files.is_empty() { (files(record)) }
         @if !record.citations.is_empty() { (citations(visit, execution, record).await) }
@@ -182,7 +182,11 @@ fn figure(record: &Record, folder: &str, file: &OutputFile) -> Markup {
     html! {
         section.card.figure {
             header { h2 { (words::visible(&file.name)) } (download(record, &part, "the figure")) }
-            div { img src=(links::output(&record.id, &part)) alt={ "The figure " (file.name) ", drawn by the code" }; }
+            @if file.is_plotly() {
+                (chart::frame(&record.id, &file.name))
+            } @else {
+                div { img src=(links::output(&record.id, &part)) alt={ "The figure " (file.name) ", drawn by the code" }; }
+            }
         }
     }
 }
@@ -229,7 +233,12 @@ async fn citations(visit: &Visit, execution: &Execution, record: &Record) -> Mar
             @match cited {
                 Err(refusal) => (widgets::refusal(&refusal)),
                 Ok(cited) => @for source in cited {
-                    @if let Some(id) = &source.tool_call_id { h3.footnote { "From " code { (words::visible(id)) } } }
+                    @if let Some(name) = source.table_name.as_ref().or(source.tool_call_id.as_ref()) {
+                        h3.footnote {
+                            "From " code { (words::visible(name)) }
+                            @if source.table_name.is_some() { ", of an earlier turn" }
+                        }
+                    }
                     (values::rows(source.tool_call_id.as_deref().unwrap_or("Inline rows"), &source.rows))
                 },
             }

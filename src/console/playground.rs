@@ -81,7 +81,7 @@ async fn page(visit: &Visit, chosen: &Chosen) -> Result<Page, Refusal> {
                 (Icon::Upload)
                 span { strong { "Drop a file here" } ", or choose one" }
                 span.muted {
-                    "CSV, JSON, TSV, JSON Lines or xlsx, up to "
+                    "CSV, JSON, TSV, JSON Lines, xlsx, Parquet or Arrow, up to "
                     (limits::size(visit.service.settings.limits().max_rows_bytes()))
                 }
             }

@@ -63,7 +63,10 @@ fn sources(record: &Record, turn: Option<&TurnView>) -> Markup {
     let sources = &record.sources;
     let result = |id: &String| turn?.results.iter().find(|result| result.tool_call_id.as_ref() == Some(id));
     let link = |id| Some(links::rows(record.conversation_id.as_deref()?, &turn?.id, id, 0));
-    let has_named = !(sources.tool_call_ids.is_empty() && sources.missing.is_empty() && record.staged.is_empty());
+    let has_named = !(sources.tool_call_ids.is_empty()
+        && sources.missing.is_empty()
+        && sources.earlier.is_empty()
+        && record.staged.is_empty());
     html! {
         section.card aria-label="Sources" {
             header { h2 { "Sources" } }
@@ -79,6 +82,16 @@ fn sources(record: &Record, turn: Option<&TurnView>) -> Markup {
                                 @if let Some(tool) = &result.tool { (words::visible(tool)) " · " }
                                 (words::count(result.row_count, "row"))
                             }
+                        }
+                    }
+                }
+                @for table in &sources.tables {
+                    @if let Some((conversation, turn)) = record.conversation_id.as_deref().zip(table.turn_id.as_deref()) {
+                        li {
+                            a href=(links::rows(conversation, turn, &table.tool_call_id, 0)) { code { (table.table_name) } }
+                            span.tag.warn title="These rows were not queried again" { "Earlier turn" }
+                            @if sources.partial.contains(&table.table_name) { span.tag.warn { "Incomplete" } }
+                            p.muted { (words::visible(&table.tool_call_id)) }
                         }
                     }
                 }

@@ -1,6 +1,5 @@
 //! The rows of one query result, a page at a time.
 
-use crate::domain::ids::ConversationId;
 use axum::{
     extract::{Path, Query},
     response::Response,
@@ -9,12 +8,13 @@ use maud::html;
 use serde::Deserialize;
 
 use super::{
+    conversations,
     layout::{Page, Section},
     links, values,
     visit::Visit,
     widgets, words,
 };
-use crate::domain::{Refusal, limits};
+use crate::domain::{Code, Refusal, ids::ConversationId, limits};
 
 const ROWS_SHOWN: u64 = 100;
 
@@ -37,7 +37,12 @@ async fn page(Visit { service, caller, .. }: &Visit, id: &ConversationId, place:
     let result = result.ok_or_else(|| Refusal::not_found("query result", call))?;
     let start = u64::from(place.start).min(result.row_count.saturating_sub(1));
     let end = (start + ROWS_SHOWN).min(result.row_count);
-    let rows = service.source_rows.of_query(caller, id, result, start..end).await?;
+    let rows = service.source_rows.of_query(caller, id, result, start..end).await;
+    // Other pages may still be shown.
+    let rows = match rows {
+        Err(refusal) if refusal.code != Code::TooLarge => return Err(refusal),
+        rows => rows,
+    };
     let content = html! {
         header.heading {
             div {
@@ -48,9 +53,11 @@ async fn page(Visit { service, caller, .. }: &Visit, id: &ConversationId, place:
                 h1 { (words::visible(result.tool.as_deref().unwrap_or("Query result"))) }
                 p.byline {
                     code { (words::visible(call)) }
+                    @if let Some(table) = &result.table_name { span { "Table " code { (table) } } }
                     span { (limits::size(result.bytes)) }
                     @if result.is_incomplete() { span.tag.warn { "Incomplete" } }
                 }
+                (conversations::arguments(result))
             }
         }
         @for warning in &result.warnings { (widgets::warning(words::message(warning))) }
@@ -64,13 +71,19 @@ async fn page(Visit { service, caller, .. }: &Visit, id: &ConversationId, place:
                     (words::count(result.row_count, "row"))
                 }
             }
-            (values::rows("Rows", &rows))
+            @match rows {
+                Ok(rows) => (values::rows("Rows", &rows)),
+                Err(refusal) => (widgets::refusal(&refusal)),
+            }
         }
         nav.pager aria-label="Pages" {
             @if start > 0 {
                 a.button href=(links::rows(id, turn, call, start.saturating_sub(ROWS_SHOWN))) rel="prev" { "Previous" }
             }
             @if end < result.row_count { a.button href=(links::rows(id, turn, call, end)) rel="next" { "Next" } }
+            @if end + ROWS_SHOWN < result.row_count {
+                a.button href=(links::rows(id, turn, call, (result.row_count - 1) / ROWS_SHOWN * ROWS_SHOWN)) { "Last" }
+            }
         }
     };
     Ok(Page::new("Query result", content))

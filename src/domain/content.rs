@@ -56,8 +56,27 @@ impl Content {
         self.range(0, usize::MAX)
     }
 
+    /// Unbuffered, from `start` on.
+    pub fn reader(&self, start: u64) -> Reader {
+        Reader { content: self.clone(), at: start }
+    }
+
     pub fn chunks(&self, size: usize) -> impl Iterator<Item = io::Result<Bytes>> + Send + use<> {
         let content = self.clone();
         (0..self.part.bytes).step_by(size).map(move |start| content.range(start, size))
+    }
+}
+
+pub struct Reader {
+    content: Content,
+    at: u64,
+}
+
+impl io::Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let bytes = self.content.range(self.at, buffer.len())?;
+        buffer[..bytes.len()].copy_from_slice(&bytes);
+        self.at += bytes.len() as u64;
+        Ok(bytes.len())
     }
 }

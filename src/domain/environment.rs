@@ -45,6 +45,9 @@ pub struct Revision {
     pub id: String,
     #[serde(flatten)]
     pub inventory: Inventory,
+    /// The requirements that it took from the environment that it extended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inherited: Vec<String>,
     #[schema(value_type = String, format = DateTime)]
     pub built_at: Timestamp,
 }
@@ -74,8 +77,13 @@ pub struct Environment {
     pub description: String,
     /// Of the latest build. After a failure, the last good revision stays in use.
     pub status: BuildStatus,
+    /// The environment whose packages and hints it has beside its own.
+    pub extends: Option<String>,
     /// The requirements that were asked for.
     pub packages: Vec<String>,
+    /// The requirements that the latest build took from `extends`.
+    #[serde(default)]
+    pub inherited: Vec<String>,
     /// The requirements of a build that is running or has failed.
     pub attempted: Option<Vec<String>>,
     /// Why the latest build failed.
@@ -100,6 +108,8 @@ impl Environment {
             name: name.into(),
             description,
             status: BuildStatus::Building,
+            extends: None,
+            inherited: Vec::new(),
             attempted: Some(packages.clone()),
             packages,
             error: None,
@@ -122,11 +132,30 @@ impl Environment {
         self.packages = self.attempted.take().unwrap_or_else(|| self.packages.clone());
         (self.status, self.error, self.revision) = (BuildStatus::Ready, None, Some(number));
         self.installed.clone_from(&inventory.packages);
-        self.revisions.push(Revision { number, id, inventory, built_at: super::clock::now() });
+        let inherited = self.inherited.clone();
+        self.revisions.push(Revision { number, id, inventory, inherited, built_at: super::clock::now() });
     }
 
     pub fn fail_build(&mut self, why: String) {
         (self.status, self.error) = (BuildStatus::Failed, Some(why));
+    }
+
+    /// All that the revision in use was asked to hold, or that the first is to.
+    pub fn requirements(&self) -> Vec<String> {
+        combine(self.revisions.last().map_or(&self.inherited, |revision| &revision.inherited), &self.packages)
+    }
+
+    /// All that the build that is running or has failed is to install.
+    pub fn attempted_requirements(&self) -> Vec<String> {
+        combine(&self.inherited, self.attempted.as_deref().unwrap_or_default())
+    }
+
+    /// Those of `offered` whose package it does not ask for and has never held, so that none was removed on purpose.
+    pub fn never_had(&self, offered: Vec<String>) -> Vec<String> {
+        let asked: Vec<_> = self.packages.iter().map(package_name).collect();
+        let held = |name: &String| self.revisions.iter().any(|revision| revision.inventory.packages.contains_key(name));
+        let is_new = |name: String| !asked.contains(&name) && !held(&name);
+        offered.into_iter().filter(|requirement| is_new(package_name(requirement))).collect()
     }
 
     /// The requirements after a change. An added requirement replaces any other for the same package.
@@ -135,15 +164,30 @@ impl Environment {
         let known = requirement_names("packages", self.packages.iter().chain(self.attempted.iter().flatten()))?;
         for name in requirement_names("remove_packages", remove)? {
             if !known.contains(&name) {
-                return Err(Refusal::invalid(format!(
-                    "`remove_packages`: `{name}` is not among this environment's packages."
-                )));
+                let is_inherited = self.inherited.iter().any(|requirement| package_name(requirement) == name);
+                return Err(Refusal::invalid(match self.extends.as_ref().filter(|_| is_inherited) {
+                    Some(parent) => {
+                        format!("`remove_packages`: `{name}` comes from `{parent}`, and cannot be removed here.")
+                    }
+                    None => format!("`remove_packages`: `{name}` is not among this environment's packages."),
+                }));
             }
             dropped.push(name);
         }
         let kept = self.packages.iter().zip(known).filter(|(_, name)| !dropped.contains(name));
         Ok(kept.map(|(package, _)| package).chain(add).map(|package| package.trim().to_owned()).collect())
     }
+}
+
+/// An own requirement replaces the inherited ones for the same package.
+fn combine(inherited: &[String], own: &[String]) -> Vec<String> {
+    let replaced: Vec<_> = own.iter().map(package_name).collect();
+    inherited.iter().filter(|requirement| !replaced.contains(&package_name(requirement))).chain(own).cloned().collect()
+}
+
+/// Of a requirement that is known to be valid.
+fn package_name(requirement: &String) -> String {
+    requirement_names("packages", [requirement]).unwrap_or_default().concat()
 }
 
 /// Lower case, with each run of spaces and separators as one hyphen.
@@ -200,6 +244,32 @@ mod tests {
     fn names_are_normalised() {
         assert_eq!(normalise_name("  My  Stats__v1.2 ").unwrap(), "my-stats-v1-2");
         assert!(normalise_name("a/b").is_err() && normalise_name("--").is_err());
+    }
+
+    fn list(requirements: &str) -> Vec<String> {
+        requirements.split(' ').map(String::from).collect()
+    }
+
+    #[test]
+    fn own_requirements_replace_inherited_ones_and_a_failed_build_passes_nothing_on() {
+        let mut child = Environment::new("child", String::new(), list("Foo_Bar>=2 own"));
+        child.inherited = list("foo-bar==1;python_version<'3.11' foo.bar==1.5;python_version>='3.11' kept");
+        assert_eq!(child.attempted_requirements(), list("kept Foo_Bar>=2 own"));
+        child.finish_build("rev".into(), Inventory::default());
+
+        child.begin_build(list("own"));
+        child.inherited = list("absent");
+        child.fail_build("There is no such package.".into());
+        assert_eq!(child.attempted_requirements(), list("absent own"));
+        assert_eq!(child.requirements(), list("kept Foo_Bar>=2 own"));
+    }
+
+    #[test]
+    fn a_package_that_was_removed_or_chosen_is_not_new() {
+        let mut science = Environment::new(SCIENCE, String::new(), list("chosen<2"));
+        let packages = BTreeMap::from([("removed".into(), "1".into())]);
+        science.finish_build("rev".into(), Inventory { packages, ..Inventory::default() });
+        assert_eq!(science.never_had(list("chosen==3 removed==2 new==1")), list("new==1"));
     }
 
     #[test]

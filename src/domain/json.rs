@@ -250,6 +250,14 @@ pub fn unless_blank<'de, D: Deserializer<'de>, T: DeserializeOwned>(reader: D) -
     (!is_blank(&value)).then(|| T::deserialize(value).map_err(de::Error::custom)).transpose()
 }
 
+/// As `unless_blank`, for a list of names.
+pub fn list_unless_blank<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<Vec<String>>, D::Error> {
+    match Raw::deserialize(reader)?.get() {
+        "null" | r#""""# => Ok(None),
+        list => serde_json::from_str(list).map(Some).map_err(|_| de::Error::custom("expected a list of names")),
+    }
+}
+
 /// Reads a stored struct that refuses unknown fields in a request. In the store they come from a later release, such
 /// as another replica's during an upgrade, and are passed over.
 pub struct KnownFields<T>(pub T);

@@ -34,6 +34,8 @@ pub struct Limits {
     pub open_files: u64,
     /// Rows and variables given to a job, as JSON.
     pub rows_bytes: u64,
+    /// Parquet and Arrow results, earlier results, and JSON rows beyond `rows_bytes`. They count toward memory.
+    pub table_bytes: u64,
     pub staged_bytes: u64,
     /// Output files, figures and tables, each and in all.
     pub output_bytes: u64,
@@ -77,6 +79,7 @@ impl Limits {
             processes: 64,
             open_files: 256,
             rows_bytes: 12 * MIB,
+            table_bytes: 256 * MIB,
             staged_bytes: 64 * MIB,
             output_bytes: 32 * MIB,
             stream_bytes: 16 * MIB,
@@ -99,6 +102,7 @@ impl Limits {
             memory_bytes: 2048 * MIB,
             open_files: 1024,
             rows_bytes: 48 * MIB,
+            table_bytes: 1024 * MIB,
             staged_bytes: 512 * MIB,
             output_bytes: 128 * MIB,
             workspace_bytes: 800 * MIB,
@@ -164,6 +168,10 @@ impl Profiles {
     /// The most rows that any job could be given, and so the most worth storing.
     pub fn max_rows_bytes(&self) -> u64 {
         self.standard.rows_bytes.max(self.heavy.rows_bytes)
+    }
+
+    pub fn max_table_bytes(&self) -> u64 {
+        self.standard.table_bytes.max(self.heavy.table_bytes)
     }
 
     pub fn max_file_bytes(&self) -> u64 {

@@ -17,9 +17,11 @@ pub mod shorten;
 
 // What goes into a job and comes out of it: parts, rows and turns.
 pub mod check;
+pub mod code_use;
 pub mod content;
 pub mod environment;
 pub mod manifest;
+pub mod moment;
 pub mod part;
 pub mod placement;
 pub mod preview;
@@ -27,6 +29,8 @@ pub mod printed;
 pub mod query_result;
 pub mod report;
 pub mod rows;
+pub mod selection;
+pub mod table;
 pub mod turn;
 
 // What callers send and receive.

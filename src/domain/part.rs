@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::hash::Sha256;
+use super::{hash::Sha256, table::RowsFormat};
 
 pub const CODE: &str = "code.py";
 pub const OUTCOME: &str = "outcome.txt";
@@ -11,7 +11,26 @@ pub const STDERR: &str = "stderr";
 pub const RESULT: &str = "result.json";
 pub const EXPRESSION: &str = "expression.json";
 pub const CITATIONS: &str = "citations.json";
+pub const FIGURES: &str = "figures/";
 pub const FILES: &str = "files/";
+
+/// The folder of one query result among a job's inputs. Indexes count from 0, and folders from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    /// An entry of `results`.
+    Turn(usize),
+    /// A result of an earlier turn.
+    Earlier(usize),
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Turn(index) => write!(out, "results/{}", index + 1),
+            Self::Earlier(index) => write!(out, "earlier/{}", index + 1),
+        }
+    }
+}
 
 /// The role of one of a job's inputs. It prints as the part's name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,10 +39,13 @@ pub enum InputName {
     InlineRows,
     /// Says which query result's rows are `data`.
     DataRef,
-    /// The rows of the query result at this index in `results`, from 0.
-    Rows(usize),
-    /// That query result without its rows.
-    Envelope(usize),
+    Rows(Slot, RowsFormat),
+    /// A query result without its rows.
+    Envelope(Slot),
+    /// The column types that were declared for a result's rows.
+    Types(Slot),
+    /// Says which result each table's name stands for.
+    TableNames,
     Variables,
     /// A staged file, by its path in the workspace.
     File(String),
@@ -37,8 +59,10 @@ impl fmt::Display for InputName {
         match self {
             Self::InlineRows => out.write_str("data.json"),
             Self::DataRef => out.write_str("data.ref"),
-            Self::Rows(index) => write!(out, "results/{}/rows.json", index + 1),
-            Self::Envelope(index) => write!(out, "results/{}/result.json", index + 1),
+            Self::Rows(slot, format) => write!(out, "{slot}/{}", format.file_name()),
+            Self::Envelope(slot) => write!(out, "{slot}/result.json"),
+            Self::Types(slot) => write!(out, "{slot}/types.json"),
+            Self::TableNames => out.write_str("names.json"),
             Self::Variables => out.write_str("variables.json"),
             Self::File(path) => write!(out, "{FILES}{path}"),
             Self::CheckContext => out.write_str("check/context.json"),
@@ -56,12 +80,19 @@ impl From<InputName> for String {
 impl InputName {
     /// `None` for a name that no input has.
     pub fn parse(name: &str) -> Option<Self> {
-        let index = |number: &str| number.parse::<usize>().ok()?.checked_sub(1);
         Some(match name.splitn(3, '/').collect::<Vec<_>>()[..] {
             ["data.json"] => Self::InlineRows,
             ["data.ref"] => Self::DataRef,
-            ["results", number, "rows.json"] => Self::Rows(index(number)?),
-            ["results", number, "result.json"] => Self::Envelope(index(number)?),
+            [folder @ ("results" | "earlier"), number, file] => {
+                let index = number.parse::<usize>().ok()?.checked_sub(1)?;
+                let slot = if folder == "results" { Slot::Turn(index) } else { Slot::Earlier(index) };
+                match file {
+                    "result.json" => Self::Envelope(slot),
+                    "types.json" => Self::Types(slot),
+                    _ => Self::Rows(slot, RowsFormat::ALL.into_iter().find(|format| format.file_name() == file)?),
+                }
+            }
+            ["names.json"] => Self::TableNames,
             ["variables.json"] => Self::Variables,
             ["check", "context.json"] => Self::CheckContext,
             ["check", "libraries", file] => Self::CheckLibrary(file.strip_suffix(".py")?.into()),
@@ -71,12 +102,24 @@ impl InputName {
 
     /// Whether it makes up `data` and `results`, which a sandbox can load before the code arrives.
     pub fn holds_rows(&self) -> bool {
-        matches!(self, Self::InlineRows | Self::DataRef) || self.is_query_result()
+        matches!(self, Self::InlineRows | Self::DataRef) || matches!(self.slot(), Some(Slot::Turn(_)))
     }
 
-    /// Whether it comes from a stored query result.
+    /// The stored query result that it comes from.
+    pub fn slot(&self) -> Option<Slot> {
+        match self {
+            Self::Rows(slot, _) | Self::Envelope(slot) | Self::Types(slot) => Some(*slot),
+            _ => None,
+        }
+    }
+
     pub fn is_query_result(&self) -> bool {
-        matches!(self, Self::Rows(_) | Self::Envelope(_))
+        self.slot().is_some()
+    }
+
+    /// Whether it holds the rows of one of the results in `folders`.
+    pub fn is_rows_of(&self, folders: &[String]) -> bool {
+        matches!(self, Self::Rows(slot, _) if folders.contains(&slot.to_string()))
     }
 
     pub fn belongs_to_check(&self) -> bool {
@@ -126,6 +169,19 @@ impl Parts {
     }
 }
 
+/// How the name of a plotly figure ends. Any other figure is a PNG.
+const PLOTLY_ENDING: &str = ".plotly.json";
+pub const PLOTLY_MEDIA_TYPE: &str = "application/vnd.plotly.v1+json";
+
+/// The media type of one part of a job's output.
+pub fn media_type(name: &str) -> String {
+    match name {
+        STDOUT | STDERR => "text/plain; charset=utf-8".into(),
+        _ if name.starts_with(FIGURES) && name.ends_with(PLOTLY_ENDING) => PLOTLY_MEDIA_TYPE.into(),
+        _ => super::names::media_type(name),
+    }
+}
+
 /// What a part sent by a job is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OutputName<'a> {
@@ -149,7 +205,11 @@ impl<'a> OutputName<'a> {
             None if name == EXPRESSION => Some(Self::Expression),
             None if name == CITATIONS => Some(Self::Citations),
             Some(("tables", rest)) if numbered(rest, "", ".json") => Some(Self::Table),
-            Some(("figures", rest)) if numbered(rest, "figure-", ".png") => Some(Self::Figure(rest)),
+            Some(("figures", rest))
+                if [".png", PLOTLY_ENDING].iter().any(|ending| numbered(rest, "figure-", ending)) =>
+            {
+                Some(Self::Figure(rest))
+            }
             Some(("files", rest)) if super::names::file_name(rest).is_ok() => Some(Self::File(rest)),
             _ => None,
         }
@@ -165,8 +225,11 @@ mod tests {
         for (role, name) in [
             (InputName::InlineRows, "data.json"),
             (InputName::DataRef, "data.ref"),
-            (InputName::Rows(0), "results/1/rows.json"),
-            (InputName::Envelope(11), "results/12/result.json"),
+            (InputName::Rows(Slot::Turn(0), RowsFormat::Json), "results/1/rows.json"),
+            (InputName::Rows(Slot::Earlier(1), RowsFormat::ArrowStream), "earlier/2/rows.arrows"),
+            (InputName::Envelope(Slot::Turn(11)), "results/12/result.json"),
+            (InputName::Types(Slot::Turn(0)), "results/1/types.json"),
+            (InputName::TableNames, "names.json"),
             (InputName::Variables, "variables.json"),
             (InputName::File("results/1/rows.json".into()), "files/results/1/rows.json"),
             (InputName::CheckContext, "check/context.json"),

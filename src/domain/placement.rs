@@ -96,8 +96,13 @@ fn place_again(first: &StoredResult, own: &[&StoredResult], post: &QueryResult) 
         let placement = match () {
             // A conflict shows that the query was run again, and it has given the same rows.
             () if own.iter().any(|entry| entry.summary.conflict) => Placement::at(Position::Last, all),
-            // The same file, read with a parameter that settles a warning.
-            () if stored.warnings != posted.warnings => Placement::at(Position::InPlaceOf(first.key), later),
+            // The same rows, with a parameter that settles a warning, or gives them types or a name.
+            () if stored.warnings != posted.warnings
+                || stored.declared_types != posted.declared_types
+                || (posted.table_name.is_some() && stored.table_name != posted.table_name) =>
+            {
+                Placement::at(Position::InPlaceOf(first.key), later)
+            }
             () => Placement::at(Position::Nowhere, later),
         };
         return Ok(Placement { is_repeat: true, ..placement });
@@ -123,7 +128,12 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::domain::{Code, Refusal, content::Content, query_result::Address, turn::select};
+    use crate::domain::{
+        Code, Refusal,
+        content::Content,
+        query_result::{Address, Stated},
+        selection::{Selection, Wanted},
+    };
 
     fn address(call: usize) -> Address {
         Address { tool_call_id: Some(format!("q{call}")), turn_id: None }
@@ -131,7 +141,12 @@ mod tests {
 
     fn post(call: usize, fields: &str) -> QueryResult {
         let body = format!("{{{fields}}}");
-        QueryResult::parse(&Content::new("body", body.clone()), body.as_bytes(), &address(call), None).unwrap()
+        let stated = Stated { address: address(call), ..Stated::default() };
+        QueryResult::parse(&Content::new("body", body.clone()), body.as_bytes(), &stated, Default::default()).unwrap()
+    }
+
+    fn select(entries: &[StoredResult], require_data: bool) -> Result<Selection<'_>, Refusal> {
+        Selection::of(entries, &Wanted { require_data: require_data.into(), ..Wanted::within(&Default::default()) })
     }
 
     /// Does what the service and the store do with a post.
@@ -160,7 +175,7 @@ mod tests {
         for _ in 0..2 {
             assert_eq!(apply(&mut entries, post(MAX_RESULTS, r#""data": [1]"#)).unwrap_err().code, Code::TooLarge);
             assert_eq!(entries.len(), MAX_RESULTS + 1);
-            assert_eq!(select(&entries, None, true, 1 << 20).unwrap_err().code, Code::SourceFailed);
+            assert_eq!(select(&entries, true).unwrap_err().code, Code::SourceFailed);
         }
     }
 
@@ -185,7 +200,7 @@ mod tests {
                 last_rows[call] = apply(&mut entries, post).ok().and(rows);
                 prop_assert!(entries.len() <= 3 * last_rows.len());
 
-                let given = select(&entries, None, false, 1 << 20).unwrap().results;
+                let given = select(&entries, false).unwrap().results;
                 for (call, rows) in last_rows.iter().enumerate() {
                     let own = given.iter().filter(|entry| entry.summary.tool_call_id == address(call).tool_call_id);
                     prop_assert_eq!(own.map(|entry| entry.summary.sha256.unwrap()).collect::<Vec<_>>(), Vec::from_iter(*rows));

@@ -11,9 +11,10 @@ use super::{
     hash::Sha256,
     json::{self, Raw},
     limits::{self, KIB},
-    names,
-    rows::{Column, ReadWarning, Shape},
+    names, preview,
+    rows::{Column, DeclaredTypes, FrameTypes, ReadWarning, Shape},
     shorten::clip,
+    table::{self, RowsFormat},
 };
 
 const ROWS: &str = "rows";
@@ -21,6 +22,7 @@ const MAX_ENVELOPE: u64 = 256 * KIB;
 /// Of an entry that the service wrote in place of a post.
 const NO_ENVELOPE: &str = "{}";
 const MAX_WARNINGS: usize = 50;
+const MAX_ARGUMENTS: usize = 16 << 10;
 
 /// Fields that would be stored without complaint and then silently mean nothing.
 const SLIPS: [(&str, &str); 7] = [
@@ -64,13 +66,35 @@ pub struct ResultSummary {
     /// Null only for a rejected post whose id could not be read.
     pub tool_call_id: Option<String>,
     pub tool: Option<String>,
+    /// The query's arguments, from the call's pending mark or its result. Long ones are shortened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub arguments: Option<Raw>,
+    /// Its name in `tallybox.sql`, `tallybox.frame` and `earlier`. Only a result with rows has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table_name: Option<String>,
     pub status: QueryStatus,
     pub row_count: u64,
     pub truncated: bool,
     pub columns: Vec<Column>,
-    /// The size of the rows as JSON.
+    /// How many columns there are, if `columns` does not list them all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub column_count: Option<u64>,
+    /// The types that columns have in `df` and in SQL, where they differ from their `type` or say more.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    #[schema(value_type = std::collections::BTreeMap<String, String>, default = json!(null))]
+    pub frame_types: FrameTypes,
+    /// The declared types that JSON rows do not show by themselves. They are an input of each job on the rows.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    #[schema(value_type = std::collections::BTreeMap<String, String>, default = json!(null))]
+    pub declared_types: DeclaredTypes,
+    /// How the rows are stored. Absent for JSON.
+    #[serde(skip_serializing_if = "RowsFormat::is_json")]
+    #[schema(default = json!(null))]
+    pub format: RowsFormat,
+    /// The size of the stored rows.
     pub bytes: u64,
-    /// The hash of the rows as JSON.
+    /// The hash of the stored rows.
     pub sha256: Option<Sha256>,
     /// The hash of the file that the rows were read from, if they came as one.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,6 +116,15 @@ impl ResultSummary {
     pub fn set_warnings(&mut self, warnings: impl IntoIterator<Item = ReadWarning>) {
         let bounded = |warning: ReadWarning| (clip(&warning.message, 1000), clip(&warning.without_values, 500));
         (self.warnings, self.warnings_without_values) = warnings.into_iter().take(MAX_WARNINGS).map(bounded).unzip();
+    }
+
+    /// A column's type in `df` and in SQL.
+    pub fn type_of(&self, column: &Column) -> String {
+        self.frame_types.get(&column.name).cloned().unwrap_or_else(|| column.kind.to_string())
+    }
+
+    pub fn cells(&self) -> u64 {
+        self.row_count.saturating_mul(self.column_count.unwrap_or(self.columns.len() as u64))
     }
 
     /// Whether the query had more rows than it gave.
@@ -129,35 +162,64 @@ pub struct QueryResult {
     pub turn_id: Option<String>,
 }
 
+/// What a post's query string says of its result.
+#[derive(Default)]
+pub struct Stated<'a> {
+    pub address: Address,
+    pub tool: Option<&'a str>,
+    pub table_name: Option<&'a str>,
+}
+
+/// What a query string says in place of the fields that a file cannot have.
+pub struct FileFields<'a> {
+    pub status: Option<&'a str>,
+    pub truncated: bool,
+    /// Other fields, each as JSON.
+    pub notes: Vec<(&'a str, &'a str)>,
+}
+
 type Fields<'a> = IndexMap<String, &'a RawValue>;
 
 impl QueryResult {
     /// Reads a JSON post, given as `content` and as a copy of its bytes. The rows are a slice of `content`.
-    pub fn parse(content: &Content, body: &[u8], address: &Address, tool: Option<&str>) -> Result<Self, Refusal> {
+    pub fn parse(content: &Content, body: &[u8], stated: &Stated<'_>, types: DeclaredTypes) -> Result<Self, Refusal> {
         let mut fields: Fields<'_> = json::parse(body)?;
         let rows = fields.shift_remove("data").filter(|rows| rows.get() != "null");
-        let shape =
-            rows.map(|rows| Shape::of(rows.get()).ok_or_else(|| Refusal::invalid("`data` must be a list of rows.")));
-        let rows =
-            rows.zip(shape.transpose()?).map(|(rows, shape)| (content.slice(ROWS, body, rows.get().as_bytes()), shape));
-        let warning = rows.as_ref().and_then(|(_, shape)| shape.warning());
-        let mut result = Self::assemble(fields, rows, address, tool)?;
-        result.summary.set_warnings(warning.filter(|_| result.rows.is_some()));
+        let no_list = || Refusal::invalid("`data` must be a list of rows.");
+        let shape = rows.map(|rows| Shape::of(rows.get(), &types).ok_or_else(no_list)).transpose()?.unwrap_or_default();
+        let rows = rows.map(|rows| content.slice(ROWS, body, rows.get().as_bytes()));
+        let mut result = Self::assemble(fields, rows, &shape, stated)?;
+        if result.rows.is_some() {
+            shape.check_declared()?;
+            result.summary.set_warnings(shape.warnings());
+            (result.summary.frame_types, result.summary.declared_types) = (shape.frame_types(), types);
+        }
         Ok(result)
     }
 
-    /// Wraps rows that were made from a file. `status` and `truncated` say whether they are complete.
+    /// Wraps rows that came as a file. `parameters` stand for the fields of a JSON post.
     pub fn from_rows(
         rows: &Content,
         row_count: u64,
-        address: &Address,
-        tool: Option<&str>,
-        status: Option<&str>,
-        truncated: bool,
+        stated: &Stated<'_>,
+        parameters: &FileFields<'_>,
     ) -> Result<Self, Refusal> {
-        let (status, meta) = (json::to_raw(&status), json::to_raw(&serde_json::json!({ "truncated": truncated })));
-        let fields = Fields::from([("status".into(), &*status), ("meta".into(), &*meta)]);
-        Self::assemble(fields, Some((rows.renamed(ROWS), Shape::without_columns(row_count))), address, tool)
+        let FileFields { status, truncated, notes } = parameters;
+        let read = |name: &str, text| {
+            serde_json::from_str::<&RawValue>(text)
+                .ok()
+                .filter(|_| !json::too_deep(text.as_bytes()))
+                .ok_or_else(|| Refusal::invalid(format!("The parameter `{name}` must be JSON.")))
+        };
+        let notes = notes.iter().map(|(name, text)| Ok(((*name).into(), read(name, text)?)));
+        let mut fields: Fields<'_> = notes.collect::<Result<_, Refusal>>()?;
+        let mut meta: IndexMap<String, Raw> = take(&mut fields, "meta")?.unwrap_or_default();
+        if *truncated || !meta.contains_key("truncated") {
+            meta.insert("truncated".into(), json::to_raw(truncated));
+        }
+        let (status, meta) = (json::to_raw(status), json::to_raw(&meta));
+        fields.extend([("status".into(), &*status), ("meta".into(), &*meta)]);
+        Self::assemble(fields, Some(rows.renamed(ROWS)), &Shape::without_columns(row_count), stated)
     }
 
     /// Stands for a post whose body is still arriving.
@@ -189,9 +251,9 @@ impl QueryResult {
 
     fn assemble(
         mut fields: Fields<'_>,
-        rows: Option<(Content, Shape)>,
-        address: &Address,
-        tool: Option<&str>,
+        rows: Option<Content>,
+        shape: &Shape,
+        Stated { address, tool, table_name }: &Stated<'_>,
     ) -> Result<Self, Refusal> {
         if let Some((name, fix)) = SLIPS.iter().find(|(name, _)| fields.contains_key(*name)) {
             return Err(Refusal::invalid(format!("`{name}` is not a field of a query result: {fix}.")));
@@ -206,7 +268,12 @@ impl QueryResult {
         let tool_call_id = take_id(&mut fields, "tool_call_id", address.tool_call_id.as_deref())?
             .ok_or_else(|| Refusal::invalid("`tool_call_id` is required."))?;
         let turn_id = take_id(&mut fields, "turn_id", address.turn_id.as_deref())?;
-        let tool = take_id(&mut fields, "tool", tool)?;
+        let tool = take_id(&mut fields, "tool", *tool)?;
+        // Both stay among the fields that the code sees.
+        let table_name = take_id(&mut fields.clone(), "table_name", *table_name)?;
+        table_name.iter().try_for_each(|name| table::validate_name("table_name", name))?;
+        let arguments = fields.get("arguments").filter(|arguments| arguments.get().starts_with('{'));
+        let arguments = arguments.copied().map(shortened_arguments);
         let status = take::<QueryStatus>(&mut fields, "status")
             .ok()
             .map(Option::unwrap_or_default)
@@ -223,8 +290,8 @@ impl QueryResult {
             (true, None) => return Err(Refusal::invalid("`data` is required when `status` is `ok` or `partial`.")),
             (has_rows, rows) => rows.filter(|_| has_rows),
         };
-        let (rows, shape) = rows.unzip();
-        let shape: Shape = shape.unwrap_or_default();
+        let no_rows = Shape::default();
+        let shape = if rows.is_some() { shape } else { &no_rows };
 
         let mut meta: IndexMap<String, Raw> = take(&mut fields, "meta")?.unwrap_or_default();
         let truncated = match meta.get("truncated").map(|flag| flag.get()) {
@@ -251,6 +318,8 @@ impl QueryResult {
         let summary = ResultSummary {
             tool_call_id: Some(tool_call_id),
             tool,
+            arguments,
+            table_name: table_name.filter(|_| rows.is_some()),
             status,
             row_count: shape.rows,
             truncated,
@@ -281,6 +350,18 @@ fn take_id(fields: &mut Fields<'_>, name: &str, in_query: Option<&str>) -> Resul
         return Err(Refusal::invalid(format!("`{name}` differs between the body and the query string.")));
     }
     id.map(|id| names::caller_id(name, &id).map(|()| id)).transpose()
+}
+
+/// A query that was cut must not pass for the whole one, so the object then ends with a note.
+fn shortened_arguments(arguments: &RawValue) -> Raw {
+    let (kept, cuts) = preview::shrink("arguments", arguments, MAX_ARGUMENTS);
+    match serde_json::from_str::<IndexMap<String, Raw>>(kept.get()) {
+        Ok(mut kept) if !cuts.is_empty() => {
+            kept.insert("…".into(), json::to_raw(&"The arguments are longer than what is shown."));
+            json::to_raw(&kept)
+        }
+        _ => kept,
+    }
 }
 
 #[cfg(test)]

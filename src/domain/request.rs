@@ -12,12 +12,15 @@ use super::{
     json::{self, Raw},
     limits::{self, MIB, Profile},
     names,
+    selection::RequireData,
+    table,
 };
 
 pub type Labels = BTreeMap<String, String>;
 
 const MAX_CODE_BYTES: u64 = MIB;
 const MAX_LISTED: usize = 256;
+const MAX_EARLIER: usize = 64;
 const MAX_LABELS: usize = 32;
 
 /// Code to run, and what to run it on. Only `code` is required.
@@ -38,7 +41,11 @@ pub struct ExecRequest {
     #[serde(default, deserialize_with = "json::unless_blank")]
     pub data_ref: Option<String>,
     /// `false` runs even when that query is missing, pending, failed or empty; `data` is then undefined.
-    pub require_data: Option<bool>,
+    /// `"if_queried"` runs when the turn has no query at all, and otherwise refuses as `true` does.
+    pub require_data: Option<RequireData>,
+    /// The `table_name`s of earlier turns' results to give the job too. With any, a turn that has no query runs.
+    #[serde(default, deserialize_with = "json::list_unless_blank", skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<Vec<String>>,
     /// Rows given inline, in place of a conversation.
     #[schema(value_type = Option<Vec<serde_json::Value>>)]
     pub data: Option<Raw>,
@@ -76,6 +83,15 @@ impl ExecRequest {
         self.code.len() + [&self.data, &self.variables].into_iter().flatten().map(|raw| raw.get().len()).sum::<usize>()
     }
 
+    pub fn required_data(&self) -> RequireData {
+        match self.require_data.unwrap_or_default() {
+            RequireData::Always if self.earlier.as_ref().is_some_and(|names| !names.is_empty()) => {
+                RequireData::IfQueried
+            }
+            required => required,
+        }
+    }
+
     /// Checks all that can be checked without the store.
     pub fn validate(&self) -> Result<(), Refusal> {
         if let Some(language) = self.language.as_ref().filter(|language| !language.eq_ignore_ascii_case("python")) {
@@ -111,6 +127,10 @@ impl ExecRequest {
         for (field, id) in ids {
             id.iter().try_for_each(|id| names::caller_id(field, id))?;
         }
+        if self.earlier.as_ref().is_some_and(|names| names.len() > MAX_EARLIER) {
+            return Err(Refusal::invalid(format!("`earlier` holds at most {MAX_EARLIER} names.")));
+        }
+        self.earlier.iter().flatten().try_for_each(|name| table::validate_name("earlier", name))?;
         self.return_var.iter().try_for_each(|name| names::identifier("return_var", name))?;
         self.variables.as_deref().map(validate_variables).transpose()?;
         validate_lists(&self.files, &self.secrets, &self.network, &self.labels)
@@ -130,7 +150,9 @@ pub struct Defaults {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub files: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub require_data: Option<bool>,
+    pub require_data: Option<RequireData>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub variables: Option<Raw>,
@@ -159,6 +181,13 @@ impl Defaults {
         request.validate()
     }
 
+    /// These defaults with each of `changes` set, or removed if it is null.
+    pub fn changed(&self, changes: &BTreeMap<String, Raw>) -> Result<Self, Refusal> {
+        let mut fields: BTreeMap<String, Raw> = json::parse(json::to_string(self).as_bytes())?;
+        fields.extend(changes.clone());
+        json::parse(json::to_string(&fields).as_bytes())
+    }
+
     /// Fills in the fields that an `edited_from` run takes from its parent instead.
     pub fn fill_inheritable(&self, request: &mut ExecRequest) {
         fill(&mut request.environment, &self.environment);
@@ -166,6 +195,7 @@ impl Defaults {
         fill(&mut request.files, &self.files);
         fill(&mut request.variables, &self.variables);
         fill(&mut request.seed, &self.seed);
+        fill(&mut request.earlier, &self.earlier);
     }
 
     pub fn fill_rest(&self, request: &mut ExecRequest, labels_are_fixed: bool) {

@@ -86,7 +86,7 @@ impl<'a> Exchange<'a> {
         to_guest.max_wait = max_wait(spec);
         let send = async {
             if !has_rows {
-                send_rows(to_guest, &spec.inputs, read).await?;
+                send_rows(to_guest, &spec.inputs_to_send(), read, spec.limits.memory_bytes).await?;
             }
             for part in spec.inputs.iter().filter(|part| !part.is(InputName::holds_rows)) {
                 send_part(to_guest, part, read).await?;
@@ -177,11 +177,16 @@ async fn write(to_guest: &mut ToGuest, mut queued: mpsc::Receiver<HostMessage>, 
 }
 
 /// Sends the rows among `inputs`, and has them parsed while the rest follows.
-pub(super) async fn send_rows(to_guest: &mut ToGuest, inputs: &[Part], read: &ReadInput) -> Result<(), SendError> {
+pub(super) async fn send_rows(
+    to_guest: &mut ToGuest,
+    inputs: &[Part],
+    read: &ReadInput,
+    memory_bytes: u64,
+) -> Result<(), SendError> {
     for part in inputs.iter().filter(|part| part.is(InputName::holds_rows)) {
         send_part(to_guest, part, read).await?;
     }
-    Ok(to_guest.feed(HostMessage::Load).await?)
+    Ok(to_guest.feed(HostMessage::Load { memory_bytes }).await?)
 }
 
 async fn send_part(to_guest: &mut ToGuest, part: &Part, read: &ReadInput) -> Result<(), SendError> {

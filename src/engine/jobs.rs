@@ -180,8 +180,13 @@ impl Engine {
             None => Preload::Nothing,
         };
         let exactly = spec.required_imports().is_some();
-        let wanted =
-            Wanted { class: class_of(spec), scope: spec.scope, rows: rows_hash(&spec.inputs), imports, exactly };
+        let wanted = Wanted {
+            class: class_of(spec),
+            scope: spec.scope,
+            rows: rows_hash(&spec.inputs_to_send()),
+            imports,
+            exactly,
+        };
         let found = match self.pool.take(&wanted) {
             Some(waiting) => waiting,
             None => self.new_sandbox(spec).await?,

@@ -33,6 +33,7 @@ use crate::{
 /// A conversation's latest rows, as its next job would get them in the default environment.
 pub struct Rows {
     pub profile: Profile,
+    pub memory_bytes: u64,
     pub parts: Vec<Part>,
     pub read: ReadInput,
 }
@@ -329,7 +330,7 @@ impl Pool {
     /// same hash, so rows that are outdated meanwhile are never used.
     async fn load(&self, mut taken: Taken, scope: ScopeId, rows: Rows) {
         let to_guest = &mut taken.sandbox.to_guest;
-        if send_rows(to_guest, &rows.parts, &rows.read).await.is_ok()
+        if send_rows(to_guest, &rows.parts, &rows.read, rows.memory_bytes).await.is_ok()
             && to_guest.flush().await.is_ok()
             && let Some(hash) = rows_hash(&rows.parts)
         {

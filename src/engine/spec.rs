@@ -58,6 +58,8 @@ pub struct JobSpec {
     /// The preflight rules.
     pub deny: Vec<String>,
     pub inputs: Vec<Part>,
+    /// The folders of results whose rows are among `inputs`, but are not sent.
+    pub withheld: Vec<String>,
     /// Environment variables and their values.
     pub secrets: BTreeMap<String, String>,
     /// Whether it is offered the HTTP proxy, which connects only to `hosts`.
@@ -81,6 +83,7 @@ impl JobSpec {
             return_var: None,
             deny: Vec::new(),
             inputs: Vec::new(),
+            withheld: Vec::new(),
             secrets: BTreeMap::new(),
             has_proxy: false,
             hosts: Vec::new(),
@@ -100,6 +103,10 @@ impl JobSpec {
         if let Purpose::Replay { preloaded, .. } = &self.purpose { Some(preloaded) } else { None }
     }
 
+    pub(super) fn inputs_to_send(&self) -> Vec<Part> {
+        self.inputs.iter().filter(|part| !part.is(|name| name.is_rows_of(&self.withheld))).cloned().collect()
+    }
+
     pub(super) fn run_message(&self) -> Run {
         Run {
             code: self.code.clone(),
@@ -111,6 +118,7 @@ impl JobSpec {
             network: self.has_proxy,
             deny: self.deny.clone(),
             check: matches!(self.purpose, Purpose::Check | Purpose::Replay { of_check: true, .. }),
+            withheld: self.withheld.clone(),
         }
     }
 }

@@ -85,9 +85,21 @@ impl Api {
 
     /// As much of a body as could be read, and if that is not all of it, why.
     pub(super) async fn read_some(&self, caller: &Principal, body: Body, limit: u64) -> Received {
+        self.spool(body, limit, self.budget.charge(caller)).await
+    }
+
+    /// As `read_some`, for a table that may be far larger than any other body.
+    pub(super) async fn read_table(&self, caller: &Principal, body: Body, limit: u64) -> Received {
+        match self.service.files.require_room().await {
+            Ok(()) => self.spool(body, limit, self.table_budget.charge(caller)).await,
+            Err(why) => (Content::new("body", ""), Some(why)),
+        }
+    }
+
+    async fn spool(&self, body: Body, limit: u64, mut charge: Charge) -> Received {
         let announced = body.size_hint().lower();
         let mut pieces = std::pin::pin!(paced(body, self.settings.timeout));
-        let (mut spool, mut charge) = (self.service.parsing.spool(), self.budget.charge(caller));
+        let mut spool = self.service.parsing.spool();
         spool.keep_in_memory(if announced > IN_MEMORY && announced <= limit { FREE } else { IN_MEMORY } as usize);
         let filled = async {
             while let Some(piece) = pieces.next().await.transpose()? {

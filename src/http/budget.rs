@@ -18,6 +18,8 @@ type Holder = (TenantId, Option<ScopeId>);
 
 pub struct Budget {
     bytes: u64,
+    /// What sets it.
+    setting: &'static str,
     held: Mutex<HashMap<Holder, u64>>,
 }
 
@@ -29,8 +31,8 @@ pub struct Charge {
 }
 
 impl Budget {
-    pub fn new(bytes: u64) -> Arc<Self> {
-        Arc::new(Self { bytes, held: Mutex::default() })
+    pub fn new(bytes: u64, setting: &'static str) -> Arc<Self> {
+        Arc::new(Self { bytes, setting, held: Mutex::default() })
     }
 
     pub fn charge(self: &Arc<Self>, caller: &Principal) -> Charge {
@@ -45,7 +47,8 @@ impl Charge {
         let bytes = total.saturating_sub(self.bytes);
         let (own, all) = (held.get(&self.holder).unwrap_or(&0) + bytes, held.values().sum::<u64>() + bytes);
         if bytes > 0 && all > limit && (own > limit / 5 || all > limit + limit / 2) {
-            return Err(Code::Overloaded.refuse("Too many large bodies are arriving at once (TALLYBOX_BODY_BUDGET)."));
+            return Err(Code::Overloaded
+                .refuse(format!("Too many large bodies are arriving at once ({}).", self.budget.setting)));
         }
         held.insert(self.holder.clone(), own);
         self.bytes += bytes;
@@ -69,7 +72,7 @@ mod tests {
 
     #[test]
     fn a_caller_that_holds_the_whole_budget_shuts_out_only_itself() {
-        let budget = Budget::new(100);
+        let budget = Budget::new(100, "");
         let charge = |tenant: &str, bytes| {
             let mut charge = budget.charge(&Principal { tenant: tenant.into(), ..Principal::administrator() });
             charge.raise_to(bytes).map(|_| charge)

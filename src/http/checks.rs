@@ -27,6 +27,7 @@ use crate::{
         limits::{MIB, Profile},
         record::RecordFields,
         request::ExecRequest,
+        selection::RequireData,
     },
     service::{Checks, Execution, SubmitOptions},
 };
@@ -99,7 +100,9 @@ pub struct CheckRequest {
     turn_id: Option<String>,
     #[serde(default, deserialize_with = "json::unless_blank")]
     data_ref: Option<String>,
-    require_data: Option<bool>,
+    require_data: Option<RequireData>,
+    #[serde(default, deserialize_with = "json::list_unless_blank")]
+    earlier: Option<Vec<String>>,
     #[schema(value_type = Option<Vec<serde_json::Value>>)]
     data: Option<Raw>,
     files: Option<Vec<String>>,
@@ -148,6 +151,7 @@ pub async fn run_check(
         turn_id,
         data_ref,
         require_data,
+        earlier,
         data,
         files,
         timeout_seconds,
@@ -165,6 +169,7 @@ pub async fn run_check(
         turn_id,
         data_ref,
         require_data,
+        earlier,
         data,
         files,
         timeout_seconds,

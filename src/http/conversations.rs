@@ -1,8 +1,10 @@
 //! Turns, query results and conversations.
 
+use std::collections::BTreeMap;
+
 use axum::{
     Json,
-    body::Body,
+    body::{Body, HttpBody},
     extract::Path,
     http::{HeaderMap, StatusCode, header},
 };
@@ -15,7 +17,12 @@ use super::{
     state::{Api, UseCase},
 };
 use crate::{
-    domain::{Refusal, json, limits::MIB, request::Defaults},
+    domain::{
+        Refusal,
+        json::{self, Raw},
+        limits::MIB,
+        request::Defaults,
+    },
     service::{
         ConversationSummary, ConversationView, Conversations, Format, OpenedTurn, Page, PostedResult, ResultPost,
         TurnStart,
@@ -63,7 +70,7 @@ async fn to_the_end<T: Send + 'static>(work: impl Future<Output = T> + Send + 's
 
 /// Start a turn
 ///
-/// From here on, the results of earlier turns are never used. That holds even if this request is refused.
+/// From here on, the results of earlier turns are used only where `earlier` names them. That holds even if this request is refused.
 #[utoipa::path(
     post, path = "/v1/conversations/{id}/turns", tag = "Turns", request_body = NewTurn,
     responses(
@@ -106,6 +113,11 @@ struct QueryResult {
     meta: (),
     assumptions: Option<serde_json::Value>,
     source: Option<serde_json::Value>,
+    /// The query's arguments, which the console shows. Those of the call's pending mark are kept.
+    #[schema(value_type = Option<Object>)]
+    arguments: (),
+    /// Its name in `tallybox.sql`, `tallybox.frame` and `earlier`, unique in the conversation. By default `t1`, `t2`…
+    table_name: Option<String>,
     /// Why the query failed.
     error: Option<String>,
     /// Refuse with `stale_turn` unless this is the current turn.
@@ -114,7 +126,7 @@ struct QueryResult {
 
 /// Store a query result
 ///
-/// Adds it to the current turn. With a CSV, TSV, JSON Lines or xlsx content type the body is the rows.
+/// Adds it to the current turn. With a Parquet, Arrow, CSV, TSV, JSON Lines or xlsx content type the body is the rows.
 /// With `tool_call_id` in the query string, the call counts as pending while the body arrives. A post that is refused
 /// counts as a failed query until a corrected one replaces it.
 #[utoipa::path(
@@ -122,13 +134,20 @@ struct QueryResult {
     request_body(content(
         (QueryResult = "application/json"), (String = "text/csv"), (String = "text/tab-separated-values"),
         (String = "application/x-ndjson"), ("application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"),
+        ("application/vnd.apache.parquet"), ("application/vnd.apache.arrow.stream"),
+        ("application/vnd.apache.arrow.file"),
     )),
     params(
         ("tool_call_id" = Option<String>, Query, description = "Required when the body is a file"),
         ("tool" = Option<String>, Query),
         ("turn_id" = Option<String>, Query),
+        ("table_name" = Option<String>, Query, description = "The result's name in SQL and in `earlier`"),
         ("status" = Option<String>, Query, description = "For a file: `ok` or `partial`"),
         ("truncated" = Option<bool>, Query, description = "For a file: the rows are incomplete"),
+        ("meta" = Option<String>, Query, description = "For a file: that field, as JSON"),
+        ("assumptions" = Option<String>, Query, description = "For a file: that field, as JSON"),
+        ("source" = Option<String>, Query, description = "For a file: that field, as JSON"),
+        ("arguments" = Option<String>, Query, description = "For a file: that field, as JSON"),
     ),
     responses(
         (status = 201, description = "Stored", body = PostedResult),
@@ -148,13 +167,23 @@ pub async fn post_result(
     let format = Format::from_media_type(content_type);
     let charset =
         content_type.parse::<mime_guess::Mime>().ok().and_then(|mime| Some(mime.get_param("charset")?.to_string()));
-    if let Some(charset) = charset.filter(|_| format.is_some_and(|format| format != Format::Xlsx)) {
+    if let Some(charset) =
+        charset.filter(|_| format.is_some_and(|format| format.is_delimited() || format == Format::JsonLines))
+    {
         // First, so that an explicit parameter overrides it.
         parameters.insert(0, ("encoding".into(), charset));
     }
     let post = async move {
-        let body = api.read_some(&caller, body, api.service.settings.limits().max_rows_bytes() + MIB);
-        api.service.results.post(&caller, &id.into(), ResultPost { format, parameters }, body).await
+        let (post, limits) = (ResultPost { format, parameters }, api.service.settings.limits());
+        let (limit, whole) = (post.max_bytes(limits), ResultPost::max_whole_bytes(limits));
+        let may_be_large = limit > whole && body.size_hint().upper().is_none_or(|bytes| bytes > whole);
+        let body = async {
+            match may_be_large {
+                true => api.read_table(&caller, body, limit).await,
+                false => api.read_some(&caller, body, limit).await,
+            }
+        };
+        api.service.results.post(&caller, &id.into(), post, body).await
     };
     let posted = to_the_end(post).await?;
     Ok((created_if(posted.created), Json(posted)))
@@ -206,6 +235,29 @@ pub async fn set_defaults(
     Input(settings): Input<ConversationSettings>,
 ) -> Reply<Json<ConversationView>> {
     Ok(Json(conversations.set_defaults(&caller, &id.into(), settings.defaults).await?))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ConversationChanges {
+    #[schema(value_type = Defaults)]
+    defaults: BTreeMap<String, Raw>,
+}
+
+/// Change some of a conversation's defaults
+///
+/// Those that are given are set, those that are null are removed, and the others stay.
+#[utoipa::path(
+    patch, path = "/v1/conversations/{id}", tag = "Turns", request_body = ConversationChanges,
+    responses((status = 200, description = "The conversation", body = ConversationView)),
+)]
+pub async fn change_defaults(
+    conversations: UseCase<Conversations>,
+    caller: Caller,
+    Path(id): Path<String>,
+    Input(changes): Input<ConversationChanges>,
+) -> Reply<Json<ConversationView>> {
+    Ok(Json(conversations.change_defaults(&caller, &id.into(), &changes.defaults).await?))
 }
 
 /// Erase a conversation

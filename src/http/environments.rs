@@ -86,7 +86,7 @@ pub struct Confirmation {
 
 /// Delete an environment
 ///
-/// For the administrator.
+/// For the administrator. One that another extends cannot be deleted.
 #[utoipa::path(
     delete, path = "/v1/environments/{name}", tag = "Environments", params(Confirmation),
     responses((status = 204, description = "Deleted")),

@@ -39,6 +39,7 @@ use tower_http::{
 };
 
 use self::{
+    budget::Budget,
     routes::{protected, public},
     state::Api,
 };
@@ -48,7 +49,10 @@ use crate::{domain::Code, service::Service};
 /// read; `open` ones see to their own sign-in.
 pub fn router(service: Arc<Service>, settings: HttpSettings, mcp: Router, open: Router) -> Router {
     let cors = cors(&settings);
-    let api = Api { service, budget: budget::Budget::new(settings.body_budget), settings: Arc::new(settings) };
+    let budget = Budget::new(settings.body_budget, "TALLYBOX_BODY_BUDGET");
+    let table_budget =
+        Budget::new(service.settings.limits().max_table_bytes().saturating_mul(2), "twice `table_bytes`");
+    let api = Api { service, budget, table_budget, settings: Arc::new(settings) };
     let mcp = mcp.route_layer(middleware::from_fn_with_state(api.clone(), body::read_message));
     let guarded = Router::from(protected()).with_state(api.clone()).merge(mcp);
     let panicked = |_| {

@@ -51,7 +51,7 @@ pub fn document() -> String {
             stream["schema"] = json!({ "$ref": "#/components/schemas/Event" });
         }
     }
-    let option = |(name, description): &(&str, &str)| json!({ "name": name, "in": "query", "description": format!("For a file: {description}"), "schema": { "type": "string" } });
+    let option = |(name, description): &(&str, &str)| json!({ "name": name, "in": "query", "description": format!("For {}: {description}", if *name == "types" { "JSON or a file" } else { "a file" }), "schema": { "type": "string" } });
     if let Value::Array(parameters) = &mut document["paths"]["/v1/conversations/{id}/results"]["post"]["parameters"] {
         parameters.extend(FormatOptions::NAMES.iter().map(option));
     }

@@ -25,6 +25,7 @@ pub fn protected() -> OpenApiRouter<Api> {
         .routes(routes!(
             conversations::get_conversation,
             conversations::set_defaults,
+            conversations::change_defaults,
             conversations::erase_conversation
         ))
         .routes(routes!(executions::list_executions))

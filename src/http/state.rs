@@ -24,6 +24,8 @@ pub struct Api {
     pub service: Arc<Service>,
     pub settings: Arc<HttpSettings>,
     pub budget: Arc<Budget>,
+    /// For tables that are larger than any other body. They wait on disk.
+    pub table_budget: Arc<Budget>,
 }
 
 /// A handler's argument that is one of the service's use cases.

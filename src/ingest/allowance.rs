@@ -30,10 +30,13 @@ impl Allowance {
         self.limits.memory_bytes.saturating_sub(self.used.get())
     }
 
+    /// For memory that is freed before any more is taken.
+    pub fn require(&self, bytes: usize) -> Result<(), Error> {
+        if bytes > self.left() { Err(Error::NeedsMemory(self.limits.memory_bytes)) } else { Ok(()) }
+    }
+
     pub fn take(&self, bytes: usize) -> Result<(), Error> {
-        if bytes > self.left() {
-            return Err(Error::NeedsMemory(self.limits.memory_bytes));
-        }
+        self.require(bytes)?;
         self.used.set(self.used.get() + bytes);
         Ok(())
     }

@@ -31,13 +31,12 @@ impl Reading {
         }
         buffer.clear();
         match self.kind {
-            ColumnKind::Null | ColumnKind::List | ColumnKind::Object | ColumnKind::Mixed => None,
             ColumnKind::Text => Some(Value::Text(text)),
             ColumnKind::Boolean => {
                 let value = parse_boolean(text).or_else(|| parse_yes_no(text))?;
                 Some(Value::Json(if value { "true" } else { "false" }))
             }
-            ColumnKind::Integer | ColumnKind::Number => {
+            ColumnKind::Integer | ColumnKind::Number | ColumnKind::Decimal => {
                 let decimal = if cell.stored_number { Decimal::Point } else { self.decimal };
                 let digits;
                 let mut number = match Number::parse(text, decimal) {
@@ -47,7 +46,7 @@ impl Reading {
                         Number::parse(&digits, decimal)?
                     }
                 };
-                (self.kind == ColumnKind::Number || number.make_integer()).then(|| number.write(buffer))?;
+                (self.kind != ColumnKind::Integer || number.make_integer()).then(|| number.write(buffer))?;
                 Some(Value::Json(buffer))
             }
             ColumnKind::Date | ColumnKind::Datetime => {
@@ -56,6 +55,7 @@ impl Reading {
                 (with_time || timestamp.make_date()).then(|| timestamp.write(with_time, buffer))?.ok()?;
                 Some(Value::Text(buffer))
             }
+            _ => None,
         }
     }
 }

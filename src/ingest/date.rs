@@ -113,6 +113,14 @@ impl<'a> Timestamp<'a> {
         self.clock.is_some()
     }
 
+    pub fn has_zone(&self) -> bool {
+        self.clock.is_some_and(|clock| clock.zone != Zone::Local)
+    }
+
+    pub fn has_nanoseconds(&self) -> bool {
+        self.clock.is_some_and(|clock| clock.fraction.trim_end_matches('0').len() > 6)
+    }
+
     /// Drops a local midnight, and says whether a plain date is left.
     pub fn make_date(&mut self) -> bool {
         self.clock.take_if(|clock| {

@@ -27,6 +27,8 @@ pub const COMPOUND_FILE: &[u8] = b"\xD0\xCF\x11\xE0";
 const NOT_TEXT: &[(&[u8], &str)] = &[
     (b"PK\x03\x04", "a zip archive or an xlsx workbook; send a workbook with the xlsx content type"),
     (COMPOUND_FILE, "an old Excel workbook; save it as xlsx or CSV"),
+    (b"PAR1\x15", "Parquet; send it as application/vnd.apache.parquet"),
+    (b"ARROW1\0", "Arrow; send it as application/vnd.apache.arrow.file"),
     (b"\x1F\x8B", "compressed with gzip; unpack it first"),
     (b"\xFF\xFE\0\0", "UTF-32; save it as UTF-8"),
     (b"\0\0\xFE\xFF", "UTF-32; save it as UTF-8"),
@@ -38,31 +40,61 @@ pub fn to_text(
     allowance: &Allowance,
     warnings: &mut Warnings,
 ) -> Result<String, Error> {
-    if let Some((_, what)) = NOT_TEXT.iter().find(|(magic, _)| body.starts_with(magic)) {
-        return Err(Error::Invalid(format!("the file is {what}")));
-    }
-    let mark = Encoding::for_bom(&body);
-    body.drain(..mark.map_or(0, |(_, length)| length));
-    let encoding = match mark.map(|(encoding, _)| encoding).or(declared) {
-        Some(encoding) => encoding,
-        None => guess(&body, warnings)?,
-    };
-    let name = encoding.name();
-    if encoding.is_single_byte() && !body.is_ascii() && str::from_utf8(&body).is_ok() {
-        let what = format!("the file was read as {name} but looks like UTF-8, so letters may be garbled");
-        warnings.add_major(format!("{what}; if so, pass `encoding=utf-8`"), what);
-    }
-    let text = decode(body, encoding, allowance)?.map_err(|line| {
-        let advice = match mark {
-            Some(_) => "its byte-order mark says that it is, so correct that line or save the file again",
-            None => "pass the file's `encoding`, such as windows-1252",
+    let choice = Choice::make(&body, (&body, 1), declared, warnings)?;
+    body.drain(..choice.mark_bytes);
+    let text = decode(body, choice.encoding, allowance)?.map_err(|line| choice.refuse(line))?;
+    require_text(&text)?;
+    Ok(text)
+}
+
+/// The encoding in which a file is read.
+#[derive(Clone, Copy)]
+pub struct Choice {
+    pub encoding: &'static Encoding,
+    /// The length of its byte-order mark.
+    pub mark_bytes: usize,
+}
+
+impl Choice {
+    /// `sample` begins on line `first_line`, and only ASCII comes before it.
+    pub fn make(
+        start: &[u8],
+        (sample, first_line): (&[u8], usize),
+        declared: Option<&'static Encoding>,
+        warnings: &mut Warnings,
+    ) -> Result<Self, Error> {
+        if let Some((_, what)) = NOT_TEXT.iter().find(|(magic, _)| start.starts_with(magic)) {
+            return Err(Error::Invalid(format!("the file is {what}")));
+        }
+        let (encoding, mark_bytes) = match (Encoding::for_bom(start), declared, start) {
+            (Some(marked), ..) => marked,
+            (None, Some(encoding), _) => (encoding, 0),
+            (None, None, [1..=255, 0, ..]) => (UTF_16LE, 0),
+            (None, None, [0, 1..=255, ..]) => (UTF_16BE, 0),
+            (None, None, _) => (guess(sample, first_line, warnings)?, 0),
         };
-        Error::Invalid(format!("line {line} is not valid {name}; {advice}"))
-    })?;
-    if text.lines().next().is_some_and(|line| line.contains('\0')) {
+        if encoding.is_single_byte() && !sample.is_ascii() && str::from_utf8(sample).is_ok() {
+            let what =
+                format!("the file was read as {} but looks like UTF-8, so letters may be garbled", encoding.name());
+            warnings.add_major(format!("{what}; if so, pass `encoding=utf-8`"), what);
+        }
+        Ok(Self { encoding, mark_bytes })
+    }
+
+    pub fn refuse(self, line: usize) -> Error {
+        let advice = match self.mark_bytes {
+            0 => "pass the file's `encoding`, such as windows-1252",
+            _ => "its byte-order mark says that it is, so correct that line or save the file again",
+        };
+        Error::Invalid(format!("line {line} is not valid {}; {advice}", self.encoding.name()))
+    }
+}
+
+pub fn require_text(start: &str) -> Result<(), Error> {
+    if start.lines().next().is_some_and(|line| line.contains('\0')) {
         return Err(Error::Invalid("line 1 holds NUL bytes; if the file is text, pass its `encoding`".into()));
     }
-    Ok(text)
+    Ok(())
 }
 
 /// The text, or the number of the first line that is not in this encoding.
@@ -96,16 +128,11 @@ pub fn without_fence(text: &str) -> &str {
     inner().unwrap_or(text)
 }
 
-fn guess(body: &[u8], warnings: &mut Warnings) -> Result<&'static Encoding, Error> {
-    match body {
-        [1..=255, 0, ..] => return Ok(UTF_16LE),
-        [0, 1..=255, ..] => return Ok(UTF_16BE),
-        _ => {}
-    }
+fn guess(body: &[u8], first_line: usize, warnings: &mut Warnings) -> Result<&'static Encoding, Error> {
     let Err(error) = str::from_utf8(body) else {
         return Ok(UTF_8);
     };
-    let line = body[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count() + 1;
+    let line = body[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count() + first_line;
     let sample = &body[..body.len().min(error.valid_up_to() + SAMPLE_BYTES)];
     // A detector would garble all the sound letters of a UTF-8 file for the sake of one broken one.
     let sound: usize = sample.utf8_chunks().map(|chunk| chunk.valid().chars().filter(|c| !c.is_ascii()).count()).sum();

@@ -24,34 +24,70 @@ pub fn read(
     allowance: &Allowance,
     warnings: &mut Warnings,
 ) -> Result<Grid, Error> {
-    let (announced, text) = split_sep_line(text);
-    let delimiter = match options.delimiter.or(announced) {
-        Some(delimiter) => delimiter,
-        None => detect(text, if format == Format::Tsv { b'\t' } else { b',' }, options, warnings)?,
-    };
-    let text = check_fields(text, delimiter, options, allowance)?;
-    let bytes = text.as_bytes();
-    let mut reader = reader(bytes, delimiter, options);
-    let mut record = csv::StringRecord::new();
-    let mut grid = Grid::new(Source::Delimited(delimiter));
-    let (mut line, mut counted, mut next_line) = (1, 0, 1);
-    while reader.read_record(&mut record).map_err(|error| Error::Invalid(error.to_string()))? {
-        // The reader's own position lies before the blank lines that it skipped.
-        let mut start = record.position().map_or(counted, |position| position.byte() as usize);
-        start += bytes[start..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
-        line += line_breaks(&bytes[counted..start]);
-        counted = start;
-        if !options.skips(line) {
-            for (column, text) in record.iter().enumerate() {
-                grid.push(Cell { column, text, stored_number: false }, allowance)?;
-            }
-            if !grid.end_row(line, record.len() as u16, line > next_line) {
-                continue;
-            }
-        }
-        next_line = line + 1 + line_breaks(record.as_slice().as_bytes());
-    }
+    let (mut records, skipped) = Records::new(text, format, options, warnings)?;
+    let mut grid = Grid::new(records.source());
+    records.read(&text[skipped..], true, &mut grid, allowance)?;
     Ok(grid)
+}
+
+/// Reads the records of one file, from all of its text or from one piece after another.
+#[derive(Clone, Copy)]
+pub struct Records<'a> {
+    options: &'a Options,
+    delimiter: u8,
+    /// The line on which the unread text begins.
+    pub line: u32,
+    /// The line after the last filled record.
+    next_line: u32,
+}
+
+impl<'a> Records<'a> {
+    /// Finds the delimiter from the start of the text. Also returns how many bytes come before the records.
+    pub fn new(
+        start: &str,
+        format: Format,
+        options: &'a Options,
+        warnings: &mut Warnings,
+    ) -> Result<(Self, usize), Error> {
+        let (announced, text) = split_sep_line(start);
+        let delimiter = match options.delimiter.or(announced) {
+            Some(delimiter) => delimiter,
+            None => detect(text, if format == Format::Tsv { b'\t' } else { b',' }, options, warnings)?,
+        };
+        Ok((Self { options, delimiter, line: 1, next_line: 1 }, start.len() - text.len()))
+    }
+
+    pub fn source(&self) -> Source {
+        Source::Delimited(self.delimiter)
+    }
+
+    /// Adds the whole records at the start of `text` to `grid`, and returns their length.
+    pub fn read(&mut self, text: &str, is_end: bool, grid: &mut Grid, allowance: &Allowance) -> Result<usize, Error> {
+        // A carriage return at the very end may be half of a line break.
+        let lines = || text.strip_suffix('\r').unwrap_or(text).rfind(['\r', '\n']).map_or(0, |at| at + 1);
+        let (length, text) = check_fields(if is_end { text } else { &text[..lines()] }, is_end, self, allowance)?;
+        let (bytes, options) = (text.as_bytes(), self.options);
+        let mut reader = reader(bytes, self.delimiter, options);
+        let (mut record, mut counted) = (csv::StringRecord::new(), 0);
+        while reader.read_record(&mut record).map_err(|error| Error::Invalid(error.to_string()))? {
+            // The reader's own position lies before the blank lines that it skipped.
+            let mut start = record.position().map_or(counted, |position| position.byte() as usize);
+            start += bytes[start..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+            self.line += line_breaks(&bytes[counted..start]);
+            counted = start;
+            if !options.skips(self.line) {
+                for (column, text) in record.iter().enumerate() {
+                    grid.push(Cell { column, text, stored_number: false }, allowance)?;
+                }
+                if !grid.end_row(self.line, record.len() as u16, self.line > self.next_line) {
+                    continue;
+                }
+            }
+            self.next_line = self.line + 1 + line_breaks(record.as_slice().as_bytes());
+        }
+        self.line += line_breaks(&bytes[counted..]);
+        Ok(length)
+    }
 }
 
 fn reader<'a>(text: &'a [u8], delimiter: u8, options: &Options) -> csv::Reader<&'a [u8]> {
@@ -59,7 +95,7 @@ fn reader<'a>(text: &'a [u8], delimiter: u8, options: &Options) -> csv::Reader<&
     builder.has_headers(false).flexible(true).delimiter(delimiter).quoting(!options.literal_quotes).from_reader(text)
 }
 
-fn line_breaks(bytes: &[u8]) -> u32 {
+pub fn line_breaks(bytes: &[u8]) -> u32 {
     let ends_line =
         |(at, byte): &(usize, &u8)| **byte == b'\n' || (**byte == b'\r' && bytes.get(at + 1) != Some(&b'\n'));
     bytes.iter().enumerate().filter(ends_line).count() as u32
@@ -163,19 +199,20 @@ fn tabs_are_padding(text: &str, delimiter: u8) -> bool {
 }
 
 /// Checks that every quoted field closes where it ends and that no record is too wide to hold. Spaces and tabs before
-/// an opening quote are removed, since the reader would take that quote for text.
+/// an opening quote are removed, since the reader would take that quote for text. Returns the length of the whole records,
+/// and their tidied text.
 fn check_fields<'a>(
     text: &'a str,
-    delimiter: u8,
-    options: &Options,
+    is_end: bool,
+    records: &Records<'_>,
     allowance: &Allowance,
-) -> Result<Cow<'a, str>, Error> {
-    let bytes = text.as_bytes();
+) -> Result<(usize, Cow<'a, str>), Error> {
+    let (bytes, &Records { delimiter, options, line, .. }) = (text.as_bytes(), records);
     let ends_field = |byte: &u8| *byte == delimiter || matches!(byte, b'\r' | b'\n');
     let is_space = |byte: &&u8| matches!(byte, b' ' | b'\t') && **byte != delimiter;
     let after_spaces = |at: usize| at + bytes[at..].iter().take_while(is_space).count();
     let broken = |at: usize, what: &str| {
-        let line = line_breaks(&bytes[..at]) + 1;
+        let line = line + line_breaks(&bytes[..at]);
         Error::Invalid(format!(
             "line {line} opens a quote that {what}; double any quote inside a field, \
              or pass `quote=none` if quotes are ordinary characters, or the right `delimiter`"
@@ -192,7 +229,12 @@ fn check_fields<'a>(
                 tidied.push_str(&text[copied..at]);
                 copied = open;
             }
-            let close = closing_quote(text, open).ok_or_else(|| broken(open, "never closes, as in a cut-off file"))?;
+            let close = match closing_quote(text, open) {
+                Some(close) => close,
+                None if is_end => return Err(broken(open, "never closes, as in a cut-off file")),
+                // The record goes on in the next piece.
+                None => return check_fields(&text[..record_start], true, records, allowance),
+            };
             at = after_spaces(close + 1);
             if bytes.get(at).is_some_and(|byte| !ends_field(byte)) {
                 return Err(broken(open, "closes in the middle of a field"));
@@ -210,7 +252,7 @@ fn check_fields<'a>(
     }
     // The reader holds one record, in a buffer that grows by doubling.
     allowance.take(longest_record.next_power_of_two())?;
-    Ok(if copied == 0 { Cow::Borrowed(text) } else { Cow::Owned(tidied + &text[copied..]) })
+    Ok((text.len(), if copied == 0 { Cow::Borrowed(text) } else { Cow::Owned(tidied + &text[copied..]) }))
 }
 
 fn closing_quote(text: &str, open: usize) -> Option<usize> {

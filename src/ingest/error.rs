@@ -17,10 +17,21 @@ pub enum Error {
     Unwritable(String),
 }
 
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Unwritable(error.to_string())
+    }
+}
+
 impl Error {
+    pub(super) fn metadata_too_large(limit: u64) -> Self {
+        let limit = crate::domain::limits::size(limit);
+        Self::TooLarge(format!("the file's metadata is over the limit of {limit}; write fewer, larger groups of rows"))
+    }
+
     pub(super) fn over_limit(max_json_bytes: usize) -> Self {
         Self::TooLarge(format!(
-            "the rows take more than the limit of {max_json_bytes} bytes as JSON; send fewer, or stage the file"
+            "the rows take more than the limit of {max_json_bytes} bytes as JSON; send fewer, or send them as Parquet or CSV"
         ))
     }
 

@@ -1,12 +1,12 @@
 //! Notes and totals, which would be counted as data. Only what stands below the table and cannot be one of its rows is
 //! left out; anything less certain stays, with a warning.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     column::{is_date, is_missing},
     date,
-    grid::{Cell, Grid, Row},
+    grid::{Cell, Grid, Row, Source},
     number,
     options::Options,
     output::{Warnings, listed, quoted},
@@ -15,6 +15,7 @@ use super::{
 
 const SAMPLE_ROWS: usize = 100;
 const MAX_NAMED_TOTALS: usize = 10;
+const MAX_COUNTED_TOTALS: usize = 10_000;
 /// Fewer rows than this do not show what is usual for a table.
 const MIN_USUAL_ROWS: usize = 3;
 /// More rows than this below a blank line are more of the table.
@@ -23,12 +24,7 @@ const MAX_ROWS_SET_APART: usize = 10;
 /// How many of `rows` are the table itself. The rest is its footer, which the caller leaves out unless told to keep it.
 pub fn find(grid: &Grid, rows: &[Row], options: &Options, warnings: &mut Warnings) -> usize {
     let shape = TableShape::of(grid, rows, options);
-    let table = &rows[..shape.start_of_notes(rows)];
-    if let Some(first) = rows.get(table.len()).filter(|_| !options.keep_footer) {
-        let what = format!("the notes from {} on were left out", grid.place(first.line));
-        let text = quoted(grid.first_text(*first));
-        warnings.add_major(format!("{what}, starting with {text}; `footer=keep` keeps them"), what);
-    }
+    let table = shape.without_notes(rows, warnings);
     let Some(&last) = table.last() else { return 0 };
 
     let sums = Sums::new(grid, table);
@@ -36,15 +32,13 @@ pub fn find(grid: &Grid, rows: &[Row], options: &Options, warnings: &mut Warning
     found.extend((0..table.len()).filter(|at| totals::is_label(grid.first_text(table[*at]))));
     found.sort_unstable();
     found.dedup();
-    // "Total protein" can be a row among other names, but not among dates.
-    let is_misplaced_total = |cell: Cell<'_>| shape.is_words_among_values(cell) && totals::mentions_label(cell.text);
-    let is_no_row = totals::is_label(grid.first_text(last)) || grid.cells(last).take(1).any(is_misplaced_total);
-    let ends_in_total = found == [table.len() - 1] && is_no_row && sums.last_adds_up();
+    let ends_in_total = found == [table.len() - 1] && shape.is_labelled_total(last) && sums.last_adds_up();
     if ends_in_total && !options.keep_footer {
-        let what = format!("{} is the total of the rows above and was left out", grid.place(last.line));
-        warnings.add_minor(format!("{what}; `footer=keep` keeps it"), what);
+        warn_of_dropped_total(&grid.place(last.line), warnings);
     } else if !found.is_empty() {
-        warn_of_totals(grid, table, &found, options, warnings);
+        let mut suspects = Suspects::default();
+        found.iter().for_each(|at| suspects.add(grid, table[*at], *at));
+        suspects.warn(grid.source, table.len(), options, warnings);
     }
     if !options.keep_footer && found.last() != Some(&(table.len() - 1)) {
         warn_of_odd_end(&shape, table, warnings);
@@ -52,29 +46,62 @@ pub fn find(grid: &Grid, rows: &[Row], options: &Options, warnings: &mut Warning
     table.len() - usize::from(ends_in_total)
 }
 
-fn warn_of_totals(grid: &Grid, rows: &[Row], found: &[usize], options: &Options, warnings: &mut Warnings) {
-    let is_complete = found.len() == 1 || rows.len() <= SUBTOTAL_ROWS;
-    let count = if is_complete { found.len().to_string() } else { format!("at least {}", found.len()) };
-    let what =
-        format!("totals seem to be among the rows ({count} found), so sums over all rows may count values twice");
-    let (mut places, mut details) = (Vec::new(), Vec::new());
-    for &at in found.iter().take(MAX_NAMED_TOTALS) {
-        let (place, start) = (grid.place(rows[at].line), grid.cells(rows[at]).take(2).map(|cell| cell.text));
-        details.push(format!("{place} (row index {at}, starting {})", listed(start)));
-        places.push(place);
+pub fn warn_of_dropped_total(place: &str, warnings: &mut Warnings) {
+    let what = format!("{place} is the total of the rows above and was left out");
+    warnings.add_minor(format!("{what}; `footer=keep` keeps it"), what);
+}
+
+/// The rows that were kept although they seem to be totals.
+#[derive(Default)]
+pub struct Suspects {
+    lines: BTreeSet<u32>,
+    /// The row index and the start of the first few, by line.
+    details: BTreeMap<u32, String>,
+}
+
+impl Suspects {
+    pub fn add(&mut self, grid: &Grid, row: Row, index: usize) {
+        self.add_described(row.line, Self::describe(grid, row, index));
     }
-    let skip = options.skip_rows_advice(found.iter().map(|at| rows[*at].line)).filter(|_| is_complete);
-    let advice = skip.map_or(String::new(), |skip| format!(", or post the file with {skip}"));
-    let more = if found.len() > MAX_NAMED_TOTALS { " and more" } else { "" };
-    warnings.add_major(
-        format!("{what}: {}{more}; leave such rows out of any calculation{advice}", details.join(", ")),
-        format!("{what}: {}{more}", places.join(", ")),
-    );
+
+    pub fn describe(grid: &Grid, row: Row, index: usize) -> String {
+        format!("row index {index}, starting {}", listed(grid.cells(row).take(2).map(|cell| cell.text)))
+    }
+
+    pub fn add_described(&mut self, line: u32, description: String) {
+        if self.lines.len() < MAX_COUNTED_TOTALS && self.lines.insert(line) && self.details.len() < MAX_NAMED_TOTALS {
+            self.details.insert(line, description);
+        }
+    }
+
+    /// `rows` is the length of the whole table.
+    pub fn warn(&self, source: Source, rows: usize, options: &Options, warnings: &mut Warnings) {
+        let found = self.lines.len();
+        if found == 0 {
+            return;
+        }
+        let is_complete = found == 1 || rows <= SUBTOTAL_ROWS;
+        let count = if is_complete { found.to_string() } else { format!("at least {found}") };
+        let what =
+            format!("totals seem to be among the rows ({count} found), so sums over all rows may count values twice");
+        let (places, details): (Vec<_>, Vec<_>) = self
+            .details
+            .iter()
+            .map(|(line, detail)| (source.place(*line), format!("{} ({detail})", source.place(*line))))
+            .unzip();
+        let skip = options.skip_rows_advice(self.lines.iter().copied()).filter(|_| is_complete);
+        let advice = skip.map_or(String::new(), |skip| format!(", or post the file with {skip}"));
+        let more = if found > MAX_NAMED_TOTALS { " and more" } else { "" };
+        warnings.add_major(
+            format!("{what}: {}{more}; leave such rows out of any calculation{advice}", details.join(", ")),
+            format!("{what}: {}{more}", places.join(", ")),
+        );
+    }
 }
 
 /// Warns of rows at the end that are unlike the others: they stand below the table's only blank line, have one cell
 /// where all others have more, or start with words where the others have a number or a date.
-fn warn_of_odd_end(shape: &TableShape<'_>, rows: &[Row], warnings: &mut Warnings) {
+pub fn warn_of_odd_end(shape: &TableShape<'_>, rows: &[Row], warnings: &mut Warnings) {
     let (grid, options) = (shape.grid, shape.options);
     let start_of_end = |is_odd: &dyn Fn(&Row) -> bool| {
         let start = rows.len() - rows.iter().rev().take_while(|row| is_odd(row)).count();
@@ -115,7 +142,7 @@ impl Content {
 }
 
 /// What the rows at the top of a table look like, to tell notes from them.
-struct TableShape<'a> {
+pub struct TableShape<'a> {
     grid: &'a Grid,
     options: &'a Options,
     /// The columns that hold mostly numbers or mostly dates, by position.
@@ -123,7 +150,7 @@ struct TableShape<'a> {
 }
 
 impl<'a> TableShape<'a> {
-    fn of(grid: &'a Grid, rows: &[Row], options: &'a Options) -> Self {
+    pub fn of(grid: &'a Grid, rows: &[Row], options: &'a Options) -> Self {
         let mut columns = BTreeMap::<usize, Vec<Content>>::new();
         let full = rows.iter().take(SAMPLE_ROWS).filter(|row| row.filled() > 1);
         for cell in full.flat_map(|row| grid.cells(*row)).filter(|cell| !is_missing(cell.text, options)) {
@@ -134,6 +161,22 @@ impl<'a> TableShape<'a> {
             Some((column, [Content::Number, Content::Date].into_iter().find(is_most)?))
         };
         Self { grid, options, value_columns: columns.into_iter().filter_map(commonest).collect() }
+    }
+
+    pub fn without_notes<'r>(&self, rows: &'r [Row], warnings: &mut Warnings) -> &'r [Row] {
+        let (table, notes) = rows.split_at(self.start_of_notes(rows));
+        if let Some(first) = notes.first().filter(|_| !self.options.keep_footer) {
+            let what = format!("the notes from {} on were left out", self.grid.place(first.line));
+            let text = quoted(self.grid.first_text(*first));
+            warnings.add_major(format!("{what}, starting with {text}; `footer=keep` keeps them"), what);
+        }
+        table
+    }
+
+    /// "Total protein" can be a row among other names, but not among dates.
+    pub fn is_labelled_total(&self, row: Row) -> bool {
+        let is_misplaced_total = |cell: Cell<'_>| self.is_words_among_values(cell) && totals::mentions_label(cell.text);
+        totals::is_label(self.grid.first_text(row)) || self.grid.cells(row).take(1).any(is_misplaced_total)
     }
 
     /// What a cell holds, if its column is one of numbers or dates and the cell is not.

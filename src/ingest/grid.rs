@@ -84,6 +84,14 @@ impl Grid {
         Self { source, rows: Vec::new(), text: String::new(), stored: Vec::new(), longest_cell: 0 }
     }
 
+    /// A grid that holds only this row.
+    pub fn with_only(&self, row: Row, allowance: &Allowance) -> Result<Self, Error> {
+        let mut grid = Self::new(self.source);
+        self.cells(row).try_for_each(|cell| grid.push(cell, allowance))?;
+        grid.end_row(row.line, row.fields, row.after_blank);
+        Ok(grid)
+    }
+
     /// The bytes that it takes.
     pub fn memory(&self) -> usize {
         self.text.len() + size_of_val(&self.stored[..]) + size_of_val(&self.rows[..])

@@ -51,7 +51,7 @@ impl<'a> Inference<'a> {
         for (name, profile) in columns {
             let kind = options.types.get(name).copied().unwrap_or_else(|| profile.plain_type(options));
             match kind {
-                ColumnKind::Integer | ColumnKind::Number => {
+                ColumnKind::Integer | ColumnKind::Number | ColumnKind::Decimal => {
                     inference.decimals.extend(profile.proven_decimal());
                     inference.needs_decimal |=
                         profile.proven_decimal().is_none() && profile.numbers.ambiguous.is_some();
@@ -73,6 +73,17 @@ impl<'a> Inference<'a> {
         inference
     }
 
+    pub fn choose_readings(
+        &self,
+        names: &[String],
+        profiles: &[Profile],
+        rows: usize,
+        warnings: &mut Warnings,
+    ) -> Result<Vec<Reading>, Error> {
+        self.options.check_types_name_columns(names.iter().map(String::as_str))?;
+        names.iter().zip(profiles).map(|(name, profile)| self.choose_reading(name, profile, rows, warnings)).collect()
+    }
+
     pub fn choose_reading(
         &self,
         name: &str,
@@ -92,7 +103,7 @@ impl<'a> Inference<'a> {
             )));
         }
         match kind {
-            ColumnKind::Integer | ColumnKind::Number => {
+            ColumnKind::Integer | ColumnKind::Number | ColumnKind::Decimal => {
                 reading.decimal = self.decimal(name, profile, warnings)?;
                 self.check_unit(name, profile, warnings)?;
                 if declared.is_none() {
@@ -133,16 +144,20 @@ impl<'a> Inference<'a> {
         reading.convert(cell, self.options, buffer).ok_or_else(|| {
             let (numbers, dates) = (&profile.numbers, &profile.dates);
             let advice = match reading.kind {
-                ColumnKind::Integer | ColumnKind::Number if numbers.all_fit() => match profile.proven_decimal() {
-                    Some(mark) if mark != reading.decimal => Some(format!("pass `decimal={mark}`")),
-                    _ => Some(format!("pass {}", types_advice(name, ColumnKind::Number))),
-                },
+                ColumnKind::Integer | ColumnKind::Number | ColumnKind::Decimal if numbers.all_fit() => {
+                    match profile.proven_decimal() {
+                        Some(mark) if mark != reading.decimal => Some(format!("pass `decimal={mark}`")),
+                        _ => Some(format!("pass {}", types_advice(name, ColumnKind::Number))),
+                    }
+                }
                 ColumnKind::Date | ColumnKind::Datetime if dates.all_fit() => match profile.proven_order() {
                     Some(order) if order != reading.order => Some(format!("pass `date_order={order}`")),
                     _ => (reading.kind != profile.date_type())
                         .then(|| format!("pass {}", types_advice(name, ColumnKind::Datetime))),
                 },
-                ColumnKind::Integer | ColumnKind::Number if !numbers.conflict() => self.null_advice(&numbers.misfits),
+                ColumnKind::Integer | ColumnKind::Number | ColumnKind::Decimal if !numbers.conflict() => {
+                    self.null_advice(&numbers.misfits)
+                }
                 ColumnKind::Date | ColumnKind::Datetime if !dates.conflict() => self.null_advice(&dates.misfits),
                 _ => None,
             };
@@ -242,11 +257,11 @@ impl<'a> Inference<'a> {
         if let Some(example) = profile.long_integer.as_ref().filter(|_| profile.values < rows) {
             warnings.add_major(
                 format!(
-                    "{} is exact, but pandas rounds long integers in a column with nulls; \
+                    "{} is exact, but pandas rounds long integers in a column with nulls, unless it is read through `df`; \
                      if they are identifiers, pass {as_text}",
                     self.describe_cell(name, example)
                 ),
-                format!("column {column} has nulls and long integers, which pandas rounds"),
+                format!("column {column} has nulls and long integers, which pandas rounds unless it is read through `df`"),
             );
         }
     }

@@ -87,10 +87,10 @@ pub fn read(
         }
     }
     if !kinds.is_empty() {
-        options.check_types_name_columns(&kinds)?;
+        options.check_types_name_columns(columns.keys().map(String::as_str))?;
     }
     if is_single_pass {
-        return Ok(Table { row_count: json.finish()?, columns: kinds, warnings: warnings.finish() });
+        return Table::of_json(json, kinds, options, warnings);
     }
 
     let mut buffer = String::new();
@@ -113,7 +113,7 @@ pub fn read(
         }
         json.close_row()
     })?;
-    Ok(Table { row_count: json.finish()?, columns: kinds, warnings: warnings.finish() })
+    Table::of_json(json, kinds, options, warnings)
 }
 
 /// Calls `visit` with each line's number and members. Returns the first line that has a bare `NaN` or `Infinity`.

@@ -40,21 +40,14 @@ pub fn find<'a>(
     allowance: &Allowance,
     warnings: &mut Warnings,
 ) -> Result<Layout<'a>, Error> {
-    if grid.rows.is_empty() {
-        return Err(Error::Invalid("the file is empty; a result without rows still needs its header".into()));
-    }
-    let index = match options.header_row {
-        Some(0) => None,
-        Some(line) => Some(grid.rows.iter().position(|row| row.line == line).ok_or_else(|| {
-            Error::Invalid(format!("`header_row` names {}, which is empty, skipped or past the end", grid.place(line)))
-        })?),
-        None => Some(find_header(grid, warnings)?),
-    };
+    let index = header_index(grid, options, warnings)?;
     let header = index.map(|index| grid.rows[index]);
     let mut rows = Cow::Borrowed(&grid.rows[index.map_or(0, |index| index + 1)..]);
     if let Some(header) = header {
         allowance.take(MEMORY_PER_NAME_BYTE * grid.cells(header).map(|cell| cell.text.len()).sum::<usize>())?;
-        drop_rules_and_repeated_headers(grid, header, &mut rows, allowance, warnings)?;
+        let mut repeats = Repeats::default();
+        repeats.drop_from(&mut rows, grid, header, allowance)?;
+        repeats.warn(grid.source, warnings);
     }
     let reference = header.unwrap_or(grid.rows[0]);
     allowance.take(if reference.filled() > 1 { Sums::memory(grid, &rows) } else { 0 })?;
@@ -68,12 +61,32 @@ pub fn find<'a>(
             Cow::Owned(rows) => rows.truncate(table),
         }
     }
-    let (positions, names) = name_columns(grid, header, &rows, warnings);
-    if let (Some(row), [_]) = (rows.iter().find(|row| row.after_blank), names.as_slice()) {
-        let what = format!("blank rows were left out, the first above {}", grid.place(row.line));
+    let filled = rows.iter().flat_map(|row| grid.cells(*row)).map(|cell| cell.column);
+    let (positions, names) = name_columns(grid, header, filled, warnings);
+    warn_of_blank_rows(rows.iter().find(|row| row.after_blank).map(|row| grid.place(row.line)), &names, warnings);
+    Ok(Layout { positions, names, rows })
+}
+
+/// Which of the grid's rows is the header, if any.
+pub fn header_index(grid: &Grid, options: &Options, warnings: &mut Warnings) -> Result<Option<usize>, Error> {
+    if grid.rows.is_empty() {
+        return Err(Error::Invalid("the file is empty; a result without rows still needs its header".into()));
+    }
+    match options.header_row {
+        Some(0) => Ok(None),
+        Some(line) => grid.rows.iter().position(|row| row.line == line).map(Some).ok_or_else(|| {
+            Error::Invalid(format!("`header_row` names {}, which is empty, skipped or past the end", grid.place(line)))
+        }),
+        None => find_header(grid, warnings).map(Some),
+    }
+}
+
+/// In a table of one column, a blank row may be a missing value. `first` is the place of the first row below one.
+pub fn warn_of_blank_rows(first: Option<String>, names: &[String], warnings: &mut Warnings) {
+    if let (Some(place), [_]) = (first, names) {
+        let what = format!("blank rows were left out, the first above {place}");
         warnings.add_major(format!("{what}; if they are missing values, write them as NA"), what);
     }
-    Ok(Layout { positions, names, rows })
 }
 
 fn find_header(grid: &Grid, warnings: &mut Warnings) -> Result<usize, Error> {
@@ -166,34 +179,48 @@ fn header_below_title(grid: &Grid, rows: &[Row]) -> Option<usize> {
     })
 }
 
-/// Drops rules such as `---,---`, and the header where joined files or pages repeat it.
-fn drop_rules_and_repeated_headers(
-    grid: &Grid,
-    header: Row,
-    rows: &mut Cow<'_, [Row]>,
-    allowance: &Allowance,
-    warnings: &mut Warnings,
-) -> Result<(), Error> {
-    let content = |row| grid.cells(row).map(|cell| (cell.column, cell.text));
-    let is_rule = |text: &str| text.len() >= 3 && text.bytes().all(|byte| matches!(byte, b'-' | b'='));
-    let is_rule_or_header = |row: &Row| {
-        header.filled() > 1 && (content(*row).eq(content(header)) || content(*row).all(|(_, text)| is_rule(text)))
-    };
-    let Some(first) = rows.iter().copied().find(is_rule_or_header) else { return Ok(()) };
-    allowance.take(size_of_val(&rows[..]))?;
-    let before = rows.len();
-    rows.to_mut().retain(|row| !is_rule_or_header(row));
-    let what = format!(
-        "rows that repeat the header or only draw a rule were left out: {} in all, the first on {}",
-        before - rows.len(),
-        grid.place(first.line)
-    );
-    warnings.add_minor(what.clone(), what);
-    Ok(())
+/// The rows that were dropped as rules such as `---,---`, or as the header where joined files or pages repeat it.
+#[derive(Default)]
+pub struct Repeats {
+    count: usize,
+    first_line: Option<u32>,
+}
+
+impl Repeats {
+    pub fn drop_from(
+        &mut self,
+        rows: &mut Cow<'_, [Row]>,
+        grid: &Grid,
+        header: Row,
+        allowance: &Allowance,
+    ) -> Result<(), Error> {
+        let content = |row| grid.cells(row).map(|cell| (cell.column, cell.text));
+        let is_rule = |text: &str| text.len() >= 3 && text.bytes().all(|byte| matches!(byte, b'-' | b'='));
+        let is_rule_or_header = |row: &Row| {
+            header.filled() > 1 && (content(*row).eq(content(header)) || content(*row).all(|(_, text)| is_rule(text)))
+        };
+        let Some(first) = rows.iter().copied().find(is_rule_or_header) else { return Ok(()) };
+        allowance.take(size_of_val(&rows[..]))?;
+        let before = rows.len();
+        rows.to_mut().retain(|row| !is_rule_or_header(row));
+        self.count += before - rows.len();
+        self.first_line.get_or_insert(first.line);
+        Ok(())
+    }
+
+    pub fn warn(&self, source: Source, warnings: &mut Warnings) {
+        if let Some(line) = self.first_line {
+            let (count, place) = (self.count, source.place(line));
+            let what = format!(
+                "rows that repeat the header or only draw a rule were left out: {count} in all, the first on {place}"
+            );
+            warnings.add_minor(what.clone(), what);
+        }
+    }
 }
 
 /// A line with a field too many or too few may have its values in the wrong columns.
-fn check_field_counts(grid: &Grid, header: Row, rows: &[Row], options: &Options) -> Result<(), Error> {
+pub fn check_field_counts(grid: &Grid, header: Row, rows: &[Row], options: &Options) -> Result<(), Error> {
     let extent = |row: Row| grid.cells(row).last().map_or(0, |cell| cell.column as u16 + 1);
     let named = if options.header_row == Some(0) { header.fields } else { extent(header) };
     // A delimiter at the end of most lines is the file's style. At the end of a few, it is a mistake.
@@ -225,12 +252,17 @@ fn check_field_counts(grid: &Grid, header: Row, rows: &[Row], options: &Options)
     )))
 }
 
-/// A column exists if it has a name or a value.
-fn name_columns(grid: &Grid, header: Option<Row>, rows: &[Row], warnings: &mut Warnings) -> (Vec<usize>, Vec<String>) {
+/// A column exists if it has a name, or is among those that are `filled`.
+pub fn name_columns(
+    grid: &Grid,
+    header: Option<Row>,
+    filled: impl Iterator<Item = usize>,
+    warnings: &mut Warnings,
+) -> (Vec<usize>, Vec<String>) {
     let header_cells = header.into_iter().flat_map(|header| grid.cells(header));
     let mut given: BTreeMap<_, _> = header_cells.map(|cell| (cell.column, Some(cell.text))).collect();
-    for cell in rows.iter().flat_map(|row| grid.cells(*row)) {
-        given.entry(cell.column).or_default();
+    for column in filled {
+        given.entry(column).or_default();
     }
     let reserved: HashSet<_> = given.values().flatten().copied().collect();
     let mut used = HashSet::new();

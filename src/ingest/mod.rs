@@ -1,4 +1,5 @@
-//! Turns a CSV, TSV, JSON Lines or xlsx file into a JSON array of rows.
+//! Reads a file of rows. CSV, TSV, JSON Lines and xlsx become a JSON array, and a CSV or TSV that is too large for that
+//! becomes Parquet. Parquet and Arrow are only checked.
 //!
 //! Nothing is misread in silence: what could mean two things is an error, and what was inferred or left out is a
 //! warning. Both name the line and the parameter that settles it. Numbers in text never pass through a float, the
@@ -7,6 +8,7 @@
 mod allowance;
 mod archive;
 mod column;
+mod columnar;
 mod date;
 mod decode;
 mod delimited;
@@ -16,6 +18,7 @@ mod format;
 mod grid;
 mod infer;
 mod json_lines;
+mod large_csv;
 mod layout;
 mod number;
 mod options;
@@ -32,11 +35,18 @@ use std::io::Write;
 
 use allowance::Allowance;
 pub use allowance::Limits;
+pub use columnar::{inspect, show_rows};
 pub use error::Error;
 pub use format::Format;
 pub use options::Options;
 use output::{JsonRows, Warnings};
 pub use table::Table;
+
+use crate::domain::content::Content;
+
+const BLOCK_BYTES: usize = 1 << 20;
+/// The memory in which nearly every file can be converted to Parquet.
+pub const LARGE_CSV_MEMORY: u64 = 64 << 20;
 
 /// Writes the rows of `body` to `rows`, as a compact JSON array of objects. This is CPU-bound, so call it off the async
 /// runtime. It takes `body` so as to free it early.
@@ -67,7 +77,25 @@ pub fn read(
     tabulate::to_table(&grid, options, &allowance, json, warnings)
 }
 
-/// The memory in which nearly every file of this size can be read.
+/// Writes a CSV or TSV file of any size to `parquet`.
+pub fn read_large(
+    format: Format,
+    file: &Content,
+    options: &Options,
+    memory_bytes: usize,
+    parquet: &mut (dyn Write + Send),
+) -> Result<Table, Error> {
+    options.check_applies_to(format)?;
+    let allowance = &Allowance::new(Limits { json_bytes: usize::MAX, memory_bytes });
+    large_csv::convert(&large_csv::Blocks { file, format, options, allowance, block_bytes: BLOCK_BYTES }, parquet)
+}
+
+/// The memory in which nearly every file of this size can be read whole, or checked.
 pub fn usual_memory(format: Format, bytes: u64) -> u64 {
-    (6 << 20) + bytes * if format == Format::Xlsx { 24 } else { 8 }
+    (6 << 20)
+        + match format {
+            Format::Parquet | Format::Arrow => (bytes * 8).min(26 << 20),
+            Format::Xlsx => bytes * 24,
+            _ => bytes * 8,
+        }
 }

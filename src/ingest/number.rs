@@ -90,6 +90,12 @@ impl<'a> Number<'a> {
         if self.exponent.contains('-') { usize::MAX } else { self.fraction.trim_end_matches('0').len() }
     }
 
+    /// The decimal places that it has when it is written without an exponent.
+    pub fn places(&self) -> usize {
+        let power = self.exponent.get(1..).and_then(|power| power.parse::<i16>().ok()).unwrap_or(0);
+        self.fraction.len().saturating_add_signed(-isize::from(power))
+    }
+
     /// Digits that name something, and would lose part of the name as a number: `00420`, `+4930123456`, `2310009E13`.
     pub fn is_code(&self) -> bool {
         let padded = self.whole.len() > 1 && self.whole.starts_with('0');

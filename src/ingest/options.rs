@@ -13,7 +13,7 @@ use super::{
     number::Decimal,
     output::{listed, quoted},
 };
-use crate::domain::rows::ColumnKind;
+use crate::domain::rows::{ColumnKind, DeclaredTypes};
 
 /// The most items in `null_values` or `skip_rows`, which are searched for every cell or row.
 const MAX_LIST_ITEMS: usize = 100;
@@ -21,7 +21,7 @@ const MAX_LIST_ITEMS: usize = 100;
 /// How to read a file. The default infers everything.
 #[derive(Default, Clone, Debug)]
 pub struct Options {
-    pub(super) types: IndexMap<String, ColumnKind>,
+    pub types: DeclaredTypes,
     pub(super) null_values: Option<Vec<String>>,
     pub(super) delimiter: Option<u8>,
     pub(super) decimal: Option<Decimal>,
@@ -40,7 +40,7 @@ impl Options {
     pub const NAMES: &[(&str, &str)] = &[
         (
             "types",
-            "Column types, as `zip:text,n:integer` or a JSON object: text, integer, number, boolean, date, datetime",
+            "Column types, as `zip:text,n:integer` or a JSON object: text, integer, number, decimal, boolean, date, datetime",
         ),
         ("null_values", "The texts that mean null in every column, comma-separated or a JSON list; replaces the guess"),
         ("delimiter", "The field separator: one character, or `comma`, `semicolon`, `tab`, `pipe` or `space`"),
@@ -116,7 +116,7 @@ impl Options {
 
     /// `encoding` is let through for xlsx, because clients add a charset to any content type.
     pub(super) fn check_applies_to(&self, format: Format) -> Result<(), Error> {
-        let delimited = matches!(format, Format::Csv | Format::Tsv);
+        let delimited = format.is_delimited();
         let tabular = format != Format::JsonLines;
         let misplaced = [
             ("delimiter", self.delimiter.is_some() && !delimited),
@@ -135,12 +135,15 @@ impl Options {
     }
 
     /// A misspelt name in `types` would leave the guess in force.
-    pub(super) fn check_types_name_columns(&self, columns: &[(String, ColumnKind)]) -> Result<(), Error> {
-        match self.types.keys().find(|name| !columns.iter().any(|(column, _)| column == *name)) {
+    pub(super) fn check_types_name_columns<'a>(
+        &self,
+        columns: impl Iterator<Item = &'a str> + Clone,
+    ) -> Result<(), Error> {
+        match self.types.keys().find(|name| !columns.clone().any(|column| column == *name)) {
             Some(name) => Err(Error::Invalid(format!(
                 "`types` names the column {}, but the columns are {}",
                 quoted(name),
-                listed(columns.iter().map(|(column, _)| column.as_str()))
+                listed(columns)
             ))),
             None => Ok(()),
         }
@@ -173,13 +176,16 @@ fn parse_types(value: &str) -> Option<Vec<(String, ColumnKind)>> {
 
 /// A kind that a cell can be converted to, by its own name or by Python's.
 fn parse_kind(name: &str) -> Option<ColumnKind> {
-    use ColumnKind::{Boolean, Integer, List, Mixed, Null, Number, Object, Text};
+    use ColumnKind::{Boolean, Date, Datetime, Decimal, Integer, Number, Text};
     match name.trim().to_ascii_lowercase().as_str() {
         "string" | "str" => Some(Text),
         "int" => Some(Integer),
         "float" => Some(Number),
         "bool" => Some(Boolean),
-        name => name.parse().ok().filter(|kind| !matches!(kind, List | Object | Mixed | Null)),
+        name => name
+            .parse()
+            .ok()
+            .filter(|kind| matches!(kind, Text | Integer | Number | Decimal | Boolean | Date | Datetime)),
     }
 }
 

@@ -1,9 +1,12 @@
 //! What a read produces, each part bounded: the JSON, the warnings, and the user's text quoted in a message.
 
-use std::io::{self, BufWriter, Write};
+use std::{
+    collections::HashMap,
+    io::{self, BufWriter, Write},
+};
 
 use super::error::Error;
-use crate::domain::rows::ReadWarning;
+use crate::domain::{moment::Moments, rows::ReadWarning};
 
 const MAX_WARNINGS: usize = 20;
 const MAX_QUOTED_CHARS: usize = 60;
@@ -15,6 +18,8 @@ pub struct JsonRows<'a> {
     rows: u64,
     /// The open row has a member.
     has_member: bool,
+    /// Which dates and times each key's strings have been.
+    moments: HashMap<String, Moments>,
 }
 
 struct Limited<'a> {
@@ -39,7 +44,12 @@ impl Write for Limited<'_> {
 
 impl<'a> JsonRows<'a> {
     pub fn new(out: &'a mut dyn Write, limit: usize) -> Self {
-        Self { out: BufWriter::with_capacity(64 << 10, Limited { out, bytes: 0, limit }), rows: 0, has_member: false }
+        Self {
+            out: BufWriter::with_capacity(64 << 10, Limited { out, bytes: 0, limit }),
+            rows: 0,
+            has_member: false,
+            moments: HashMap::new(),
+        }
     }
 
     pub fn open_row(&mut self) -> Result<(), Error> {
@@ -53,6 +63,15 @@ impl<'a> JsonRows<'a> {
         if std::mem::replace(&mut self.has_member, true) {
             self.put(",")?;
         }
+        let text = match value {
+            Value::Text(text) => Some(text),
+            Value::Json(json) => json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')),
+        };
+        match text.map(|text| (text, self.moments.get_mut(key))) {
+            Some((text, Some(moments))) => moments.add(text),
+            Some((text, None)) => self.moments.entry(key.into()).or_default().add(text),
+            None => {}
+        }
         self.put(key)?;
         self.put(":")?;
         match value {
@@ -65,11 +84,11 @@ impl<'a> JsonRows<'a> {
         self.put("}")
     }
 
-    /// Returns the number of rows.
-    pub fn finish(mut self) -> Result<u64, Error> {
+    /// Returns the number of rows, and what their strings were.
+    pub fn finish(mut self) -> Result<(u64, HashMap<String, Moments>), Error> {
         self.put(if self.rows == 0 { "[]" } else { "]" })?;
         self.out.flush().map_err(|error| self.failure(error))?;
-        Ok(self.rows)
+        Ok((self.rows, self.moments))
     }
 
     fn put(&mut self, json: &str) -> Result<(), Error> {

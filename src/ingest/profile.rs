@@ -93,7 +93,13 @@ pub struct Profile {
     pub fractional: [bool; 2],
     /// How many numbers could be a spreadsheet's count of days.
     pub day_counts: usize,
+    /// The most decimal places that a number has, for each decimal mark.
+    pub places: [usize; 2],
     pub has_times: bool,
+    /// Whether a date or time has no zone, and whether one has.
+    pub zoned: [bool; 2],
+    /// Whether a time is finer than a microsecond.
+    pub has_nanoseconds: bool,
     /// The first negative number written as `(5)` or `5-`.
     pub accounting: Option<Example>,
     /// The first integer that a float would round.
@@ -178,8 +184,9 @@ impl Profile {
             return false;
         };
         self.numbers.add(readings.map(|reading| reading.is_some()), marked, line, cell.text);
-        for (fractional, reading) in self.fractional.iter_mut().zip(readings) {
-            *fractional |= reading.is_some_and(|number| !number.is_integer());
+        for (mark, reading) in readings.into_iter().enumerate() {
+            self.fractional[mark] |= reading.is_some_and(|number| !number.is_integer());
+            self.places[mark] = self.places[mark].max(reading.map_or(0, Number::places));
         }
         self.day_counts += usize::from(number.could_be_day_count());
         self.codes += usize::from(number.is_code());
@@ -202,6 +209,8 @@ impl Profile {
             return false;
         };
         self.has_times |= timestamp.has_time();
+        self.zoned[usize::from(timestamp.has_zone())] = true;
+        self.has_nanoseconds |= timestamp.has_nanoseconds();
         if timestamp.has_short_year {
             keep_first(&mut self.short_year, line, text);
             self.has_year_last = self.has_year_last || Timestamp::parse(text, Order::YearFirst).is_none();

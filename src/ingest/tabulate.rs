@@ -11,7 +11,6 @@ use super::{
     profile::Profile,
     table::Table,
 };
-use crate::domain::rows::ColumnKind;
 
 pub fn to_table(
     grid: &Grid,
@@ -32,15 +31,9 @@ pub fn to_table(
             profiles[index].add(cell, row.line, options);
         }
     }
-    let mut columns: Vec<_> = names.iter().map(|name| (name.clone(), ColumnKind::Null)).collect();
-    options.check_types_name_columns(&columns)?;
     let inference = Inference::new(grid.source, options, names.iter().zip(&profiles));
-    let mut readings = Vec::new();
-    for ((name, kind), profile) in columns.iter_mut().zip(&profiles) {
-        let reading = inference.choose_reading(name, profile, rows.len(), &mut warnings)?;
-        *kind = reading.kind;
-        readings.push(reading);
-    }
+    let readings = inference.choose_readings(&names, &profiles, rows.len(), &mut warnings)?;
+    let columns = names.iter().zip(&readings).map(|(name, reading)| (name.clone(), reading.kind)).collect();
 
     let keys: Vec<_> = names.iter().map(|name| json_key(name)).collect();
     let mut buffer = String::new();
@@ -58,5 +51,5 @@ pub fn to_table(
         }
         json.close_row()?;
     }
-    Ok(Table { row_count: json.finish()?, columns, warnings: warnings.finish() })
+    Table::of_json(json, columns, options, warnings)
 }

@@ -144,6 +144,11 @@ impl<'a> Sums<'a> {
         totals
     }
 
+    /// For the top of a longer table, which holds no total of all its rows.
+    pub fn subtotals_only(&self) -> Vec<usize> {
+        self.subtotals(&Vec::from_iter(0..self.rows.len())).unwrap_or_default()
+    }
+
     /// Whether a number in the last row is the sum of those above it, however likely that is by chance.
     pub fn last_adds_up(&self) -> bool {
         let last = self.rows.len().saturating_sub(1);

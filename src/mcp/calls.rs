@@ -22,7 +22,7 @@ use crate::{
 
 /// All the images of one reply, before base64. Model APIs refuse an image of about 5 MB.
 const MAX_IMAGE_BYTES: u64 = 3 * MIB;
-const OPTIONAL_ARGUMENTS: [&str; 6] = ["timeout_seconds", "data_ref", "part", "table", "offset", "limit"];
+const OPTIONAL_ARGUMENTS: [&str; 7] = ["timeout_seconds", "data_ref", "earlier", "part", "table", "offset", "limit"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,6 +30,8 @@ struct ExecArguments {
     code: String,
     timeout_seconds: Option<f64>,
     data_ref: Option<String>,
+    #[serde(default)]
+    earlier: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -105,8 +107,9 @@ impl Call<'_> {
     }
 
     async fn python_exec(&self) -> Result<CallToolResult, Refusal> {
-        let ExecArguments { code, timeout_seconds, data_ref } = self.arguments()?;
-        let request = ExecRequest { code, timeout_seconds, ..self.request(data_ref) };
+        let ExecArguments { code, timeout_seconds, data_ref, earlier } = self.arguments()?;
+        let earlier = Some(earlier).filter(|names| !names.is_empty());
+        let request = ExecRequest { code, timeout_seconds, earlier, ..self.request(data_ref) };
         self.report(self.service.submissions.submit(&self.binding.caller, request, SubmitOptions::default()).await?)
             .await
     }
@@ -129,6 +132,13 @@ impl Call<'_> {
         let record = submission.finished().await?.record()?;
         let (mut images, mut notes, mut room) = (Vec::new(), Vec::new(), MAX_IMAGE_BYTES);
         for figure in &record.figures {
+            if figure.is_plotly() {
+                notes.push(format!(
+                    "{} is not attached: it is a plotly figure, which the console shows. For an image, use matplotlib.",
+                    figure.name
+                ));
+                continue;
+            }
             if figure.bytes > room {
                 notes.push(format!("{} is not attached: the figures are too large. Use a lower dpi.", figure.name));
                 continue;

@@ -7,6 +7,7 @@ The file stands alone on the standard library: it runs as a job's code in a sand
 
 import array
 import ast
+import base64
 import gzip
 import hashlib
 import io
@@ -37,6 +38,7 @@ NUMBER = re.compile(rb"(?<![\w.])(?<![A-Za-z]-)-?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][
 FLOAT_MARK = re.compile(rb"\.|[eE][-+]")
 LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 ADDRESS = re.compile(rb"\bat 0x[0-9a-fA-F]{6,}")
+PLOTLY_ARRAY_KEYS = ('["dtype", "bdata"]', '["dtype", "bdata", "shape"]')
 
 # What lies between a label and its value in text, HTML, LaTeX, CSV or JSON.
 GAP = rb"(?:\\n|</?t[dh]>|[\s,&|\"}\\]){1,120}"
@@ -231,7 +233,20 @@ class Comparison:
         doubles = b"{'descr': '<f8'" in old[:start] and sys.byteorder == "little"
         if old[:start] != new[:start] or len(old) != len(new) or not doubles:
             raise Mismatch(f"{where}the arrays differ from offset {common_length(old, new)}")
-        for index, pair in enumerate(zip(array.array("d", old[start:]), array.array("d", new[start:]), strict=True)):
+        self._doubles(where, old[start:], new[start:])
+
+    def _plotly_array(self, path: str, old: dict[str, Any], new: dict[str, Any]) -> None:
+        """plotly writes an array of numbers as base64, in which text that looks like a number is none."""
+        before, after = (base64.b64decode(side.pop("bdata"), validate=True) for side in (old, new))
+        if old != new or len(before) != len(after):
+            raise Mismatch(f"{path}: the arrays differ in type or size")
+        if old["dtype"] == "f8" and sys.byteorder == "little":
+            self._doubles(f"{path}, ", before, after)
+        elif before != after:
+            raise Mismatch(f"{path}: the arrays differ from offset {common_length(before, after)}")
+
+    def _doubles(self, where: str, old: bytes, new: bytes) -> None:
+        for index, pair in enumerate(zip(array.array("d", old), array.array("d", new), strict=True)):
             if pair[0] != pair[1]:
                 self._number(f"{where}element {index}", repr(pair[0]).encode(), repr(pair[1]).encode())
 
@@ -250,6 +265,9 @@ class Comparison:
             keys = [json.dumps([key for key, _ in side], ensure_ascii=False) for side in (old, new)]
             if keys[0] != keys[1]:
                 raise Mismatch(f"{path}: the keys {change(*(side.encode(errors='replace') for side in keys))}")
+            if keys[0] in PLOTLY_ARRAY_KEYS and old != new:
+                self._plotly_array(path, dict(old), dict(new))
+                return
             for (key, before), (_, after) in zip(old, new, strict=True):
                 self._json(f"{path}.{key[:40]}" if key.isidentifier() else f"{path}[{key[:40]!r}]", before, after)
         elif old is not new:

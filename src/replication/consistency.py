@@ -179,15 +179,28 @@ def verdict_holds(record: Any, inputs: Parts) -> bool:
 
 
 def sources_hold(sources: Any, inputs: Parts) -> bool:
-    chosen = inputs["data.ref"].read_bytes().decode() if "data.ref" in inputs else None
-    ids: list[str] = []
-    partial, data_ref = [], None
-    while (folder := f"results/{len(ids) + 1}") and f"{folder}/result.json" in inputs:
-        envelope = json.loads(inputs[f"{folder}/result.json"].read_bytes())
-        ids.append(envelope["tool_call_id"])
-        if chosen == f"{folder}/rows.json":
-            data_ref = ids[-1]
-        if envelope["status"] == "partial" or envelope["meta"]["truncated"]:
-            partial.append(ids[-1])
-    claimed = [sources[field] for field in ("tool_call_ids", "partial", "data_ref", "incomplete")]
-    return claimed == [ids, partial, data_ref, bool(partial or sources["left_out"])]
+    def envelopes(kind: str) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        while (folder := f"{kind}/{len(found) + 1}") and f"{folder}/result.json" in inputs:
+            found[folder] = json.loads(inputs[f"{folder}/result.json"].read_bytes())
+        return found
+
+    chosen = inputs["data.ref"].read_bytes().decode().rpartition("/")[0] if "data.ref" in inputs else None
+    names = json.loads(inputs["names.json"].read_bytes()) if "names.json" in inputs else {}
+    table_in = {folder: name for name, folder in names.items()}
+    own, earlier = envelopes("results"), envelopes("earlier")
+    given = own | earlier
+    # A result of the turn goes by its call, and an earlier one by its table.
+    label = {folder: own[folder]["tool_call_id"] if folder in own else table_in[folder] for folder in given}
+    partial = [
+        label[at] for at, result in given.items() if result["status"] == "partial" or result["meta"]["truncated"]
+    ]
+    tables = [(name, given[folder]["tool_call_id"]) for name, folder in names.items()]
+    return bool(
+        sources["tool_call_ids"] == [label[folder] for folder in own]
+        and sources.get("earlier", []) == [label[folder] for folder in earlier]
+        and [(table["table_name"], table["tool_call_id"]) for table in sources.get("tables", [])] == tables
+        and sources["data_ref"] == (label[chosen] if chosen else None)
+        and sources["partial"] == partial
+        and sources["incomplete"] is bool(partial or sources["left_out"])
+    )

@@ -142,11 +142,20 @@ class Guest:
         self.send(PART_END)
 
     def submit(self, inputs: Mapping[str, Path | bytes], request: dict[str, Any]) -> None:
-        rows = {name for name in inputs if name in ("data.json", "data.ref") or name.startswith("results/")}
-        for name in sorted(rows):
-            self.send_part(name, inputs[name])
-        self.send(LOAD)
-        for name in sorted(inputs.keys() - rows):
+        self.load(inputs, request["limits"]["memory_bytes"], request.get("withheld", ()))
+        self.run(inputs, request)
+
+    def load(self, inputs: Mapping[str, Path | bytes], memory_bytes: int, withheld: Sequence[str] = ()) -> None:
+        """Send the rows of the job's turn, apart from those in the folders `withheld`, and then `Load`."""
+        for name in sorted(filter(_holds_rows, inputs)):
+            folder, _, file_name = name.rpartition("/")
+            if not (folder in withheld and file_name.startswith("rows.")):
+                self.send_part(name, inputs[name])
+        self.send(LOAD, json.dumps({"memory_bytes": memory_bytes}).encode())
+
+    def run(self, inputs: Mapping[str, Path | bytes], request: dict[str, Any]) -> None:
+        """Send the inputs that `load` does not, and then `Run`."""
+        for name in sorted(name for name in inputs if not _holds_rows(name)):
             self.send_part(name, inputs[name])
         self.send(RUN, json.dumps(request).encode())
         self._wait_seconds = request["timeout_seconds"] + SILENCE_SECONDS
@@ -210,6 +219,10 @@ class Guest:
             return (self._input.write(content) or 0) if writable else 0
         except BrokenPipeError:
             raise GuestLost("the guest ended before it had read its input") from None
+
+
+def _holds_rows(name: str) -> bool:
+    return name in ("data.json", "data.ref") or name.startswith("results/")
 
 
 def _outcome_text(exit_frame: Mapping[str, Any]) -> bytes:

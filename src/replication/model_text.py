@@ -171,6 +171,11 @@ def source_lines(record: Any) -> Iterator[str]:
     if sources["tool_call_ids"]:
         data = "undefined" if sources["data_ref"] is None else sources["data_ref"]
         yield f"Sources: {listing(sources['tool_call_ids'], 1500)} (`data` is {data})."
+    if earlier := sources.get("earlier"):
+        yield (
+            f"Given from earlier turns, and not queried again: {listing(earlier, 1500)}. If the answer uses those "
+            "rows, say that they are the earlier ones."
+        )
     if sources["partial"]:
         ids = listing(sources["partial"], 1000)
         yield f"The data is incomplete: {ids} held only part of the rows (partial or truncated). Say so in the answer."
@@ -209,7 +214,10 @@ def warnings(record: Any) -> Iterator[str]:
 
 def closing_lines(record: Any) -> Iterator[str]:
     def cited(row: Any) -> str:
-        return f"{row['tool_call_id'] or 'data'}[{dump(row['position'])}]" if row["rid"] is None else plain(row["rid"])
+        table = row.get("table_name")
+        if row["rid"] is None:
+            return f"{table or row['tool_call_id'] or 'data'}[{dump(row['position'])}]"
+        return plain(row["rid"]) + (f" of {table}" if table else "")
 
     for title, files in (("Figures", record["figures"]), ("Files", record["files"])):
         if files:

@@ -162,7 +162,9 @@ def rerun(folder: Path, driver: types.ModuleType, compare: types.ModuleType) -> 
         say(f"{folder.name}: not rerun, because the original was stopped or interrupted; its hashes match")
         return True
     code = (folder / "code.py").read_bytes().decode()
-    request = {**job["run"], "code": code}
+    # Rows that the original was not sent are in the package, but the rerun must go without them too.
+    withheld = json.loads((folder / "record.json").read_bytes())["sources"].get("withheld", [])
+    request = {**job["run"], "code": code, "withheld": withheld}
     try:
         outcome = driver.run_job(ROOT / "runner/guest", parts_of(folder, "inputs"), request, job["preload"])
     except driver.GuestLost as error:

@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::domain::code_use::CodeUse;
+
 /// In the order that they are imported, as far as the image has them.
 const LIBRARIES: [&str; 4] = ["stdlib", "numpy", "pandas", "matplotlib"];
 /// Modules that are known to import none of the libraries.
@@ -47,7 +49,8 @@ impl Preload {
             _ => Self::Everything,
         };
         let lists = IMPORT.captures_iter(code).filter_map(|found| found.get(1).or(found.get(2)));
-        lists.flat_map(|list| list.as_str().split(',')).map(of).fold(Self::Stdlib, Self::max)
+        let for_tables = CodeUse::of(code, false).reads_columns().then_some("pandas");
+        lists.flat_map(|list| list.as_str().split(',')).chain(for_tables).map(of).fold(Self::Stdlib, Self::max)
     }
 
     /// Leaves out whatever else a guest claims to have imported.
@@ -68,6 +71,7 @@ mod tests {
             ("import json; import pandas as pd", Pandas),
             ("def f():\n    from numpy.linalg import inv", Pandas),
             ("import pandas\npandas.DataFrame(data).plot()", Everything),
+            ("df.kg.mean()", Pandas),
             ("import math, seaborn", Everything),
             ("import staged_module", Everything),
         ] {

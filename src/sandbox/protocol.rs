@@ -44,6 +44,8 @@ pub struct Run {
     pub network: bool,
     pub deny: Vec<String>,
     pub check: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub withheld: Vec<String>,
 }
 
 #[derive(Clone, Serialize)]
@@ -77,7 +79,7 @@ impl From<&Limits> for RunLimits {
 
 pub enum HostMessage {
     Start(Start),
-    Load,
+    Load { memory_bytes: u64 },
     Run(Box<Run>),
     Stop,
     PartBegin(String),
@@ -92,7 +94,9 @@ impl From<HostMessage> for Frame {
     fn from(message: HostMessage) -> Self {
         let (kind, payload): (u8, Bytes) = match message {
             HostMessage::Start(start) => (1, json::to_string(&start).into()),
-            HostMessage::Load => (2, Bytes::new()),
+            HostMessage::Load { memory_bytes } => {
+                (2, serde_json::json!({ "memory_bytes": memory_bytes }).to_string().into())
+            }
             HostMessage::Run(run) => (3, json::to_string(&run).into()),
             HostMessage::Stop => (4, Bytes::new()),
             HostMessage::PartBegin(name) => (5, name.into()),

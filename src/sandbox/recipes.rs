@@ -20,6 +20,8 @@ const PACK: &str = include_str!("recipes/pack.py");
 pub(super) const BUILD: &str = include_str!("recipes/build.py");
 /// A job's code, whose result is an `Inventory`.
 pub const INVENTORY: &str = include_str!("recipes/inventory.py");
+/// A job's code, which writes the file `plotly.js`.
+pub const PLOTLY_SCRIPT: &str = include_str!("recipes/plotly_script.py");
 const SCIENCE: &str = include_str!("recipes/science.txt");
 
 /// The pins of `science` that have no wheel, each with the SHA-256 of its source archive. A wheels-only build runs the

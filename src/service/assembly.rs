@@ -8,6 +8,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     access::Access,
+    charts::Charts,
     checks::Checks,
     conversations::Conversations,
     environments::Environments,
@@ -42,6 +43,7 @@ pub struct Service {
     pub settings: Arc<Settings>,
     pub metrics: Metrics,
     pub access: Arc<Access>,
+    pub charts: Arc<Charts>,
     pub checks: Arc<Checks>,
     pub conversations: Arc<Conversations>,
     pub environments: Arc<Environments>,
@@ -103,7 +105,7 @@ impl Service {
             store: store.clone(),
             pool: engine.pool.clone(),
             runtimes: runtimes.clone(),
-            rows_bytes: limits.standard.rows_bytes,
+            limits: limits.clone(),
         });
         let refused = Arc::new(RefusedRequests::new(store.clone(), row_loader.clone()));
         let jobs = Arc::new(ActiveJobs::default());
@@ -142,6 +144,7 @@ impl Service {
             instance: instance.clone(),
             max_job_time: Duration::from_secs_f64(limits.heavy.max_timeout_seconds),
             builds: Default::default(),
+            changed: Default::default(),
         });
 
         // The parts that only work in the background.
@@ -182,6 +185,7 @@ impl Service {
             Err(error) => return Err(error),
         }
         tasks.spawn_loop("readiness", &monitor, Monitor::keep_ready);
+        tasks.spawn_loop("environments", &environments, Environments::keep_current);
         tasks.spawn_loop("heartbeat", &replicas, Replicas::keep_beating);
         tasks.spawn_loop("relay", &replicas, Replicas::keep_relaying);
         tasks.spawn_loop("recovery", &recovery, Recovery::keep_recovering);
@@ -193,6 +197,13 @@ impl Service {
 
         Ok(Arc::new(Self {
             access: Arc::new(Access::start(store.clone(), settings.administrator_key).await),
+            charts: Arc::new(Charts::new(
+                store.clone(),
+                engine.clone(),
+                runtimes.clone(),
+                records.clone(),
+                &limits.standard,
+            )),
             conversations: Arc::new(Conversations {
                 store: store.clone(),
                 refused: refused.clone(),
@@ -236,7 +247,7 @@ impl Service {
                 refused: refused.clone(),
                 row_loader,
                 parsing: parsing.clone(),
-                max_rows_bytes: limits.max_rows_bytes(),
+                limits: limits.clone(),
             }),
             source_rows: Arc::new(SourceRows { store: store.clone(), parsing: parsing.clone() }),
             tools: Arc::new(Tools {

@@ -1,6 +1,6 @@
 //! Conversations: their turns, defaults and erasure. All of it works while no job can run.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     error::ServiceError,
@@ -10,11 +10,12 @@ use super::{
 };
 use crate::{
     domain::{
-        Refusal,
+        Code, Refusal,
         access::Principal,
         egress::AllowList,
         environment::normalise_name,
         ids::{ConversationId, TenantId},
+        json::Raw,
         names,
         request::Defaults,
         shorten::clip,
@@ -22,6 +23,8 @@ use crate::{
     engine::Pool,
     store::{ConversationSummary, ConversationView, OpenedTurn, Page, Paging, Store},
 };
+
+const MAX_CHANGE_ATTEMPTS: usize = 32;
 
 /// A request to start a turn, as far as it could be read.
 pub struct TurnStart {
@@ -89,17 +92,43 @@ impl Conversations {
         &self,
         caller: &Principal,
         id: &ConversationId,
-        mut defaults: Defaults,
+        defaults: Defaults,
     ) -> Result<ConversationView, Refusal> {
         authorise(caller, id)?;
+        self.store.set_defaults(&caller.tenant, id, &self.checked(caller, defaults).await?, None).await?;
+        Ok(self.store.conversation_view(&caller.tenant, id).await?)
+    }
+
+    /// Sets some defaults, removes those that are null, and keeps the rest.
+    pub async fn change_defaults(
+        &self,
+        caller: &Principal,
+        id: &ConversationId,
+        changes: &BTreeMap<String, Raw>,
+    ) -> Result<ConversationView, Refusal> {
+        authorise(caller, id)?;
+        // What is kept is not checked again: a file that has been erased must not block other changes.
+        let checked = self.checked(caller, Defaults::default().changed(changes)?).await?;
+        for _ in 0..MAX_CHANGE_ATTEMPTS {
+            let before =
+                self.store.conversation(&caller.tenant, id).await?.map(|found| found.defaults).unwrap_or_default();
+            let mut after = before.changed(changes)?;
+            after.environment = checked.environment.clone().or(after.environment);
+            if self.store.set_defaults(&caller.tenant, id, &after, Some(&before)).await? {
+                return Ok(self.store.conversation_view(&caller.tenant, id).await?);
+            }
+        }
+        Err(Code::Overloaded.refuse("Too many requests are changing this conversation's defaults at once."))
+    }
+
+    async fn checked(&self, caller: &Principal, mut defaults: Defaults) -> Result<Defaults, Refusal> {
         defaults.validate()?;
         defaults.environment = defaults.environment.as_deref().map(normalise_name).transpose()?;
         self.egress.grant(defaults.network.as_deref().unwrap_or_default())?;
         for file in defaults.files.iter().flatten() {
             self.store.file(caller, file).await?;
         }
-        self.store.set_defaults(&caller.tenant, id, &defaults).await?;
-        Ok(self.store.conversation_view(&caller.tenant, id).await?)
+        Ok(defaults)
     }
 
     pub async fn get(&self, caller: &Principal, id: &ConversationId) -> Result<ConversationView, Refusal> {

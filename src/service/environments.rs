@@ -8,10 +8,16 @@ use std::{
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use utoipa::ToSchema;
 
-use super::{availability::BaseImage, error::shutting_down, runtimes::Runtimes};
+use super::{
+    ancestry,
+    availability::BaseImage,
+    error::shutting_down,
+    runtimes::{BUILD_RETRY, Runtimes},
+};
 use crate::{
     domain::{
         Code, Refusal,
@@ -33,7 +39,9 @@ const LOG_BYTES: usize = 256 << 10;
 pub struct NewEnvironment {
     /// It is stored in lower case, with each run of spaces and separators as one hyphen.
     pub name: String,
-    /// Requirement specifiers, installed on top of `base`.
+    /// An environment whose packages and hints this one has too, and whose changes it follows.
+    pub extends: Option<String>,
+    /// Requirement specifiers, installed on top of `base`. Each replaces what `extends` asks of the same package.
     #[serde(default)]
     pub packages: Vec<String>,
     pub description: Option<String>,
@@ -41,10 +49,14 @@ pub struct NewEnvironment {
     pub hints: Vec<HintRule>,
 }
 
-/// A change of packages starts a build. An empty change tries a failed build again.
+/// A change of packages or of `extends` starts a build. An empty change tries a failed build again.
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EnvironmentChange {
+    /// Another environment to extend, or null for none.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub extends: Option<Option<String>>,
     #[serde(default)]
     pub add_packages: Vec<String>,
     #[serde(default)]
@@ -52,6 +64,11 @@ pub struct EnvironmentChange {
     pub description: Option<String>,
     /// Replaces all hints.
     pub hints: Option<Vec<HintRule>>,
+}
+
+/// Tells a null from a field that was left out.
+fn present<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<Option<Option<String>>, D::Error> {
+    Option::deserialize(reader).map(Some)
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -85,6 +102,23 @@ fn science() -> Environment {
     Environment::new(SCIENCE, "The built-in scientific stack".into(), recipes::science_requirements())
 }
 
+/// What `science` is to be built with next, if this version has more for it. One that the administrator has changed
+/// keeps its requirements, and only gains the built-in packages that are new to it.
+fn science_update(science: &Environment) -> Option<Vec<String>> {
+    let is_built_in = |revision: &Revision| recipes::is_science_revision(&revision.id);
+    match science.revisions.last() {
+        None => Some(recipes::science_requirements()),
+        Some(last) if is_built_in(last) => {
+            (last.id != recipes::science_revision_id()).then(recipes::science_requirements)
+        }
+        Some(_) if science.revisions.iter().any(is_built_in) => {
+            let new = science.never_had(recipes::science_requirements());
+            (!new.is_empty()).then(|| [science.packages.clone(), new].concat())
+        }
+        Some(_) => None,
+    }
+}
+
 /// The environments that the administrator offers to every tenant.
 pub struct Environments {
     pub(super) store: Store,
@@ -97,6 +131,8 @@ pub struct Environments {
     pub(super) max_job_time: Duration,
     /// Cancels the running build of each environment, by name.
     pub(super) builds: Mutex<HashMap<String, CancellationToken>>,
+    /// Told when a build has ended, after which others may be due.
+    pub(super) changed: Notify,
 }
 
 impl Environments {
@@ -147,6 +183,7 @@ impl Environments {
             name => Environment::new(name, new.description.unwrap_or_default(), packages),
         };
         environment.hints = new.hints;
+        environment.extends = ancestry::parent_name(new.extends.as_deref())?;
         self.start_build(StoredEnvironment::new(environment)).await
     }
 
@@ -164,6 +201,9 @@ impl Environments {
         let mut stored = self.runtimes.stored_environment(&name).await?;
         let environment = &mut stored.environment;
         let repackaged = !change.add_packages.is_empty() || !change.remove_packages.is_empty();
+        let extends = change.extends.map(|name| ancestry::parent_name(name.as_deref())).transpose()?;
+        let reparented = extends.as_ref().is_some_and(|extends| *extends != environment.extends);
+        environment.extends = extends.unwrap_or_else(|| environment.extends.clone());
         let retried =
             environment.status == BuildStatus::Failed && change.description.is_none() && change.hints.is_none();
         let packages = match environment.attempted.clone() {
@@ -172,7 +212,7 @@ impl Environments {
         };
         environment.description = change.description.unwrap_or_else(|| environment.description.clone());
         environment.hints = change.hints.unwrap_or_else(|| environment.hints.clone());
-        if !repackaged && !retried {
+        if !repackaged && !reparented && !retried {
             validate(environment)?;
             self.store.save_environment(&stored).await?;
             return Ok(self.view(stored.environment, None));
@@ -195,6 +235,7 @@ impl Environments {
                 .refuse(format!("`{name}` is the base or the default environment, and cannot be deleted.")));
         }
         let environment = self.runtimes.stored_environment(&name).await?.environment;
+        ancestry::require_no_children(&self.store, &name).await?;
         if !confirmed {
             return Err(Refusal::invalid(format!(
                 "Deleting `{name}` removes all its revisions. Add `?confirm=true` to go ahead."
@@ -225,26 +266,61 @@ impl Environments {
         }
     }
 
-    /// Builds `science` if it never was, or if it is unchanged and this version pins other packages. Says whether it
-    /// started a build.
+    /// Builds `science` if it never was, or if this version has more for it. Says whether it started a build.
     pub(super) async fn build_science_if_due(self: &Arc<Self>) -> Result<bool, Refusal> {
         let stored = match self.store.environment(SCIENCE).await? {
             None => StoredEnvironment::new(science()),
             Some(mut stored) => {
-                let outdated = |id: &str| recipes::is_science_revision(id) && id != recipes::science_revision_id();
-                let due = stored.environment.revisions.last().is_none_or(|revision| outdated(&revision.id));
-                if !due || stored.building_on.is_some() {
+                let (Some(packages), None) = (science_update(&stored.environment), &stored.building_on) else {
                     return Ok(false);
-                }
-                stored.environment.begin_build(recipes::science_requirements());
+                };
+                stored.environment.begin_build(packages);
                 stored
             }
         };
         self.start_build(stored).await.map(|_| true)
     }
 
+    /// Starts the builds that nobody asks for. The default environment's own are `Monitor`'s to start.
+    pub(super) async fn keep_current(self: Arc<Self>) {
+        let mut availability = self.runtimes.availability();
+        let mut next_science = Instant::now();
+        while availability.wait_for(|state| state.base.is_ok()).await.is_ok() {
+            let pause = match self.start_due_builds(&mut next_science).await {
+                Ok(()) => BUILD_RETRY,
+                Err(refusal) => {
+                    tracing::warn!(%refusal, "an environment could not be brought up to date");
+                    BUILD_RETRY / 20
+                }
+            };
+            let _ = tokio::time::timeout(pause, self.changed.notified()).await;
+        }
+    }
+
+    /// Builds each environment whose parent has changed since its latest build, and a `science` that is behind.
+    async fn start_due_builds(self: &Arc<Self>, next_science: &mut Instant) -> Result<(), Refusal> {
+        let all = self.store.environments().await?;
+        let find = |name: &str| all.iter().map(|stored| &stored.environment).find(|found| found.name == name);
+        let mut outcome = Ok(());
+        for stored in all.iter().filter(|stored| stored.building_on.is_none()) {
+            let parent = stored.environment.extends.as_deref().and_then(find);
+            if parent.is_some_and(|parent| parent.requirements() != stored.environment.inherited) {
+                let mut child = stored.clone();
+                child.environment.begin_build(stored.environment.packages.clone());
+                outcome = self.start_build(child).await.and(outcome);
+            }
+        }
+        let has_science = find(SCIENCE).is_some_and(|science| science.revision.is_some());
+        let may_update = has_science && self.runtimes.configured_default != SCIENCE && Instant::now() >= *next_science;
+        if may_update && self.build_science_if_due().await? {
+            *next_science = Instant::now() + BUILD_RETRY;
+        }
+        outcome
+    }
+
     async fn start_build(self: &Arc<Self>, mut stored: StoredEnvironment) -> Result<EnvironmentView, Refusal> {
         validate(&stored.environment)?;
+        stored.environment.inherited = ancestry::inherited_requirements(&self.store, &stored.environment).await?;
         let (base, environments, view) =
             (self.runtimes.base()?, self.clone(), self.view(stored.environment.clone(), None));
         stored.building_on = Some(self.instance.clone());
@@ -254,10 +330,10 @@ impl Environments {
             if let Err(refusal) = environments.store.save_environment(&stored).await {
                 return drop(saved.send(Err(refusal.into())));
             }
-            let (Environment { name, attempted, .. }, cancel) = (stored.environment, CancellationToken::new());
+            let requirements = stored.environment.attempted_requirements();
+            let (name, cancel) = (stored.environment.name, CancellationToken::new());
             environments.builds.lock().insert(name.clone(), cancel.clone());
             let _ = saved.send(Ok(()));
-            let requirements = attempted.unwrap_or_default();
             let is_science = requirements == recipes::science_requirements();
             let id = if is_science { recipes::science_revision_id() } else { new_id("rev") };
             if cancel.run_until_cancelled(environments.build(&base, &name, &id, &requirements)).await != Some(true) {
@@ -320,6 +396,7 @@ impl Environments {
             tokio::time::sleep(Duration::from_secs(1)).await;
         };
         self.runtimes.recheck.notify_one();
+        self.changed.notify_one();
         kept
     }
 }

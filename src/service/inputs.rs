@@ -8,8 +8,10 @@ use crate::{
     domain::{
         content::Content,
         ids::ScopeId,
-        part::{InputName, Part},
-        turn::Selection,
+        json,
+        part::{InputName, Part, Slot},
+        selection::Selection,
+        turn::StoredResult,
     },
     engine::ReadInput,
     store::{BlobRef, Input, Origin, Store},
@@ -37,14 +39,24 @@ pub fn reader(store: &Store, inputs: Vec<Input>) -> ReadInput {
 
 /// The parts that make up `data` and `results`. Each result's rows are sent once, however often they are shown.
 pub fn row_inputs(scope: ScopeId, selection: &Selection<'_>) -> Vec<Input> {
-    let data_ref = selection.data.map(|index| Content::new(InputName::DataRef, InputName::Rows(index).to_string()));
-    let mut inputs = Vec::from_iter(data_ref.map(Input::from));
-    for (index, result) in selection.results.iter().enumerate() {
-        inputs.push(Content::new(InputName::Envelope(index), result.envelope.clone()).into());
-        if let Some(sha256) = result.summary.sha256 {
-            let part = Part { name: InputName::Rows(index).into(), sha256, bytes: result.summary.bytes };
-            inputs.push(BlobRef { scope, part }.into());
-        }
+    let chosen =
+        selection.data.map(|index| InputName::Rows(Slot::Turn(index), selection.results[index].summary.format));
+    let data_ref = chosen.map(|name| Content::new(InputName::DataRef, name.to_string()).into());
+    let results = selection.results.iter().enumerate();
+    data_ref
+        .into_iter()
+        .chain(results.flat_map(|(index, result)| result_inputs(scope, Slot::Turn(index), result)))
+        .collect()
+}
+
+pub fn result_inputs(scope: ScopeId, slot: Slot, StoredResult { summary, envelope, .. }: &StoredResult) -> Vec<Input> {
+    let mut inputs = vec![Content::new(InputName::Envelope(slot), envelope.clone()).into()];
+    if !summary.declared_types.is_empty() {
+        inputs.push(Content::new(InputName::Types(slot), json::to_string(&summary.declared_types)).into());
+    }
+    if let Some(sha256) = summary.sha256 {
+        let part = Part { name: InputName::Rows(slot, summary.format).into(), sha256, bytes: summary.bytes };
+        inputs.push(BlobRef { scope, part }.into());
     }
     inputs
 }

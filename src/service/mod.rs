@@ -2,8 +2,10 @@
 //! `mcp`, `console`) call these and hold no rules of their own.
 
 mod access;
+mod ancestry;
 mod assembly;
 mod availability;
+mod charts;
 mod checks;
 mod conversations;
 mod environments;
@@ -32,6 +34,7 @@ mod tools;
 
 pub use access::{Access, AccessError, Token};
 pub use assembly::Service;
+pub use charts::{Chart, Charts};
 pub use checks::Checks;
 pub use conversations::{Conversations, TurnStart};
 pub use environments::{EnvironmentChange, EnvironmentView, Environments, NewEnvironment};
@@ -56,6 +59,6 @@ pub use crate::{
     metrics::Metrics,
     store::{
         ApiKey, ConversationSummary, ConversationView, Execution, ExecutionFilter, OpenedTurn, Page, Paging,
-        SecretInfo, StoredFile, TurnView,
+        SecretInfo, StoredFile, TurnRefusal, TurnView,
     },
 };

@@ -10,6 +10,7 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
+    ancestry,
     availability::{BaseImage, InspectedImage, Runtime},
     environments::Environments,
     runtimes::{BUILD_RETRY, NotBuilt, Runtimes},
@@ -238,7 +239,10 @@ impl Monitor {
             return Ok(Err(NotBuilt::Failed("there is no such environment.".into())));
         };
         Ok(match (stored.environment.revision, stored.environment.status) {
-            (Some(_), _) => self.runtimes.runtime_of(base, &stored.environment).await,
+            (Some(_), _) => {
+                let hints = ancestry::hints(&self.store, &stored.environment).await?;
+                self.runtimes.runtime_of(base, &stored.environment, hints).await
+            }
             (None, BuildStatus::Building) => {
                 Err(NotBuilt::Building(self.store.build_log(name).await?.lines().last().unwrap_or_default().into()))
             }

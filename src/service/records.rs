@@ -11,7 +11,7 @@ use crate::{
         Code, Refusal,
         access::Principal,
         ids::ExecutionId,
-        json, names, part,
+        json, part,
         printed::Printed,
         shorten::whole_characters,
         translation::{Language, Translation},
@@ -105,10 +105,7 @@ impl Records {
         }
         let outputs = self.store.parts(&execution.key).await?.outputs;
         let found = outputs.iter().find(|part| part.name == name).ok_or_else(|| Refusal::not_found("output", name))?;
-        let media_type = match name {
-            part::STDOUT | part::STDERR => "text/plain; charset=utf-8".into(),
-            _ => names::media_type(name),
-        };
+        let media_type = part::media_type(name);
         Ok(Download { name: name.into(), media_type, blob: execution.blob(found), store: self.store.clone() })
     }
 

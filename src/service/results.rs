@@ -22,6 +22,7 @@ use crate::{
         content::Content,
         ids::{ConversationId, TenantId},
         json,
+        limits::Profiles,
         part::Part,
         placement,
         query_result::{Address, QueryResult, ResultSummary},
@@ -51,7 +52,7 @@ pub struct Results {
     pub(super) refused: Arc<RefusedRequests>,
     pub(super) row_loader: Arc<RowLoader>,
     pub(super) parsing: Arc<Parsing>,
-    pub(super) max_rows_bytes: u64,
+    pub(super) limits: Profiles,
 }
 
 impl Results {
@@ -88,7 +89,7 @@ impl Results {
                 Ok(permit) => permit,
                 Err(why) => return Err((post.address_in(&body).await, why)),
             };
-            let read = post.read(received, self.max_rows_bytes, (&self.parsing, tenant, permit)).await;
+            let read = post.read(received, &self.limits, (&self.parsing, tenant, permit)).await;
             read.map_err(|(address, why)| (address, ServiceError::from(why)))
         };
         let (mut result, permit) = match read.await {
@@ -103,7 +104,8 @@ impl Results {
         permit.release_memory();
         let permit = Some(permit).filter(|_| result.summary.bytes > body.part.bytes + SMALL_BODY);
         match self.add_result(tenant, conversation, &mut result, permit).await {
-            Ok(AddedResult { scope, turn_id, changed, is_repeat }) => {
+            Ok(AddedResult { scope, turn_id, table_name, changed, is_repeat }) => {
+                result.summary.table_name = table_name;
                 match (changed, result.summary.status.has_rows()) {
                     (true, true) => self.row_loader.rows_added(tenant, conversation, scope).await,
                     (true, false) => self.row_loader.rows_withdrawn(scope),
@@ -125,7 +127,7 @@ impl Results {
         body: &Content,
         began_in: &mut Option<String>,
     ) -> Result<Permit, ServiceError> {
-        let mut permit = std::pin::pin!(self.parsing.permit(tenant, post.memory(body)));
+        let mut permit = std::pin::pin!(self.parsing.permit(tenant, post.memory(body, &self.limits)));
         if let Some(at_once) = permit.as_mut().now_or_never() {
             return Ok(at_once?);
         }
@@ -199,6 +201,11 @@ impl Results {
         };
         let first = turn.results.into_iter().find(|first| first.summary.tool_call_id == result.summary.tool_call_id);
         let first = first.filter(|first| json::equal(first.envelope.as_bytes(), result.envelope.as_bytes()));
+        let is_comparable = |stored: &ResultSummary| {
+            let posted = &result.summary;
+            stored.format.is_json() && posted.format.is_json() && stored.declared_types == posted.declared_types
+        };
+        let first = first.filter(|first| is_comparable(&first.summary));
         let Some(first) = first else { return Err(conflict) };
         if let Some((rows, sha256)) = result.rows.take().zip(first.summary.sha256) {
             let part = Part { sha256, bytes: first.summary.bytes, ..rows.part.clone() };

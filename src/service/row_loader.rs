@@ -8,8 +8,10 @@ use super::{
 };
 use crate::{
     domain::{
+        code_use::CodeUse,
         ids::{ConversationId, ScopeId, TenantId},
-        turn,
+        limits::Profiles,
+        selection::{self, Selection, Wanted},
     },
     engine::{Pool, Rows},
     store::Store,
@@ -22,8 +24,7 @@ pub struct RowLoader {
     pub(super) store: Store,
     pub(super) pool: Arc<Pool>,
     pub(super) runtimes: Arc<Runtimes>,
-    /// The standard profile's limit.
-    pub(super) rows_bytes: u64,
+    pub(super) limits: Profiles,
 }
 
 impl RowLoader {
@@ -40,18 +41,23 @@ impl RowLoader {
         }
     }
 
-    /// What a job that sends only code would get. On any failure here, that job just loads its rows itself.
+    /// What a job that reads only `df` would be sent. On any failure here, that job just loads its rows itself.
     async fn latest_rows(&self, tenant: &TenantId, name: &ConversationId, scope: ScopeId) -> Option<Rows> {
         let conversation = self.store.conversation(tenant, name).await.ok()?.filter(|found| found.scope == scope)?;
         let defaults = conversation.defaults;
         if defaults.environment.is_some_and(|name| name != self.runtimes.default_or_configured_name()) {
             return None;
         }
-        let inputs = row_inputs(scope, &turn::select(&conversation.turn?.results, None, true, self.rows_bytes).ok()?);
-        Some(Rows {
-            profile: defaults.profile.unwrap_or_default(),
-            parts: parts_of(&inputs),
-            read: reader(&self.store, inputs),
-        })
+        let (profile, turn, code) =
+            (defaults.profile.unwrap_or_default(), conversation.turn?, CodeUse::of("df", false));
+        let limits = self.limits.of(profile);
+        let mut wanted = Wanted::within(limits);
+        wanted.room.takes_large_json = turn.results.last()?.summary.bytes > limits.rows_bytes;
+        let selection = Selection::of(&turn.results, &wanted).ok()?;
+        let inputs = row_inputs(scope, &selection);
+        let mut parts = parts_of(&inputs);
+        let withheld = selection::withheld(&parts, &selection.sources, &[], &code);
+        parts.retain(|part| !part.is(|name| name.is_rows_of(&withheld)));
+        Some(Rows { profile, memory_bytes: limits.memory_bytes, parts, read: reader(&self.store, inputs) })
     }
 }

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, oneshot, watch};
 
 use super::{
+    ancestry,
     availability::{Availability, BaseImage, InspectedImage, Runtime},
     error::unavailable,
     inputs::reader,
@@ -19,7 +20,7 @@ use super::{
 use crate::{
     domain::{
         Code, Refusal,
-        environment::{self, BASE, BuildStatus, Environment, Inventory},
+        environment::{self, BASE, BuildStatus, Environment, HintRule, Inventory},
         limits::Limits,
         record::RuntimeInfo,
         report::Kind,
@@ -52,7 +53,9 @@ impl NotBuilt {
             Self::Building(progress) => {
                 unavailable(format!("The environment `{name}` is being built. {progress}").trim())
             }
-            Self::Failed(why) => unavailable(format!("The environment `{name}` could not be built here: {why}")),
+            Self::Failed(why) => {
+                unavailable(format!("The environment `{name}` could not be built here: {}.", why.trim_end_matches('.')))
+            }
             Self::Unusable(why) => unavailable(format!("The environment `{name}` cannot be used now: {why}")),
         }
     }
@@ -177,7 +180,10 @@ impl Runtimes {
         }
         let environment = self.stored_environment(&name).await?.environment;
         match (environment.revision, environment.status) {
-            (Some(_), _) => self.runtime_of(&self.built_on()?, &environment).await.map_err(|why| why.refuse(&name)),
+            (Some(_), _) => {
+                let hints = ancestry::hints(&self.store, &environment).await?;
+                self.runtime_of(&self.built_on()?, &environment, hints).await.map_err(|why| why.refuse(&name))
+            }
             (None, BuildStatus::Building) => Err(NotBuilt::Building(String::new()).refuse(&name)),
             (None, _) => Err(Code::Conflict.refuse(format!(
                 "The environment `{name}` has never been built: {}",
@@ -190,12 +196,13 @@ impl Runtimes {
         self: &Arc<Self>,
         base: &Arc<BaseImage>,
         environment: &Environment,
+        hints: Vec<HintRule>,
     ) -> Result<Runtime, NotBuilt> {
         let revision = environment.revisions.last().ok_or_else(|| NotBuilt::Failed("it has no revision.".into()))?;
         let built = self.image_of(base, &revision.id, &revision.inventory).await?;
         let (name, revision_id) = (environment.name.clone(), Some(revision.id.clone()));
         let named = RuntimeInfo { name, revision: Some(revision.number), revision_id, ..RuntimeInfo::default() };
-        Ok(base.runtime_with(built, named, environment.hints.clone()))
+        Ok(base.runtime_with(built, named, hints))
     }
 
     /// Where a record ran: the very image if it is still here, and otherwise its revision built again.
@@ -208,8 +215,11 @@ impl Runtimes {
                 self.image_of(&base, revision, &recorded.inventory).await.map_err(|why| why.refuse(&recorded.name))?
             }
         };
-        let hints = self.store.environment(&recorded.name).await?.map(|stored| stored.environment.hints);
-        Ok(base.runtime_with(built, recorded.clone(), hints.unwrap_or_default()))
+        let hints = match self.store.environment(&recorded.name).await? {
+            Some(stored) => ancestry::hints(&self.store, &stored.environment).await?,
+            None => Vec::new(),
+        };
+        Ok(base.runtime_with(built, recorded.clone(), hints))
     }
 
     /// A revision's image. If it has to be built, that goes on in the background and the caller is told to come back.

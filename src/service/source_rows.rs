@@ -1,32 +1,46 @@
 //! What a person checking an answer looks at beyond the record: the cited rows, and the rows of a query result.
 //!
-//! Rows are read whole, so that they are checked against their hash before any of them is shown.
+//! A result is never held whole. It is first read through and checked against its hash, except that a page of a very large
+//! one is not worth that wait.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    io::{self, BufReader},
     ops::Range,
+    panic::AssertUnwindSafe,
     sync::Arc,
 };
 
+use bytes::Bytes;
+use futures_util::TryStreamExt;
 use indexmap::IndexMap;
+use parking_lot::Mutex;
 use serde::{Deserializer, de};
-use serde_json::value::RawValue;
+use tokio::runtime::Handle;
 
-use super::parsing::Parsing;
+use super::{offload::off_the_runtime, parsing::Parsing};
 use crate::{
     domain::{
         Code, Refusal,
         access::Principal,
+        content::{Content, Source},
         ids::{ConversationId, TenantId},
         json::Raw,
-        part::{InputName, Part},
+        limits::MIB,
+        part::{InputName, Part, Slot},
         preview,
         query_result::ResultSummary,
+        record::Citation,
+        table::RowsFormat,
     },
-    store::{BlobRef, Execution, Store},
+    ingest,
+    store::{BlobRef, Execution, STEP, Store},
 };
 
+const MAX_CHECKED_PER_PAGE: u64 = 64 * MIB;
+/// The memory for showing rows of a small Parquet or Arrow result. A larger one gets the largest permit.
+const SMALL_TABLE_MEMORY: u64 = 16 * MIB;
 const ROW_BYTES: usize = 16 << 10;
 
 /// One row of a query result, as it was sent.
@@ -42,6 +56,8 @@ pub struct SourceRow {
 pub struct CitedRows {
     /// `None` for inline rows.
     pub tool_call_id: Option<String>,
+    /// Only for a table of an earlier turn.
+    pub table_name: Option<String>,
     pub rows: Vec<SourceRow>,
 }
 
@@ -57,20 +73,28 @@ impl SourceRows {
     pub async fn cited(&self, execution: &Execution, limit: usize) -> Result<Vec<CitedRows>, Refusal> {
         let record = execution.record()?;
         let mut wanted = IndexMap::<_, BTreeSet<u64>>::new();
-        for citation in record.citations.iter().take(limit) {
-            wanted.entry(citation.tool_call_id.clone()).or_default().insert(citation.position);
+        for Citation { tool_call_id, table_name, position, .. } in record.citations.iter().take(limit) {
+            wanted.entry((tool_call_id.clone(), table_name.clone())).or_default().insert(*position);
         }
         let (inputs, mut found) = (self.store.parts(&execution.key).await?.inputs, Vec::new());
-        for (tool_call_id, positions) in wanted {
-            let name = match &tool_call_id {
-                None => Some(InputName::InlineRows),
-                Some(id) => record.sources.tool_call_ids.iter().position(|source| source == id).map(InputName::Rows),
+        for ((tool_call_id, table_name), positions) in wanted {
+            let place = |names: &[String], name| names.iter().position(|each| each == name);
+            let slot = match (&table_name, &tool_call_id) {
+                (Some(table), _) => place(&record.sources.earlier, table).map(Slot::Earlier),
+                (None, call) => {
+                    call.as_ref().and_then(|call| place(&record.sources.tool_call_ids, call)).map(Slot::Turn)
+                }
             };
-            if let Some(part) = inputs.iter().find(|part| part.input_name() == name) {
-                found.push(CitedRows {
-                    tool_call_id,
-                    rows: self.rows_at(&execution.key.tenant, &execution.blob(part), positions).await?,
-                });
+            let source = inputs.iter().find_map(|part| match part.input_name()? {
+                InputName::InlineRows if tool_call_id.is_none() => Some((part, RowsFormat::Json)),
+                InputName::Rows(own, format) if Some(own) == slot => Some((part, format)),
+                _ => None,
+            });
+            if let Some((part, format)) = source {
+                let blob = execution.blob(part);
+                self.store.verify_blob(&blob).await?;
+                let rows = self.rows_at(&execution.key.tenant, blob, format, Vec::from_iter(positions)).await?;
+                found.push(CitedRows { tool_call_id, table_name, rows });
             }
         }
         Ok(found)
@@ -88,49 +112,120 @@ impl SourceRows {
         let found = self.store.conversation(&caller.tenant, conversation).await?;
         let scope = found.ok_or_else(|| Refusal::not_found("conversation", conversation))?.scope;
         let Some(sha256) = result.sha256 else { return Ok(Vec::new()) };
-        let part = Part { name: "rows".into(), sha256, bytes: result.bytes };
-        self.rows_at(&caller.tenant, &BlobRef { scope, part }, positions.collect()).await
+        let blob = BlobRef { scope, part: Part { name: "rows".into(), sha256, bytes: result.bytes } };
+        if result.bytes <= MAX_CHECKED_PER_PAGE {
+            self.store.verify_blob(&blob).await?;
+        }
+        self.rows_at(&caller.tenant, blob, result.format, positions.collect()).await
     }
 
+    /// `positions` ascend.
     async fn rows_at(
         &self,
         tenant: &TenantId,
-        blob: &BlobRef,
-        positions: BTreeSet<u64>,
+        blob: BlobRef,
+        format: RowsFormat,
+        positions: Vec<u64>,
     ) -> Result<Vec<SourceRow>, Refusal> {
-        // The rows, and a copy of one that is shortened.
-        let permit = self.parsing.permit(tenant, 3 * blob.part.bytes).await?;
-        let json = self.store.whole_blob(blob).await?;
-        permit
-            .run(move || {
-                let picked = serde_json::Deserializer::from_slice(&json).deserialize_seq(Pick(positions));
-                let picked = picked.map_err(|_| Code::HashMismatch.refuse("The stored rows are not a JSON list."))?;
-                let row = |(position, whole)| {
-                    let (json, cuts) = preview::shrink("row", whole, ROW_BYTES);
-                    SourceRow { position, json, shortened: !cuts.is_empty() }
-                };
-                Ok(picked.into_iter().map(row).collect())
-            })
-            .await
+        let memory = match blob.part.bytes {
+            // At worst they are all one row, which is copied to be shortened.
+            bytes if format.is_json() => 3 * bytes,
+            bytes if bytes < STEP / 16 => SMALL_TABLE_MEMORY,
+            _ => self.parsing.max_memory,
+        };
+        let permit = self.parsing.permit(tenant, memory).await?;
+        let stored = StoredBytes {
+            store: self.store.clone(),
+            blob: blob.clone(),
+            runtime: Handle::current(),
+            last: Mutex::default(),
+        };
+        let file = Content::within(blob.part, Arc::new(stored), 0);
+        let read = move || match format {
+            RowsFormat::Json => pick(&file, &positions),
+            _ => ingest::show_rows(format, &file, &positions, memory as usize).map_err(not_shown),
+        };
+        let damaged = |_| Err(Refusal::invalid("The stored file is damaged."));
+        off_the_runtime(move || {
+            let _held_to_the_end = permit;
+            let row = |(position, whole): (u64, Raw)| {
+                let (json, cuts) = preview::shrink("row", &whole, ROW_BYTES);
+                SourceRow { position, json, shortened: !cuts.is_empty() }
+            };
+            Ok(std::panic::catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(damaged)?.into_iter().map(row).collect())
+        })
+        .await
     }
 }
 
-/// Keeps the items of a JSON array that stand at these positions.
-struct Pick(BTreeSet<u64>);
+fn not_shown(error: ingest::Error) -> Refusal {
+    match error {
+        ingest::Error::Unwritable(why) => Code::StoreUnavailable.refuse(why),
+        ingest::Error::Invalid(why) => Refusal::invalid(why),
+        _ => Code::TooLarge.refuse(error.to_string()),
+    }
+}
 
-impl<'de> de::Visitor<'de> for Pick {
-    type Value = BTreeMap<u64, &'de RawValue>;
+/// A blob as a file, for readers that run off the async runtime.
+struct StoredBytes {
+    store: Store,
+    blob: BlobRef,
+    runtime: Handle,
+    /// The last range that was fetched, and its start. Readers ask for a few bytes at a time.
+    last: Mutex<(u64, Bytes)>,
+}
+
+impl Source for StoredBytes {
+    fn read_at(&self, offset: u64, length: usize) -> io::Result<Bytes> {
+        let (end, (start, bytes)) = (offset + length as u64, &mut *self.last.lock());
+        if offset < *start || end > *start + bytes.len() as u64 {
+            let range = offset..end.next_multiple_of(STEP / 4).min(self.blob.part.bytes);
+            let fetched =
+                self.runtime.block_on(self.store.read_range(&self.blob, range).map_ok(Vec::from).try_concat());
+            (*start, *bytes) = (offset, fetched.map_err(io::Error::other)?.into());
+        }
+        Ok(bytes.slice((offset - *start) as usize..(end - *start) as usize))
+    }
+}
+
+/// The items of a JSON array that stand at these ascending positions. It is read no further than the last of them.
+fn pick(json: &Content, positions: &[u64]) -> Result<Vec<(u64, Raw)>, Refusal> {
+    let mut picked = BTreeMap::new();
+    let mut reader = serde_json::Deserializer::from_reader(BufReader::with_capacity(64 << 10, json.reader(0)));
+    match reader.deserialize_seq(Pick { positions, picked: &mut picked }) {
+        // Stopping early counts as an error.
+        Err(error) if error.is_io() => Err(Code::StoreUnavailable.refuse(error.to_string())),
+        Err(_) if picked.len() < positions.len() => {
+            Err(Code::HashMismatch.refuse("The stored rows are not a JSON list."))
+        }
+        _ => Ok(picked.into_iter().collect()),
+    }
+}
+
+struct Pick<'a> {
+    positions: &'a [u64],
+    picked: &'a mut BTreeMap<u64, Raw>,
+}
+
+impl<'de> de::Visitor<'de> for Pick<'_> {
+    type Value = ();
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str("a list of rows")
     }
 
-    fn visit_seq<A: de::SeqAccess<'de>>(self, mut rows: A) -> Result<Self::Value, A::Error> {
-        let (mut picked, mut position) = (BTreeMap::new(), 0);
-        while let Some(row) = rows.next_element()? {
-            picked.extend(self.0.contains(&position).then_some((position, row)));
-            position += 1;
+    fn visit_seq<A: de::SeqAccess<'de>>(self, mut rows: A) -> Result<(), A::Error> {
+        let mut next = 0;
+        for &position in self.positions {
+            for _ in next..position {
+                if rows.next_element::<de::IgnoredAny>()?.is_none() {
+                    return Ok(());
+                }
+            }
+            let Some(row) = rows.next_element()? else { break };
+            self.picked.insert(position, row);
+            next = position + 1;
         }
-        Ok(picked)
+        Ok(())
     }
 }

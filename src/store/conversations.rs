@@ -1,4 +1,4 @@
-//! Conversations, their turns and their query results.
+//! Conversations and their turns.
 
 use std::collections::HashMap;
 
@@ -6,19 +6,20 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
-    database::{Store, Tx, document, params, time},
+    database::{Store, document, params, time},
     error::StoreError,
     paging::{Page, Paging},
-    usage::{DEFAULTS_BYTES, Quota, RESULT_BYTES},
+    refusals::TurnRefusal,
+    results::{WITH_NAME, stored_result, summary},
+    usage::{DEFAULTS_BYTES, Quota},
 };
 use crate::domain::{
     ids::{ConversationId, ScopeId, TenantId},
     json::{self, KnownFields},
     names::new_id,
-    placement::{self, Position},
-    query_result::{QueryResult, QueryStatus, ResultSummary},
+    query_result::ResultSummary,
     request::Defaults,
-    turn::{self, StoredResult, Turn},
+    turn::Turn,
 };
 
 const TURNS_SHOWN: i64 = 200;
@@ -52,6 +53,9 @@ pub struct TurnView {
     pub repairs: u32,
     /// In call order.
     pub results: Vec<ResultSummary>,
+    /// The latest requests to run code that were refused for want of rows, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<TurnRefusal>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -76,22 +80,8 @@ pub struct OpenedTurn {
     pub current: bool,
 }
 
-/// What became of a post that the turn rules accepted.
-#[derive(Debug)]
-pub struct AddedResult {
-    pub scope: ScopeId,
-    pub turn_id: String,
-    /// The turn's entries are not as they were.
-    pub changed: bool,
-    pub is_repeat: bool,
-}
-
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
-}
-
-fn stored_result((key, summary, envelope): (i64, String, String)) -> Result<StoredResult, StoreError> {
-    Ok(StoredResult { key, summary: document(&summary)?, envelope })
 }
 
 impl Store {
@@ -100,14 +90,18 @@ impl Store {
         tenant: &TenantId,
         id: &ConversationId,
     ) -> Result<Option<Conversation>, StoreError> {
-        type Columns = (i64, String, Option<i64>, Option<String>, Option<i64>, Option<String>, Option<String>);
-        let sql = "SELECT o.id, o.defaults, t.id, t.name, r.id, r.summary, r.envelope FROM owners o \
-                   LEFT JOIN turns t ON t.id = o.current_turn LEFT JOIN results r ON r.turn = t.id \
-                   WHERE o.tenant = $1 AND o.conversation = $2 ORDER BY r.id";
-        let rows: Vec<Columns> = self.all(sql, params![tenant, id]).await?;
+        type Text = Option<String>;
+        type Columns = (i64, String, Option<i64>, Text, Option<i64>, Text, Text, Text);
+        let sql = format!(
+            "SELECT o.id, o.defaults, t.id, t.name, r.id, r.summary, r.envelope, n.name FROM owners o \
+             LEFT JOIN turns t ON t.id = o.current_turn LEFT JOIN results r ON r.turn = t.id {WITH_NAME} \
+             WHERE o.tenant = $1 AND o.conversation = $2 ORDER BY r.id"
+        );
+        let rows: Vec<Columns> = self.all(&sql, params![tenant, id]).await?;
         let Some((scope, defaults, key, name, ..)) = rows.first() else { return Ok(None) };
         let (scope, KnownFields(defaults), turn) = (ScopeId(*scope), document(defaults)?, key.zip(name.clone()));
-        let results = rows.into_iter().filter_map(|(.., key, summary, envelope)| Some((key?, summary?, envelope?)));
+        let results =
+            rows.into_iter().filter_map(|(.., key, summary, envelope, name)| Some((key?, summary?, envelope?, name)));
         let results = results.map(stored_result).collect::<Result<_, _>>()?;
         Ok(Some(Conversation { scope, defaults, turn: turn.map(|(key, id)| Turn { key, id, results }) }))
     }
@@ -122,19 +116,21 @@ impl Store {
                    (SELECT count(*) FROM turns r WHERE r.owner = t.owner AND r.repair_of = t.id) \
                    FROM turns t WHERE t.owner = $1 AND t.repair_of IS NULL ORDER BY t.repair_of DESC, t.id DESC LIMIT $2";
         let turns: Vec<(i64, String, Option<Vec<u8>>, i64)> = self.all(sql, params![found.scope, TURNS_SHOWN]).await?;
-        let sql = "SELECT r.turn, r.summary FROM turns t JOIN results r ON r.turn = t.id \
-                   WHERE t.owner = $1 AND t.repair_of IS NULL AND t.id >= $2 ORDER BY r.id";
-        let mut results = HashMap::<i64, Vec<ResultSummary>>::new();
-        for (turn, summary) in
-            self.all::<(_, String)>(sql, params![found.scope, turns.last().map(|turn| turn.0)]).await?
-        {
-            results.entry(turn).or_default().push(document(&summary)?);
+        let sql = format!(
+            "SELECT r.turn, r.summary, n.name FROM turns t JOIN results r ON r.turn = t.id {WITH_NAME} \
+             WHERE t.owner = $1 AND t.repair_of IS NULL AND t.id >= $2 ORDER BY r.id"
+        );
+        let (mut results, first) = (HashMap::<i64, Vec<ResultSummary>>::new(), turns.last().map(|turn| turn.0));
+        for (turn, stored, name) in self.all::<(_, String, _)>(&sql, params![found.scope, first]).await? {
+            results.entry(turn).or_default().push(summary(&stored, name)?);
         }
+        let mut refusals = self.refusals_by_turn(found.scope, first).await?;
         let view = |(key, id, question, repairs): (_, _, Option<Vec<u8>>, _)| TurnView {
             id,
             question: question.as_deref().map(text),
             repairs: repairs as u32,
             results: results.remove(&key).unwrap_or_default(),
+            refusals: refusals.remove(&key).unwrap_or_default(),
         };
         let turns: Vec<_> = turns.into_iter().rev().map(view).collect();
         let current_turn = turns.last().map(|turn| turn.id.clone());
@@ -168,19 +164,27 @@ impl Store {
         tx.commit().await
     }
 
+    /// Sets the defaults, and says whether it did. With `if_still`, it does so only if those are the stored ones.
     pub async fn set_defaults(
         &self,
         tenant: &TenantId,
         id: &ConversationId,
         defaults: &Defaults,
-    ) -> Result<(), StoreError> {
+        if_still: Option<&Defaults>,
+    ) -> Result<bool, StoreError> {
         let mut tx = self.begin().await?;
         let scope = tx.scope(tenant, Some(id)).await?;
-        let before = tx.total(&format!("SELECT {DEFAULTS_BYTES} FROM owners WHERE id = $1"), params![scope]).await?;
+        let (before, stored): (i64, String) =
+            tx.one(&format!("SELECT {DEFAULTS_BYTES}, defaults FROM owners WHERE id = $1"), params![scope]).await?;
+        let KnownFields::<Defaults>(stored) = document(&stored)?;
+        if if_still.is_some_and(|expected| json::to_string(expected) != json::to_string(&stored)) {
+            return Ok(false);
+        }
         let sql = format!("UPDATE owners SET defaults = $2 WHERE id = $1 RETURNING {DEFAULTS_BYTES}");
         let after = tx.total(&sql, params![scope, json::to_string(defaults)]).await?;
         // Taking a grant out of the defaults must work past the quota.
-        tx.commit_counting(tenant, after - before, if after > before { Quota::Enforced } else { Quota::Waived }).await
+        let quota = if after > before { Quota::Enforced } else { Quota::Waived };
+        tx.commit_counting(tenant, after - before, quota).await.map(|()| true)
     }
 
     pub async fn open_turn(
@@ -245,83 +249,5 @@ impl Store {
         let sql = "SELECT t.id FROM owners o JOIN turns t ON t.owner = o.id AND t.repair_of = o.current_turn \
                    WHERE o.tenant = $1 AND o.conversation = $2 AND t.name = $3";
         Ok(self.one::<(i64,)>(sql, params![tenant, conversation, id]).await?.is_some())
-    }
-
-    /// Adds a result to the current turn by the turn rules.
-    pub async fn add_result(
-        &self,
-        tenant: &TenantId,
-        conversation: &ConversationId,
-        post: &QueryResult,
-    ) -> Result<AddedResult, StoreError> {
-        // That a post is arriving or was refused is noted whatever the quota, or older rows would pass as the latest.
-        let is_note = post.is_arriving() || post.summary.status == QueryStatus::Rejected;
-        let quota = if is_note { Quota::Waived } else { Quota::Enforced };
-        let (mut tx, blobs) = self.begin_with_blobs(tenant, post.rows.as_ref().as_slice(), &[], quota).await?;
-        let scope = tx.scope(tenant, Some(conversation)).await?;
-        let (key, id) = tx.current_turn(tenant, scope).await?;
-        let rows =
-            tx.all("SELECT id, summary, envelope FROM results WHERE turn = $1 ORDER BY id", params![key]).await?;
-        let turn = Turn { key, id, results: rows.into_iter().map(stored_result).collect::<Result<_, _>>()? };
-        turn::require_current(Some(&turn), post.turn_id.as_deref())?;
-
-        let placement = placement::place(&turn.results, post)?;
-        let mut added = 0;
-        for key in &placement.obsolete {
-            added -= tx.delete_results("id = $1", params![*key]).await?;
-        }
-        let write = match placement.position {
-            Position::Last => {
-                Some(("INSERT INTO results (turn, tenant, sha256, summary, envelope) VALUES ($1, $2, $3, $4, $5)", key))
-            }
-            Position::InPlaceOf(key) => {
-                tx.release("results", "id = $1", params![key]).await?;
-                added -= tx.total(&format!("SELECT {RESULT_BYTES} FROM results WHERE id = $1"), params![key]).await?;
-                Some(("UPDATE results SET sha256 = $3, summary = $4, envelope = $5 WHERE id = $1 AND tenant = $2", key))
-            }
-            Position::Nowhere => None,
-        };
-        if let Some((sql, key)) = write {
-            let summary = json::to_string(&post.summary);
-            tx.execute(sql, params![key, tenant, post.summary.sha256, &summary, &post.envelope]).await?;
-            added += (summary.len() + post.envelope.len()) as i64 + tx.add_blobs(&blobs).await?;
-        }
-        tx.commit_counting(tenant, added, if write.is_some() { quota } else { Quota::Waived }).await?;
-        Ok(AddedResult {
-            scope,
-            turn_id: turn.id,
-            changed: !placement.changes_nothing(),
-            is_repeat: placement.is_repeat,
-        })
-    }
-}
-
-impl Tx {
-    /// The key and id of the current turn, which is started if there is none.
-    async fn current_turn(&mut self, tenant: &TenantId, scope: ScopeId) -> Result<(i64, String), StoreError> {
-        let sql = "SELECT t.id, t.name FROM owners o JOIN turns t ON t.id = o.current_turn WHERE o.id = $1";
-        if let Some(turn) = self.all(sql, params![scope]).await?.pop() {
-            return Ok(turn);
-        }
-        let name = new_id("turn");
-        Ok((self.add_turn(tenant, scope, &name, None, None).await?, name))
-    }
-
-    async fn add_turn(
-        &mut self,
-        tenant: &TenantId,
-        scope: ScopeId,
-        name: &str,
-        repair_of: Option<i64>,
-        question: Option<&str>,
-    ) -> Result<i64, StoreError> {
-        let sql =
-            "INSERT INTO turns (owner, tenant, name, repair_of, question) VALUES ($1, $2, $3, $4, $5) RETURNING id";
-        let (key,): (i64,) =
-            self.one(sql, params![scope, tenant, name, repair_of, question.map(str::as_bytes)]).await?;
-        if repair_of.is_none() {
-            self.execute("UPDATE owners SET current_turn = $2 WHERE id = $1", params![scope, key]).await?;
-        }
-        Ok(key)
     }
 }

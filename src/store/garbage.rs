@@ -169,7 +169,7 @@ impl Tx {
             let sql = format!(
                 "SELECT t.id, {QUESTION_BYTES} + ( \
                      SELECT CAST(coalesce(sum({RESULT_BYTES} + 4096), 0) AS BIGINT) FROM results WHERE turn = t.id \
-                 ) FROM turns t WHERE owner = $1 AND {kind} ORDER BY repair_of, t.id"
+                 ) + 4096 * (SELECT count(*) FROM refusals WHERE turn = t.id) FROM turns t WHERE owner = $1 AND {kind} ORDER BY repair_of, t.id"
             );
             if let Some(last) = self.last_within(&sql, scope, budget).await? {
                 let (chosen, values) =

@@ -78,7 +78,7 @@ async fn running_out_of_memory_keeps_the_output_so_far(app: &TestApp) {
 
 async fn memory_that_runs_out_while_rows_load_is_not_blamed_on_the_code(app: &TestApp) {
     let record = app
-        .post_raw("/v1/exec", format!(r#"{{"code": "1", "data": [{{}}{}]}}"#, ",{}".repeat(1_500_000)))
+        .post_raw("/v1/exec", format!(r#"{{"code": "len(data)", "data": [{{}}{}]}}"#, ",{}".repeat(1_500_000)))
         .await
         .expect(200);
     assert_eq!(record["error"]["kind"], "out_of_memory");

@@ -9,6 +9,7 @@ mod confinement;
 mod credentials;
 mod fairness;
 mod files;
+mod follow_ups;
 mod jobs;
 mod model_text;
 mod pool;

@@ -135,7 +135,7 @@ def test_a_missing_file_lists_the_staged_ones(run):
         ("data[0].ward", ["row['name']", "'ward'"]),
         ("data.groupby('ward')", ["pd.DataFrame(data)"]),
         ("data['ward']", ["pd.DataFrame(data)", "'ward'"]),
-        ("df.head()", ["pd.DataFrame(data)"]),
+        ("rows[0]", ["pd.DataFrame(data)"]),
         ("sum(r['weight_kg'] for r in data)", ["is not None"]),
         ("sum(r['ward'] for r in data)", ["text"]),
         ("np.mean([1])", ["import numpy as np"]),

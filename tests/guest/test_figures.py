@@ -101,6 +101,18 @@ for title in ('销量 ひらがな 한글', '温度 カタカナ 서울'):
     assert first != second
 
 
+@needs("manimgx_fonts")
+def test_thai_devanagari_and_emoji_have_glyphs_and_leave_other_figures_as_they_are(warm):
+    code = """
+for title in ('ยอดขาย', 'กำไรสุ', 'बिक्री', 'मुनाफ़ा', '🚀', '📈'):
+    plt.title(title, weight='bold'); plt.xlabel(title + ' ($m^2$)'); plt.savefig('a.pdf'); plt.show()
+"""
+    plain = "plt.plot([-1, 2]); plt.title('Größe ± 5 °C, 東京')"
+    *scripts, last = figures(quiet(warm(PLOTS + code + plain, timeout_seconds=60)))
+    assert len(set(scripts)) == 6
+    assert [last] == figures(warm(PLOTS + plain))
+
+
 def test_names_that_libraries_only_renamed_mean_what_their_successors_do(warm):
     code = """
 import numpy as np

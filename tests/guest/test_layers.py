@@ -11,13 +11,14 @@ ROOT_PACKAGE = "tallybox_guest"
 MAY_IMPORT = {
     ROOT_PACKAGE: set(),
     "shared": set(),
-    "job": {"shared"},
-    "results": {"shared", "job"},
-    "diagnosis": {"shared", "job", "results"},
+    "sources": {"shared"},
+    "job": {"shared", "sources"},
+    "results": {"shared", "sources", "job"},
+    "diagnosis": {"shared", "sources", "job", "results"},
     "adapters": {"shared", "job", "results", "diagnosis"},
     "notebook": {"results"},
     "tallybox": {"results"},
-    "worker": {"shared", "job", "results", "diagnosis", "adapters", "notebook"},
+    "worker": {"shared", "sources", "job", "results", "diagnosis", "adapters", "notebook"},
     "supervisor": {"shared", "worker"},
 }
 FILES = {

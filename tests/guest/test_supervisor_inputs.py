@@ -63,7 +63,7 @@ def test_bad_inputs_fail_while_loading_and_the_code_never_runs(run, parts):
 
 @linux_only
 def test_rows_that_do_not_fit_are_not_blamed_on_the_code(run):
-    outcome = run("print('ran')", data=b"[" + b"{}," * 2_000_000 + b"{}]", limits={"memory_bytes": 64 * MIB})
+    outcome = run("print(len(data))", data=b"[" + b"{}," * 2_000_000 + b"{}]", limits={"memory_bytes": 64 * MIB})
     assert (outcome.exit["kind"], outcome.exit["loading"], outcome.parts["stdout"]) == ("out_of_memory", True, b"")
     assert outcome.exit["message"] == "the inputs did not fit in memory or scratch space, so the code never ran"
 

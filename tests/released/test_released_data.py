@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -22,16 +23,16 @@ NOT_RERUN = {"stopped", "stopped check"}
 CORRECTED = {"loop variable"}
 
 
-def restore(request, folder):
+def restore(request, kind, folder):
     """The URL of a database that holds the fixture."""
-    name = "postgres.sql" if request.param == "postgres" else "sqlite.db"
+    name = "postgres.sql" if kind == "postgres" else "sqlite.db"
     content = gzip.decompress((FIXTURES / f"{name}.gz").read_bytes())
-    if request.param == "sqlite":
+    if kind == "sqlite":
         (folder / name).write_bytes(content)
         return f"sqlite:{folder / name}"
     postgres = request.getfixturevalue("postgres")
     url = postgres.new_database()
-    if request.param == "moved":
+    if kind == "moved":
         (folder / name).write_bytes(content)
         status, output = run(
             BINARY, "move-to-postgres", url, env=environment(folder, DATABASE_URL=f"sqlite:{folder / name}")
@@ -45,11 +46,32 @@ def restore(request, folder):
     return url
 
 
+def replay(service, id):
+    """An image that this engine lacks is built from the recorded versions first."""
+
+    def attempt():
+        reply = service.http.post(f"/v1/executions/{id}/replay")
+        assert "could not be built" not in reply.text, reply.text
+        if reply.status_code == 503:
+            time.sleep(1)
+        return reply.status_code != 503 and reply.json()
+
+    return until(attempt, f"the replay of {id}", 900)
+
+
+@pytest.fixture(scope="module")
+def released_science(request, tmp_path_factory, science):
+    """Gives the engine the release's `science` image. The other services here reach only an index on loopback."""
+    folder = tmp_path_factory.mktemp("released")
+    with Service(folder, **SETTINGS, DATABASE_URL=restore(request, "sqlite", folder)) as service:
+        replay(service, KNOWN["sqlite"]["ids"]["figure"])
+
+
 @pytest.fixture(scope="module", params=["sqlite", "postgres", "moved"])
-def opened(request, tmp_path_factory, science):
+def opened(request, tmp_path_factory, released_science):
     """Today's service on a released database, and what the release said of that database."""
     folder = tmp_path_factory.mktemp("released")
-    settings = SETTINGS | {"DATABASE_URL": restore(request, folder), "TALLYBOX_REPLICA_LEASE": "2s"}
+    settings = SETTINGS | {"DATABASE_URL": restore(request, request.param, folder), "TALLYBOX_REPLICA_LEASE": "2s"}
     with PackageIndex(folder / "index") as index, Service(folder, **settings, **index.settings) as service:
         index.publish("1.0")
         yield service, KNOWN["postgres" if request.param == "postgres" else "sqlite"]
@@ -138,14 +160,8 @@ def test_each_record_exports_and_verifies(opened, tmp_path):
 
 def test_a_record_replays_as_identical_unless_a_corrected_fault_changes_it_and_then_the_runner_is_named(opened):
     service, known = opened
-
-    def replay(id):
-        reply = service.http.post(f"/v1/executions/{id}/replay")
-        # An image that this engine lacks is built from the recorded versions first.
-        return reply.status_code != 503 and reply.json()
-
     for name, id in known["ids"].items():
-        replayed = until(lambda id=id: replay(id), f"the replay of {name}", 900)
+        replayed = replay(service, id)
         if name in NOT_RERUN:
             assert replayed["code"] == "conflict"
         elif name in CORRECTED:
@@ -156,6 +172,19 @@ def test_a_record_replays_as_identical_unless_a_corrected_fault_changes_it_and_t
             assert [difference["part"] for difference in replayed["differences"]] == ["stdout"]
         else:
             assert replayed["verdict"] == "identical", (name, replayed["differences"])
+
+
+def test_science_gets_a_new_revision_and_a_released_record_keeps_its_own(opened):
+    service, known = opened
+    released = json.loads(known["records"][known["ids"]["figure"]])["environment"]
+    until(lambda: service.call("GET", "/v1/environments/science")["revision"] == 2, "the new revision", 900)
+    today = service.exec("import duckdb, plotly", environment="science", timeout_seconds=30)
+    assert (today["status"], today["environment"]["revision"]) == ("succeeded", 2)
+
+    again = replay(service, known["ids"]["figure"])
+    environment = again["execution"]["environment"]
+    assert (again["verdict"], environment["revision_id"]) == ("identical", released["revision_id"])
+    assert "plotly" not in environment["packages"]
 
 
 def assert_package_verdicts(output, different):

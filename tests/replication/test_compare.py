@@ -1,5 +1,6 @@
 """compare.py: what is close, what is different, and the causes that it gives."""
 
+import base64
 import datetime
 import gzip
 import io
@@ -7,6 +8,7 @@ import json
 import os
 import random
 import runpy
+import struct
 import subprocess
 import sys
 import tarfile
@@ -43,6 +45,26 @@ def judge(tmp_path):
 
 def gist(report):
     return report["verdict"], *(difference["kind"] for difference in report["differences"])
+
+
+def chart(dtype, *numbers):
+    packed = base64.b64encode(struct.pack(f"<{len(numbers)}{'d' if dtype == 'f8' else 'b'}", *numbers))
+    return json.dumps({"data": [{"y": {"dtype": dtype, "bdata": packed.decode()}}]})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict", "detail"),
+    [
+        (chart("f8", 1, 0.3), chart("f8", 1, 0.1 + 0.2), "close", "$.data[0].y, element 1: 0.3 became"),
+        (chart("f8", 1, 0.3), chart("f8", 1, 0.4), "different", "element 1: 0.3 became 0.4"),
+        (chart("f8", 1, 0.3), chart("f8", 1), "different", "type or size"),
+        (chart("i1", 1, 2), chart("i1", 1, 3), "different", "offset 1"),
+        (chart("i1", 1, 2), chart("u1", 1, 2), "different", "type or size"),
+    ],
+)
+def test_a_plotly_figures_packed_arrays_are_compared_as_numbers(judge, old, new, verdict, detail):
+    report = judge(old, new, "figures/figure-1.plotly.json")
+    assert report["verdict"] == verdict and detail in report["differences"][0]["detail"]
 
 
 def test_no_differing_parts_is_identical_even_for_code_that_reads_the_clock():

@@ -20,12 +20,16 @@ class Site(http.server.BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(body)
 
+    def parse_request(self):
+        self.server.requests += 1
+        return super().parse_request()
+
     def log_message(self, *_):
         pass
 
 
 class Server(http.server.ThreadingHTTPServer):
-    connections = 0
+    connections = requests = 0
 
     def verify_request(self, *_):
         self.connections += 1

@@ -156,6 +156,13 @@ open('figure-1.png', 'w').write('not the figure')
     assert (terminal.cwd / "deep/out/figure-1.png").read_text() == "not the figure"
 
 
+def test_a_plotly_figure_is_saved_as_its_json(science, tmp_path):
+    terminal = Terminal(tmp_path, science.url)
+    done = terminal.run("import plotly.graph_objects as go\ngo.Figure(go.Bar(y=[1, 3]))", "--timeout", "30")
+    assert terminal.files() == ["tallybox-out/figure-1.plotly.json"], done
+    assert json.loads((terminal.cwd / terminal.files()[0]).read_bytes())["data"] == [{"y": [1, 3], "type": "bar"}]
+
+
 def test_nothing_is_written_through_a_link_in_the_output_folder(remote, tmp_path):
     outside, out = tmp_path / "outside", remote.cwd / "tallybox-out"
     outside.mkdir()

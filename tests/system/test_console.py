@@ -9,8 +9,11 @@ import uuid
 import zipfile
 from urllib.parse import quote
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from harness.prerequisites import require_program
+from loopback_sites import Api, serving
 from playwright.sync_api import expect, sync_playwright
 
 expect.set_options(timeout=60_000)
@@ -414,3 +417,102 @@ def test_a_disallowed_tool_leaves_records_readable_and_damaged_rows_are_never_sh
     page.goto("/playground")
     expect(page.get_by_role("main")).to_contain_text("python_exec is turned off")
     assert page.goto(f"/executions/{record['id']}/edit").status == 403
+
+
+PLOTLY = "import numpy as np, plotly.express as px, plotly.graph_objects as go\n"
+
+
+def chart(page, number=1):
+    element = page.get_by_title(f"The figure figure-{number}.plotly.json")
+    element.scroll_into_view_if_needed()
+    expect(element.content_frame.locator(".main-svg").first).to_be_visible()
+    return element.element_handle().content_frame()
+
+
+def test_plotly_figures_are_drawn_and_their_text_is_never_markup(open_console, science):
+    console = open_console(science)
+    code = PLOTLY + (
+        "px.bar(x=['a', 'b', 'c'], y=np.array([3.5, 1, 2]), title=title).show()\n"
+        "px.scatter(x=np.arange(2000), y=np.random.rand(2000))"
+    )
+    title = "</script><!--<script>alert(1)</script> ยอดขาย"
+    console.open(code, variables={"title": title}, timeout_seconds=60)
+    bars = chart(console.page)
+    expect(bars.locator(".gtitle")).to_have_text(title)
+    expect(bars.locator(".bars .point")).to_have_count(3)
+    bars.locator(".bars .point").first.hover(force=True)
+    expect(bars.locator(".hovertext")).to_contain_text("y=3.5")
+    points = chart(console.page, 2)
+    expect(points.locator("canvas.gl-canvas-context")).to_be_visible()
+    expect(points.locator("#note")).to_be_empty()
+
+
+def test_a_plotly_frame_reaches_neither_the_cookie_nor_the_network(browser, science):
+    code = PLOTLY + (
+        "figure = go.Figure(go.Bar(y=[1]))\nfigure.add_layout_image(source=url, sizex=1, sizey=1)\n"
+        """figure.update_layout(title=f'<a href="{url}" target="_self">Link</a>')"""
+    )
+    with serving(Api) as site, browser.new_context(base_url=science.url) as context:
+        page, url = context.new_page(), f"{site.url}/bytes/1"
+        record = Console(page, science).open(code, variables={"url": url}, timeout_seconds=60)
+        frame = chart(page)
+        expect(frame.locator("#note")).to_contain_text("The console does not fetch it")
+        frame.get_by_text("Link").click(force=True)
+
+        # As if a script of the figure's own had come to run.
+        for attempt in ("document.cookie", "parent.document.title", "localStorage.length", "top.location = url"):
+            outcome = frame.evaluate(f"url => {{ try {{ {attempt} }} catch (error) {{ return error.name }} }}", url)
+            assert outcome == "SecurityError", attempt
+        for target in (url, f"{science.url}/v1/executions"):
+            assert frame.evaluate("url => fetch(url, {mode: 'no-cors'}).then(() => 'sent', () => 'no')", target) == "no"
+        load = """url => new Promise((done) => document.body.append(Object.assign(document.createElement('script'),
+            {src: url, nonce: document.querySelector('script[nonce]').nonce, onload: done, onerror: done})))"""
+        frame.evaluate(load, url)
+        assert frame.evaluate("url => open(url)", url) is None
+        assert site.connections == 0
+        # Chromium opens a connection for a navigation before it checks the policy, and then sends nothing on it.
+        with page.expect_console_message(lambda said: "frame-src" in said.text):
+            frame.evaluate("url => { location = url }", url)
+        assert (site.requests, page.url) == (0, f"{science.url}/executions/{record['id']}")
+
+        # The site is within this browser's reach, and the frame's document is no one else's to see.
+        assert page.goto(url).ok and site.requests > 0
+        path = f"/executions/{record['id']}/figures/figure-1.plotly.json"
+        stranger = science.client(science.call("POST", "/v1/keys", json={"tenant": "stranger"})["key"])
+        assert (stranger.get(path).status_code, science.client(None).get(path).status_code) == (404, 303)
+        assert science.http.get(path.replace("figure-1", "figure-2")).status_code == 404
+
+
+@pytest.mark.parametrize("media_type", ["application/vnd.apache.parquet", "application/vnd.apache.arrow.stream"])
+def test_a_large_table_is_shown_a_page_at_a_time(console, media_type):
+    count, sink = 1_000_050, pa.BufferOutputStream()
+    noon = pa.scalar(43_200, pa.timestamp("s", "Asia/Tokyo"))
+    table = pa.table({"n": range(2**60, 2**60 + count), "note": pa.repeat("<b>", count), "at": pa.repeat(noon, count)})
+    with (pq.ParquetWriter if "parquet" in media_type else pa.ipc.new_stream)(sink, table.schema) as writer:
+        writer.write_table(table, 100_000)
+    path, headers = "/v1/conversations/c/results?tool_call_id=big", {"Content-Type": media_type}
+    assert console.http.post(path, content=sink.getvalue().to_pybytes(), headers=headers).status_code == 201
+    console.page.goto("/conversations/c")
+    console.press("big", "link")
+    console.press("Last", "link")
+    expect(console.page.get_by_text("1,000,001 to 1,000,050 of")).to_be_visible()
+    assert cells(console.page.get_by_role("table"))[-1][-3:] == [str(2**60 + count - 1), "<b>", "1970-01-01T12:00:00Z"]
+
+
+def test_a_turn_shows_its_sql_its_refusals_and_the_earlier_rows_that_it_used(console):
+    results, sql = "/v1/conversations/c/results", f"SELECT kg FROM visits -- {MARKUP}"
+    console.post(results, tool_call_id="q", status="pending", arguments={"sql": sql})
+    assert console.http.post("/v1/exec", json={"conversation_id": "c", "code": MARKUP}).status_code == 409
+    console.post(results, tool_call_id="q", table_name="visits", data=[{"kg": 70}])
+    console.post("/v1/exec", conversation_id="c", code="data")
+    console.post("/v1/conversations/c/turns")
+    console.open("1", conversation_id="c", earlier=["visits"])
+    expect(console.card("Sources")).to_contain_text("visitsEarlier turn")
+    console.press("visits", "link")
+    expect(console.page.get_by_text(sql)).to_be_visible()
+
+    console.page.goto("/conversations/c")
+    query, refusal, run = console.page.locator(".turn").first.locator(".entry").all_inner_texts()
+    assert sql in query
+    assert all(part in refusal for part in ("Refused", "source_pending", "has not finished", MARKUP))
+    assert "Succeeded" in run

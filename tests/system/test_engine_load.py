@@ -117,6 +117,10 @@ class TestWithAnEnvironment:
         until(lambda: f"{images['lab']} cannot be looked up" in lab.log(), "the cause in the log")
         assert "a layer is damaged" in post("lab").json()["detail"]
         assert post("base").json()["result"] == 42
+        # The failed start makes the service try its base image again. Its regular checks go on after that.
+        lookup = ("GET", f"/images/{images['base']}/json")
+        before = len(engine.seen(*lookup))
+        until(lambda: len(engine.seen(*lookup)) >= before + 2, "two more checks")
 
         break_image("base", NO_IMAGE)
         engine.on("GET", "/images/(python|tallybox-host-python):.*", lambda _: NO_IMAGE)

@@ -108,6 +108,61 @@ def test_an_environment_is_created_used_updated_failed_and_deleted(builder, inde
         assert rerun.stdout.decode().endswith(f"{first['id']}: identical\n"), rerun
 
 
+def test_an_environment_has_and_follows_what_it_extends_and_each_revision_stands_alone(start_service, index):
+    service = start_service(TALLYBOX_BACKEND="process", **index.settings)
+    parent, child, grandchild = (f"/v1/environments/{name}" for name in ("lab", "ward", "bed"))
+
+    def create(name, **fields):
+        service.call("POST", "/v1/environments", json={"name": name, **fields})
+        return built(service, f"/v1/environments/{name}")
+
+    def at_revision(path, number):
+        return until(lambda: (found := built(service, path))["revision"] == number and found, "a revision", 300)
+
+    def versions(found):
+        return found["installed"].get("scales"), found["installed"].get("rulers")
+
+    create("lab", packages=["scales<2"], hints=[{"type": "KeyError", "hint": "Ask the lab."}])
+    ward = create("ward", extends="Lab", packages=["rulers"], hints=[{"type": "KeyError", "hint": "Ask the ward."}])
+    assert (ward["extends"], ward["packages"], ward["inherited"]) == ("lab", ["rulers"], ["scales<2"])
+    assert versions(ward) == versions(create("bed", extends="ward")) == ("1.0", "0.3")
+    first = service.exec(VERSION, environment="bed")
+    service.call("PATCH", parent, json={"hints": [{"type": "KeyError", "hint": "Call the lab."}]})
+    assert "Ask the ward. Call the lab." in service.exec("{}[1]", environment="bed")["error"]["hint"]
+
+    refusals = {
+        "`lab` extends `bed` extends `ward` extends `lab`": service.http.patch(parent, json={"extends": "bed"}),
+        "`lab` extends `lab`": service.http.patch(parent, json={"extends": "lab"}),
+        "no environment `absent`": service.http.patch(child, json={"extends": "absent"}),
+        "no environment `gone`": service.http.post("/v1/environments", json={"name": "new", "extends": "gone"}),
+        "`scales` comes from `lab`": service.http.patch(child, json={"remove_packages": ["scales"]}),
+    }
+    for cause, reply in refusals.items():
+        assert (reply.status_code, cause in reply.json()["detail"]) == (422, True), reply.text
+    kept = service.http.delete(parent, params={"confirm": "true"})
+    assert (kept.status_code, "extended by `ward`" in kept.json()["detail"]) == (409, True)
+    assert (service.call("GET", parent)["extends"], service.call("GET", child)) == (None, ward)
+
+    # A build that fails is not passed on, and one that succeeds is, to every generation.
+    service.call("PATCH", parent, json={"add_packages": ["absent-package"]})
+    assert (built(service, parent)["status"], service.call("GET", child)) == ("failed", ward)
+    service.call("PATCH", parent, json={"add_packages": ["scales>=2"]})
+    assert versions(at_revision(grandchild, 2)) == versions(at_revision(child, 2)) == ("2.0", "0.3")
+
+    service.call("PATCH", grandchild, json={"add_packages": ["scales==1.0"]})
+    assert versions(at_revision(grandchild, 3)) == ("1.0", "0.3")
+    service.call("PATCH", grandchild, json={"extends": None})
+    assert versions(at_revision(grandchild, 4)) == ("1.0", None)
+    assert "Ask the ward." not in service.exec("{}[1]", environment="bed")["error"]["hint"]
+
+    for path in (child, parent, grandchild):
+        service.call("DELETE", path, params={"confirm": "true"})
+    until(lambda: not has_image(service, first), "the image to be removed")
+    replay = f"/v1/executions/{first['id']}/replay"
+    again = until(lambda: (reply := service.http.post(replay)).status_code != 503 and reply.json(), "a rebuild", 300)
+    assert (again["verdict"], again["execution"]["environment"]["packages"]["rulers"]) == ("identical", "0.3")
+
+
 def test_deleting_an_environment_ends_its_build_and_leaves_nothing(builder, index):
     def folders():
         return {path for path in (builder.folder / "data").glob("*/*+*") if path.is_dir()}

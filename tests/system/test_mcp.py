@@ -210,6 +210,14 @@ plt.figure().gca().plot([1, 3, 2])
     assert reply.structured_content is None, "some clients would show it in place of the image"
 
 
+def test_a_plotly_figure_is_named_and_never_sent_as_an_image(science):
+    code = "import plotly.graph_objects as go\ngo.Figure(go.Bar(y=[1, 3])).show()"
+    science.call("PUT", "/v1/conversations/charts", json={"defaults": {"require_data": False}})
+    reply = call(science, "python_exec", {"code": code, "timeout_seconds": 30}, credential=token(science, "charts"))
+    assert not reply.is_error and {block.type for block in reply.content} == {"text"}
+    assert "figure-1.plotly.json is not attached: it is a plotly figure" in text(reply)
+
+
 async def pages(client, **arguments):
     texts, offset = [], 0
     while offset is not None:

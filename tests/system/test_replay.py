@@ -78,7 +78,7 @@ def test_a_replay_uses_the_stored_inputs_however_far_the_conversation_has_moved_
     assert (record["seed"], record["profile"]) == (original["seed"], "standard")
 
 
-def test_the_time_stamps_of_summary_to_excel_and_gzip_are_close_and_named(science):
+def test_the_time_stamps_of_summary_and_gzip_are_close_and_named_and_a_workbook_has_none(science):
     code = FRAME + (
         "import gzip, time, statsmodels.formula.api as smf\ntime.sleep(1)\n"
         "print(smf.ols('kg ~ age', df).fit().summary())\n"
@@ -87,7 +87,7 @@ def test_the_time_stamps_of_summary_to_excel_and_gzip_are_close_and_named(scienc
     again = replay(science, science.exec(code, data=visits(), timeout_seconds=30))
     assert again["verdict"] == "close", again["differences"]
     found = {difference["part"]: difference["kind"] for difference in again["differences"]}
-    assert found == dict.fromkeys(("stdout", "files/visits.xlsx", "files/visits.gz"), "timestamps")
+    assert found == dict.fromkeys(("stdout", "files/visits.gz"), "timestamps")
     assert "statsmodels" in " ".join(again["causes"])
 
 

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
+# 2000-01-01: libraries write this date into the files that they make, and zip archives cannot hold one before 1980.
+EMBEDDED_DATE = "946684800"
+
 _seed = 0
 _branch = ""
 _counts: dict[str, int] = {}
@@ -60,6 +63,11 @@ def _entropy(branch: str, bits: int = 128) -> int:
     import random
 
     return random.Random(f"{_seed}{branch}").getrandbits(bits)
+
+
+def id_bytes(count: int) -> bytes:
+    """For the ids that a library writes into a file."""
+    return _entropy(_next_branch("id"), 8 * count).to_bytes(count, "big")
 
 
 def _seed_random() -> None:

@@ -16,8 +16,21 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# 2000-01-01: matplotlib writes this date into SVG and PDF files, and zip archives cannot hold one before 1980.
-_EMBEDDED_DATE = "946684800"
+# The modules that write the time, or a random id, into a file.
+_DATING_MODULES = (
+    "docx.comments",
+    "docx.opc.parts.coreprops",
+    "docx.opc.phys_pkg",
+    "openpyxl.packaging.core",
+    "openpyxl.writer.excel",
+    "xlsxwriter.core",
+)
+_NAMING_MODULES = (
+    "plotly.io._html",
+    "pypdf._writer",
+    "pypdf.actions._actions",
+    "pypdf.annotations._markup_annotations",
+)
 
 _installed = False
 
@@ -28,7 +41,7 @@ def install() -> None:
     if _installed:
         return
     _installed = True
-    os.environ["SOURCE_DATE_EPOCH"] = _EMBEDDED_DATE
+    os.environ["SOURCE_DATE_EPOCH"] = determinism.EMBEDDED_DATE
     os.environ["MPLBACKEND"] = "agg"
     if hasattr(sys, "set_int_max_str_digits"):
         sys.set_int_max_str_digits(0)  # The deadline already bounds what this limit guards against.
@@ -40,6 +53,7 @@ def install() -> None:
     after_import("threading", _report_thread_failures)
     after_import("pandas", lambda module: _printing().print_frames_whole(module))
     after_import("numpy", lambda module: _printing().print_arrays_whole(module))
+    after_import("duckdb", _stop_duckdb_threads)
     after_import("socket", _resolve_localhost)
     after_import("PIL.Image", _show_images_as_figures)
     after_import("requests.adapters", _raise_on_refusal)
@@ -53,6 +67,34 @@ def install() -> None:
     after_import("matplotlib.figure", lambda module: _plotting().adapt_figure(module))
     after_import("matplotlib.pyplot", lambda module: _plotting().adapt_pyplot(module))
     after_import("plotnine", lambda module: _plotting().adapt_plotnine(module))
+    after_import("plotly.io._renderers", lambda module: _plotly_figures().capture_shown(module))
+    after_import("plotly.io._kaleido", lambda module: _plotly_figures().explain_missing_export(module))
+    after_import("plotly.offline.offline", lambda module: _plotly_figures().stand_in_for_notebook(module))
+    after_import("reportlab.pdfbase.pdfmetrics", lambda module: _pdf_text().adapt_widths(module.Font))
+    after_import("reportlab.pdfbase.ttfonts", lambda module: _pdf_text().adapt_truetype(module))
+    after_import("reportlab.pdfgen.textobject", lambda module: _pdf_text().adapt_text_object(module))
+    for name in _DATING_MODULES:
+        after_import(name, lambda module: _documents().stop_clock(module))
+    for name in _NAMING_MODULES:
+        after_import(name, lambda module: _documents().seed_ids(module))
+
+
+def _documents() -> Any:
+    from . import documents
+
+    return documents
+
+
+def _pdf_text() -> Any:
+    from . import pdf_text
+
+    return pdf_text
+
+
+def _plotly_figures() -> Any:
+    from . import plotly_figures
+
+    return plotly_figures
 
 
 def _plotting() -> Any:
@@ -97,6 +139,12 @@ def _raise_on_refusal(adapters: Any) -> None:
         return response
 
     adapters.HTTPAdapter.send = send
+
+
+def _stop_duckdb_threads(duckdb: Any) -> None:
+    """Before version 2, the import opens a connection with a thread for each core, and threads count as processes."""
+    if duckdb.__version__.startswith(("0.", "1.")):
+        duckdb.execute("SET threads = 1").fetchall()
 
 
 def _shorten_warning_paths() -> None:

@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import atexit
 import functools
-import glob
-import importlib.util
 import logging
 import os
 import re
@@ -17,6 +15,7 @@ import tempfile
 
 from ..job.import_hooks import after_import
 from ..results import outputs
+from . import fonts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,13 +28,15 @@ _CJK_FAMILY = re.compile(
 )
 _MAX_FALLBACKS = 3
 _FIRST_CJK = 0x2E80
+_DEVANAGARI_TO_KHMER = range(0x0900, 0x1800)
 # A figure grows to fit its labels up to this side and this area, or to twice its own if that is more.
 _GROWN_INCHES = 40
 _GROWN_PIXELS = 25_000_000
-_FONT_PACKAGE = "noto_cjk_sans_jp_regular"
 _WINDOWED = re.compile(r"tk|qt|gtk|wx|macosx|nbagg|notebook|webagg|inline|module://(matplotlib_inline|ipympl)", re.I)
 
 _cache_copies: list[str] = []
+# The fonts behind whichever ones a text asks for. Each costs time to open, so a script's font joins at its first use.
+_fallbacks: list[str] = []
 
 
 def _gallery() -> Gallery:
@@ -63,32 +64,39 @@ def fix_embedded_ids(matplotlib: Any) -> None:
 
 
 def add_fallback_fonts(font_manager: Any) -> None:
-    """Put the CJK fonts behind whichever fonts a text asks for; a setting would not survive a style or a theme."""
+    """Put the fallbacks behind whichever fonts a text asks for; a setting would not survive a style or a theme."""
     while _cache_copies:
         shutil.rmtree(_cache_copies.pop(), ignore_errors=True)
         os.environ.pop("MPLCONFIGDIR", None)
-    fonts = [font for font in font_manager.fontManager.ttflist if _CJK_FAMILY.search(font.name)]
-    fonts.sort(key=lambda font: (font.weight != 400, font.name, font.fname))
-    fallbacks = list(dict.fromkeys(font.fname for font in fonts))[:_MAX_FALLBACKS] or _packaged_fonts()
+    cjk = [font for font in font_manager.fontManager.ttflist if _CJK_FAMILY.search(font.name)]
+    cjk.sort(key=lambda font: (font.weight != 400, font.name, font.fname))
+    # The cache lacks the packaged font where the packages were installed without one, as for a replication.
+    _fallbacks[:0] = list(dict.fromkeys(font.fname for font in cjk))[:_MAX_FALLBACKS] or fonts.cjk()
     original = getattr(font_manager.FontManager, "_find_fonts_by_props", None)
-    if not fallbacks or original is None:
+    if original is None:
         return
 
     def find_fonts(self: Any, *args: Any, **kwargs: Any) -> list[str]:
         found = original(self, *args, **kwargs)
-        return [*found, *(path for path in fallbacks if path not in found)]
+        return [*found, *(path for path in _fallbacks if path not in found)]
 
     font_manager.FontManager._find_fonts_by_props = find_fonts
-    after_import("matplotlib._mathtext", functools.partial(_add_fallbacks_to_formulas, fallbacks))
+    after_import("matplotlib._mathtext", _add_fallbacks_to_formulas)
 
 
-def _add_fallbacks_to_formulas(fallbacks: list[str], mathtext: Any) -> None:
+def _add_fallbacks_for(text: Any) -> None:
+    if isinstance(text, str) and not text.isascii():
+        for character in dict.fromkeys(text):
+            _fallbacks.extend(path for path in fonts.noto_for(character) if path not in _fallbacks)
+
+
+def _add_fallbacks_to_formulas(mathtext: Any) -> None:
     """A label with any `$…$` in it is set by another engine, which has a choice of fonts of its own."""
 
     def falling_back(original: Any) -> Any:
         def get_glyph(self: Any, name: str, font_class: str, symbol: str, *rest: Any) -> Any:
-            if len(symbol) == 1 and ord(symbol) >= _FIRST_CJK:
-                for font in map(mathtext.get_font, fallbacks):
+            if len(symbol) == 1 and (ord(symbol) >= _FIRST_CJK or ord(symbol) in _DEVANAGARI_TO_KHMER):
+                for font in map(mathtext.get_font, _fallbacks):
                     if font.get_char_index(ord(symbol)):
                         return font, ord(symbol), False
             return original(self, name, font_class, symbol, *rest)
@@ -96,13 +104,6 @@ def _add_fallbacks_to_formulas(fallbacks: list[str], mathtext: Any) -> None:
         return get_glyph
 
     mathtext.UnicodeFonts._get_glyph = falling_back(mathtext.UnicodeFonts._get_glyph)
-
-
-def _packaged_fonts() -> list[str]:
-    """The science environment's font, where its packages were installed without its cache, as for a replication."""
-    spec = importlib.util.find_spec(_FONT_PACKAGE)
-    folders = (spec and spec.submodule_search_locations) or ()
-    return sorted(path for folder in folders for path in glob.glob(os.path.join(glob.escape(folder), "*.otf")))
 
 
 def adapt_figure(module: Any) -> None:
@@ -141,7 +142,7 @@ def _is_overgrown(box: Any, figure: Any) -> bool:
 
 
 def adapt_text(module: Any) -> None:
-    """Dollar signs that mean money are set as they are."""
+    """Dollar signs that mean money are set as they are, and each script gets its font."""
     preprocess, is_math_text = module.Text._preprocess_math, module.cbook.is_math_text
 
     def escaped(text: Any) -> Any:
@@ -152,6 +153,7 @@ def adapt_text(module: Any) -> None:
         return dollars.escape_money(text)
 
     def preprocess_math(self: Any, text: str) -> Any:
+        _add_fallbacks_for(text)
         return preprocess(self, escaped(text) if self.get_parse_math() and not self.get_usetex() else text)
 
     module.Text._preprocess_math = preprocess_math

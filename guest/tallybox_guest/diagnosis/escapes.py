@@ -74,11 +74,14 @@ def entity_warning(tree: ast.Module, inputs: Inputs) -> str | None:
     escaped = [(text, line) for text, line in escaped if not _ENTITY.fullmatch(text)]
     if not escaped:
         return None
-    sources = [inputs.data or [], *(result["data"] for result in inputs.results)]
-    rows = (row for rows in sources for row in rows if isinstance(row, dict))
+    rows = (row for rows in inputs.given_rows() for row in rows if isinstance(row, dict))
     cells = {cell for row in rows for cell in row.values() if isinstance(cell, str)}
+    framed = (table for table in inputs.tables.all() if table.was_given_as_frame and table.given_rows is None)
+    readers = [table.reader() for table in framed]
     for text, line in escaped:
-        if text not in cells and html.unescape(text) in cells:
+        plain = html.unescape(text)
+        is_only_unescaped = any(reader.holds_text(plain) and not reader.holds_text(text) for reader in readers)
+        if text not in cells and (plain in cells or is_only_unescaped):
             return f"A text on line {line} holds an HTML entity, so it equals no value in the rows. {_PLAIN_CHARACTERS}"
     return None
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
     from typing import Any
 
+    from ..sources.table import Table
     from .failed_job import FailedJob
 
 _MAX_LISTED = 60
@@ -62,7 +63,8 @@ class FailingStatement:
         return any(found is value for found in self._operands(subscripted=True))
 
     def data_columns(self) -> list[Any]:
-        return _columns(self.job.inputs.data) if self.job.inputs.has_data else []
+        chosen = self.job.inputs.tables.chosen
+        return _table_columns(chosen) if chosen else []
 
     def wrong_name(self, text: str) -> str | None:
         """A hint for `text`, an exception's type and message, if that is about a missing key or column."""
@@ -103,7 +105,7 @@ class FailingStatement:
             return "That environment variable is not set. Any secret that the job has is in SECRET_<NAME>."
         # A comprehension's own variable is gone by now, but the list that it ran over is not.
         rows = [row for value in self._operands() if isinstance(value, list) for row in value[:_SAMPLED_ROWS]]
-        candidates = [*subscripted, *rows, *(self.job.inputs.data if self.job.inputs.has_data else ())]
+        candidates = [*subscripted, *rows, *self.job.inputs.data]
         lacking = next((value for value in candidates if isinstance(value, dict) and key not in value), None)
         if lacking is None:
             return None
@@ -113,8 +115,8 @@ class FailingStatement:
         if key in self.data_columns() and any(lacking is row for row in self.job.inputs.data):
             return f"Only some rows have that key; use `row.get(key)`. This row has: {listing(keys)}."
         hint = f"{nearest(wanted, keys)}Keys: {listing(keys)}."
-        for position, result in enumerate(self.job.inputs.results):
-            if result["data"] is not self.job.inputs.data and key in _columns(result["data"]):
+        for position, table in enumerate(self.job.inputs.tables.of_turn()):
+            if not table.is_chosen and key in _table_columns(table):
                 return f"{hint} The rows in `results[{position}]['data']` do have that key."
         return hint
 
@@ -186,20 +188,17 @@ class FailingStatement:
             nodes = dict.fromkeys(child for node in expressions for child in ast.walk(node))
         return [value for value in map(value_of, nodes) if value is not _UNKNOWN]
 
-    def _sources(self) -> list[list[Any]]:
-        inputs = self.job.inputs
-        return [inputs.data or [], *(result["data"] for result in inputs.results if result["data"] is not inputs.data)]
-
     def _source_columns(self) -> set[Any]:
-        return {name for rows in self._sources() for name in _columns(rows)}
+        return {name for table in self.job.inputs.tables.all() for name in _table_columns(table)}
 
     def _safe_keys(self, mapping: dict[Any, Any]) -> list[Any]:
         """The keys that are known to be names: columns, fields of the inputs, or words in the code."""
         inputs = self.job.inputs
         known = self._source_columns() | {"data", "results"} | _columns_of_files(self.job)
-        for described in (*inputs.results, *inputs.variables.values(), inputs.context):
+        envelopes = [table.fields() for table in inputs.tables.of_turn()]
+        for described in (*envelopes, *inputs.variables.values(), inputs.context):
             known.update(_field_names(described))
-        known.update(name for rows in self._sources() for name in _field_names(rows))
+        known.update(name for rows in inputs.given_rows() for name in _field_names(rows))
         keys = list(islice(mapping, _SAMPLED_ROWS))
         in_code = (key for key in keys if isinstance(key, str) and re.search(rf"\b{re.escape(key)}\b", self.job.text))
         known.update(in_code)
@@ -209,7 +208,12 @@ class FailingStatement:
         columns = self._source_columns()
         if all(name in columns for name in names):
             return names
-        rows = (row for rows in self._sources() for row in rows if isinstance(row, dict))
+        tables = self.job.inputs.tables.all()
+        if any(table.given_rows is None and (table.was_given_as_frame or "sql" in self.job.text) for table in tables):
+            # These rows may be too many to search, so a name is safe only if the code itself holds it.
+            words = set(re.findall(r"\w+", self.job.text))
+            return [name for name in names if name in columns or name in words or name == "count_star()"]
+        rows = (row for rows in self.job.inputs.given_rows() for row in rows if isinstance(row, dict))
         cells = {str(cell) for row in rows for cell in row.values() if isinstance(cell, (str, int, float))}
         # A pivot's labels are cells or tuples with one, and `get_dummies` joins a column's name to one.
         return [
@@ -219,6 +223,12 @@ class FailingStatement:
             or cells.isdisjoint(map(str, name if isinstance(name, tuple) else [name]))
             and not any(str(name).removeprefix(f"{column}_") in cells for column in columns)
         ]
+
+
+def _table_columns(table: Table) -> list[Any]:
+    if table.given_rows is not None:
+        return _columns(table.given_rows)
+    return table.known_columns()
 
 
 def _columns(rows: list[Any]) -> list[Any]:

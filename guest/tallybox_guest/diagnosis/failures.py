@@ -12,7 +12,8 @@ import sys
 from ..job import paths, source
 from ..results import encoding
 from ..shared import endings
-from . import hints, tracebacks
+from ..sources.refusal import TableError
+from . import hints, missing_rows, tracebacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ def from_running(error: BaseException, job: FailedJob) -> Ending:
     try:
         if isinstance(error, SystemExit):
             return _exit(error)
+        error = missing_rows.explained(error, job)
         kind, hint = _classify(error, job)
         return _ending(
             kind,
@@ -64,6 +66,8 @@ def from_running(error: BaseException, job: FailedJob) -> Ending:
 
 
 def missing_return_var(name: str, job: FailedJob) -> Ending:
+    if name in job.inputs.refusals:
+        return from_running(job.inputs.refusals[name], job)
     message = f"return_var names {name!r}, which the code did not define"
     return _ending("exception", "NameError", message, hint=hints.for_return_var(name, job))
 
@@ -108,6 +112,8 @@ def _classify(error: BaseException, job: FailedJob) -> Diagnosis:
     for link in chain:
         if diagnosis := _limit(link) or _denial(link, chain, job):
             return diagnosis
+    if isinstance(error, TableError) and error.hint:
+        return "exception", error.hint
     if isinstance(error, ImportError) and any(map(_is_missing_module, chain)):
         return "missing_module", None  # The host writes the hint, which names the environment.
     # pandas checks the folder itself and raises a plain OSError.

@@ -11,7 +11,7 @@ import re
 import sys
 
 from ..job import paths, source
-from . import tracebacks
+from . import missing_rows, tracebacks
 from .failing_statement import FailingStatement, listing, nearest
 
 TYPE_CHECKING = False
@@ -38,13 +38,34 @@ _USUAL_IMPORTS = {
     "tallybox": "import tallybox",
     "cite": "from tallybox import cite",
     "progress": "from tallybox import progress",
+    "sql": "from tallybox import sql",
 }
 _JSON_WORDS = {"null": "None", "true": "True", "false": "False", "NaN": "float('nan')"}
 _MAKE_A_FRAME = "`data` is a list of dicts, one per row, not a DataFrame. Make one: `df = pd.DataFrame(data)`."
-_NO_DATA = "`data` is not defined because this request has no rows. Run a query first."
 _AS_TEXT = "Some values are text. Convert them first, with `float(x)` or `pd.to_numeric(column, errors='coerce')`."
 # Each pattern is matched against "TypeName: message"; the first match wins.
 _BY_MESSAGE = (
+    (
+        r"^CatalogException: .*extension",
+        "That needs an extension of DuckDB, and a job cannot load any. Use a built-in function, or pandas.",
+    ),
+    (
+        r"^(Binder|Parser|Catalog|Conversion)Exception",
+        "The SQL is DuckDB's: put text in 'single' quotes and odd column names in \"double\" ones. "
+        "`tallybox.sql('DESCRIBE data')` lists a table's columns and types.",
+    ),
+    (
+        r"^TypeError: .*'decimal\.Decimal'|^TypeError: no numeric data to plot",
+        "A column may hold exact Decimals, as SQL returns them, or text. Convert it with `.astype(float)` first.",
+    ),
+    (
+        r"boolean value of NA is ambiguous|cannot convert NA to|float\(\) argument.*NAType",
+        "A column of integers or booleans has missing values. Use `dropna()`, `pd.isna(x)` or `.astype(float)`.",
+    ),
+    (
+        r"\.str accessor|'Timestamp' object (is not subscriptable|has no attribute '(split|startswith)')",
+        "That column is not text: dates and numbers in `df` have their own types. Use `.dt`, or `.astype(str)`.",
+    ),
     (r"^EOFError: EOF when reading", "Nobody can answer input(). Put the value in the code."),
     (
         r"^TypeError: (unsupported operand|.* not supported between|.* real number|.*convert type|bad operand)"
@@ -94,8 +115,9 @@ _BY_MESSAGE = (
     ),
     (
         r"^ValueError: cannot cite",
-        "Cite only rows of `data` or `results`, or their own `rid` values. If the rows have no rid, keep each one's "
-        "position from the start: `df = pd.DataFrame(data); df['at'] = df.index`, then "
+        "Cite only rows of `data` or `results`, or their own `rid` values. From `df` or SQL, cite whole rows as they "
+        "were selected (`df[condition]`, `SELECT * ... WHERE`), before converting them or resetting the index. Or keep "
+        "each row's position from the start: `df = pd.DataFrame(data); df['at'] = df.index`, then "
         "`cite([data[at] for at in chosen['at']])`.",
     ),
     (rf"\[Errno {errno.EMFILE}\]", "Too many files are open. Close each one, with a `with` block."),
@@ -174,19 +196,21 @@ def _misused_rows(text: str, statement: FailingStatement) -> str | None:
 
 
 def _undefined(error: BaseException, job: FailedJob, statement: FailingStatement) -> str | None:
-    match = re.search(r"name '(\w+)' is not defined", str(error)) if isinstance(error, NameError) else None
-    if match is None:
+    name = missing_rows.undefined_name(error)
+    if name is None:
         return None
-    name = match[1]
-    if name == "data" and not job.inputs.has_data:
-        return f"{_NO_DATA} {_files(job)}" if job.inputs.staged else _NO_DATA
+    if hint := missing_rows.hint_for_name(name, job):
+        return hint
+    if name in ("data", "df") and not job.inputs.has_data:
+        hint = f"`{name}` is not defined because this request has no rows. Run a query first."
+        return f"{hint} {_files(job)}" if job.inputs.staged else hint
     if name in _JSON_WORDS:
         return f"In Python, write {_JSON_WORDS[name]} for {name}."
     if name in statement.data_columns():
         return f"{name!r} is a column, not a variable. Write `row[{name!r}]` or `df[{name!r}]`."
     if name in _USUAL_IMPORTS or name in sys.stdlib_module_names:
         return f"Add `{_USUAL_IMPORTS.get(name, f'import {name}')}`: nothing is imported for you."
-    if name in ("df", "rows") and job.inputs.has_data:
+    if name == "rows" and job.inputs.has_data:
         return f"Nothing is kept from earlier runs. {_MAKE_A_FRAME}"
     names = _variables(job)
     close = nearest(name, [*names, *statement.local_names(), *dir(sys.modules["builtins"])])
@@ -225,6 +249,8 @@ def for_missing_file(error: OSError, job: FailedJob) -> str:
     parts.append("No file is kept from earlier runs: make it again in this code if you need it.")
     if job.inputs.has_data:
         parts.append("The query's rows are already in `data`.")
+    if wanted.endswith("data.json"):
+        parts.append("Large rows are written to that file only for code that spells out its name.")
     return " ".join(parts)
 
 

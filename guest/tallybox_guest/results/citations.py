@@ -1,8 +1,8 @@
 """Finds the source rows that a job cites, and refuses whenever it is not sure which rows are meant.
 
 A row is recognised as the very object, else by its `rid`, else by its values. A DataFrame's index is never evidence
-on its own, since it may have been reset. Positions are those at the time this class is made, which the runner
-arranges to be before the code runs.
+on its own, since it may have been reset. Positions are those that the rows had when the code was given them.
+Jobs that read more than JSON rows as dicts are served by `table_citations`.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 
+from ..sources.refusal import MEMORY_PER_DICT_CELL
 from . import copies, encoding
 from .dataframes import as_frame
 from .source_rows import Source, comparable, plain
@@ -20,33 +21,82 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ..job.inputs import Inputs
+    from ..sources.table import Table
     from .source_rows import Comparison
+    from .table_citations import TableCitations
 
     # The number of a source and a position in it.
     Place = tuple[int, int]
     Row = Mapping[Any, Any]
 
-_SEVERAL = f"cannot cite a row without a rid that matches several source rows. {copies.HOW_TO_CITE}"
-
 
 class Citations:
     def __init__(self, inputs: Inputs, code: str) -> None:
-        results = sorted(inputs.results, key=lambda result: result["data"] is not inputs.data)
-        self._sources = [Source(result.get("tool_call_id"), result["data"]) for result in results]
-        if inputs.has_data and not (results and results[0]["data"] is inputs.data):
-            self._sources.insert(0, Source(None, inputs.data))
+        self._catalog = inputs.tables
+        self._tables = inputs.tables.all()
         self._code = code
         self._sees_only_data = inputs.has_data and not any("results" in t for t in (code, *inputs.libraries.values()))
         self._may_shift_times = "tz_convert" in code or "astimezone" in code
+        self._code_with_modules = inputs.with_modules(code)
+        self._snapshots: dict[Table, Source] = {}
+        self._sources: list[Source] = []
         self._by_identity: dict[int, Place] | None = None
-        self.cited: dict[Place, None] = {}
+        self._in_tables: TableCitations | None = None
+        # The rid of each cited row.
+        self.cited: dict[Place, Any] = {}
+        for table in self._tables:
+            table.on_rows_given = self._take_snapshot
+            if table.given_rows is not None:
+                self._take_snapshot(table)
 
-    def add(self, rows_or_rids: Any) -> None:
+    def _take_snapshot(self, table: Table) -> None:
+        self._snapshots[table] = Source(table.rows())
+        self._by_identity = None
+
+    def add(self, rows_or_rids: Any, table_name: str | None = None) -> None:
+        table = None if table_name is None else self._catalog.named(table_name)
+        if table is None and self._has_only_dicts():
+            self._add_from_dicts(rows_or_rids)
+        else:
+            self._add_from_tables(rows_or_rids, table)
+
+    def _has_only_dicts(self) -> bool:
+        """Whether every table is JSON of this turn, and the code has read none as a DataFrame or in SQL."""
+        database = self._catalog.opened_database
+        return not (database and database.log.tables_read) and all(
+            (table.is_ordinary_json or (table.text is not None and table in self._snapshots))
+            and not (table.is_earlier or table.was_given_as_frame)
+            for table in self._tables
+        )
+
+    def _add_from_tables(self, rows_or_rids: Any, named: Table | None) -> None:
+        from .table_citations import TableCitations
+
+        most_cells = self._catalog.memory_bytes // MEMORY_PER_DICT_CELL
+        if (frame := as_frame(rows_or_rids)) is not None and frame.size > most_cells:
+            raise ValueError(f"cannot cite over {most_cells:,} cells at once. Cite the rows that the answer rests on")
+        items, index_names = _items(rows_or_rids)
+        places = [self._as_object(item) for item, _ in items]
+        if named and any(place and self._tables[place[0]] is not named for place in places):
+            raise ValueError(f"cannot cite a row of another table as one of {named.sql_name!r}")
+        cited = {place: self._snapshots[self._tables[place[0]]].rids[place[1]] for place in places if place}
+        if others := [item for item, place in zip(items, places, strict=True) if not place]:
+            if self._in_tables is None:
+                self._in_tables = TableCitations(self._catalog, self._code_with_modules, self._snapshots)
+            from_zero = _counts_from_zero(rows_or_rids, [label for _, label in others])
+            for table, position, rid in self._in_tables.find(others, named, index_names, counts_from_zero=from_zero):
+                cited[self._tables.index(table), position] = rid
+        self.cited.update(cited)
+
+    def _add_from_dicts(self, rows_or_rids: Any) -> None:
+        for table in self._tables:
+            table.rows()
+        self._sources = [self._snapshots[table] for table in self._tables]
         items, index_names = _items(rows_or_rids)
         places: dict[Place, None] = {}
         with_rids: dict[int, list[copies.Copy]] = {}
         without_rids: dict[int, list[copies.Copy]] = {}
-        candidates: dict[int, _Candidates] = {}
+        candidates: dict[int, copies.Candidates] = {}
         for item, label in items:
             if place := self._as_object(item):
                 found = [place]
@@ -60,19 +110,23 @@ class Citations:
                 without_rids.setdefault(found[0][0], []).append(copies.Copy(item, label, found[0][1]))
             places.update(dict.fromkeys(found))
         if not all(group.is_certain() for group in candidates.values()):
-            raise ValueError(_SEVERAL)
+            raise ValueError(copies.SEVERAL)
         for number, rows in with_rids.items():
             copies.check_with_rids(self._sources[number], rows, self._code)
         for number, rows in without_rids.items():
             rows[0].row = self._as_compared(rows[0].row, self._sources[number])  # It decides which columns count.
             from_zero = _counts_from_zero(rows_or_rids, [copy.label for copy in rows])
             copies.check_without_rids(self._sources[number], rows, self._code, index_names, counts_from_zero=from_zero)
-        self.cited.update(places)
+        self.cited.update({(number, at): self._sources[number].rids[at] for number, at in places})
 
     def to_json(self) -> bytes:
-        cited = ((self._sources[number], position) for number, position in self.cited)
+        calls = [table.fields().get("tool_call_id") for table in self._tables]
+        names = [{"table_name": table.name} if table.is_earlier else {} for table in self._tables]
         return encoding.to_json(
-            [{"tool_call_id": source.call_id, "rid": source.rids[at], "position": at} for source, at in cited]
+            [
+                {"tool_call_id": calls[number], "rid": rid, "position": at, **names[number]}
+                for (number, at), rid in self.cited.items()
+            ]
         )
 
     def _as_object(self, item: Any) -> Place | None:
@@ -81,8 +135,9 @@ class Citations:
         if self._by_identity is None:
             self._by_identity = {
                 id(row): (number, position)
-                for number, source in enumerate(self._sources)
-                for position, row in enumerate(source.originals)
+                for number, table in enumerate(self._tables)
+                if table in self._snapshots
+                for position, row in enumerate(self._snapshots[table].originals)
             }
         return self._by_identity.get(id(item))
 
@@ -121,7 +176,7 @@ class Citations:
     def _as_compared(self, row: Row, source: Source) -> Row:
         return row if self._may_shift_times else source.without_added_zones(row)
 
-    def _with_values(self, row: Row, label: Any, candidates: dict[int, _Candidates]) -> Place:
+    def _with_values(self, row: Row, label: Any, candidates: dict[int, copies.Candidates]) -> Place:
         overlaps = [sum(name in row for name in source.columns()) for source in self._sources]
         matches = []
         for number, source in enumerate(self._sources):
@@ -136,36 +191,13 @@ class Citations:
         matches = [match for match in matches if match[2]] or matches
         number, found, whole = matches[0]
         if self._is_ambiguous([(other, positions[0]) for other, positions, _ in matches]):
-            raise ValueError(_SEVERAL)
+            raise ValueError(copies.SEVERAL)
         if len(found) == 1:
             return number, found[0]
         if id(found) not in candidates:
             rows = self._sources[number].rows
-            candidates[id(found)] = _Candidates(found, whole and all(rows[at] == rows[found[0]] for at in found))
+            candidates[id(found)] = copies.Candidates(found, whole and all(rows[at] == rows[found[0]] for at in found))
         return number, candidates[id(found)].take(label)
-
-
-class _Candidates:
-    """Source rows that one copy matches. Any is right if they are equal, or if one call cites them all."""
-
-    def __init__(self, positions: list[int], are_equal: bool) -> None:
-        self._positions = positions
-        self._are_equal = are_equal
-        self._free = set(positions)
-        self._in_order = iter(positions)
-
-    def take(self, label: Any) -> int:
-        if isinstance(label, int) and label in self._free:
-            position = label
-        elif self._are_equal:
-            position = next((at for at in self._in_order if at in self._free), self._positions[0])
-        else:
-            raise ValueError(_SEVERAL)
-        self._free.discard(position)
-        return position
-
-    def is_certain(self) -> bool:
-        return self._are_equal or not self._free
 
 
 def _is_whole(source: Source, comparisons: tuple[Comparison, ...]) -> bool:

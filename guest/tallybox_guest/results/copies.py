@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     Row = Mapping[Any, Any]
 
 HOW_TO_CITE = "Pass rows of `data` themselves, unchanged rows of a frame with its original index, or the rows' own rids"
+SEVERAL = f"cannot cite a row without a rid that matches several source rows. {HOW_TO_CITE}"
 _AGGREGATE = f"cannot cite what may be an aggregate: cite the rows that it was computed from. {HOW_TO_CITE}"
 _CONVERTED = f"cannot cite a row without a rid that may be an aggregate or another row, converted. {HOW_TO_CITE}"
 
@@ -38,6 +39,39 @@ class Copy:
         self.row = row
         self.label = label
         self.position = position
+
+
+class Candidates:
+    """Source rows that one copy matches. Any is right if they are equal, or if one call cites them all."""
+
+    def __init__(self, positions: list[int], are_equal: bool) -> None:
+        self._positions = positions
+        self._are_equal = are_equal
+        self._free = set(positions)
+        self._in_order = iter(positions)
+
+    def take(self, label: Any, *, or_next: bool = False) -> int:
+        """With `or_next`, a label that is no position is passed over, as those of a query's result are."""
+        if isinstance(label, int) and label in self._free:
+            position = label
+        elif self._are_equal or or_next:
+            position = next((at for at in self._in_order if at in self._free), self._positions[0])
+        else:
+            raise ValueError(SEVERAL)
+        self._free.discard(position)
+        return position
+
+    def is_certain(self) -> bool:
+        return self._are_equal or not self._free
+
+
+def may_group(code: str) -> bool:
+    return bool(re.search(_GROUPS, code))
+
+
+def may_renumber(code: str) -> bool:
+    """Whether the code may give rows or groups a new index that counts from 0."""
+    return bool(re.search(_NUMBERS_ROWS, code) or (may_group(code) and re.search(_NUMBERS_GROUPS, code)))
 
 
 def check_with_rids(source: Source, copies: list[Copy], code: str) -> None:

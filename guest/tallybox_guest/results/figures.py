@@ -1,5 +1,6 @@
 """Captures plots and images as `figures/figure-N.png`: never a blank one, and never the same one twice.
 
+A plotly figure takes its number from the same count, and is `figures/figure-N.plotly.json`.
 Showing a figure closes it, as in a notebook, so the next plotting call starts a new one.
 """
 
@@ -35,7 +36,7 @@ class Gallery:
         self._shown: weakref.WeakKeyDictionary[Any, tuple[str | None, int]] = weakref.WeakKeyDictionary()
         self._plot: tuple[Any, Any, Any] | None = None
         self._saved: png.Saved | None = None
-        self._pictures: dict[int, str | None] = {}
+        self._names: dict[int, str | None] = {}
 
     def show_open(self, *, strict: bool = True) -> None:
         managers = sys.modules["matplotlib._pylab_helpers"].Gcf.get_all_fig_managers()
@@ -48,6 +49,8 @@ class Gallery:
             return None
         if _is_picture(figure):
             return self._show_picture(figure, strict=strict)
+        if _is_plotly_figure(figure):
+            return self.show_plotly(figure, strict=strict)
         if _is_blank(figure):
             if not figure.axes:  # Empty axes may still be drawn on.
                 _close(figure)
@@ -91,18 +94,36 @@ class Gallery:
                 raise
             self._warn(error)
             return None
-        with self._sender.lock:
-            if hash(content) not in self._pictures:
-                self._pictures[hash(content)] = self._send(content)
-            return self._pictures[hash(content)]
+        return self._send_once(content, "png")
 
-    def _send(self, content: bytes) -> str | None:
+    def show_plotly(self, figure: Any, *, strict: bool = True) -> str | None:
+        """Like `show`, for a plotly figure or its dict."""
+        from . import plotly_json
+
+        if not self._sender.in_job_process():
+            return None
+        try:
+            content = plotly_json.encode(figure, self._sender.warn)
+        except Exception as error:
+            if strict:
+                raise
+            self._warn(error)
+            return None
+        return None if content is None else self._send_once(content, "plotly.json")
+
+    def _send_once(self, content: bytes, ending: str) -> str | None:
+        with self._sender.lock:
+            if hash(content) not in self._names:
+                self._names[hash(content)] = self._send(content, ending)
+            return self._names[hash(content)]
+
+    def _send(self, content: bytes, ending: str = "png") -> str | None:
         sender = self._sender
         self.total += 1
         if not content or len(content) > sender.room or self.kept >= sender.limits["figures"]:
             return None
         self.kept += 1
-        name = f"figure-{self.kept}.png"
+        name = f"figure-{self.kept}.{ending}"
         sender.send(f"figures/{name}", content)
         return name
 
@@ -132,8 +153,11 @@ class Gallery:
             figure.stale = stale  # Saving is no change that would make it worth showing again.
 
     def figure_of(self, value: Any) -> Any:
-        """The figure that an artist, a seaborn grid or a plotnine plot belongs to, an image itself, else None."""
-        if _is_picture(value):
+        """The figure that an artist, a seaborn grid or a plotnine plot belongs to, else None.
+
+        An image and a plotly figure are their own.
+        """
+        if _is_picture(value) or _is_plotly_figure(value):
             return value
         if _is_artist(value):
             figure = value.figure
@@ -176,6 +200,10 @@ def _is_picture(value: Any) -> bool:
     return any(isinstance(value, getattr(sys.modules.get(module), "Image", ())) for module in modules)
 
 
+def _is_plotly_figure(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("plotly.basedatatypes"), "BaseFigure", ()))
+
+
 def _package(value: Any) -> str:
     return str(type(value).__module__).partition(".")[0]
 
@@ -205,7 +233,8 @@ def _holds_only_drawing(value: Any, drawn: list[Any], nesting: int) -> bool:
     if isinstance(value, (list, tuple, dict, array)):
         items = value.values() if isinstance(value, dict) else value.flat if hasattr(value, "flat") else value
         return nesting > 0 and all(item is None or _holds_only_drawing(item, drawn, nesting - 1) for item in items)
-    is_drawing = _is_artist(value) or _is_picture(value) or _is_plotnine_plot(value) or _owner(value) is not None
+    kinds = (_is_artist, _is_picture, _is_plotly_figure, _is_plotnine_plot)
+    is_drawing = any(is_kind(value) for is_kind in kinds) or _owner(value) is not None
     if is_drawing:
         drawn.append(value)
     return is_drawing

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .sender import Sender
     from .tables import Tables
 
-_DRAWING_MODULES = ("matplotlib.figure", "plotnine", "PIL.Image", "tallybox_guest.notebook")
+_DRAWING_MODULES = ("matplotlib.figure", "plotnine", "plotly.basedatatypes", "PIL.Image", "tallybox_guest.notebook")
 
 current: Outputs | None = None
 
@@ -32,7 +32,7 @@ def _may_have_plots() -> bool:
 class Outputs:
     def __init__(self, sender: Sender, inputs: Inputs, code: str) -> None:
         self.sender = sender
-        self._inputs = inputs
+        self.inputs = inputs
         self._code = code
         self._result = b""
         self._tables: Tables | None = None
@@ -57,7 +57,7 @@ class Outputs:
         if self._citations is None:
             from .citations import Citations
 
-            self._citations = Citations(self._inputs, self._code)
+            self._citations = Citations(self.inputs, self._code)
         return self._citations
 
     def display(self, *objects: Any, **_notebook_options: Any) -> None:

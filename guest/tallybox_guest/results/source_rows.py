@@ -18,8 +18,7 @@ _JSON_TYPES = (str, int, float, list, dict, type(None))
 class Source:
     """One query's rows. Positions are those at the time this is made, whatever the code then does to the list."""
 
-    def __init__(self, call_id: str | None, rows: list[Any]) -> None:
-        self.call_id = call_id
+    def __init__(self, rows: list[Any]) -> None:
         self.rows = [row if type(row) is dict else {} for row in rows]
         self.originals = list(rows)
         self.rids = [row.get("rid") for row in self.rows]

@@ -35,7 +35,15 @@ class Limits(TypedDict):
     entries: int
 
 
-class Run(TypedDict):
+class Load(TypedDict):
+    memory_bytes: int
+
+
+class _OptionalInRun(TypedDict, total=False):
+    withheld: list[str]
+
+
+class Run(_OptionalInRun):
     code: str
     seed: int
     return_var: str | None

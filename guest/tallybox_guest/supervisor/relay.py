@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from .host import Host
 
 _PART_NAME = re.compile(
-    r"(result|expression|citations)\.json|tables/[1-9]\d{0,8}\.json|figures/figure-[1-9]\d{0,8}\.png", re.A
+    r"(result|expression|citations)\.json|tables/[1-9]\d{0,8}\.json|figures/figure-[1-9]\d{0,8}\.(png|plotly\.json)",
+    re.A,
 )
 # This many progress frames pass at once, and as many again are spread over the job's time.
 _PROGRESS_BURST = 500

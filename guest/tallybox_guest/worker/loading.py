@@ -1,28 +1,23 @@
 """Builds a job's inputs from the parts that the host sends.
 
-Rows are parsed once and exactly. `data.json` is spliced from the bytes that arrived, never encoded again. Staged files
-go to disk piece by piece, and each gets a fingerprint by which the supervisor later tells whether the job changed it.
+Rows are only kept as they arrive. What is made of them is decided once the code is known, or guessed in `ahead`.
 """
 
 from __future__ import annotations
 
-import gc
-import json
-import os
-import sys
-from binascii import crc32
-
 from ..job.inputs import Inputs
 from ..shared import frames
+from ..sources import json_text
+from ..sources.catalog import COLUMNAR_FILES
+from ..sources.refusal import TableError
+from . import data_file, provision
+from .staging import StagedFile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from ..shared.messages import Fingerprint, Load, Run
+    from ..sources.content import Content
 
-    from ..shared.messages import Fingerprint
-
-# Staged files are dated 2000-01-01: the same in every run, and late enough for a zip archive.
-STAGED_TIME_NS = 946_684_800 * 10**9
 _LIBRARIES = "check/libraries/"
 
 
@@ -32,123 +27,96 @@ class Loader:
     def __init__(self, workspace: str, tmp: str) -> None:
         self.inputs = Inputs(workspace, tmp)
         self.fingerprints: dict[str, Fingerprint] = {}
-        self.rows_bytes = 0
-        self._rows: dict[str, bytes] = {}
+        self._chosen_part: str | None = None
+        self._table_names: dict[str, str] = {}
+        self._variables_name_data_file = False
         self._loaded = False
         self._name = ""
         self._pieces: list[bytes] = []
-        self._file: _StagedFile | None = None
+        self._sink: StagedFile | Content | None = None
 
     def accept(self, kind: int, payload: bytes) -> None:
         if kind == frames.PART_DATA:
-            if self._file:
-                self._file.write(payload)
+            if self._sink:
+                self._sink.write(payload)
             else:
                 self._pieces.append(payload)
         elif kind == frames.PART_END:
             self._end_part()
         elif kind == frames.PART_BEGIN:
             self._discard_open_part()
-            self._name = payload.decode()
-            if self._name.startswith("files/"):
-                self._file = _StagedFile(self.inputs.workspace, self._name.removeprefix("files/"))
+            self._begin_part(payload.decode())
         else:
             self._discard_open_part()
+            if kind == frames.LOAD and payload:
+                load: Load = json_text.parse(payload)
+                self.inputs.tables.set_memory(load["memory_bytes"])
             if not self._loaded:
                 self._load_rows()
 
+    def finish(self, request: Run) -> None:
+        """Do the loading that depends on the code."""
+        inputs, tables = self.inputs, self.inputs.tables
+        tables.seed = request["seed"]
+        tables.set_memory(request["limits"]["memory_bytes"])
+        tables.set_names(self._table_names)
+        tables.check_withheld(request.get("withheld", []))
+        code = inputs.with_modules(request["code"])
+        is_missing = data_file.NAME not in self.fingerprints
+        if is_missing and (self._variables_name_data_file or data_file.is_needed(tables, code)):
+            try:
+                self.fingerprints[data_file.NAME] = data_file.write(inputs.workspace, tables)
+            except (TableError, ModuleNotFoundError) as error:
+                inputs.refusals[data_file.NAME] = error
+        provision.parse_needed_rows(inputs, code)
+
+    def _begin_part(self, name: str) -> None:
+        self._name = name
+        if name.startswith("files/"):
+            self._sink = StagedFile(self.inputs.workspace, name.removeprefix("files/"))
+        elif name.rpartition("/")[2] in COLUMNAR_FILES:
+            from ..sources.content import Content
+
+            self._sink = Content(self.inputs.tmp)
+
     def _discard_open_part(self) -> None:
-        if self._file:
-            self._file.discard()
-        self._name, self._pieces, self._file = "", [], None
+        if self._sink:
+            self._sink.discard()
+        self._name, self._pieces, self._sink = "", [], None
 
     def _end_part(self) -> None:
-        name, content, file = self._name, b"".join(self._pieces), self._file
-        self._name, self._pieces, self._file = "", [], None
-        if file:
-            self.fingerprints[file.name] = file.close()
-            self.inputs.staged.append(file.name)
+        name, content, sink = self._name, b"".join(self._pieces), self._sink
+        self._name, self._pieces, self._sink = "", [], None
+        inputs = self.inputs
+        if isinstance(sink, StagedFile):
+            self.fingerprints[sink.name] = sink.close()
+            inputs.staged.append(sink.name)
         elif name == "variables.json":
-            self.inputs.variables = _parse(content.decode())
+            inputs.variables = json_text.parse_to_keep(content)
+            self._variables_name_data_file = data_file.NAME.encode() in content
         elif name == "check/context.json":
-            self.inputs.context = _parse(content.decode())
+            inputs.context = json_text.parse_to_keep(content)
         elif name.startswith(_LIBRARIES):
-            self.inputs.libraries[name.removeprefix(_LIBRARIES).removesuffix(".py")] = content.decode()
-        elif not self._loaded and (name in ("data.json", "data.ref") or name.startswith("results/")):
-            self._rows[name] = content
+            inputs.libraries[name.removeprefix(_LIBRARIES).removesuffix(".py")] = content.decode()
+        elif name == "names.json":
+            self._table_names = json_text.parse(content)
+        elif name == "data.ref" and not self._loaded:
+            self._chosen_part = content.decode()
+        elif name.startswith("earlier/") or (not self._loaded and (name == "data.json" or name.startswith("results/"))):
+            if sink:
+                sink.finish()
+            inputs.tables.add_part(name, sink or content)
         else:
             raise frames.ProtocolError(f"the input {name!r} is unknown or out of order")
 
     def _load_rows(self) -> None:
+        """Small rows are loaded in every form at once, which costs less than finding out what the code needs."""
         self._loaded = True
-        parts, inputs = self._rows, self.inputs
-        numbers = sorted({int(name.split("/")[1]) for name in parts if name.startswith("results/")})
-        results = [(f"results/{n}/result.json", f"results/{n}/rows.json") for n in numbers]
-        chosen = parts.pop("data.ref", b"data.json").decode()
-        if chosen != "data.json" and chosen not in parts:
-            raise frames.ProtocolError(f"data.ref names {chosen!r}, which was not sent")
-        self.rows_bytes = len(parts.get(chosen, b""))
+        tables = self.inputs.tables
+        tables.choose(self._chosen_part)
         # A staged file of the same name is the caller's own, and wins.
-        if "data.json" not in self.fingerprints:
-            self._write_data_file(chosen, results)
-
-        # Each part's bytes are dropped before its objects are built, which lowers the peak.
-        parsed = {name: _parse(parts.pop(name).decode()) for name in list(parts)}
-        inputs.has_data = chosen in parsed
-        inputs.data = parsed.get(chosen)
-        inputs.results = [{**parsed[envelope], "data": parsed[rows]} for envelope, rows in results]
-
-    def _write_data_file(self, chosen: str, results: list[tuple[str, str]]) -> None:
-        file = _StagedFile(self.inputs.workspace, "data.json")
-        file.write(b'{"data": ')
-        file.write(self._rows.get(chosen, b"null"))
-        separator = b', "results": ['
-        for position, (envelope, rows) in enumerate(results):
-            fields = self._rows[envelope].strip()[1:-1].strip()
-            file.write(separator + (b", {" if position else b"{") + fields + (b', "data": ' if fields else b'"data": '))
-            file.write(self._rows[rows])
-            separator = b"}"
-        file.write(separator + b"]}")
-        self.fingerprints[file.name] = file.close()
-
-
-class _StagedFile:
-    def __init__(self, workspace: str, name: str) -> None:
-        if not {"", ".", ".."}.isdisjoint(name.split("/")):
-            raise frames.ProtocolError(f"{name!r} is not a name below the workspace")
-        self.name = name
-        self._path = f"{workspace}/{name}"
-        self._checksum = 0
-        if "/" in name:
-            os.makedirs(os.path.dirname(self._path), exist_ok=True)
-        self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
-
-    def write(self, content: bytes) -> None:
-        frames.write_all(self._fd, content)
-        self._checksum = crc32(content, self._checksum)
-
-    def close(self) -> Fingerprint:
-        os.utime(self._fd, ns=(STAGED_TIME_NS, STAGED_TIME_NS))
-        status = os.fstat(self._fd)
-        os.close(self._fd)
-        return status.st_size, STAGED_TIME_NS, status.st_ctime_ns, self._checksum
-
-    def discard(self) -> None:
-        os.close(self._fd)
-        os.unlink(self._path)
-
-
-def _parse(text: str) -> Any:
-    """Parse JSON with integers of any length, and keep the collector from ever walking the result."""
-    set_digit_limit = getattr(sys, "set_int_max_str_digits", None)  # Python has no such limit before 3.10.7.
-    digit_limit = sys.get_int_max_str_digits() if set_digit_limit else 0
-    gc.disable()
-    try:
-        if set_digit_limit:
-            set_digit_limit(0)
-        return json.loads(text)
-    finally:
-        if set_digit_limit:
-            set_digit_limit(digit_limit)
-        gc.freeze()
-        gc.enable()
+        if data_file.NAME not in self.fingerprints and data_file.is_cheap(tables):
+            self.fingerprints[data_file.NAME] = data_file.write(self.inputs.workspace, tables)
+        for table in tables.all():
+            if table.is_small_json:
+                table.prepare_rows()

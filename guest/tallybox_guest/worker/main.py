@@ -25,9 +25,10 @@ if TYPE_CHECKING:
 
 # A forked worker that has had no input for this long is not in a burst of jobs, and has time to prepare its memory.
 _QUIET_SECONDS = 0.05
+# The rest of a job that is already known follows `Load` sooner than this.
+_NO_JOB_YET_SECONDS = 0.02
 # The supervisor ends a worker that has reported. If that takes this long, the report was lost.
 _AWAIT_KILL_SECONDS = 0.25
-_PIECE_BYTES = 1 << 20
 
 
 def warm_up(preload: list[str]) -> list[str]:
@@ -95,9 +96,12 @@ def _serve(start: Start, input_fd: int, channel: Channel) -> Ending:
         while kind != frames.RUN:
             kind, payload = frames.read(input_fd)
             loader.accept(kind, payload)
-            if kind == frames.LOAD and loader.rows_bytes >= _PIECE_BYTES and _is_quiet(input_fd):
-                _claim_working_memory(loader.rows_bytes)
+            if kind == frames.LOAD and loader.inputs.has_data and _is_quiet(input_fd, _NO_JOB_YET_SECONDS):
+                from . import ahead
+
+                ahead.prepare(loader.inputs.tables, lambda: not _is_quiet(input_fd, 0))
         request: Run = json.loads(payload)
+        loader.finish(request)
         for name, value in request["env"].items():
             os.environ[name] = value
     except EOFError:
@@ -125,17 +129,8 @@ def _serve(start: Start, input_fd: int, channel: Channel) -> Ending:
         return endings.new(1, "crash", type=type(error).__name__, message=message)
 
 
-def _is_quiet(input_fd: int) -> bool:
-    return not select.select([input_fd], [], [], _QUIET_SECONDS)[0]
-
-
-def _claim_working_memory(rows_bytes: int) -> None:
-    """Take the page faults of a DataFrame of the rows before the job does.
-
-    Having freed the rows' text, glibc keeps up to twice its size of free heap for the next allocations.
-    """
-    pieces = [b"x" * _PIECE_BYTES for _ in range(rows_bytes * 7 // 4 // _PIECE_BYTES)]
-    pieces.clear()
+def _is_quiet(input_fd: int, seconds: float = _QUIET_SECONDS) -> bool:
+    return not select.select([input_fd], [], [], seconds)[0]
 
 
 def _loading_failure(error: Exception) -> Ending:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import gc
 import importlib
+import json
 import sys
 import warnings
 from types import SimpleNamespace
@@ -42,6 +43,7 @@ _GROUP_BY_JOB = """
 import pandas as pd
 frame = pd.DataFrame(data)
 means = frame.groupby("group")["value"].mean()
+totals = df.groupby("group")["count"].sum()
 result = {"means": means.round(2).to_dict(), "table": means}
 """
 _JOBS = {
@@ -123,7 +125,8 @@ def _import_own_modules() -> None:
     """The guest's modules that a job would otherwise compile when it first needs them."""
     from ..diagnosis import failures, stray_files  # noqa: F401
     from ..results import citations, shortening, tables  # noqa: F401
-    from . import preflight, relocation, repair, side_effects  # noqa: F401
+    from ..sources import content, json_reader, lazy_result  # noqa: F401
+    from . import ahead, name_use, preflight, relocation, repair, side_effects  # noqa: F401
 
 
 def _run_sample(code: str) -> None:
@@ -132,7 +135,8 @@ def _run_sample(code: str) -> None:
         for n in range(12)
     ]
     inputs = Inputs(paths.WORKSPACE, "/tmp")
-    inputs.has_data, inputs.data = True, rows
+    inputs.tables.add_part("data.json", json.dumps(rows).encode())
+    inputs.tables.choose(None)
     channel: Any = SimpleNamespace(part=lambda name, content: None, blocked_hosts=list)
     request: Run = {
         "code": code,

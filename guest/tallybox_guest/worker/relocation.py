@@ -6,6 +6,7 @@ output is the same as in a container.
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import sys
@@ -42,8 +43,15 @@ def stand_in_for_data_folder(tree: ast.Module, code: str, inputs: Inputs) -> Non
     if inputs.workspace == paths.WORKSPACE:  # Otherwise the runner has already done so.
         translate_output()
     # Rows about disks and files hold such paths too, and a constant that is compared with them must stay as it is.
-    rows = repr([inputs.data, inputs.results])
-    _rewrite(tree, re.compile(_MOUNTS), mounts, rows.__contains__)
+    _rewrite(tree, re.compile(_MOUNTS), mounts, functools.cache(lambda text: _is_in_rows(text, inputs)))
+
+
+def _is_in_rows(text: str, inputs: Inputs) -> bool:
+    from importlib.util import find_spec
+
+    has_arrow = find_spec("pyarrow") is not None
+    tables = [table for table in inputs.tables.all() if table.text is not None or (table.content and has_arrow)]
+    return any(text in repr(table.fields()) or table.reader().holds_text(text) for table in tables)
 
 
 def _rewrite(tree: ast.Module, path: re.Pattern[str], real: str, is_data: Callable[[str], bool]) -> None:

@@ -14,7 +14,7 @@ from ..job import paths, source
 from ..results import outputs
 from ..results.sender import Sender
 from ..shared import endings
-from . import shutdown
+from . import provision, shutdown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -68,8 +68,8 @@ class Runner:
             display=self.outputs.display,
             results=inputs.results,
         )
-        if inputs.has_data:
-            self.namespace["data"] = inputs.data
+        if inputs.tables.chosen and inputs.tables.chosen.is_small_json:
+            self.namespace["data"] = inputs.tables.chosen.rows()
         self.namespace.update(inputs.variables)
 
     def take_over_process(self) -> None:
@@ -102,7 +102,7 @@ class Runner:
             from ..adapters import installs
 
             installs.refuse()
-        if has_modules or any("cite" in text for text in (self.text, *inputs.libraries.values())):
+        if "cite" in inputs.with_modules(self.text):
             self.outputs.citations()  # Notes each row's position before the code can reorder them.
 
     def execute(self) -> Ending:
@@ -165,6 +165,7 @@ class Runner:
 
             if denial := preflight.first_denial(tree, self.text, self.request["deny"]):
                 return denial
+        provision.provide(self.namespace, self.inputs, self.request, self.text, tree)
         self._warn_of_escapes(tree)
         self._adapt(tree)
         return source.build(tree)

@@ -13,12 +13,16 @@ const MEDIA_TYPES = new Map([
   ["jsonl", "application/x-ndjson"],
   ["ndjson", "application/x-ndjson"],
   ["xlsx", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"],
+  ["parquet", "application/vnd.apache.parquet"],
+  ["arrow", "application/vnd.apache.arrow.file"],
+  ["feather", "application/vnd.apache.arrow.file"],
+  ["arrows", "application/vnd.apache.arrow.stream"],
   ["json", "application/json"],
 ]);
 
 /** The body that stores a file's rows. JSON is parsed only to see its shape: its text is sent, with every digit. */
 async function rowsOf(file, mediaType) {
-  if (!mediaType) throw new Error("Only CSV, TSV, JSON, JSON Lines and xlsx files are read as rows.");
+  if (!mediaType) throw new Error("Only CSV, TSV, JSON, JSON Lines, xlsx, Parquet and Arrow files are read as rows.");
   if (mediaType !== "application/json") return file;
   const text = await file.text();
   let value;

@@ -2,6 +2,7 @@
 //!
 //! `replication/consistency.py` applies the same rules where there is no binary.
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -13,9 +14,10 @@ use crate::domain::{
     content::Content,
     json,
     manifest::MANIFEST_VERSION,
-    part::{self, InputName, Part},
+    part::{self, InputName, Part, Slot},
     query_result::QueryStatus,
     report::{Category, Kind, Outcome},
+    selection::{SourceTable, Sources},
 };
 
 /// The fields of `record` that its parts contradict.
@@ -124,20 +126,35 @@ fn sources_hold(record: &RecordFields, inputs: &[Content]) -> Option<()> {
         truncated: bool,
     }
     let (chosen, sources) = (text_of(inputs, &InputName::DataRef.to_string()), &record.sources);
-    let (mut ids, mut partial, mut data_ref) = (Vec::new(), Vec::new(), None);
-    while let Some(envelope) = text_of(inputs, &InputName::Envelope(ids.len()).to_string()) {
-        let Envelope { tool_call_id, status, meta } = serde_json::from_str(&envelope).ok()?;
-        if chosen == Some(InputName::Rows(ids.len()).to_string()) {
-            data_ref = Some(tool_call_id.clone());
+    let chosen = chosen.and_then(|name| InputName::parse(&name)?.slot());
+    let names = text_of(inputs, &InputName::TableNames.to_string());
+    let names: IndexMap<String, String> = serde_json::from_str(names.as_deref().unwrap_or("{}")).ok()?;
+    let mut given = Sources::default();
+    for slot_at in [Slot::Turn, Slot::Earlier] {
+        for slot in (0..).map(slot_at) {
+            let Some(envelope) = text_of(inputs, &InputName::Envelope(slot).to_string()) else { break };
+            let Envelope { tool_call_id, status, meta } = serde_json::from_str(&envelope).ok()?;
+            let table_name =
+                names.iter().find(|(_, folder)| **folder == slot.to_string()).map(|(name, _)| name.clone());
+            // A result of the turn goes by its call, and an earlier one by its table.
+            let (list, label) = match slot {
+                Slot::Turn(_) => (&mut given.tool_call_ids, tool_call_id.clone()),
+                Slot::Earlier(_) => (&mut given.earlier, table_name.clone()?),
+            };
+            list.push(label.clone());
+            given.partial.extend((status == QueryStatus::Partial || meta.truncated).then(|| label.clone()));
+            given.data_ref = given.data_ref.or((chosen == Some(slot)).then_some(label));
+            given.tables.extend(table_name.map(|table_name| SourceTable { table_name, tool_call_id, turn_id: None }));
         }
-        if status == QueryStatus::Partial || meta.truncated {
-            partial.push(tool_call_id.clone());
-        }
-        ids.push(tool_call_id);
     }
-    let incomplete = !partial.is_empty() || !sources.left_out.is_empty();
-    let claimed = (&sources.tool_call_ids, &sources.partial, &sources.data_ref, sources.incomplete);
-    (claimed == (&ids, &partial, &data_ref, incomplete)).then_some(())
+    given.incomplete = !given.partial.is_empty() || !sources.left_out.is_empty();
+    let claims = |sources: &Sources| {
+        let Sources { tool_call_ids, earlier, partial, data_ref, incomplete, .. } = sources.clone();
+        let tables: Vec<_> =
+            sources.tables.iter().map(|table| (table.table_name.clone(), table.tool_call_id.clone())).collect();
+        (tool_call_ids, earlier, partial, data_ref, incomplete, tables)
+    };
+    (claims(sources) == claims(&given)).then_some(())
 }
 
 fn text_holds(record: &RecordFields, rebuilt: Outputs, outputs: &[Content]) -> bool {

@@ -15,7 +15,7 @@ use crate::domain::{
     preview::Cut,
     report::{Category, Kind, Progress, Start},
     request::Labels,
-    turn::Sources,
+    selection::Sources,
 };
 
 #[derive(
@@ -158,9 +158,16 @@ pub struct Table {
 pub struct OutputFile {
     pub id: String,
     pub name: String,
+    /// A figure is `image/png` or `application/vnd.plotly.v1+json`.
     pub media_type: String,
     pub bytes: u64,
     pub sha256: Sha256,
+}
+
+impl OutputFile {
+    pub fn is_plotly(&self) -> bool {
+        self.media_type == crate::domain::part::PLOTLY_MEDIA_TYPE
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -179,6 +186,9 @@ pub struct Citation {
     pub rid: Option<Raw>,
     /// The row's place in its query result, from 0.
     pub position: u64,
+    /// Only for a row of an earlier turn's table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -64,9 +64,10 @@ fn general_hint(outcome: &Outcome, kind: Kind, record: &RecordFields) -> String 
     match kind {
         _ if outcome.loading && kind.category() == Category::ResourceLimit => format!(
             "The code is not at fault: it had not started. Loading the rows exceeded the limits ({} of memory, {} s). \
-             Query fewer rows or columns.",
+             Query fewer rows or columns.{}",
             size(limits.memory_bytes),
-            limits.timeout_seconds
+            limits.timeout_seconds,
+            sql_advice(record)
         ),
         Kind::SyntaxError => "Fix the syntax on that line and send the whole script again.".into(),
         Kind::Exception => "Fix the line named in the traceback and send the whole script again: \
@@ -89,8 +90,9 @@ fn general_hint(outcome: &Outcome, kind: Kind, record: &RecordFields) -> String 
         ),
         Kind::OutOfMemory => format!(
             "The memory limit is {}, files in /workspace and /tmp included. Work in chunks, keep only the \
-             columns needed, and avoid large intermediate arrays.",
-            size(limits.memory_bytes)
+             columns needed, and avoid large intermediate arrays.{}",
+            size(limits.memory_bytes),
+            sql_advice(record)
         ),
         Kind::ProcessLimit => format!(
             "The limit is {} processes and threads, on {} CPU. Use a small pool, or a plain loop.",
@@ -106,6 +108,17 @@ fn general_hint(outcome: &Outcome, kind: Kind, record: &RecordFields) -> String 
             "This was a fault of the service, not of the code. Run the same code again.".into()
         }
     }
+}
+
+fn sql_advice(record: &RecordFields) -> String {
+    let table = record.sources.data_ref.as_ref().map(|_| "data").or(record.sources.earlier.first().map(String::as_str));
+    let table = table.filter(|_| record.environment.inventory.packages.contains_key("duckdb"));
+    table.map_or(String::new(), |table| {
+        format!(
+            " If the rows are too many for `data` or `df`, aggregate or filter them in SQL, which does not load them: \
+             `import tallybox; tallybox.sql(\"SELECT count(*) FROM {table}\")`."
+        )
+    })
 }
 
 /// Warnings for a job that succeeded within a fifth of a limit.

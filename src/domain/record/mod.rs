@@ -31,8 +31,8 @@ use super::{
     printed::Printed,
     report::{Category, Kind, Progress, Report},
     request::Labels,
+    selection::Sources,
     shorten,
-    turn::Sources,
 };
 
 /// How many of a job's progress reports its record keeps.

@@ -9,7 +9,7 @@ use super::fields::{Citation, OutputFile, RecordFields, Table};
 use crate::domain::{
     content::Content,
     json,
-    names::{media_type, new_id},
+    names::new_id,
     part::{self, OutputName},
     preview::{self, Cut, Head},
     printed::{self, Printed},
@@ -133,8 +133,8 @@ fn value(name: &str, json: &[u8], cuts: &mut Vec<Cut>) -> Option<json::Raw> {
 }
 
 fn file(name: &str, content: &Content) -> OutputFile {
-    let (bytes, sha256) = (content.part.bytes, content.part.sha256);
-    OutputFile { id: new_id("file"), name: name.into(), media_type: media_type(name), bytes, sha256 }
+    let (media_type, bytes, sha256) = (part::media_type(&content.part.name), content.part.bytes, content.part.sha256);
+    OutputFile { id: new_id("file"), name: name.into(), media_type, bytes, sha256 }
 }
 
 fn table(json: &[u8], part: &str, budget: usize, cuts: &mut Vec<Cut>) -> Option<Table> {

@@ -121,6 +121,13 @@ fn sources(record: &RecordFields) -> Option<String> {
         let data = sources.data_ref.as_ref().map_or("`data` is undefined".into(), |id| format!("`data` is {id}"));
         lines.push(format!("Sources: {} ({data}).", list(&sources.tool_call_ids, 1500)));
     }
+    if !sources.earlier.is_empty() {
+        lines.push(format!(
+            "Given from earlier turns, and not queried again: {}. If the answer uses those rows, say that they are the \
+             earlier ones.",
+            list(&sources.earlier, 1500)
+        ));
+    }
     if !sources.partial.is_empty() {
         lines.push(format!(
             "The data is incomplete: {} held only part of the rows (partial or truncated). Say so in the answer.",
@@ -173,9 +180,16 @@ fn listed(title: &str, files: &[OutputFile]) -> Option<String> {
 }
 
 fn citations(record: &RecordFields) -> Option<String> {
-    let names = record.citations.iter().map(|citation| match &citation.rid {
-        Some(rid) => preview::cell(rid.get()),
-        None => format!("{}[{}]", citation.tool_call_id.as_deref().unwrap_or("data"), citation.position),
+    let names = record.citations.iter().map(|citation| match (&citation.table_name, &citation.rid) {
+        (Some(table), Some(rid)) => format!("{} of {table}", preview::cell(rid.get())),
+        (None, Some(rid)) => preview::cell(rid.get()),
+        (table, None) => {
+            format!(
+                "{}[{}]",
+                table.as_deref().or(citation.tool_call_id.as_deref()).unwrap_or("data"),
+                citation.position
+            )
+        }
     });
     (!record.citations.is_empty()).then(|| format!("Cited rows: {}", list(names, 1500)))
 }

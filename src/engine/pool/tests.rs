@@ -36,8 +36,13 @@ fn running_pool() -> (Arc<Pool>, Arc<FakeLauncher>) {
 
 fn rows(digit: u8) -> Rows {
     let bytes = bytes::Bytes::from(vec![digit; 100_000]);
-    let parts = vec![Part::of(InputName::Rows(0), &bytes)];
-    Rows { profile: Profile::Standard, parts, read: Arc::new(move |_| stream::iter([Ok(bytes.clone())]).boxed()) }
+    let parts = vec![Part::of(InputName::InlineRows, &bytes)];
+    Rows {
+        profile: Profile::Standard,
+        memory_bytes: 1 << 29,
+        parts,
+        read: Arc::new(move |_| stream::iter([Ok(bytes.clone())]).boxed()),
+    }
 }
 
 fn start_of_job(pool: &Pool, rows: &Rows) -> Option<Start> {

@@ -1,9 +1,11 @@
 //! Whole files in, exact JSON out.
 
 mod advice;
+mod columnar;
 mod delimited;
 mod footer;
 mod json_lines;
+mod large_csv;
 mod memory;
 mod properties;
 mod xlsx;

@@ -1,23 +1,27 @@
 //! From a request to everything that its job needs: the rows, the files, the environment and the first record.
 //! Every refusal that depends on the request happens here, before any sandbox is touched.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     parent::Parent,
-    rows::{bytes_of, raw_content, rows_for},
+    rows::{RowChooser, bytes_of, raw_content},
 };
 use crate::{
     domain::{
         Code, Refusal,
         access::Principal,
+        clock::now,
+        code_use::CodeUse,
         environment::HintRule,
         ids::ConversationId,
         limits::{self, Limits},
         part::InputName,
         record::{Acceptance, AppliedLimits, CheckRun, Record, Runner},
         request::{Defaults, ExecRequest},
-        turn,
+        selection::{Selection, Wanted},
+        shorten::clip,
+        turn::{self, Turn},
     },
     engine::{JobSpec, Purpose},
     sandbox::guest,
@@ -25,8 +29,10 @@ use crate::{
         checks::VerifiedCheck, inputs::parts_of, parsing::Permit, refused::RefusedRequests, runtimes::Runtimes,
         secrets::Secrets, settings::Settings,
     },
-    store::{Conversation, Input, Store},
+    store::{Conversation, Input, Store, TurnRefusal},
 };
+
+const NOTE_WAIT: Duration = Duration::from_secs(2);
 
 /// What a request is for.
 pub(in crate::service) enum Intent<'a> {
@@ -52,6 +58,7 @@ impl<'a> Intent<'a> {
             Some(Parent { record, .. }) => {
                 request.seed.get_or_insert(record.seed);
                 request.profile.get_or_insert(record.profile);
+                request.earlier.get_or_insert_with(|| record.sources.earlier.clone());
             }
         }
         if !matches!(self, Self::Replay(_)) {
@@ -129,9 +136,6 @@ impl Planner {
             (None, Some(parent)) => parent.inherit(|name| *name == InputName::Variables),
             (None, None) => Vec::new(),
         };
-        let rows = rows_for(&mut request, conversation.as_ref(), parent, &limits, bytes_of(&variables), folder).await?;
-        // The rows and variables have left memory, and finding the runtime can take seconds.
-        drop(permit);
         let files = match (request.files.take(), parent) {
             (None, Some(parent)) => parent.inherit(|name| matches!(name, InputName::File(_))),
             (ids, _) => {
@@ -139,6 +143,29 @@ impl Planner {
             }
         };
         require_stageable(&files, &limits)?;
+        let turn = conversation.as_ref().and_then(|found| Some((found.scope, found.turn.as_ref()?)));
+        let has_modules =
+            matches!(intent, Intent::Check(_)) || files.iter().any(|file| file.part.name.ends_with(".py"));
+        let chooser = RowChooser {
+            store: &self.store,
+            turn,
+            parent,
+            code: CodeUse::of(&request.code, has_modules),
+            limits: &limits,
+            used: bytes_of(&variables),
+            spool_folder: folder,
+        };
+        let rows = match &intent {
+            Intent::Replay(parent) => chooser.again(&request, parent),
+            _ => chooser.choose(&mut request).await,
+        };
+        // The rows and variables have left memory, and what follows can take seconds.
+        drop(permit);
+        let turn = turn.map(|(_, turn)| turn);
+        let rows = match rows {
+            Ok(rows) => rows,
+            Err(refusal) => return Err(self.note_refusal(caller, turn, &request, refusal).await),
+        };
 
         let hosts = self.settings.engine.egress.grant(&allowed_hosts)?;
         let secrets = self.secrets.reveal(&caller.tenant, &secret_names).await?;
@@ -149,7 +176,6 @@ impl Planner {
 
         // A check, a replay and an edit of an earlier turn's code are no attempts at this turn's question.
         let is_attempt = matches!(intent, Intent::Run | Intent::Edit(_));
-        let turn = conversation.as_ref().and_then(|conversation| conversation.turn.as_ref());
         let turn = turn.filter(|turn| is_attempt && rows.turn_id.as_ref().is_none_or(|id| *id == turn.id));
         let replay_of = if let Intent::Replay(parent) = &intent { Some(parent.record.id.clone()) } else { None };
         let (purpose, check, check_inputs) = intent.into_parts();
@@ -168,6 +194,7 @@ impl Planner {
             return_var: request.return_var,
             deny: self.settings.policy.clone(),
             inputs: parts_of(&inputs),
+            withheld: rows.sources.withheld.clone(),
             secrets,
             has_proxy: !hosts.is_empty(),
             hosts,
@@ -222,15 +249,42 @@ impl Planner {
             return Err(Refusal::not_found("conversation", name));
         }
         let turn = found.as_ref().and_then(|found| found.turn.as_ref());
-        turn::require_current(turn, request.turn_id.as_deref())?;
+        if let Err(stale) = turn::require_current(turn, request.turn_id.as_deref()) {
+            return Err(self.note_refusal(caller, turn, request, stale.into()).await);
+        }
         if turn.is_none() {
             // A request that is about to be refused for want of rows creates nothing.
-            let require_data = request.require_data.or(found.as_ref().and_then(|found| found.defaults.require_data));
-            turn::select(&[], None, request.data.is_none() && parent.is_none() && require_data != Some(false), 0)?;
+            let default = found.as_ref().and_then(|found| found.defaults.require_data);
+            let has_own_rows = request.data.is_some() || parent.is_some();
+            let require_data = request.require_data.or(default).unwrap_or_default();
+            if !has_own_rows {
+                Selection::of(&[], &Wanted { require_data, ..Wanted::within(&Limits::default()) })?;
+            }
             self.store.start_conversation(&caller.tenant, name).await?;
             found = self.store.conversation(&caller.tenant, name).await?.filter(|found| caller.sees(found.scope));
         }
         Ok(Some((name.clone(), found.ok_or_else(|| Refusal::not_found("conversation", name))?)))
+    }
+
+    /// Keeps a refusal with its turn, for the console. The caller gets it whether or not that works.
+    async fn note_refusal(
+        &self,
+        caller: &Principal,
+        turn: Option<&Turn>,
+        request: &ExecRequest,
+        refusal: Refusal,
+    ) -> Refusal {
+        if let Some(turn) = turn.filter(|_| refusal.status < 500) {
+            let note = TurnRefusal {
+                code: refusal.code.to_string(),
+                detail: clip(refusal.cause(), 1000),
+                python: clip(&request.code, 1000),
+                after_results: turn.results.len(),
+                at: now(),
+            };
+            let _ = tokio::time::timeout(NOTE_WAIT, self.store.add_refusal(&caller.tenant, turn.key, &note)).await;
+        }
+        refusal
     }
 
     async fn staged_files(

@@ -251,5 +251,6 @@ fn run_message(record: &Record) -> Run {
         network: !record.network.allowed.is_empty(),
         deny: record.policy.clone(),
         check: record.check.is_some(),
+        withheld: record.sources.withheld.clone(),
     }
 }

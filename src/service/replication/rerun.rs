@@ -51,6 +51,7 @@ impl Reruns {
             return_var: original.return_var.clone(),
             deny: original.policy.clone(),
             inputs: parts_of(&inputs),
+            withheld: original.sources.withheld.clone(),
             has_proxy: !original.network.allowed.is_empty(),
             ..JobSpec::internal(original.code.clone(), runtime.image, limits)
         };

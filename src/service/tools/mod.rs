@@ -5,13 +5,18 @@
 
 mod description;
 mod paging;
+mod quoting;
+mod tables;
 
 use std::sync::Arc;
 
 pub use paging::{OutputPage, OutputPages, OutputPart, PageRequest};
 use serde_json::{Map, Value, json};
 
-use self::description::{Installed, ToolContext, bounded, quoted, shorten};
+use self::{
+    description::{Installed, ToolContext, shorten},
+    quoting::{bounded, quoted},
+};
 use super::{
     checks::Checks,
     runtimes::Runtimes,
@@ -32,6 +37,7 @@ use crate::{
 };
 
 pub const MIN_DESCRIPTION_LENGTH: u32 = 256;
+const EARLIER_LISTED: u64 = 20;
 
 /// What passes a model's call on to the service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,11 +90,15 @@ impl Tools {
         }
         let name = caller.conversation(conversation)?;
         let found = self.visible_conversation(caller, name).await?;
+        let lists_results = name.is_some() && !matches!(client, ToolClient::Application { lists_results: false, .. });
+        let earlier = match found.as_ref().filter(|_| lists_results) {
+            Some(found) => self.store.earlier_tables(found.scope, EARLIER_LISTED).await?,
+            None => Vec::new(),
+        };
         let (defaults, turn) = found.map(|found| (found.defaults, found.turn)).unwrap_or_default();
         let entries = turn.map(|turn| turn.results).unwrap_or_default();
-        let results = name
-            .filter(|_| !matches!(client, ToolClient::Application { lists_results: false, .. }))
-            .map(|_| turn::standing(&entries).into_iter().map(|result| result.summary.clone()).collect());
+        let results =
+            lists_results.then(|| turn::standing(&entries).into_iter().map(|result| result.summary.clone()).collect());
         let context = ToolContext {
             has_rows: name.is_some() || client != ToolClient::Mcp,
             limits: self
@@ -102,6 +112,7 @@ impl Tools {
             policy: &self.settings.policy,
             defaults: &defaults,
             results,
+            earlier,
         };
         let mut checks = self.checks.list(caller).await?;
         checks.retain(|(name, check)| check.code.is_some() || client.holds_script(name));
@@ -115,9 +126,8 @@ impl Tools {
             if let Some(length) = max_description_length.or(self.settings.max_description_length) {
                 shorten(description, length as usize);
             }
-            if let Some(properties) = parameters["properties"].as_object_mut().filter(|_| !context.may_refer_to_rows())
-            {
-                properties.shift_remove("data_ref");
+            if let Some(properties) = parameters["properties"].as_object_mut() {
+                properties.retain(|name, _| context.offers(name));
             }
         }
         tools.retain(|definition| self.settings.require_tool(definition.tool).is_ok());
@@ -194,6 +204,11 @@ fn python_exec(description: String, limits: &Limits) -> ToolDefinition {
         "code": {"type": "string", "description": "A whole Python script, with its imports."},
         "timeout_seconds": {"type": "number", "description": format!("From {least} to {most}. Omit it for {usual}.")},
         "data_ref": data_ref(),
+        "earlier": {
+            "type": "array",
+            "items": {"type": "string"},
+            "description": "Table names of earlier turns' results, for a follow-up on those same rows. Omit it otherwise.",
+        },
     });
     define(Tool::PythonExec, description, &["code"], properties)
 }

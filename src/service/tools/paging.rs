@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-use super::description::{bounded, quoted};
+use super::quoting::{bounded, quoted};
 use crate::{
     domain::{
         Code, Refusal,
