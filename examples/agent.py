@@ -135,14 +135,14 @@ class Agent:
     def query(self, arguments: str) -> ToolReply:
         # The arguments are parsed inside the decorated function, so that a garbled call also counts as a failed query.
         @self.chat.query
-        def query_sql(tool_call_id: str) -> QueryResult:
+        def query_sql(tool_call_id: str, arguments: str) -> QueryResult:
             return self.database.select(json.loads(arguments)["sql"])
 
         # The query gets an id of our own, because some endpoints give every tool call the same id.
         self.query_count += 1
         ref = f"q{self.query_count}"
         try:
-            result = query_sql(ref)
+            result = query_sql(ref, arguments)
         except (sqlite3.Error, sqlite3.Warning, TallyboxError, ValueError, KeyError, TypeError) as error:
             return ToolReply(f"The query failed: {type(error).__name__}: {error}", ok=False)
         columns = result.rows[0].keys() if result.rows else []

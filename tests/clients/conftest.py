@@ -59,8 +59,11 @@ class Awaited:
         finally:
             self.loop.run_until_complete(events.aclose())
 
-    def query(self, function):
-        @self.target.query
+    def query(self, function=None, **options):
+        if function is None:
+            return functools.partial(self.query, **options)
+
+        @self.target.query(**options)
         @functools.wraps(function)
         async def recorded(*args, **kwargs):
             return function(*args, **kwargs)
@@ -72,13 +75,13 @@ class Awaited:
 def connect(request, service):
     with ExitStack() as cleanup:
 
-        def connect(url=service.url, key=service.key, retry=QUICK):
+        def connect(url=service.url, key=service.key, retry=QUICK, **options):
             if request.param == "blocking":
-                return cleanup.enter_context(Client(url, key, retry=retry))
+                return cleanup.enter_context(Client(url, key, retry=retry, **options))
             loop = asyncio.new_event_loop()
             cleanup.callback(loop.close)
             cleanup.callback(lambda: loop.run_until_complete(loop.shutdown_asyncgens()))
-            client = Awaited(AsyncClient(url, key, retry=retry), loop)
+            client = Awaited(AsyncClient(url, key, retry=retry, **options), loop)
             cleanup.callback(client.aclose)
             return client
 

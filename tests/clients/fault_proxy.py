@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl
 
 import httpx
 
@@ -25,7 +26,13 @@ class Seen:
     def kind(self):
         """The route's last segment or, for a query result, its status."""
         last = self.path.partition("?")[0].rpartition("/")[2]
-        return json.loads(self.body)["status"] if last == "results" else last
+        if last != "results":
+            return last
+        return self.parameters.get("status") or json.loads(self.body)["status"]
+
+    @property
+    def parameters(self):
+        return dict(parse_qsl(self.path.partition("?")[2]))
 
 
 @dataclass
@@ -134,7 +141,7 @@ def running(service_url):
             def do_GET(self):
                 proxy.relay(self)
 
-            do_POST = do_PUT = do_DELETE = do_GET
+            do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
 
         with serving(Handler) as proxy.url:
             yield proxy

@@ -9,8 +9,9 @@ from decimal import Decimal
 
 import pytest
 from harness import prerequisites
+from tallybox_client._callers import ThisThread
 from tallybox_client._encoding import encode
-from tallybox_client._rows import rows_of
+from tallybox_client._sources import rows_of
 from tallybox_client.errors import EncodingError
 
 ID = "00112233-4455-6677-8899-aabbccddeeff"
@@ -39,7 +40,7 @@ POSTGRES = {
 
 
 def encoded(result):
-    return json.loads(encode(rows_of(result)), parse_float=Decimal)
+    return json.loads(encode(rows_of(result, ThisThread())), parse_float=Decimal)
 
 
 def value(cell):
@@ -85,8 +86,13 @@ def test_a_multirange_is_a_list_of_ranges(select):
     assert encoded(select("SELECT int4multirange(int4range(1, 5)) AS v")) == [{"v": [ONE_TO_FIVE]}]
 
 
-@pytest.mark.parametrize("select", ["psycopg2", "asyncpg", "sqlalchemy"], indirect=True)
-def test_a_row_with_two_columns_of_one_name_is_refused(select):
+@pytest.mark.parametrize("select", ["asyncpg", "sqlalchemy"], indirect=True)
+def test_the_second_column_of_one_name_is_renamed(select):
+    assert encoded(select("SELECT 1 AS n, 2 AS n")) == [{"n": 1, "n_2": 2}]
+
+
+@pytest.mark.parametrize("select", ["psycopg2"], indirect=True)
+def test_a_row_that_has_lost_a_columns_name_is_refused(select):
     with pytest.raises(EncodingError, match="two columns"):
         encoded(select("SELECT 1 AS n, 2 AS n"))
 
@@ -124,8 +130,7 @@ def test_pyodbc_rows_keep_their_names_whatever_those_are(require):
     with closing(pyodbc.connect("Driver=SQLite3;Database=:memory:")) as database:
         rows = database.execute("SELECT 1 AS keys, 'a' AS _fields, NULL AS model_dump, x'00ff' AS [a b]").fetchall()
         assert encoded(rows) == [{"keys": 1, "_fields": "a", "model_dump": None, "a b": {"base64": "AP8="}}]
-        with pytest.raises(EncodingError, match="two columns are called 'n'"):
-            encoded(database.execute("SELECT 1 AS n, 2 AS n").fetchall())
+        assert encoded(database.execute("SELECT 1 AS n, 2 AS n").fetchall()) == [{"n": 1, "n_2": 2}]
 
 
 def test_a_mongodb_document_keeps_every_value(require):
@@ -220,9 +225,9 @@ def test_pandas_rows_keep_their_labels_and_nullable_arrays_their_gaps(require):
     assert value([pd.array([1, None]), pd.Categorical(["a", None])]) == [[1, None], ["a", None]]
 
 
-def test_arrow_columns_of_one_name_are_refused(require):
-    with pytest.raises(EncodingError, match="two columns are called 'n'"):
-        encoded(require("pyarrow").table([[1], [2]], names=["n", "n"]))
+def test_arrow_columns_of_one_name_get_names_that_no_other_has(require):
+    table = require("pyarrow").table([[1], [2], [3]], names=["n", "n", "n_2"])
+    assert encoded(table) == [{"n": 1, "n_2_2": 2, "n_2": 3}]
 
 
 def test_pandas_periods_bins_and_nanoseconds_are_kept(require):

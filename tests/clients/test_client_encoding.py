@@ -11,13 +11,14 @@ from contextlib import closing
 from decimal import Decimal
 
 import pytest
+from tallybox_client._callers import ThisThread
 from tallybox_client._encoding import encode
-from tallybox_client._rows import rows_of
+from tallybox_client._sources import rows_of
 from tallybox_client.errors import EncodingError
 
 
 def encoded(result):
-    return json.loads(encode(rows_of(result)))
+    return json.loads(encode(rows_of(result, ThisThread())))
 
 
 @pytest.mark.parametrize(
@@ -93,8 +94,7 @@ def test_index_labels_are_kept_and_row_numbers_are_not(require):
     assert encoded(frame[frame.n > 1]) == [{"k": "b", "n": 2}]
     assert encoded(frame.groupby("k").agg({"n": ["sum"]}))[0] == {"k": "a", "n_sum": 1}
     assert encoded(frame.set_index("k", drop=False))[0] == {"k": "a", "n": 1}
-    with pytest.raises(EncodingError, match="two columns"):
-        encoded(frame[["n", "n"]])
+    assert encoded(frame[["n", "n"]])[0] == {"n": 1, "n_2": 1}
 
 
 def test_an_arrow_table_becomes_rows(require):

@@ -121,7 +121,7 @@ def test_every_problem_code_of_the_service_has_its_own_error(service):
 
 def test_a_model_can_use_every_argument_that_the_definition_offers(chat):
     chat.add_result([{"n": 1}], tool_call_id="q")
-    arguments = {"code": "len(data)", "timeout_seconds": 9, "data_ref": "q"}
+    arguments = {"code": "len(data)", "timeout_seconds": 9, "data_ref": "q", "earlier": ["t1"]}
     assert set(chat.tools("anthropic")[0]["input_schema"]["properties"]) == set(arguments)
     reply = chat.call_tool("python_exec", arguments)
     assert (reply.ok, reply.execution.record["limits"]["timeout_seconds"]) == (True, 9)

@@ -113,7 +113,7 @@ def test_in_a_graph_code_beside_a_query_never_gets_the_previous_querys_rows(requ
         assert answers(unnamed)[0].artifact["result"] == 2
     assert [answer.artifact["result"] for answer in answers(latest, latest)] == [2, 2]
     assert python_exec.invoke({"code": "len(data)"}).endswith("Result:\n2")
-    assert list(python_exec.args) == ["code", "timeout_seconds", "data_ref"]
+    assert list(python_exec.args) == ["code", "timeout_seconds", "data_ref", "earlier"]
 
 
 def test_the_tools_descriptions_can_be_capped(require, service, observer):

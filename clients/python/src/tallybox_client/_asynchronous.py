@@ -6,17 +6,18 @@ import inspect
 import itertools
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import aclosing, closing
-from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
+from typing import IO, Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, cast, overload
 
 import httpx
 
+from ._arguments import Recorded
+from ._callers import Worker
 from ._client_operations import ClientOperations
 from ._conversation_operations import ConversationOperations
 from ._events import aread_events
-from ._models import Check, Event
+from ._models import Check, Event, StoredResult
 from ._replies import error_from_response, raising_transport_errors
-from ._requests import UPLOAD_CHUNK_BYTES, Operation, Request
+from ._requests import Operation, Request, Work, chunks
 from .errors import TallyboxError
 
 P = ParamSpec("P")
@@ -40,10 +41,17 @@ def _awaitable(
     return method
 
 
-async def _chunks(path: Path) -> AsyncIterator[bytes]:
-    with path.open("rb") as file:
-        while chunk := await asyncio.to_thread(file.read, UPLOAD_CHUNK_BYTES):
-            yield chunk
+async def _chunks(file: IO[bytes]) -> AsyncIterator[bytes]:
+    remaining = chunks(file)
+    while chunk := await asyncio.to_thread(next, remaining, b""):
+        yield chunk
+
+
+async def _save(response: httpx.Response, file: IO[bytes]) -> None:
+    async with aclosing(response):
+        file.truncate(file.seek(0))
+        async for chunk in response.aiter_bytes():
+            await asyncio.to_thread(file.write, chunk)
 
 
 class AsyncClient(ClientOperations[httpx.AsyncClient]):
@@ -56,6 +64,8 @@ class AsyncClient(ClientOperations[httpx.AsyncClient]):
     upload = _awaitable(ClientOperations._upload)
     download = _awaitable(ClientOperations._download)
     tools = _awaitable(ClientOperations._tools)
+    replay = _awaitable(ClientOperations._replay)
+    package = _awaitable(ClientOperations._package)
 
     def conversation(self, id: str, *, checks: Mapping[str, Check] | None = None) -> "AsyncConversation":
         """An object for one conversation. This sends nothing: the service creates the conversation on first use."""
@@ -78,20 +88,21 @@ class AsyncClient(ClientOperations[httpx.AsyncClient]):
         return httpx.AsyncClient(transport=httpx.AsyncHTTPTransport() if ignore_proxies else None)
 
     async def _run(self, operation: Operation[T]) -> T:
-        """Sends each request that the operation yields, and returns the operation's result."""
+        """Takes each step that the operation yields, and returns the operation's result."""
         # If the task is cancelled, closing the generator lets the operation remember what it left unfinished.
-        with closing(operation):
-            try:
-                request = next(operation)
-                while True:
-                    try:
-                        response = await self._send(request)
-                    except TallyboxError as error:
-                        request = operation.throw(error)
-                    else:
-                        request = operation.send(response)
-            except StopIteration as done:
-                return cast(T, done.value)
+        async with aclosing(Worker()) as worker:
+            with closing(operation):
+                try:
+                    step = next(operation)
+                    while True:
+                        try:
+                            outcome = await (worker.run(step) if isinstance(step, Work) else self._send(step))
+                        except Exception as error:
+                            step = operation.throw(error)
+                        else:
+                            step = operation.send(outcome)
+                except StopIteration as done:
+                    return cast(T, done.value)
 
     async def _send(self, request: Request, *, stream: bool = False) -> httpx.Response:
         attempts = itertools.count(1)
@@ -105,17 +116,20 @@ class AsyncClient(ClientOperations[httpx.AsyncClient]):
             await asyncio.sleep(pause)
 
     async def _send_once(self, request: Request, stream: bool) -> httpx.Response:
-        content = _chunks(request.body) if isinstance(request.body, Path) else request.body
+        content = request.body if isinstance(request.body, bytes | None) else _chunks(request.body)
         with raising_transport_errors():
             built = self._http.build_request(**self._endpoint.arguments(request), content=content)
-            response = await self._http.send(built, stream=stream)
+            response = await self._http.send(built, stream=stream or request.save_to is not None)
             if response.is_success:
+                if request.save_to is not None:
+                    await _save(response, request.save_to)
                 return response
             async with aclosing(response):
                 await response.aread()
         raise error_from_response(response)
 
-    async def _events(self, request: Request) -> AsyncGenerator[Event, None]:
+    async def _events(self, prepare: Operation[Request]) -> AsyncGenerator[Event, None]:
+        request = await self._run(prepare)
         async with aclosing(await self._send(request, stream=True)) as response:
             with raising_transport_errors():
                 async with aclosing(aread_events(response.aiter_bytes())) as events:
@@ -127,46 +141,64 @@ class AsyncConversation(ConversationOperations):
     """`Conversation` for asyncio. Get it from `AsyncClient.conversation`."""
 
     def __init__(self, client: AsyncClient, id: str, checks: Mapping[str, Check] | None) -> None:
-        super().__init__(client._recorder, id, checks)
+        super().__init__(client._recorder, id, checks, client._record_arguments)
         self._client = client
         self._run = client._run
 
     start_turn = _awaitable(ConversationOperations._start_turn)
     repair = _awaitable(ConversationOperations._repair)
     set_defaults = _awaitable(ConversationOperations._set_defaults)
+    update_defaults = _awaitable(ConversationOperations._update_defaults)
     read = _awaitable(ConversationOperations._read)
     erase = _awaitable(ConversationOperations._erase)
     upload = _awaitable(ConversationOperations._upload)
     add_result = _awaitable(ConversationOperations._add_result)
+    add_workbook = _awaitable(ConversationOperations._add_workbook)
     add_failure = _awaitable(ConversationOperations._add_failure)
     exec = _awaitable(ConversationOperations._exec)
     run_check = _awaitable(ConversationOperations._run_check)
     tools = _awaitable(ConversationOperations._tools)
     call_tool = _awaitable(ConversationOperations._call_tool)
+    package = _awaitable(ConversationOperations._package)
+    token = _awaitable(ConversationOperations._token)
 
     async def stream(self, code: str, **fields: Any) -> AsyncGenerator[Event, None]:
         """Runs code on the turn's rows and yields its events, `Finished` last. Closing the generator stops the job."""
-        request = await self._run(self._stream_request(code, fields))
-        async with aclosing(self._client._events(request)) as events:
+        async with aclosing(self._client._events(self._stream_request(code, fields))) as events:
             async for event in events:
                 yield event
 
-    def query(self, function: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    @overload
+    def query(self, function: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def query(
+        self, *, summary: Literal[True], arguments: Recorded | None = None
+    ) -> Callable[[Callable[P, Awaitable[Any]]], Callable[P, Coroutine[Any, Any, StoredResult]]]: ...
+    @overload
+    def query(
+        self, *, summary: Literal[False] = False, arguments: Recorded | None = None
+    ) -> Callable[[Callable[P, Awaitable[T]]], Callable[P, Coroutine[Any, Any, T]]]: ...
+    def query(
+        self, function: Callable[..., Any] | None = None, *, summary: bool = False, arguments: Recorded | None = None
+    ) -> Any:
         """Decorates an async query function, as `Conversation.query` does a blocking one."""
-        if not inspect.iscoroutinefunction(function):
-            raise TypeError("a blocking query function needs a conversation from Client")
 
-        @functools.wraps(function)
-        async def recorded(*args: P.args, **kwargs: P.kwargs) -> T:
-            query = self._query_for_call(function, args, kwargs)
-            await self._run(self._recorder.announce(query))
-            try:
-                with self._recorder.queries.remembering_failure(query):
-                    value: T = await function(*args, **kwargs)
-            except Exception as error:
-                await self._run(self._recorder.fail(query, error))
-                raise
-            await self._run(self._recorder.store(query, value))
-            return value
+        def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+            if not inspect.iscoroutinefunction(function):
+                raise TypeError("a blocking query function needs a conversation from Client")
 
-        return recorded
+            @functools.wraps(function)
+            async def recorded(*args: Any, **kwargs: Any) -> Any:
+                query = self._query_for_call(function, args, kwargs, arguments)
+                await self._run(self._recorder.announce(query))
+                try:
+                    with self._recorder.queries.remembering_failure(query):
+                        value = await function(*args, **kwargs)
+                except Exception as error:
+                    await self._run(self._recorder.fail(query, error))
+                    raise
+                return await self._run(self._store_returned(query, value, summary))
+
+            return recorded
+
+        return decorate if function is None else decorate(function)

@@ -4,19 +4,20 @@ import functools
 import inspect
 import itertools
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
-from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
+from typing import IO, Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, cast, overload
 
 import httpx
 
+from ._arguments import Recorded
+from ._callers import ThisThread
 from ._client_operations import ClientOperations
 from ._conversation_operations import ConversationOperations
 from ._events import read_events
-from ._models import Check, Event
+from ._models import Check, Event, StoredResult
 from ._replies import error_from_response, raising_transport_errors
-from ._requests import UPLOAD_CHUNK_BYTES, Operation, Request
+from ._requests import Operation, Request, Work, chunks
 from .errors import TallyboxError
 
 P = ParamSpec("P")
@@ -38,10 +39,10 @@ def _blocking(operation: Callable[Concatenate[S, P], Operation[T]]) -> Callable[
     return method
 
 
-def _chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        while chunk := file.read(UPLOAD_CHUNK_BYTES):
-            yield chunk
+def _save(response: httpx.Response, file: IO[bytes]) -> None:
+    with closing(response):
+        file.truncate(file.seek(0))
+        file.writelines(response.iter_bytes())
 
 
 class Client(ClientOperations[httpx.Client]):
@@ -49,7 +50,8 @@ class Client(ClientOperations[httpx.Client]):
 
     `exec_timeout` is how many seconds to wait for the reply to running code, and `timeout` for any other reply. Pass
     your own httpx client as `http` to set certificates or a proxy; closing this client closes it too. Without `http`,
-    the environment's proxy settings apply to every host but loopback.
+    the environment's proxy settings apply to every host but loopback. `record_arguments=False` keeps the arguments of
+    query functions from the service.
     """
 
     exec = _blocking(ClientOperations._exec)
@@ -59,6 +61,8 @@ class Client(ClientOperations[httpx.Client]):
     upload = _blocking(ClientOperations._upload)
     download = _blocking(ClientOperations._download)
     tools = _blocking(ClientOperations._tools)
+    replay = _blocking(ClientOperations._replay)
+    package = _blocking(ClientOperations._package)
 
     def conversation(self, id: str, *, checks: Mapping[str, Check] | None = None) -> "Conversation":
         """An object for one conversation. This sends nothing: the service creates the conversation on first use."""
@@ -81,17 +85,17 @@ class Client(ClientOperations[httpx.Client]):
         return httpx.Client(transport=httpx.HTTPTransport() if ignore_proxies else None)
 
     def _run(self, operation: Operation[T]) -> T:
-        """Sends each request that the operation yields, and returns the operation's result."""
+        """Takes each step that the operation yields, and returns the operation's result."""
         with closing(operation):
             try:
-                request = next(operation)
+                step = next(operation)
                 while True:
                     try:
-                        response = self._send(request)
-                    except TallyboxError as error:
-                        request = operation.throw(error)
+                        outcome = step.run(ThisThread()) if isinstance(step, Work) else self._send(step)
+                    except Exception as error:
+                        step = operation.throw(error)
                     else:
-                        request = operation.send(response)
+                        step = operation.send(outcome)
             except StopIteration as done:
                 return cast(T, done.value)
 
@@ -107,17 +111,20 @@ class Client(ClientOperations[httpx.Client]):
             time.sleep(pause)
 
     def _send_once(self, request: Request, stream: bool) -> httpx.Response:
-        content = _chunks(request.body) if isinstance(request.body, Path) else request.body
+        content = request.body if isinstance(request.body, bytes | None) else chunks(request.body)
         with raising_transport_errors():
             built = self._http.build_request(**self._endpoint.arguments(request), content=content)
-            response = self._http.send(built, stream=stream)
+            response = self._http.send(built, stream=stream or request.save_to is not None)
             if response.is_success:
+                if request.save_to is not None:
+                    _save(response, request.save_to)
                 return response
             with closing(response):
                 response.read()
         raise error_from_response(response)
 
-    def _events(self, request: Request) -> Generator[Event, None, None]:
+    def _events(self, prepare: Operation[Request]) -> Generator[Event, None, None]:
+        request = self._run(prepare)
         with closing(self._send(request, stream=True)) as response, raising_transport_errors():
             yield from read_events(response.iter_bytes())
 
@@ -126,46 +133,68 @@ class Conversation(ConversationOperations):
     """One conversation's turns, query results and executions. Get it from `Client.conversation`."""
 
     def __init__(self, client: Client, id: str, checks: Mapping[str, Check] | None) -> None:
-        super().__init__(client._recorder, id, checks)
+        super().__init__(client._recorder, id, checks, client._record_arguments)
         self._client = client
         self._run = client._run
 
     start_turn = _blocking(ConversationOperations._start_turn)
     repair = _blocking(ConversationOperations._repair)
     set_defaults = _blocking(ConversationOperations._set_defaults)
+    update_defaults = _blocking(ConversationOperations._update_defaults)
     read = _blocking(ConversationOperations._read)
     erase = _blocking(ConversationOperations._erase)
     upload = _blocking(ConversationOperations._upload)
     add_result = _blocking(ConversationOperations._add_result)
+    add_workbook = _blocking(ConversationOperations._add_workbook)
     add_failure = _blocking(ConversationOperations._add_failure)
     exec = _blocking(ConversationOperations._exec)
     run_check = _blocking(ConversationOperations._run_check)
     tools = _blocking(ConversationOperations._tools)
     call_tool = _blocking(ConversationOperations._call_tool)
+    package = _blocking(ConversationOperations._package)
+    token = _blocking(ConversationOperations._token)
 
     def stream(self, code: str, **fields: Any) -> Generator[Event, None, None]:
         """Runs code on the turn's rows and yields its events, `Finished` last. Closing the generator stops the job."""
-        yield from self._client._events(self._run(self._stream_request(code, fields)))
+        yield from self._client._events(self._stream_request(code, fields))
 
-    def query(self, function: Callable[P, T]) -> Callable[P, T]:
+    @overload
+    def query(self, function: Callable[P, T]) -> Callable[P, T]: ...
+    @overload
+    def query(
+        self, *, summary: Literal[True], arguments: Recorded | None = None
+    ) -> Callable[[Callable[P, Any]], Callable[P, StoredResult]]: ...
+    @overload
+    def query(
+        self, *, summary: Literal[False] = False, arguments: Recorded | None = None
+    ) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
+    def query(
+        self, function: Callable[..., Any] | None = None, *, summary: bool = False, arguments: Recorded | None = None
+    ) -> Any:
         """Decorates a query function so that what it returns, or raises, becomes the turn's latest result.
 
         The service is told first that the query is pending. If that fails, `NotRecorded` is raised and it does not run.
+
+        The decorated function returns its own value. With `summary`, or if that value is a cursor or a reader and so
+        has been used up, it returns the `StoredResult`. `arguments` is False to record none, or the names to record.
         """
-        if inspect.iscoroutinefunction(function):
-            raise TypeError("an async query function needs a conversation from AsyncClient")
 
-        @functools.wraps(function)
-        def recorded(*args: P.args, **kwargs: P.kwargs) -> T:
-            query = self._query_for_call(function, args, kwargs)
-            self._run(self._recorder.announce(query))
-            try:
-                with self._recorder.queries.remembering_failure(query):
-                    value = function(*args, **kwargs)
-            except Exception as error:
-                self._run(self._recorder.fail(query, error))
-                raise
-            self._run(self._recorder.store(query, value))
-            return value
+        def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+            if inspect.iscoroutinefunction(function):
+                raise TypeError("an async query function needs a conversation from AsyncClient")
 
-        return recorded
+            @functools.wraps(function)
+            def recorded(*args: Any, **kwargs: Any) -> Any:
+                query = self._query_for_call(function, args, kwargs, arguments)
+                self._run(self._recorder.announce(query))
+                try:
+                    with self._recorder.queries.remembering_failure(query):
+                        value = function(*args, **kwargs)
+                except Exception as error:
+                    self._run(self._recorder.fail(query, error))
+                    raise
+                return self._run(self._store_returned(query, value, summary))
+
+            return recorded
+
+        return decorate if function is None else decorate(function)

@@ -1,6 +1,7 @@
 """The operations behind the methods of `Client` and `AsyncClient`, which need no conversation."""
 
 import hashlib
+import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -10,28 +11,39 @@ from typing import Any, Generic, Literal, TypeVar
 import httpx
 
 from ._endpoint import Endpoint, is_loopback
-from ._models import Artifact, Execution, Json, ToolFormat, from_json
+from ._models import Artifact, Execution, Json, Replay, ToolFormat, from_json
 from ._recording import Recorder
-from ._requests import Operation, Request, fetch, json_body, new_id, route
+from ._requests import Operation, Request, fetch, file_headers, json_body, new_id, route, work
 from ._retry import Retry
-from .errors import TransportError
+from ._sources import is_table, rows_of
+from .errors import EncodingError, TransportError
 
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
 
-def job_request(path: str, fields: Mapping[str, Any], idempotency_key: str | None = None) -> Request:
+def job_request(path: str, fields: Mapping[str, Any], idempotency_key: str | None = None) -> Operation[Request]:
     """A request that runs code. Its idempotency key makes a retry wait for the first run, not start another."""
     headers = {"Idempotency-Key": idempotency_key or new_id("key")}
-    return Request("POST", path, json_body(**fields), headers=headers, waits_for_job=True)
+    return Request("POST", path, (yield from _job_body(fields)), headers=headers, waits_for_job=True)
 
 
-def stream_request(fields: Mapping[str, Any]) -> Request:
+def stream_request(fields: Mapping[str, Any]) -> Operation[Request]:
     """A request that runs code and streams its events.
 
     It has no idempotency key, so that closing the stream stops the job. It is therefore retried only if nothing ran.
     """
+    body = yield from _job_body(fields)
     headers = {"Accept": "text/event-stream"}
-    return Request("POST", route("exec"), json_body(**fields), headers=headers, repeatable=False, waits_for_job=True)
+    return Request("POST", route("exec"), body, headers=headers, repeatable=False, waits_for_job=True)
+
+
+def _job_body(fields: Mapping[str, Any]) -> Operation[bytes]:
+    data = fields.get("data")
+    if isinstance(data, os.PathLike):
+        raise EncodingError("inline `data` cannot be a file; store it with a conversation's `add_result`")
+    if not is_table(data):
+        return json_body(**fields)
+    return (yield from work(lambda caller: json_body(**{**fields, "data": rows_of(data, caller)})))
 
 
 def tools_request(format: ToolFormat, max_description_length: int | None, **params: str | None) -> Request:
@@ -42,16 +54,27 @@ def tools_request(format: ToolFormat, max_description_length: int | None, **para
 def upload(
     source: bytes | str | os.PathLike[str], name: str | None, conversation_id: str | None
 ) -> Operation[Artifact]:
-    body = source if isinstance(source, bytes) else Path(source)
     if name is None:
-        if isinstance(body, bytes):
+        if isinstance(source, bytes):
             raise ValueError("bytes need a file name")
-        name = body.name
-    size = len(body) if isinstance(body, bytes) else body.stat().st_size
-    headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
+        name = Path(source).name
     params = {"name": name, "conversation_id": conversation_id}
-    reply = yield from fetch(Request("POST", route("files"), body, params, headers, repeatable=False))
+    with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
+        headers = file_headers(file, "application/octet-stream")
+        reply = yield from fetch(Request("POST", route("files"), file, params, headers, repeatable=False))
     return from_json(Artifact, reply)
+
+
+def save_package(owner: str, path: str | os.PathLike[str]) -> Operation[Path]:
+    """Streams the package of the route `owner` to `path`, which is written only if all of it arrives."""
+    target = Path(path)
+    partial = target.with_name(f"{target.name}.{new_id('partial')}")
+    try:
+        with partial.open("wb") as file:
+            yield Request("GET", f"{owner}/package", save_to=file)
+        return partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _refuse_conversation(fields: Mapping[str, Any]) -> None:
@@ -69,10 +92,12 @@ class ClientOperations(ABC, Generic[Http]):
         timeout: float = 60,
         exec_timeout: float = 900,
         http: Http | None = None,
+        record_arguments: bool = True,
     ) -> None:
         self._endpoint = Endpoint.resolve(url, key, timeout, exec_timeout)
         self._retry = retry or Retry()
         self._recorder = Recorder()
+        self._record_arguments = record_arguments
         ignore_proxies = is_loopback(self._endpoint.url)
         self._http: Http = http or self._new_http(ignore_proxies)
 
@@ -83,10 +108,10 @@ class ClientOperations(ABC, Generic[Http]):
     def _exec(self, /, code: str, *, idempotency_key: str | None = None, **fields: Any) -> Operation[Execution]:
         """Runs code outside any conversation. `fields` are those of `POST /v1/exec`, such as `data`."""
         _refuse_conversation(fields)
-        request = job_request(route("exec"), {"code": code, **fields}, idempotency_key)
+        request = yield from job_request(route("exec"), {"code": code, **fields}, idempotency_key)
         return Execution.from_record((yield from fetch(request)))
 
-    def _stream_request(self, code: str, fields: Json) -> Request:
+    def _stream_request(self, code: str, fields: Json) -> Operation[Request]:
         _refuse_conversation(fields)
         return stream_request({"code": code, **fields})
 
@@ -100,7 +125,16 @@ class ClientOperations(ABC, Generic[Http]):
 
     def _output(self, execution_id: str, part: Literal["stdout", "stderr", "result"] = "stdout") -> Operation[bytes]:
         """Reads an output in full. The copy in the execution's record may be shortened."""
-        return (yield Request("GET", route("executions", execution_id, part))).content
+        return bytes((yield Request("GET", route("executions", execution_id, part))).content)
+
+    def _replay(self, execution_id: str) -> Operation[Replay]:
+        """Runs an execution again on its stored inputs, and compares the outputs."""
+        request = Request("POST", route("executions", execution_id, "replay"), repeatable=False, waits_for_job=True)
+        return Replay.from_reply((yield from fetch(request)))
+
+    def _package(self, execution_id: str, path: str | os.PathLike[str]) -> Operation[Path]:
+        """Saves an execution's replication package, a zip, at `path`."""
+        return save_package(route("executions", execution_id), path)
 
     def _upload(self, source: bytes | str | os.PathLike[str], *, name: str | None = None) -> Operation[Artifact]:
         """Stores bytes, or streams the file at a path. Code can read the file if its id is passed in `files`."""
@@ -108,7 +142,7 @@ class ClientOperations(ABC, Generic[Http]):
 
     def _download(self, artifact: Artifact) -> Operation[bytes]:
         """Fetches a figure or a file and checks it against its hash."""
-        content = (yield Request("GET", route("files", artifact.id))).content
+        content: bytes = (yield Request("GET", route("files", artifact.id))).content
         if hashlib.sha256(content).hexdigest() != artifact.sha256:
             raise TransportError(f"the bytes of {artifact.name!r} do not match their SHA-256")
         return content

@@ -3,31 +3,49 @@
 Every operation that runs code builds its request with `_execution_fields`, which refuses when the rows may be stale.
 """
 
-import inspect
 import os
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
 
-from ._client_operations import job_request, stream_request, tools_request, upload
+from ._arguments import Recorded, arguments_to_record, named_arguments
+from ._client_operations import job_request, save_package, stream_request, tools_request, upload
 from ._encoding import replace_lone_surrogates
-from ._models import Artifact, Check, CheckRun, Execution, Json, StoredResult, ToolFormat, ToolReply
+from ._models import (
+    Artifact,
+    Check,
+    CheckRun,
+    ColumnType,
+    Execution,
+    Json,
+    QueryResult,
+    StoredResult,
+    Token,
+    ToolFormat,
+    ToolReply,
+    from_json,
+)
 from ._queries import Query
-from ._recording import Recorder, read_conversation
+from ._recording import Recorder
 from ._replies import read_json
-from ._requests import Operation, Request, fetch, json_body, new_id, route, without_none
+from ._requests import Operation, Request, fetch, json_body, new_id, read_conversation, route, without_none, work
+from ._sources import is_read_once
 from ._tool_calls import parse_arguments
 from ._turn_starts import TurnStart, unknown_turn_id
+from ._workbook import choose_sheets
 from .errors import EncodingError, Forbidden, InvalidRequest, NotRecorded, ServiceError, Unauthorized
 
 
 class ConversationOperations:
-    def __init__(self, recorder: Recorder, id: str, checks: Mapping[str, Check] | None) -> None:
+    def __init__(self, recorder: Recorder, id: str, checks: Mapping[str, Check] | None, record_arguments: bool) -> None:
         self.id = id
         # The turn that this object's requests name. None leaves it to the service, which uses its current turn.
         self.turn_id: str | None = None
         self._path = route("conversations", id)
         self._recorder = recorder
         self._checks = dict(checks or {})
+        self._record_arguments = record_arguments
 
     def _start_turn(self, question: str | None = None, *, id: str | None = None) -> Operation[str]:
         """Starts a turn for a new question, and returns its id. This object's later calls belong to that turn.
@@ -70,8 +88,21 @@ class ConversationOperations:
         yield Request("POST", f"{self._path}/turns", json_body(id=new_id("repair"), kind="repair"))
 
     def _set_defaults(self, /, **defaults: Any) -> Operation[None]:
-        """Sets execution fields for calls that send only code: `environment`, `profile`, `files`, `labels`…"""
+        """Replaces the execution fields for calls that send only code: `environment`, `profile`, `files`…"""
         yield Request("PUT", self._path, json_body(defaults=defaults))
+
+    def _update_defaults(self, /, **changes: Any) -> Operation[None]:
+        """Changes these defaults and keeps the others. None removes one."""
+        yield Request("PATCH", self._path, json_body(defaults=changes))
+
+    def _token(self, *, ttl_seconds: int | None = None) -> Operation[Token]:
+        """A credential for a browser or an MCP client, which can run code in this conversation alone."""
+        request = Request("POST", route("tokens"), json_body(conversation_id=self.id, ttl_seconds=ttl_seconds))
+        return from_json(Token, (yield from fetch(request)))
+
+    def _package(self, path: str | os.PathLike[str]) -> Operation[Path]:
+        """Saves the replication package of all the conversation's finished executions, a zip, at `path`."""
+        return save_package(self._path, path)
 
     def _read(self) -> Operation[Json]:
         """The conversation's turns and a summary of their results."""
@@ -92,31 +123,69 @@ class ConversationOperations:
         return upload(source, name, self.id)
 
     def _add_result(
-        self, rows: Any, *, tool_call_id: str | None = None, tool: str | None = None
+        self,
+        rows: Any,
+        *,
+        tool_call_id: str | None = None,
+        tool: str | None = None,
+        table_name: str | None = None,
+        types: Mapping[str, ColumnType] | None = None,
+        options: Mapping[str, Any] | None = None,
     ) -> Operation[StoredResult]:
-        """Stores rows, a DataFrame or a `QueryResult` as the result of the latest query.
+        """Stores rows, a table, a cursor, a file or a `QueryResult` as the result of the latest query.
 
-        Prefer the `query` decorator, which also keeps code from using older rows while the query runs.
+        `table_name`, `types` and `options` are those of `QueryResult`. Prefer the `query` decorator, which also keeps
+        code from using older rows while the query runs.
         """
+        given = without_none({"table_name": table_name, "types": types, "options": options})
         query = self._new_query(tool_call_id, tool)
         yield from self._recorder.announce(query, may_repeat=True)
-        return (yield from self._recorder.store(query, rows))
+        return (yield from self._recorder.store(query, replace(QueryResult.of(rows), **given)))
+
+    def _add_workbook(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        sheets: Sequence[str] | Mapping[str, str | None] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> Operation[dict[str, StoredResult]]:
+        """Stores each visible sheet of an xlsx file that holds cells as a result, and returns them by sheet.
+
+        `sheets` chooses some, and as a mapping gives each its table name. The last sheet is the latest query. It is
+        pending until all are stored, and fails if any does, so that no code takes part of the workbook for the whole.
+        """
+        listing = self._new_query(None, "workbook")
+        with self._recorder.queries.announcing(listing):
+            names = yield from self._recorder.read(listing, work(lambda _: choose_sheets(Path(path), sheets)))
+        queries = {name: self._new_query(None, "workbook", {"file": Path(path).name, "sheet": name}) for name in names}
+        table_names = sheets if isinstance(sheets, Mapping) else {}
+        results = [
+            (query, QueryResult(path, table_name=table_names.get(name), options={**(options or {}), "sheet": name}))
+            for name, query in queries.items()
+        ]
+        return dict(zip(queries, (yield from self._recorder.store_together(results)), strict=True))
 
     def _add_failure(self, error: str, *, tool_call_id: str | None = None, tool: str | None = None) -> Operation[None]:
         """Records that the latest query failed."""
         return self._recorder.fail(self._new_query(tool_call_id, tool), error)
 
-    def _new_query(self, tool_call_id: str | None, tool: str | None) -> Query:
-        return Query(self.id, tool_call_id or new_id("call"), tool, self.turn_id)
+    def _new_query(self, tool_call_id: str | None, tool: str | None, arguments: Json | None = None) -> Query:
+        return Query(self.id, tool_call_id or new_id("call"), tool, self.turn_id, arguments)
 
-    def _query_for_call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Json) -> Query:
+    def _query_for_call(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Json, recorded: Recorded | None
+    ) -> Query:
         """The `Query` for one call of a decorated function. Its id is the `tool_call_id` argument, if there is one."""
-        try:
-            arguments = {**kwargs, **inspect.signature(function).bind_partial(*args, **kwargs).arguments}
-        except TypeError:
-            # Calling the function will raise this error too, and that is recorded as the query's failure.
-            arguments = kwargs
-        return self._new_query(arguments.get("tool_call_id"), getattr(function, "__name__", None))
+        arguments = named_arguments(function, args, kwargs)
+        shown = arguments_to_record(function, arguments, self._record_arguments if recorded is None else recorded)
+        return self._new_query(arguments.get("tool_call_id"), getattr(function, "__name__", None), shown)
+
+    def _store_returned(self, query: Query, value: Any, summary: bool) -> Operation[Any]:
+        """Stores what a decorated function returned, and returns what its caller is to get."""
+        result = QueryResult.of(value)
+        stored = yield from self._recorder.store(query, result)
+        # A cursor that has been read to its end would pass for a query that found nothing.
+        return stored if summary or is_read_once(result.rows) else value
 
     def _execution_fields(self, fields: Json) -> Operation[Json]:
         """Adds the conversation and turn to `fields`. Raises unless the service knows of every query made so far."""
@@ -134,24 +203,32 @@ class ConversationOperations:
         *,
         data_ref: str | None = None,
         timeout_seconds: float | None = None,
+        earlier: Sequence[str] | None = None,
+        require_data: bool | Literal["if_queried"] | None = None,
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> Operation[Execution]:
-        """Runs code on the turn's latest query, or on `data_ref`. `fields` are the others of `POST /v1/exec`."""
-        body = yield from self._execution_fields(
-            {"code": code, "data_ref": data_ref, "timeout_seconds": timeout_seconds, **fields}
-        )
-        return Execution.from_record((yield from fetch(job_request(route("exec"), body, idempotency_key))))
+        """Runs code on the turn's latest query, or on `data_ref`. `fields` are the others of `POST /v1/exec`.
+
+        `earlier` names tables of earlier turns that the code may read too. With `require_data="if_queried"`, the code
+        also runs in a turn that has no query.
+        """
+        named = {"code": code, "data_ref": data_ref, "timeout_seconds": timeout_seconds}
+        body = yield from self._execution_fields({**named, "earlier": earlier, "require_data": require_data, **fields})
+        request = yield from job_request(route("exec"), body, idempotency_key)
+        return Execution.from_record((yield from fetch(request)))
 
     def _stream_request(self, code: str, fields: Json) -> Operation[Request]:
-        return stream_request((yield from self._execution_fields({"code": code, **fields})))
+        body = yield from self._execution_fields({"code": code, **fields})
+        return (yield from stream_request(body))
 
     def _run_check(self, /, name: str, *, data_ref: str | None = None, **fields: Any) -> Operation[CheckRun]:
         """Runs a pinned check. Its script comes from this object's `checks`, or else from the service."""
         check = self._checks.get(name)
         script = {"code": check.code, "libraries": check.libraries} if check else {}
         body = yield from self._execution_fields({**fields, **script, "data_ref": data_ref})
-        reply = yield from fetch(job_request(route("checks", name, "run"), body))
+        request = yield from job_request(route("checks", name, "run"), body)
+        reply = yield from fetch(request)
         return CheckRun(reply["passed"], Execution.from_record(reply["execution"]))
 
     def _tools(

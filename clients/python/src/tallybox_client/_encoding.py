@@ -6,7 +6,7 @@ null, and repeat a key that two Python keys share, such as 1 and "1".
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -23,6 +23,11 @@ def encode(value: Any) -> bytes:
         return _write(_to_json_types(value)).encode()
     except RecursionError:
         raise EncodingError("a value contains itself or is nested too deeply") from None
+
+
+def encode_with(fields: Mapping[str, Any], last: str) -> bytes:
+    """The start of an object of `fields`, up to where the value of one more member, `last`, is to be written."""
+    return encode({**fields, last: None}).removesuffix(b"null}")
 
 
 def replace_lone_surrogates(text: str) -> str:
@@ -57,7 +62,7 @@ def _not_finite(value: float) -> str | None:
 def _to_object(mapping: Mapping[Any, Any]) -> dict[str, Any]:
     members = {}
     for key, value in mapping.items():
-        name = key if type(key) is str and key.isascii() else _to_name(key)
+        name = key if type(key) is str and key.isascii() else key_name(key)
         if name in members:
             raise EncodingError(f"two keys are both {_write(name)} in JSON; rename one")
         try:
@@ -67,7 +72,15 @@ def _to_object(mapping: Mapping[Any, Any]) -> dict[str, Any]:
     return members
 
 
-def _to_name(key: Any) -> str:
+def key_names(keys: Iterable[Any]) -> list[str]:
+    names = [key_name(key) for key in keys]
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise EncodingError(f"two keys are both {_write(repeated)} in JSON; rename one")
+    return names
+
+
+def key_name(key: Any) -> str:
     """The key as a reader of the JSON will see it. A key that is not text is named by its own JSON."""
     name = _to_json_types(key)
     if not isinstance(name, str):

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 ToolFormat = Literal["openai", "openai-responses", "anthropic"]
+ColumnType = Literal["text", "integer", "number", "decimal", "boolean", "date", "datetime"]
+_MAX_COLUMNS_TOLD = 100
 _Model = TypeVar("_Model", bound="DataclassInstance")
 
 
@@ -19,17 +21,30 @@ def from_json(model: type[_Model], reply: Json, **overrides: Any) -> _Model:
 
 @dataclass(frozen=True)
 class QueryResult:
-    """Rows with what is known about them. Set `partial` when a limit cut them short."""
+    """Rows with what is known about them. Set `partial` when a limit cut them short.
+
+    `table_name` is their name in SQL and in `earlier`, and must be new to the conversation. `types` gives columns
+    another type than their values have. `options` are the parameters for reading a file, such as `sheet`.
+    """
 
     rows: Any
     partial: bool = False
     meta: Mapping[str, Any] | None = None
     assumptions: Sequence[str] | None = None
     source: Any = None
+    table_name: str | None = None
+    types: Mapping[str, ColumnType] | None = None
+    options: Mapping[str, Any] | None = None
+
+    @classmethod
+    def of(cls, value: Any) -> "QueryResult":
+        return value if isinstance(value, cls) else cls(value)
 
 
 @dataclass(frozen=True)
 class StoredResult:
+    """What the service holds of a query. `format` is None for JSON rows, and `table_name` if there are no rows."""
+
     tool_call_id: str
     turn_id: str
     status: str
@@ -37,6 +52,39 @@ class StoredResult:
     columns: list[dict[str, str]]
     sha256: str | None
     warnings: list[str]
+    table_name: str | None = None
+    format: str | None = None
+    truncated: bool = False
+    # The types that columns have in `df` and in SQL, where `columns` says less: a date is text in JSON.
+    frame_types: dict[str, str] = field(default_factory=dict)
+    warnings_without_values: list[str] = field(default_factory=list, repr=False)
+
+    @property
+    def text(self) -> str:
+        """The message for the model, which is also this object's `str`. It has no value from the rows."""
+        if not self.row_count:
+            return "The query returned no rows."
+        types = {column["name"]: column["type"] for column in self.columns} | self.frame_types
+        columns = [f"{name} ({type})" for name, type in types.items()][:_MAX_COLUMNS_TOLD]
+        more = " and more" if len(self.columns) > _MAX_COLUMNS_TOLD else ""
+        rows = "1 row" if self.row_count == 1 else f"{self.row_count:,} rows"
+        lines = [
+            f"Stored {rows} as the table `{self.table_name}` (data_ref: {self.tool_call_id}).",
+            f"Columns: {', '.join(columns)}{more}.",
+        ]
+        if self.truncated or self.status == "partial":
+            lines.append("The rows are incomplete: the query had more.")
+        return "\n".join([*lines, *self.warnings_without_values])
+
+    def __str__(self) -> str:
+        return self.text
+
+    @classmethod
+    def from_reply(cls, reply: Json) -> "StoredResult":
+        lists = {name: reply.get(name) or [] for name in ("columns", "warnings", "warnings_without_values")}
+        return from_json(
+            cls, reply, **lists, truncated=bool(reply.get("truncated")), frame_types=reply.get("frame_types") or {}
+        )
 
 
 @dataclass(frozen=True)
@@ -131,6 +179,41 @@ class Execution:
             **{name: record.get(name) or {} for name in ("sources", "hashes")},
             **{name: [from_json(Artifact, item) for item in record.get(name) or []] for name in ("figures", "files")},
         )
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How one output of a replay differs. `close` says that it alone would leave the verdict at `close`."""
+
+    part: str
+    kind: str
+    close: bool
+    detail: str
+    causes: list[str]
+
+
+@dataclass(frozen=True)
+class Replay:
+    """How a second run compares with the original. `execution` is the second run's record."""
+
+    verdict: Literal["identical", "close", "different"]
+    differences: list[Difference]
+    causes: list[str]
+    execution: Execution
+
+    @classmethod
+    def from_reply(cls, reply: Json) -> "Replay":
+        differences = [from_json(Difference, difference) for difference in reply["differences"]]
+        return from_json(cls, reply, differences=differences, execution=Execution.from_record(reply["execution"]))
+
+
+@dataclass(frozen=True)
+class Token:
+    """A credential for one conversation. `expires_at` is an RFC 3339 time."""
+
+    token: str = field(repr=False)
+    conversation_id: str
+    expires_at: str
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from ._models import Json
 from ._requests import new_id
 from ._turn_starts import TurnStart, UnconfirmedStarts
 from .errors import StaleTurn
@@ -26,6 +27,8 @@ class Query:
     id: str
     tool: str | None
     turn_id: str | None
+    # What the query function was called with, for the console to show.
+    arguments: Json | None = None
     # Whether the service accepted the query as `pending`. From then on the service itself refuses to use older rows.
     announced: bool = False
     # Whether the rows were sent and may have arrived, although no reply said so.
@@ -34,6 +37,11 @@ class Query:
     error: str = "The query's result did not reach Tallybox. Run the query again."
     # The id to report the failure under if `id` is invalid or belongs to an earlier query.
     fallback_id: str = field(default_factory=lambda: new_id("lost"))
+
+    @property
+    def ids(self) -> dict[str, str | None]:
+        """They also go in a post's URL, so that the service knows which query failed when it cannot read the body."""
+        return {"tool_call_id": self.id, "turn_id": self.turn_id}
 
 
 class QueryTracker:

@@ -6,16 +6,17 @@
    before the conversation's next query or execution.
 """
 
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from ._encoding import replace_lone_surrogates
-from ._models import QueryResult, StoredResult, from_json
+from ._models import QueryResult, StoredResult
 from ._queries import Query, QueryTracker
-from ._requests import Operation, Request, fetch, json_body, route
-from ._rows import rows_of
+from ._requests import Operation, Request, T, fetch, json_body, read_conversation, route
+from ._roads import advice_on, rows_request
 from ._turn_starts import TurnStart, UnconfirmedStarts
-from .errors import Conflict, InvalidRequest, NotFound, NotRecorded, StaleTurn, TallyboxError
+from .errors import Conflict, InvalidRequest, NotFound, NotRecorded, StaleTurn, TallyboxError, TooLarge
 
 _MAX_ERROR_CHARS = 1000
 
@@ -68,7 +69,7 @@ class Recorder:
             try:
                 query.turn_id = yield from self.turn_to_use(query.conversation_id, query.turn_id)
                 yield from self.report_failures(query.conversation_id)
-                reply = yield from fetch(_post_result(query, status="pending"))
+                reply = yield from _mark_pending(query)
             except NotRecorded:
                 raise
             except TallyboxError as error:
@@ -80,22 +81,10 @@ class Recorder:
                 query.turn_id = reply["turn_id"]
                 query.announced = True
 
-    def store(self, query: Query, value: Any) -> Operation[StoredResult]:
-        """Posts what the query returned. If that cannot be encoded or sent, the query counts as failed."""
-        result = value if isinstance(value, QueryResult) else QueryResult(value)
-        with self.queries.remembering_failure(query):
-            try:
-                request = _post_result(
-                    query,
-                    status="partial" if result.partial else "ok",
-                    data=rows_of(result.rows),
-                    meta=result.meta,
-                    assumptions=result.assumptions,
-                    source=result.source,
-                )
-            except Exception as error:
-                yield from self.fail(query, error)
-                raise
+    def store(self, query: Query, result: QueryResult) -> Operation[StoredResult]:
+        """Posts what the query returned. If that cannot be read, encoded or sent, the query counts as failed."""
+        with self.queries.remembering_failure(query), ExitStack() as files:
+            request = yield from self.read(query, rows_request(query, result, files))
             query.maybe_stored = query.announced
             try:
                 reply = yield from fetch(request)
@@ -103,8 +92,32 @@ class Recorder:
                 if isinstance(error, Conflict):
                     query.maybe_stored = False
                 query.error = _shorten(f"The query's result could not be stored: {error}")
-                raise NotRecorded(f"the result of query {query.id} could not be stored: {error}") from error
-        return from_json(StoredResult, reply, columns=reply.get("columns") or [], warnings=reply.get("warnings") or [])
+                advice = advice_on(error, request)
+                raise NotRecorded(f"the result of query {query.id} could not be stored: {error}{advice}") from error
+        return StoredResult.from_reply(reply)
+
+    def store_together(self, results: Sequence[tuple[Query, QueryResult]]) -> Operation[list[StoredResult]]:
+        """Announces all of the queries and then stores each. After a failure, those that remain count as failed."""
+        stored: list[StoredResult] = []
+        try:
+            for query, _ in results:
+                yield from self.announce(query)
+            for query, result in results:
+                stored.append((yield from self.store(query, result)))
+        except BaseException:
+            for query, _ in results[len(stored) :]:
+                if query.announced:
+                    self.queries.remember_failure(query)
+            raise
+        return stored
+
+    def read(self, query: Query, reading: Operation[T]) -> Operation[T]:
+        """Runs an operation that reads the query's source. An error in it is the query's failure."""
+        try:
+            return (yield from reading)
+        except Exception as error:
+            yield from self.fail(query, error)
+            raise
 
     def fail(self, query: Query, error: BaseException | str) -> Operation[None]:
         """Reports that the query failed, now or else later. It does not raise, so as not to hide the query's error."""
@@ -125,8 +138,12 @@ class Recorder:
             self.queries.forget(query)
 
 
-def read_conversation(conversation_id: str) -> Request:
-    return Request("GET", route("conversations", conversation_id))
+def _mark_pending(query: Query) -> Operation[Any]:
+    if query.arguments:
+        # The arguments are only for show, so a service or a proxy that refuses them must not fail the query.
+        with suppress(InvalidRequest, TooLarge):
+            return (yield from fetch(_post_result(query, status="pending", arguments=query.arguments)))
+    return (yield from fetch(_post_result(query, status="pending")))
 
 
 def _report_failure(query: Query) -> Operation[None]:
@@ -153,10 +170,8 @@ def _has_rows(query: Query) -> Operation[bool]:
 
 
 def _post_result(query: Query, **fields: Any) -> Request:
-    # The ids are also in the URL, so that the service knows which query failed when a body is too large to read.
-    ids = {"tool_call_id": query.id, "turn_id": query.turn_id}
-    path = route("conversations", query.conversation_id, "results")
-    return Request("POST", path, json_body(**ids, tool=query.tool, **fields), params=ids)
+    body = json_body(**query.ids, tool=query.tool, **fields)
+    return Request("POST", route("conversations", query.conversation_id, "results"), body, params=query.ids)
 
 
 def _shorten(message: str) -> str:

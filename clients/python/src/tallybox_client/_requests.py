@@ -4,39 +4,58 @@ So that the blocking and the asyncio client share their logic, each call to the 
 `Operation`: a generator that yields a `Request` whenever it needs one sent. The client sends it, with retries, and
 resumes the generator with the response, or raises the `TallyboxError` at the `yield`. What the generator returns is the
 call's result.
+
+An operation yields `Work` for whatever takes long without the network, such as reading and encoding rows. The asyncio
+client runs that in a thread.
 """
 
+import os
 import uuid
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, Protocol, TypeVar, cast
 from urllib.parse import quote
-
-import httpx
 
 from ._encoding import encode
 from ._models import Json
 from ._replies import read_json
 
-UPLOAD_CHUNK_BYTES = 1 << 20
+_UPLOAD_CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Request:
     method: str
     path: str
-    body: bytes | Path | None = None
+    # A file is sent from its start on each try.
+    body: bytes | IO[bytes] | None = None
     params: Mapping[str, str | None] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
     # Whether the request is harmless to send again when the first try may have arrived.
     repeatable: bool = True
     # Whether the reply comes only once code has run, and so gets the longer timeout.
     waits_for_job: bool = False
+    # Where a successful reply's body is written, in place of memory.
+    save_to: IO[bytes] | None = None
+
+
+class Caller(Protocol):
+    """The thread that called the client, and its event loop if it has one."""
+
+    def call(self, function: Callable[[], Any]) -> Any:
+        """Calls `function` there, and awaits its result if that is awaitable."""
+
+    def raise_if_gone(self) -> None:
+        """Ends the work if nobody waits for it any more."""
+
+
+@dataclass(frozen=True)
+class Work:
+    run: Callable[[Caller], Any]
 
 
 T = TypeVar("T")
-Operation = Generator[Request, httpx.Response, T]
+Operation = Generator[Request | Work, Any, T]
 
 
 def new_id(prefix: str) -> str:
@@ -59,6 +78,26 @@ def route(*segments: str) -> str:
     return "/v1/" + "/".join(escaped)
 
 
+def read_conversation(conversation_id: str) -> Request:
+    return Request("GET", route("conversations", conversation_id))
+
+
 def fetch(request: Request) -> Operation[Any]:
     """Has the request sent, and returns the JSON of its reply."""
     return read_json((yield request))
+
+
+def work(function: Callable[[Caller], T]) -> Operation[T]:
+    """Has the function run where it blocks no event loop, and returns its result or raises its error."""
+    return cast(T, (yield Work(function)))
+
+
+def file_headers(file: IO[bytes], media_type: str) -> dict[str, str]:
+    """The length lets the service tell a whole body from one that broke off."""
+    return {"Content-Type": media_type, "Content-Length": str(file.seek(0, os.SEEK_END))}
+
+
+def chunks(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    while chunk := file.read(_UPLOAD_CHUNK_BYTES):
+        yield chunk

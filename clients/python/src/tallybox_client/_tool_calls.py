@@ -8,12 +8,12 @@ from ._models import Json
 from .errors import InvalidRequest
 
 # The only arguments that a model may set. The first of each tool is required.
-TOOL_ARGUMENTS = {"python_exec": ("code", "timeout_seconds", "data_ref"), "run_check": ("name", "data_ref")}
+TOOL_ARGUMENTS = {"python_exec": ("code", "timeout_seconds", "data_ref", "earlier"), "run_check": ("name", "data_ref")}
 
 
 def is_absent(argument: Any) -> bool:
-    """Models fill an optional argument that they do not need with null, "" or 0."""
-    return argument is None or argument in ("", 0)
+    """Models fill an optional argument that they do not need with null, "", 0 or []."""
+    return argument is None or argument in ("", 0, [])
 
 
 def parse_arguments(tool: str, arguments: Mapping[str, Any] | str) -> Json:

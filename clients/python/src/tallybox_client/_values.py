@@ -61,23 +61,34 @@ def fields_of(record: Any) -> Mapping[Any, Any] | None:
     return None
 
 
+def row_of(record: Any) -> Mapping[Any, Any]:
+    fields = fields_of(record)
+    if fields is None:
+        raise EncodingError(f"a row needs column names, and a {type(record).__name__} has none; return dicts")
+    return fields
+
+
 def pair_with_names(names: Sequence[Any], values: Iterable[Any]) -> Mapping[Any, Any]:
     cells = tuple(values)
-    row = dict(zip(names, cells, strict=False))
-    if not len(row) == len(names) == len(cells):
-        require_distinct(names)
+    if len(names) != len(cells):
         raise EncodingError(
             f"a row has {len(cells)} values and {len(names)} names; if two columns share one, rename it"
         )
-    return row
+    row = dict(zip(names, cells, strict=True))
+    return row if len(row) == len(names) else dict(zip(distinct(names), cells, strict=True))
 
 
-def require_distinct(names: Iterable[Any]) -> None:
-    seen = set()
-    for name in names:
-        if name in seen:
-            raise EncodingError(f"two columns are called {name!r}; rename one")
-        seen.add(name)
+def distinct(names: Sequence[Any]) -> list[Any]:
+    """The names, with its position added to each repeat, as the service does in a file: `id`, `name`, `id_3`."""
+    taken = set(names)
+    chosen: dict[Any, None] = {}
+    for position, name in enumerate(names, 1):
+        if name in chosen:
+            while name in taken:
+                name = f"{name}_{position}"
+            taken.add(name)
+        chosen[name] = None
+    return list(chosen)
 
 
 def arrow_values(array: Any) -> Any:

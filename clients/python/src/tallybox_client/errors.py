@@ -16,7 +16,7 @@ class TransportError(TallyboxError):
 
 
 class EncodingError(TallyboxError):
-    """A value cannot be written as JSON without changing its meaning."""
+    """Rows or a value cannot be sent without changing their meaning."""
 
 
 class NotRecorded(TallyboxError):
