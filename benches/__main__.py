@@ -2,13 +2,14 @@
 
 import argparse
 
-from . import fairness, footprint, latency, machine, scale, soak, storage, sustained
+from . import fairness, footprint, latency, machine, scale, soak, storage, sustained, tables
 from .options import Options
 from .works import WORKS
 
 SECTIONS = {
     "latency": latency.measure,
     "sustained": sustained.measure,
+    "tables": tables.measure,
     "idle": footprint.measure_idle,
     "scale": scale.measure,
     "staging": footprint.measure_staging,
@@ -31,6 +32,7 @@ def main() -> None:
     add("--seconds", type=float, default=10, help="sustained: how long each rate is measured")
     add("--stored", type=int, default=200_000, help="scale: executions in the larger store; the other has a tenth")
     add("--megabytes", type=int, default=100, help="staging: the file's size")
+    add("--shrink", type=int, default=1, help="tables: divide every size by this, for a quick check")
     add("--jobs", type=int, default=2000, help="soak: jobs on each database")
     add("--clients", type=int, default=32, help="soak: clients at once")
     add("--database", nargs="+", choices=databases, default=databases, help="for sections that use both")

@@ -22,7 +22,7 @@ def rows(count: int) -> Any:
 shutil.copytree(os.environ["TALLYBOX_FONT_CACHE"], os.environ["MPLCONFIGDIR"])
 for line in sys.stdin:
     code, count, draws = json.loads(line)
-    names = {"data": rows(count)}
+    names = {"data": rows(count)} if count else {}
     started = time.perf_counter()
     exec(code, names)
     png = Path("plot.png").read_bytes() if draws else b""

@@ -11,6 +11,7 @@ class Options:
     seconds: float
     stored: int
     megabytes: int
+    shrink: int
     jobs: int
     clients: int
     database: list[str]

@@ -10,7 +10,7 @@ import json
 import subprocess
 import tarfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ os.symlink(sys.executable, "/sandbox/.sandbox-venv/bin/python")"""
 
 
 def _script(work: Work) -> str:
-    lines = ["import json", f"data = json.load(open('/rows/{work.count}.json'))"]
+    lines = ["import json", f"data = json.load(open('/rows/{work.count}.json'))" if work.count else ""]
     if not work.draws:
         return "\n".join([*lines, work.code, "print(json.dumps([result, '']))"])
     return "\n".join(
@@ -45,13 +45,13 @@ def _answer(result: Any, png: str) -> Answer:
     return Answer(result, base64.b64decode(png))
 
 
-def _rows_archive() -> bytes:
+def _rows_archive(files: Mapping[str, bytes]) -> bytes:
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
-        for count in {work.count for work in WORKS.values()}:
-            entry = tarfile.TarInfo(f"rows/{count}.json")
-            entry.size = len(encoded_rows(count))
-            tar.addfile(entry, io.BytesIO(encoded_rows(count)))
+        for name, content in files.items():
+            entry = tarfile.TarInfo(f"rows/{name}")
+            entry.size = len(content)
+            tar.addfile(entry, io.BytesIO(content))
     return archive.getvalue()
 
 
@@ -127,12 +127,16 @@ class Peers:
 
 
 @contextmanager
-def beside(record: dict[str, Any]) -> Iterator[Peers]:
-    """Sets up the peers with the image and the limits that this execution record names."""
+def beside(record: dict[str, Any], files: Mapping[str, bytes] | None = None) -> Iterator[Peers]:
+    """Sets up the peers with the image and the limits that this execution record names.
+
+    Their folder `/rows` holds `files`, or else the rows of each of `WORKS`.
+    """
+    files = files or {f"{work.count}.json": encoded_rows(work.count) for work in WORKS.values()}
     image = f"tallybox-bench:{uuid.uuid4().hex[:12]}"
     container = docker("create", "--network=none", "--user=0", record["environment"]["image"], "python3", "-c", LINK)
     try:
-        docker("cp", "-", f"{container}:/", stdin=_rows_archive())
+        docker("cp", "-", f"{container}:/", stdin=_rows_archive(files))
         docker("start", "--attach", container)
         docker("commit", "--change", 'CMD ["python3"]', container, image)
     finally:

@@ -19,6 +19,11 @@ def expect(holds: bool, got: object) -> None:
         raise WrongAnswer(str(got)[:2000])
 
 
+def expect_means(got: Any, wanted: dict[str, float]) -> None:
+    expect(isinstance(got, dict) and got.keys() == wanted.keys(), got)
+    expect(all(math.isclose(got[name], mean, rel_tol=1e-9) for name, mean in wanted.items()), got)
+
+
 @functools.cache
 def rows(count: int) -> list[dict[str, Any]]:
     """Five fields, and about 85 bytes a row as compact JSON."""
@@ -57,15 +62,14 @@ class Answer:
 @dataclass(frozen=True)
 class Work:
     title: str
+    # The rows in `data`. It is 0 for code that reads a file itself.
     count: int
     code: str
     by_site: bool = False
     draws: bool = False
 
     def check(self, answer: Answer) -> None:
-        wanted, got = _means(self.count, self.by_site), answer.result
-        expect(isinstance(got, dict) and got.keys() == wanted.keys(), got)
-        expect(all(math.isclose(got[name], mean, rel_tol=1e-9) for name, mean in wanted.items()), got)
+        expect_means(answer.result, _means(self.count, self.by_site))
         if self.draws:
             header = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", 640, 480)
             # Empty axes take under 10 kB.
