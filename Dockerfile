@@ -7,15 +7,16 @@ ARG RUNTIME_IMAGE=python:3.12-slim
 
 FROM ${BUILDER_IMAGE} AS builder
 ARG PROFILE=release
+ARG FEATURES=
 WORKDIR /build
 
 # The dependencies get a layer of their own, which a change to the source leaves valid.
 COPY Cargo.toml Cargo.lock ./
-RUN mkdir src && echo 'fn main() {}' > src/main.rs && cargo build --locked --profile "$PROFILE" && rm -r src
+RUN mkdir src && echo 'fn main() {}' > src/main.rs && cargo build --locked --profile "$PROFILE" --features "$FEATURES" && rm -r src
 
 COPY . .
 # Cargo goes by modification times, and the copied main.rs is older than the stand-in was.
-RUN touch src/main.rs && cargo install --locked --offline --profile "$PROFILE" --path . --root /out --no-track
+RUN touch src/main.rs && cargo install --locked --offline --profile "$PROFILE" --features "$FEATURES" --path . --root /out --no-track
 
 FROM ${RUNTIME_IMAGE}
 RUN useradd --uid 10001 --user-group --home-dir /data --no-create-home --shell /usr/sbin/nologin tallybox \
