@@ -116,6 +116,14 @@ def test_the_shell_runs_everyday_programs(inside):
     )
 
 
+def test_bash_runs_the_tools_that_commands_expect(inside):
+    script = (
+        "set -eo pipefail; cd /tmp; seq 3 | awk '{print $1 * 2}' > a; tar czf a.tgz a; tar xzOf a.tgz | diff - a; "
+        "find . -name a | xargs cat | base64 | base64 -d | tail -1; timeout 5 python -c 'print(7)'; which bash"
+    )
+    assert inside(f"import subprocess; subprocess.run(['bash', '-c', {script!r}])") == "6\n7\n/usr/bin/bash"
+
+
 def test_the_inventory_finds_pip_and_none_of_the_hosts_packages(inside):
     result = json.loads(inside((RECIPES / "inventory.py").read_text() + "import json, pip; print(json.dumps(result))"))
     assert list(result["packages"]) == ["pip"]

@@ -44,11 +44,17 @@ BASELINE_LIBRARIES = (
     *("libnsl.so.1", "libcrypt.so.1", "libresolv.so.2", "libnss_dns.so.2", "libnss_files.so.2"),
 )
 
-PROGRAMS = (
-    *("sh", "cat", "chmod", "chown", "cp", "cut", "date", "df", "du", "echo", "env", "false", "find", "grep", "head"),
-    *("id", "ln", "ls", "mkdir", "mv", "printf", "pwd", "rm", "sed", "sleep", "sort", "tail", "touch", "tr", "true"),
-    *("uname", "uniq", "wc", "whoami"),
-)
+# What commands expect to find. One that the host lacks is left out.
+PROGRAMS = """
+    sh bash
+    [ base32 base64 basename cat chgrp chmod chown cksum comm cp csplit cut date dd df dirname du echo env expand expr
+    false fmt fold head hostname id install join link ln ls md5sum mkdir mkfifo mktemp mv nice nl nohup nproc numfmt od
+    paste printenv printf pwd readlink realpath rm rmdir seq sha1sum sha256sum sha512sum shuf sleep sort split stat sync
+    tac tail tee test timeout touch tr true truncate tsort tty uname unexpand uniq unlink wc whoami yes
+    grep egrep fgrep sed awk find xargs diff cmp patch which column setsid
+    tar gzip gunzip zcat bzip2 xz zip unzip
+    ps kill pgrep pkill free
+""".split()  # noqa: SIM905
 
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 HOST_CA_BUNDLES = (CA_BUNDLE, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem")
