@@ -1,4 +1,4 @@
-"""The host side of the sandbox protocol in Python: runs a job through the guest with no service.
+"""The host side of the sandbox protocol in Python: runs a job or a notebook through the guest with no service.
 
 The guest runs as a plain child process, in temporary folders and with a cleared environment. That is not a sandbox:
 the code can do whatever the user who runs it can. Standard library only.
@@ -14,17 +14,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 START, LOAD, RUN, STOP, PART_BEGIN, PART_DATA, PART_END, READY = range(1, 9)
 STDOUT, STDERR, PROGRESS, EXIT, NET_OPEN, NET_OPENED, NET_DATA, NET_CLOSE, BEGAN = range(9, 18)
+OPEN, TAGGED, CELL = range(18, 21)
 
 PIECE_BYTES = 256 << 10
 # How long the guest may stay silent beyond a job's deadline. Importing the libraries takes most of it.
 SILENCE_SECONDS = 120
+
+_Guest = TypeVar("_Guest", bound="Guest")
 
 
 class GuestLost(Exception):
@@ -55,16 +59,25 @@ def run_job(
     python: str = sys.executable,
 ) -> Outcome:
     """Run one job. `inputs` are the parts of the data manifest, and `request` is the payload of `Run`."""
-    limits = request["limits"]
-    rlimits = {
+    with Guest(guest_dir, python, preload=preload, rlimits=_rlimits(request["limits"])) as guest:
+        guest.submit(inputs, request)
+        return guest.outcome()
+
+
+def open_notebook(
+    guest_dir: Path, limits: Mapping[str, int], preload: list[str], python: str = sys.executable
+) -> Notebook:
+    """Start a guest for a notebook, under the memory and process limits of `limits`. Use it in a `with` block."""
+    return Notebook(guest_dir, python, preload=preload, rlimits=_rlimits(limits))
+
+
+def _rlimits(limits: Mapping[str, int]) -> dict[str, int]:
+    return {
         "memory_bytes": limits["memory_bytes"],
         "processes": limits["processes"],
         "open_files": 1024,
         "file_bytes": 4 * limits["memory_bytes"],
     }
-    with Guest(guest_dir, python, preload=preload, rlimits=rlimits) as guest:
-        guest.submit(inputs, request)
-        return guest.outcome()
 
 
 class Guest:
@@ -109,7 +122,7 @@ class Guest:
             self.close()
             raise
 
-    def __enter__(self) -> Guest:
+    def __enter__(self: _Guest) -> _Guest:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -219,6 +232,70 @@ class Guest:
             return (self._input.write(content) or 0) if writable else 0
         except BrokenPipeError:
             raise GuestLost("the guest ended before it had read its input") from None
+
+
+class Notebook(Guest):
+    """A guest whose cells share variables and files. The methods of `Guest` concern the request `request_id`."""
+
+    def __init__(
+        self,
+        guest_dir: Path,
+        python: str = sys.executable,
+        wrapper: Sequence[str] = (),
+        idle_seconds: float = 3600,
+        idle_cpu_seconds: float = 3600,
+        **start: Any,
+    ) -> None:
+        self.request_id = 0
+        # The frames that have arrived for each request that is under way.
+        self._frames: dict[int, deque[tuple[int, bytes]]] = {}
+        self._last_id = 0
+        self._ready: dict[str, Any] = {}
+        super().__init__(guest_dir, python, wrapper, **start)
+        self.send(OPEN, json.dumps({"idle_seconds": idle_seconds, "idle_cpu_seconds": idle_cpu_seconds}).encode())
+
+    def run_cell(
+        self, inputs: Mapping[str, Path | bytes], request: dict[str, Any], remove: Sequence[str] = ()
+    ) -> Outcome:
+        """Delete the workspace's files `remove`, then run a cell, which is a command if its `call.json` says so.
+
+        The notebook can take another cell only if the outcome's `exit["reusable"]` is true.
+        """
+        return self.outcome_of(self.begin_cell(inputs, request, remove))
+
+    def begin_cell(
+        self, inputs: Mapping[str, Path | bytes], request: dict[str, Any], remove: Sequence[str] = ()
+    ) -> int:
+        """Send a cell without waiting for it, and return its request's id."""
+        call = inputs.get("call.json", b"{}")
+        is_command = bool(json.loads(call if isinstance(call, bytes) else call.read_bytes()).get("command"))
+        self.request_id = self._last_id = self._last_id + 1
+        self._frames[self.request_id] = deque()
+        self.send(CELL, json.dumps({"command": is_command, "remove": list(remove)}).encode())
+        self.submit(inputs, request)
+        return self.request_id
+
+    def outcome_of(self, request_id: int) -> Outcome:
+        self.request_id = request_id
+        outcome = self.outcome()
+        outcome.ready = self._ready
+        del self._frames[request_id]
+        return outcome
+
+    def send(self, kind: int, payload: bytes = b"") -> None:
+        if kind in (START, OPEN):
+            super().send(kind, payload)
+        else:
+            super().send(TAGGED, self.request_id.to_bytes(4, "big") + bytes([kind]) + payload)
+
+    def receive(self) -> tuple[int, bytes]:
+        while not self._frames[self.request_id]:
+            kind, payload = super().receive()
+            if kind == READY:
+                self._ready = json.loads(payload)
+            elif (request_id := int.from_bytes(payload[:4], "big")) in self._frames:
+                self._frames[request_id].append((payload[4], payload[5:]))
+        return self._frames[self.request_id].popleft()
 
 
 def _holds_rows(name: str) -> bool:
