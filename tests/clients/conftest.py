@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "clients/python/src"
 sys.path.insert(0, str(SOURCE))
 
-from tallybox_client import AsyncClient, AsyncConversation, Client, Retry  # noqa: E402
+from tallybox_client import AsyncClient, AsyncConversation, AsyncNotebook, Client, Retry  # noqa: E402
 
 QUICK = Retry(attempts=3, backoff=0.001)
 
@@ -35,7 +35,7 @@ def service(tmp_path_factory):
 
 
 class Awaited:
-    """An async client or conversation behind the blocking one's interface."""
+    """An async client, conversation or notebook behind the blocking one's interface."""
 
     def __init__(self, target, loop):
         self.target = target
@@ -50,7 +50,15 @@ class Awaited:
             return self.drain(value)
         if isinstance(value, AsyncConversation):
             return Awaited(value, self.loop)
-        return self.loop.run_until_complete(value)
+        value = self.loop.run_until_complete(value)
+        return Awaited(value, self.loop) if isinstance(value, AsyncNotebook) else value
+
+    def __enter__(self):
+        self.wait_for(self.target.__aenter__())
+        return self
+
+    def __exit__(self, *failure):
+        return self.wait_for(self.target.__aexit__(*failure))
 
     def drain(self, events):
         try:

@@ -13,7 +13,7 @@ import httpx
 
 LOSE_REQUEST = "lose the request"
 LOSE_REPLY = "lose the reply"
-FORWARDED_HEADERS = ("Authorization", "Content-Type", "Accept", "Idempotency-Key")
+FORWARDED_HEADERS = ("Authorization", "Content-Type", "Accept", "Idempotency-Key", "Prefer")
 
 
 @dataclass

@@ -1,19 +1,22 @@
 """A client for Tallybox: store what a query returned, then run a model's Python on those rows."""
 
 from . import errors
-from ._asynchronous import AsyncClient, AsyncConversation
-from ._blocking import Client, Conversation
+from ._asynchronous import AsyncClient, AsyncConversation, AsyncNotebook
+from ._blocking import Client, Conversation, Notebook
 from ._endpoint import is_loopback
 from ._models import (
     Artifact,
+    Cell,
     Check,
     CheckRun,
     ColumnType,
     Difference,
+    EarlierValue,
     Event,
     Execution,
     Failure,
     Finished,
+    NotebookInfo,
     Output,
     Progress,
     QueryResult,
@@ -24,6 +27,7 @@ from ._models import (
     Table,
     Token,
     ToolReply,
+    WorkspaceFile,
 )
 from ._retry import Retry
 from .errors import TallyboxError
@@ -32,16 +36,21 @@ __all__ = [
     "Artifact",
     "AsyncClient",
     "AsyncConversation",
+    "AsyncNotebook",
+    "Cell",
     "Check",
     "CheckRun",
     "Client",
     "ColumnType",
     "Conversation",
     "Difference",
+    "EarlierValue",
     "Event",
     "Execution",
     "Failure",
     "Finished",
+    "Notebook",
+    "NotebookInfo",
     "Output",
     "Progress",
     "QueryResult",
@@ -54,6 +63,7 @@ __all__ = [
     "TallyboxError",
     "Token",
     "ToolReply",
+    "WorkspaceFile",
     "errors",
     "is_loopback",
 ]

@@ -15,7 +15,8 @@ from ._callers import Worker
 from ._client_operations import ClientOperations
 from ._conversation_operations import ConversationOperations
 from ._events import aread_events
-from ._models import Check, Event, StoredResult
+from ._models import Check, Event, NotebookInfo, StoredResult
+from ._notebook_operations import NotebookOperations, create_notebook, list_notebooks, own_notebook, read_notebook
 from ._replies import error_from_response, raising_transport_errors
 from ._requests import Operation, Request, Work, chunks
 from .errors import TallyboxError
@@ -59,6 +60,7 @@ class AsyncClient(ClientOperations[httpx.AsyncClient]):
 
     exec = _awaitable(ClientOperations._exec)
     execution = _awaitable(ClientOperations._execution)
+    wait = _awaitable(ClientOperations._wait)
     stop = _awaitable(ClientOperations._stop)
     output = _awaitable(ClientOperations._output)
     upload = _awaitable(ClientOperations._upload)
@@ -70,6 +72,18 @@ class AsyncClient(ClientOperations[httpx.AsyncClient]):
     def conversation(self, id: str, *, checks: Mapping[str, Check] | None = None) -> "AsyncConversation":
         """An object for one conversation. This sends nothing: the service creates the conversation on first use."""
         return AsyncConversation(self, id, checks)
+
+    async def create_notebook(self, /, **fields: Any) -> "AsyncNotebook":
+        """Makes a notebook. `fields` are those of `POST /v1/notebooks`, such as `environment` and `env`."""
+        return self._notebook_from(await self._run(create_notebook(fields)))
+
+    async def notebook(self, id: str) -> "AsyncNotebook":
+        """Finds a notebook that exists."""
+        return self._notebook_from(await self._run(read_notebook(id)))
+
+    async def notebooks(self, *, conversation_id: str | None = None) -> list[NotebookInfo]:
+        """All notebooks, or those of one conversation, newest first."""
+        return await self._run(list_notebooks(conversation_id))
 
     def stream(self, code: str, **fields: Any) -> AsyncGenerator[Event, None]:
         """Runs code and yields its events, `Finished` last. Closing the generator stops the job."""
@@ -83,6 +97,9 @@ class AsyncClient(ClientOperations[httpx.AsyncClient]):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+    def _notebook_from(self, info: NotebookInfo) -> "AsyncNotebook":
+        return AsyncNotebook(self, info, self.conversation(info.conversation_id) if info.conversation_id else None)
 
     def _new_http(self, ignore_proxies: bool) -> httpx.AsyncClient:
         return httpx.AsyncClient(transport=httpx.AsyncHTTPTransport() if ignore_proxies else None)
@@ -162,6 +179,10 @@ class AsyncConversation(ConversationOperations):
     package = _awaitable(ConversationOperations._package)
     token = _awaitable(ConversationOperations._token)
 
+    async def notebook(self) -> "AsyncNotebook":
+        """The notebook in which `notebook=True` runs code, made now if there is none. It follows this object's turn."""
+        return AsyncNotebook(self._client, await self._run(own_notebook(self.id)), self)
+
     async def stream(self, code: str, **fields: Any) -> AsyncGenerator[Event, None]:
         """Runs code on the turn's rows and yields its events, `Finished` last. Closing the generator stops the job."""
         async with aclosing(self._client._events(self._stream_request(code, fields))) as events:
@@ -202,3 +223,37 @@ class AsyncConversation(ConversationOperations):
             return recorded
 
         return decorate if function is None else decorate(function)
+
+
+class AsyncNotebook(NotebookOperations):
+    """`Notebook` for asyncio. Leaving its `async with` block deletes it."""
+
+    def __init__(self, client: AsyncClient, info: NotebookInfo, conversation: AsyncConversation | None) -> None:
+        super().__init__(info, conversation)
+        self._client = client
+        self._run = client._run
+
+    run = _awaitable(NotebookOperations._run_code)
+    command = _awaitable(NotebookOperations._command)
+    script = _awaitable(NotebookOperations._script)
+    read = _awaitable(NotebookOperations._read)
+    cells = _awaitable(NotebookOperations._cells)
+    files = _awaitable(NotebookOperations._files)
+    read_file = _awaitable(NotebookOperations._read_file)
+    write_file = _awaitable(NotebookOperations._write_file)
+    delete_file = _awaitable(NotebookOperations._delete_file)
+    interrupt = _awaitable(NotebookOperations._interrupt)
+    restart = _awaitable(NotebookOperations._restart)
+    package = _awaitable(NotebookOperations._package)
+    ipynb = _awaitable(NotebookOperations._ipynb)
+    delete = _awaitable(NotebookOperations._delete)
+
+    def stream(self, code: str | None = None, **fields: Any) -> AsyncGenerator[Event, None]:
+        """Runs code or a `command` and yields its events, `Finished` last. Closing the generator stops the cell."""
+        return self._client._events(self._stream_request(code, fields))
+
+    async def __aenter__(self) -> "AsyncNotebook":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.delete()

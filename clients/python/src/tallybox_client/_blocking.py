@@ -15,7 +15,8 @@ from ._callers import ThisThread
 from ._client_operations import ClientOperations
 from ._conversation_operations import ConversationOperations
 from ._events import read_events
-from ._models import Check, Event, StoredResult
+from ._models import Check, Event, NotebookInfo, StoredResult
+from ._notebook_operations import NotebookOperations, create_notebook, list_notebooks, own_notebook, read_notebook
 from ._replies import error_from_response, raising_transport_errors
 from ._requests import Operation, Request, Work, chunks
 from .errors import TallyboxError
@@ -56,6 +57,7 @@ class Client(ClientOperations[httpx.Client]):
 
     exec = _blocking(ClientOperations._exec)
     execution = _blocking(ClientOperations._execution)
+    wait = _blocking(ClientOperations._wait)
     stop = _blocking(ClientOperations._stop)
     output = _blocking(ClientOperations._output)
     upload = _blocking(ClientOperations._upload)
@@ -67,6 +69,18 @@ class Client(ClientOperations[httpx.Client]):
     def conversation(self, id: str, *, checks: Mapping[str, Check] | None = None) -> "Conversation":
         """An object for one conversation. This sends nothing: the service creates the conversation on first use."""
         return Conversation(self, id, checks)
+
+    def create_notebook(self, /, **fields: Any) -> "Notebook":
+        """Makes a notebook. `fields` are those of `POST /v1/notebooks`, such as `environment` and `env`."""
+        return self._notebook_from(self._run(create_notebook(fields)))
+
+    def notebook(self, id: str) -> "Notebook":
+        """Finds a notebook that exists."""
+        return self._notebook_from(self._run(read_notebook(id)))
+
+    def notebooks(self, *, conversation_id: str | None = None) -> list[NotebookInfo]:
+        """All notebooks, or those of one conversation, newest first."""
+        return self._run(list_notebooks(conversation_id))
 
     def stream(self, code: str, **fields: Any) -> Generator[Event, None, None]:
         """Runs code and yields its events, `Finished` last. Closing the generator stops the job."""
@@ -80,6 +94,9 @@ class Client(ClientOperations[httpx.Client]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _notebook_from(self, info: NotebookInfo) -> "Notebook":
+        return Notebook(self, info, self.conversation(info.conversation_id) if info.conversation_id else None)
 
     def _new_http(self, ignore_proxies: bool) -> httpx.Client:
         return httpx.Client(transport=httpx.HTTPTransport() if ignore_proxies else None)
@@ -154,6 +171,10 @@ class Conversation(ConversationOperations):
     package = _blocking(ConversationOperations._package)
     token = _blocking(ConversationOperations._token)
 
+    def notebook(self) -> "Notebook":
+        """The notebook in which `notebook=True` runs code, made now if there is none. It follows this object's turn."""
+        return Notebook(self._client, self._run(own_notebook(self.id)), self)
+
     def stream(self, code: str, **fields: Any) -> Generator[Event, None, None]:
         """Runs code on the turn's rows and yields its events, `Finished` last. Closing the generator stops the job."""
         yield from self._client._events(self._stream_request(code, fields))
@@ -198,3 +219,40 @@ class Conversation(ConversationOperations):
             return recorded
 
         return decorate if function is None else decorate(function)
+
+
+class Notebook(NotebookOperations):
+    """Cells that share variables and files. Leaving its `with` block deletes it.
+
+    Get it from `Client.create_notebook`, `Client.notebook` or `Conversation.notebook`.
+    """
+
+    def __init__(self, client: Client, info: NotebookInfo, conversation: Conversation | None) -> None:
+        super().__init__(info, conversation)
+        self._client = client
+        self._run = client._run
+
+    run = _blocking(NotebookOperations._run_code)
+    command = _blocking(NotebookOperations._command)
+    script = _blocking(NotebookOperations._script)
+    read = _blocking(NotebookOperations._read)
+    cells = _blocking(NotebookOperations._cells)
+    files = _blocking(NotebookOperations._files)
+    read_file = _blocking(NotebookOperations._read_file)
+    write_file = _blocking(NotebookOperations._write_file)
+    delete_file = _blocking(NotebookOperations._delete_file)
+    interrupt = _blocking(NotebookOperations._interrupt)
+    restart = _blocking(NotebookOperations._restart)
+    package = _blocking(NotebookOperations._package)
+    ipynb = _blocking(NotebookOperations._ipynb)
+    delete = _blocking(NotebookOperations._delete)
+
+    def stream(self, code: str | None = None, **fields: Any) -> Generator[Event, None, None]:
+        """Runs code or a `command` and yields its events, `Finished` last. Closing the generator stops the cell."""
+        return self._client._events(self._stream_request(code, fields))
+
+    def __enter__(self) -> "Notebook":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.delete()

@@ -11,7 +11,8 @@ from typing import Any, Generic, Literal, TypeVar
 import httpx
 
 from ._endpoint import Endpoint, is_loopback
-from ._models import Artifact, Execution, Json, Replay, ToolFormat, from_json
+from ._events import read_events
+from ._models import Artifact, Execution, Finished, Json, Replay, ToolFormat, from_json
 from ._recording import Recorder
 from ._requests import Operation, Request, fetch, file_headers, json_body, new_id, route, work
 from ._retry import Retry
@@ -21,9 +22,13 @@ from .errors import EncodingError, TransportError
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
 
-def job_request(path: str, fields: Mapping[str, Any], idempotency_key: str | None = None) -> Operation[Request]:
+def job_request(
+    path: str, fields: Mapping[str, Any], idempotency_key: str | None = None, *, background: bool = False
+) -> Operation[Request]:
     """A request that runs code. Its idempotency key makes a retry wait for the first run, not start another."""
     headers = {"Idempotency-Key": idempotency_key or new_id("key")}
+    if background:
+        headers["Prefer"] = "respond-async"
     return Request("POST", path, (yield from _job_body(fields)), headers=headers, waits_for_job=True)
 
 
@@ -66,12 +71,17 @@ def upload(
 
 
 def save_package(owner: str, path: str | os.PathLike[str]) -> Operation[Path]:
-    """Streams the package of the route `owner` to `path`, which is written only if all of it arrives."""
+    """Saves the package of the route `owner` at `path`."""
+    return save_reply(f"{owner}/package", path)
+
+
+def save_reply(source: str, path: str | os.PathLike[str]) -> Operation[Path]:
+    """Streams the reply of the route `source` to `path`, which is written only if all of it arrives."""
     target = Path(path)
     partial = target.with_name(f"{target.name}.{new_id('partial')}")
     try:
         with partial.open("wb") as file:
-            yield Request("GET", f"{owner}/package", save_to=file)
+            yield Request("GET", source, save_to=file)
         return partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
@@ -80,6 +90,8 @@ def save_package(owner: str, path: str | os.PathLike[str]) -> Operation[Path]:
 def _refuse_conversation(fields: Mapping[str, Any]) -> None:
     if "conversation_id" in fields:
         raise TypeError("use client.conversation(id), which refuses to run after a lost query result")
+    if fields.get("notebook_id") is not None:
+        raise TypeError("use client.notebook(id), which in a conversation refuses to run after a lost query result")
 
 
 class ClientOperations(ABC, Generic[Http]):
@@ -105,8 +117,13 @@ class ClientOperations(ABC, Generic[Http]):
     def _new_http(self, ignore_proxies: bool) -> Http:
         """To ignore proxies, give httpx a transport. `trust_env=False` would also ignore the certificate settings."""
 
-    def _exec(self, /, code: str, *, idempotency_key: str | None = None, **fields: Any) -> Operation[Execution]:
-        """Runs code outside any conversation. `fields` are those of `POST /v1/exec`, such as `data`."""
+    def _exec(
+        self, /, code: str | None = None, *, idempotency_key: str | None = None, **fields: Any
+    ) -> Operation[Execution]:
+        """Runs code outside any conversation. `fields` are those of `POST /v1/exec`, such as `data`.
+
+        The field `command` or `script_path` can take the place of `code`.
+        """
         _refuse_conversation(fields)
         request = yield from job_request(route("exec"), {"code": code, **fields}, idempotency_key)
         return Execution.from_record((yield from fetch(request)))
@@ -118,6 +135,11 @@ class ClientOperations(ABC, Generic[Http]):
     def _execution(self, execution_id: str) -> Operation[Execution]:
         """Reads an execution's record."""
         return Execution.from_record((yield from fetch(Request("GET", route("executions", execution_id)))))
+
+    def _wait(self, execution_id: str) -> Operation[Execution]:
+        """Waits until an execution has ended, and returns its record."""
+        response = yield Request("GET", route("executions", execution_id, "events"), waits_for_job=True)
+        return next(event.execution for event in read_events(response.iter_bytes()) if isinstance(event, Finished))
 
     def _stop(self, execution_id: str) -> Operation[Execution]:
         """Stops an execution and returns its record."""

@@ -88,7 +88,7 @@ class ConversationOperations:
         yield Request("POST", f"{self._path}/turns", json_body(id=new_id("repair"), kind="repair"))
 
     def _set_defaults(self, /, **defaults: Any) -> Operation[None]:
-        """Replaces the execution fields for calls that send only code: `environment`, `profile`, `files`…"""
+        """Replaces the execution fields for calls that send only code: `environment`, `notebook`, `files`…"""
         yield Request("PUT", self._path, json_body(defaults=defaults))
 
     def _update_defaults(self, /, **changes: Any) -> Operation[None]:
@@ -199,21 +199,23 @@ class ConversationOperations:
     def _exec(
         self,
         /,
-        code: str,
+        code: str | None = None,
         *,
         data_ref: str | None = None,
         timeout_seconds: float | None = None,
         earlier: Sequence[str] | None = None,
         require_data: bool | Literal["if_queried"] | None = None,
+        notebook: bool | None = None,
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> Operation[Execution]:
         """Runs code on the turn's latest query, or on `data_ref`. `fields` are the others of `POST /v1/exec`.
 
         `earlier` names tables of earlier turns that the code may read too. With `require_data="if_queried"`, the code
-        also runs in a turn that has no query.
+        also runs in a turn that has no query. `notebook` overrides the default of that name: whether the code shares
+        variables and files with the conversation's other cells.
         """
-        named = {"code": code, "data_ref": data_ref, "timeout_seconds": timeout_seconds}
+        named = {"code": code, "data_ref": data_ref, "timeout_seconds": timeout_seconds, "notebook": notebook}
         body = yield from self._execution_fields({**named, "earlier": earlier, "require_data": require_data, **fields})
         request = yield from job_request(route("exec"), body, idempotency_key)
         return Execution.from_record((yield from fetch(request)))

@@ -134,11 +134,68 @@ class Runner:
 
 
 @dataclass(frozen=True)
+class EarlierValue:
+    """A variable, file or table that a cell read, and that comes from the rows of the earlier turn `turn_id`."""
+
+    name: str
+    cell: int
+    turn_id: str
+
+
+@dataclass(frozen=True)
+class Cell:
+    """An execution's place in the notebook `id`. `cell` counts from 1.
+
+    `state` says how the cell found the variables, and is None if it has not started. `lost` names those that are gone.
+    `is_aside` marks the replay or the edit of a cell, which the notebook's later cells do not build on.
+    """
+
+    id: str
+    cell: int
+    state: Literal["kept", "new", "rebuilt", "lost"] | None
+    lost: list[str]
+    earlier: list[EarlierValue]
+    is_aside: bool = False
+
+    @classmethod
+    def from_record(cls, cell: Json) -> "Cell":
+        earlier = [from_json(EarlierValue, value) for value in cell.get("earlier") or []]
+        return from_json(cls, cell, lost=cell.get("lost") or [], earlier=earlier, is_aside=bool(cell.get("is_aside")))
+
+
+@dataclass(frozen=True)
+class NotebookInfo:
+    """A notebook as it was when this was read. `cells` counts its cells, and `is_live` says that it has a sandbox."""
+
+    id: str
+    conversation_id: str | None
+    environment: str | None
+    profile: str | None
+    env: dict[str, str] | None = field(repr=False)
+    secrets: list[str] | None
+    network: list[str] | None
+    idle_seconds: float | None
+    labels: dict[str, str] | None
+    cells: int
+    is_live: bool
+    created_at: str
+
+
+@dataclass(frozen=True)
+class WorkspaceFile:
+    """A file of a notebook. `path` is relative to its workspace."""
+
+    path: str
+    bytes: int
+    sha256: str
+
+
+@dataclass(frozen=True)
 class Execution:
     """The record of one run. `text` is the message for the model, and `record` is the whole reply.
 
     `final_expression` is the value of the code's last expression, if the code assigned a different value to `result`.
-    `runner` is None if the record has none.
+    `runner` is None if the record has none, and `notebook` unless the execution is a notebook's cell.
     """
 
     id: str
@@ -159,6 +216,7 @@ class Execution:
     record: Json = field(repr=False)
     final_expression: Any = field(default=None, repr=False)
     runner: Runner | None = field(default=None, repr=False)
+    notebook: Cell | None = field(default=None, repr=False)
 
     @property
     def ok(self) -> bool:
@@ -172,6 +230,7 @@ class Execution:
             record=record,
             error=Failure.from_record(record["error"]) if record.get("error") else None,
             runner=from_json(Runner, record["runner"]) if record.get("runner") else None,
+            notebook=Cell.from_record(record["notebook"]) if record.get("notebook") else None,
             output_incomplete=bool(record.get("output_incomplete")),
             warnings=record.get("warnings") or [],
             tables=[from_json(Table, table) for table in record.get("tables") or []],

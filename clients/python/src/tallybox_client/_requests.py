@@ -87,6 +87,17 @@ def fetch(request: Request) -> Operation[Any]:
     return read_json((yield request))
 
 
+def fetch_pages(path: str, **params: str | None) -> Operation[list[Json]]:
+    """The items of every page of a list."""
+    items: list[Json] = []
+    cursor = None
+    while True:
+        page = yield from fetch(Request("GET", path, params={**params, "cursor": cursor}))
+        items += page["items"]
+        if not (cursor := page.get("next_cursor")):
+            return items
+
+
 def work(function: Callable[[Caller], T]) -> Operation[T]:
     """Has the function run where it blocks no event loop, and returns its result or raises its error."""
     return cast(T, (yield Work(function)))

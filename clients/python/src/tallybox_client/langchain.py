@@ -12,9 +12,15 @@ from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from ._asynchronous import AsyncConversation
 from ._blocking import Conversation
 from ._models import Json, ToolReply
+from ._notebook_operations import runs_in_notebook
 from ._tool_calls import TOOL_ARGUMENTS, is_absent
 
 __all__ = ["aload_tools", "load_tools"]
+
+_ONE_CELL_AT_A_TIME = (
+    "The code was not run, because it was sent together with an earlier python_exec call whose variables and files it "
+    "may need. Send it again now, with only one python_exec call in each message."
+)
 
 
 def load_tools(conversation: Conversation, *, max_description_length: int | None = None) -> list[BaseTool]:
@@ -26,6 +32,8 @@ def load_tools(conversation: Conversation, *, max_description_length: int | None
     def bind(definition: Json) -> BaseTool:
         def run(runtime: Any = None, **arguments: Any) -> tuple[str, Json]:
             _refuse_if_sent_with_other_tools(runtime, arguments)
+            if _follows_other_code(runtime) and conversation._run(runs_in_notebook(conversation.id)):
+                raise ToolException(_ONE_CELL_AT_A_TIME)
             return _content_and_artifact(conversation.call_tool(definition["name"], arguments))
 
         return _tool(definition, func=run)
@@ -40,6 +48,8 @@ async def aload_tools(conversation: AsyncConversation, *, max_description_length
     def bind(definition: Json) -> BaseTool:
         async def run(runtime: Any = None, **arguments: Any) -> tuple[str, Json]:
             _refuse_if_sent_with_other_tools(runtime, arguments)
+            if _follows_other_code(runtime) and await conversation._run(runs_in_notebook(conversation.id)):
+                raise ToolException(_ONE_CELL_AT_A_TIME)
             return _content_and_artifact(await conversation.call_tool(definition["name"], arguments))
 
         return _tool(definition, coroutine=run)
@@ -61,15 +71,25 @@ def _tool(definition: Json, **implementation: Any) -> BaseTool:
     )
 
 
+def _calls_of_message(runtime: Any) -> list[Json]:
+    """The tool calls that LangGraph has started together. It passes `runtime` to any tool that takes it."""
+    state = getattr(runtime, "state", None)
+    messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
+    return next((m.tool_calls for m in reversed(messages or []) if getattr(m, "tool_calls", None)), [])
+
+
+def _follows_other_code(runtime: Any) -> bool:
+    """Whether this is a `python_exec` call after another in its message. In a notebook it could overtake that one."""
+    ids = [call["id"] for call in _calls_of_message(runtime) if call["name"] == "python_exec"]
+    return getattr(runtime, "tool_call_id", None) in ids[1:]
+
+
 def _refuse_if_sent_with_other_tools(runtime: Any, arguments: Json) -> None:
     """LangGraph starts a message's tool calls together, so code could run before a query in the same message.
 
-    Code with a `data_ref` is safe, since it names its query. LangGraph passes `runtime` to any tool that takes it.
+    Code with a `data_ref` is safe, since it names its query.
     """
-    state = getattr(runtime, "state", None)
-    messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
-    calls: list[Json] = next((m.tool_calls for m in reversed(messages or []) if getattr(m, "tool_calls", None)), [])
-    others = sorted({call["name"] for call in calls} - set(TOOL_ARGUMENTS))
+    others = sorted({call["name"] for call in _calls_of_message(runtime)} - set(TOOL_ARGUMENTS))
     if others and is_absent(arguments.get("data_ref")):
         raise ToolException(
             f"The code was not run, because it was sent together with {', '.join(others)}, which may change `data`. "
