@@ -15,7 +15,11 @@ _MAX_MESSAGE = 1000
 
 def frame(table_name: str = "data") -> Any:
     """The rows of one of the job's tables as a new DataFrame, with the types that `df` has."""
-    return _job().inputs.tables.named(table_name).frame()
+    tables = _job().inputs.tables
+    table = tables.named(table_name)
+    if tables.on_read:
+        tables.on_read(table_name.lower())
+    return table.frame()
 
 
 def sql(query: str) -> Any:

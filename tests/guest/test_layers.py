@@ -16,9 +16,10 @@ MAY_IMPORT = {
     "results": {"shared", "sources", "job"},
     "diagnosis": {"shared", "sources", "job", "results"},
     "adapters": {"shared", "job", "results", "diagnosis"},
+    "lineage": set(),
     "notebook": {"results"},
     "tallybox": {"results"},
-    "worker": {"shared", "sources", "job", "results", "diagnosis", "adapters", "notebook"},
+    "worker": {"shared", "sources", "job", "results", "diagnosis", "adapters", "lineage", "notebook"},
     "supervisor": {"shared", "worker"},
 }
 FILES = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import sys
@@ -17,6 +18,7 @@ class InstallBlocked(PermissionError):
     """The job tried to run `pip install`."""
 
 
+@functools.cache  # An audit hook cannot be removed, so a notebook's cells share one.
 def refuse() -> None:
     """Call this only for code that mentions pip, since an audit hook slows every call that raises an event."""
     sys.addaudithook(_watch)

@@ -52,6 +52,7 @@ class FailingStatement:
     def __init__(self, error: BaseException, job: FailedJob) -> None:
         self.job = job
         self._error = error
+        self._code = job.inputs.earlier_code + job.text
         self._step = tracebacks.deepest_own_step(error)
 
     def local_names(self) -> list[str]:
@@ -171,7 +172,7 @@ class FailingStatement:
 
         expressions = [
             node
-            for node in ast.walk(source.parse(self.job.text))
+            for node in ast.walk(source.parse(source.text_of(frame.f_code.co_filename)))
             if isinstance(node, ast.expr) and node.lineno <= line <= (node.end_lineno or node.lineno)
         ]
         nodes: Iterable[ast.AST]
@@ -200,7 +201,7 @@ class FailingStatement:
             known.update(_field_names(described))
         known.update(name for rows in inputs.given_rows() for name in _field_names(rows))
         keys = list(islice(mapping, _SAMPLED_ROWS))
-        in_code = (key for key in keys if isinstance(key, str) and re.search(rf"\b{re.escape(key)}\b", self.job.text))
+        in_code = (key for key in keys if isinstance(key, str) and re.search(rf"\b{re.escape(key)}\b", self._code))
         known.update(in_code)
         return self._without_row_values([key for key in keys if key in known])
 
@@ -209,9 +210,10 @@ class FailingStatement:
         if all(name in columns for name in names):
             return names
         tables = self.job.inputs.tables.all()
-        if any(table.given_rows is None and (table.was_given_as_frame or "sql" in self.job.text) for table in tables):
-            # These rows may be too many to search, so a name is safe only if the code itself holds it.
-            words = set(re.findall(r"\w+", self.job.text))
+        is_typed = (table.given_rows is None and (table.was_given_as_frame or "sql" in self._code) for table in tables)
+        if self.job.inputs.has_had_other_rows or any(is_typed):
+            # These rows may be too many to search, or gone, so a name is safe only if the code itself holds it.
+            words = set(re.findall(r"\w+", self._code))
             return [name for name in names if name in columns or name in words or name == "count_star()"]
         rows = (row for rows in self.job.inputs.given_rows() for row in rows if isinstance(row, dict))
         cells = {str(cell) for row in rows for cell in row.values() if isinstance(cell, (str, int, float))}

@@ -43,7 +43,7 @@ def from_compiling(error: Exception, job: FailedJob) -> Ending:
         error.msg,
         line=error.lineno,
         traceback=tracebacks.render_syntax_error(error, lines),
-        hint=hints.for_syntax_error(error, lines),
+        hint=hints.for_syntax_error(error, lines, is_notebook=job.inputs.is_notebook),
     )
 
 
@@ -70,6 +70,11 @@ def missing_return_var(name: str, job: FailedJob) -> Ending:
         return from_running(job.inputs.refusals[name], job)
     message = f"return_var names {name!r}, which the code did not define"
     return _ending("exception", "NameError", message, hint=hints.for_return_var(name, job))
+
+
+def missing_function(name: str, job: FailedJob) -> Ending:
+    message = f"function_name names {name!r}, which is not a function of the script"
+    return _ending("exception", "NameError", message, hint=hints.for_function_name(name, job))
 
 
 def _ending(

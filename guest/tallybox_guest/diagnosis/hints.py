@@ -124,7 +124,7 @@ _BY_MESSAGE = (
 )
 
 
-def for_syntax_error(error: SyntaxError, lines: list[str]) -> str:
+def for_syntax_error(error: SyntaxError, lines: list[str], *, is_notebook: bool) -> str:
     line = lines[error.lineno - 1].strip() if error.lineno and error.lineno <= len(lines) else ""
     if any("\\" in text or "&" in text for text in lines):
         from . import escapes
@@ -134,9 +134,8 @@ def for_syntax_error(error: SyntaxError, lines: list[str]) -> str:
     if re.match(r"[!%]?\s*(pip3?|conda) install\b", line):
         return "A job cannot install packages. Remove this line and use those that are installed."
     if line.startswith(("!", "%")):
-        return (
-            "This is a script, not a notebook: `!` and `%` lines do not work. Use Python instead, or remove the line."
-        )
+        what = "This is plain Python, not IPython" if is_notebook else "This is a script, not a notebook"
+        return f"{what}: `!` and `%` lines do not work. Use Python instead, or remove the line."
     if line.startswith(">>>"):
         return "Remove the `>>>` prompts and send only the code."
     if line.startswith("```"):
@@ -162,6 +161,11 @@ def for_return_var(name: str, job: FailedJob) -> str:
     return f"{nearest(name, names)}Assign it at top level. The code defined: {listing(names)}."
 
 
+def for_function_name(name: str, job: FailedJob) -> str:
+    names = [name for name, value in job.namespace.items() if getattr(value, "__globals__", None) is job.namespace]
+    return f"{nearest(name, names)}The functions that are defined: {listing(names)}."
+
+
 def for_exception(error: BaseException, job: FailedJob) -> str:
     error = next(iter(tracebacks.members(error)), error)
     text = f"{type(error).__name__}: {tracebacks.message(error)}"
@@ -176,7 +180,13 @@ def for_exception(error: BaseException, job: FailedJob) -> str:
     except Exception:  # Looking at the job's objects can run its code; the failure itself must still be reported.
         hint = None
     hint = hint or next((advice for pattern, advice in _BY_MESSAGE if re.search(pattern, text)), None)
-    return hint or _misspelt_attribute(error) or "Fix the line shown and send the whole code again: no state is kept."
+    return hint or _misspelt_attribute(error) or _how_to_go_on(job)
+
+
+def _how_to_go_on(job: FailedJob) -> str:
+    if job.inputs.is_notebook:
+        return "Fix the line shown and go on from there: what the lines before it did to variables and files is kept."
+    return "Fix the line shown and send the whole code again: no state is kept."
 
 
 def _misused_rows(text: str, statement: FailingStatement) -> str | None:
@@ -210,11 +220,12 @@ def _undefined(error: BaseException, job: FailedJob, statement: FailingStatement
         return f"{name!r} is a column, not a variable. Write `row[{name!r}]` or `df[{name!r}]`."
     if name in _USUAL_IMPORTS or name in sys.stdlib_module_names:
         return f"Add `{_USUAL_IMPORTS.get(name, f'import {name}')}`: nothing is imported for you."
+    kept = "No earlier call left that variable." if job.inputs.is_notebook else "Nothing is kept from earlier runs."
     if name == "rows" and job.inputs.has_data:
-        return f"Nothing is kept from earlier runs. {_MAKE_A_FRAME}"
+        return f"{kept} {_MAKE_A_FRAME}"
     names = _variables(job)
     close = nearest(name, [*names, *statement.local_names(), *dir(sys.modules["builtins"])])
-    return f"{close}Nothing is kept from earlier runs. Defined so far: {listing(names)}."
+    return f"{close}{kept} Defined so far: {listing(names)}."
 
 
 def _misspelt_attribute(error: BaseException) -> str | None:
@@ -246,7 +257,10 @@ def for_missing_file(error: OSError, job: FailedJob) -> str:
         parts.append(f"The sandbox cannot see anyone's own computer; read and write files in {paths.WORKSPACE}.")
     elif folder and not os.path.isdir(os.path.dirname(wanted)):
         parts.append(f"To write into a new folder below {paths.WORKSPACE}, create it first with os.makedirs.")
-    parts.append("No file is kept from earlier runs: make it again in this code if you need it.")
+    if job.inputs.is_notebook:
+        parts.append(f"Files that earlier calls saved in {paths.WORKSPACE} are kept: `os.listdir()` names them.")
+    else:
+        parts.append("No file is kept from earlier runs: make it again in this code if you need it.")
     if job.inputs.has_data:
         parts.append("The query's rows are already in `data`.")
     if wanted.endswith("data.json"):
@@ -255,15 +269,17 @@ def for_missing_file(error: OSError, job: FailedJob) -> str:
 
 
 def _files(job: FailedJob) -> str:
+    whom = "this notebook" if job.inputs.is_notebook else "this job"
     if not job.inputs.staged:
-        return "This job was given no files."
-    return f"The files given to this job, in {paths.WORKSPACE}: {listing(job.inputs.staged)}."
+        return f"{whom.capitalize()} was given no files."
+    return f"The files given to {whom}, in {paths.WORKSPACE}: {listing(job.inputs.staged)}."
 
 
 def _workspace_files(job: FailedJob) -> Iterator[str]:
     yield from job.inputs.staged
     # Names that the code made from row values, such as one file per patient, stay out.
-    yield from (name for name in sorted(os.listdir(job.inputs.workspace)) if name in job.text)
+    code = job.inputs.earlier_code + job.text
+    yield from (name for name in sorted(os.listdir(job.inputs.workspace)) if name in code)
 
 
 def was_starting_a_process(error: BaseException) -> bool:

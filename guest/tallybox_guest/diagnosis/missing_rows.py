@@ -39,6 +39,9 @@ def hint_for_name(name: str, job: FailedJob) -> str | None:
         )
     if name != "data" and (table := tables.find(name)):
         return f"`{table.name}` is a table, not a variable. {_how_to_read(table.name)}"
+    if name in ("data", "df") and tables.chosen and job.inputs.is_notebook:
+        rows = "tallybox.frame('data')" if name == "df" else "tallybox.frame('data').to_dict('records')"
+        return f"`{name}` was deleted, or this code may assign it. For the rows: `import tallybox; {name} = {rows}`."
     if name == "df" and tables.chosen:
         return (
             "`df` holds the query's rows only for code that reads it before any line that may assign it. Give your own "

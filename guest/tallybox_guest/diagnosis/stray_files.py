@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import re
@@ -27,6 +28,7 @@ _opened: dict[str, None] = {}
 _random_names: set[str] = set()
 
 
+@functools.cache  # Once is enough for all cells of a notebook.
 def watch_shared_tmp() -> None:
     """Where /tmp is the whole machine's, it cannot be searched, so the files that the code opens there are noted."""
 
@@ -39,6 +41,7 @@ def watch_shared_tmp() -> None:
     sys.addaudithook(note)
 
 
+@functools.cache
 def watch_tempfile(workspace: str) -> None:
     """Tell the code's own temporary files from those of libraries, by who called `tempfile`."""
 
@@ -51,7 +54,7 @@ def watch_tempfile(workspace: str) -> None:
             while caller.f_back and caller.f_globals is vars(tempfile):
                 caller = caller.f_back
             file = caller.f_code.co_filename
-            if file == paths.CODE_FILE or file.startswith(f"{workspace}/"):
+            if paths.is_submitted(file) or file.startswith(f"{workspace}/"):
                 _random_names.add(name)
             return name
 

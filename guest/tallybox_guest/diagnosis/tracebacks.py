@@ -23,7 +23,7 @@ _MAX_SOURCE_LINE = 300
 _MAX_ENTRIES = 20
 _MAX_EXCEPTIONS = 3
 _MAX_TEXT = 12_000
-_REMOTE_FRAME = re.compile(rf'File "{paths.CODE_FILE}", line (\d+), in (\S+)')
+_REMOTE_FRAME = re.compile(r'File "(<code>|<cell \d+>)", line (\d+), in (\S+)')
 
 
 def steps(error: BaseException) -> list[Step]:
@@ -41,19 +41,19 @@ def steps(error: BaseException) -> list[Step]:
 
 
 def _is_own(frame: FrameType) -> bool:
-    filename = paths.virtual(frame.f_code.co_filename)
-    return filename == paths.CODE_FILE or filename.startswith((f"{paths.WORKSPACE}/", "check/libraries/"))
+    return paths.is_own(frame.f_code.co_filename)
 
 
 def deepest_own_step(error: BaseException) -> Step | None:
-    return next((step for step in reversed(steps(error)) if step[0].f_code.co_filename == paths.CODE_FILE), None)
+    """In a notebook this may be in a function of an earlier cell."""
+    return next((step for step in reversed(steps(error)) if paths.is_submitted(step[0].f_code.co_filename)), None)
 
 
 def deepest_line(error: BaseException) -> int | None:
     """The deepest line of the submitted code, even if that ran in a pool's worker or in one task of a group."""
-    if remote := _remote_frames(error):
-        return int(remote[-1][0])
-    step = deepest_own_step(error)
+    if remote := [line for filename, line, _ in _remote_frames(error) if filename == paths.code_file]:
+        return int(remote[-1])
+    step = next((step for step in reversed(steps(error)) if step[0].f_code.co_filename == paths.code_file), None)
     inner = (deepest_line(member) for member in members(error))
     return next(filter(None, inner), step[1] if step else None)
 
@@ -67,7 +67,7 @@ def cause(error: BaseException) -> BaseException | None:
     return error.__cause__ or (None if error.__suppress_context__ else error.__context__)
 
 
-def _remote_frames(error: BaseException) -> list[tuple[str, str]]:
+def _remote_frames(error: BaseException) -> list[tuple[str, str, str]]:
     remote = error.__cause__
     return _REMOTE_FRAME.findall(str(remote)) if type(remote).__name__.endswith("RemoteTraceback") else []
 
@@ -101,7 +101,7 @@ def render_syntax_error(error: SyntaxError, lines: list[str]) -> str:
     line = lines[error.lineno - 1]
     start = max(len(line) - len(line.lstrip()), column - _MAX_SOURCE_LINE // 2)
     excerpt = line[start : start + _MAX_SOURCE_LINE]
-    return f'  File "{paths.CODE_FILE}", line {error.lineno}\n    {excerpt}\n    {" " * (column - start)}^\n{text}'
+    return f'  File "{paths.code_file}", line {error.lineno}\n    {excerpt}\n    {" " * (column - start)}^\n{text}'
 
 
 def _section(error: BaseException) -> str:
@@ -116,7 +116,7 @@ def _section(error: BaseException) -> str:
             entries.append(f"  [{skipped} library frame{'s' if skipped > 1 else ''}]\n")
             skipped = 0
         entries.append(_entry(frame.f_code.co_filename, line, frame.f_code.co_name))
-    entries += (_entry(paths.CODE_FILE, int(line), name) for line, name in _remote_frames(error))
+    entries += (_entry(filename, int(line), name) for filename, line, name in _remote_frames(error))
     if len(entries) > _MAX_ENTRIES:
         half = _MAX_ENTRIES // 2
         entries[half:-half] = [f"  [{len(entries) - _MAX_ENTRIES} more frames]\n"]

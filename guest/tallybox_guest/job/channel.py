@@ -52,10 +52,13 @@ class Channel:
             return False
         with self._lock:
             try:
-                frames.write_all(self._reports, encoded)
+                self._write(encoded)
             except OSError:
                 return False
         return True
+
+    def _write(self, encoded: bytes) -> None:
+        frames.write_all(self._reports, encoded)
 
     def _is_ours(self, fd: int) -> bool:
         # A job that closes every descriptor may since have opened a file of its own under the same number.

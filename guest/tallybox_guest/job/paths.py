@@ -10,9 +10,25 @@ WORKSPACE = "/workspace"
 MOUNTS = "/mnt"
 # Where hosted code interpreters keep files, and so where models look for them. It is a link to the workspace.
 DATA_FOLDER = f"{MOUNTS}/data"
-CODE_FILE = "<code>"
+# The file name under which the submitted code is compiled. Each cell of a notebook has its own.
+code_file = "<code>"
 
 _scratch: list[tuple[str, str]] = []
+
+
+def begin_cell(number: int) -> None:
+    global code_file
+    code_file = f"<cell {number}>"
+
+
+def is_submitted(filename: str) -> bool:
+    """Whether this is the job's code, or that of any cell."""
+    return filename == code_file or filename.startswith("<cell ")
+
+
+def is_own(filename: str) -> bool:
+    """Whether this is code that the caller is responsible for, and no library's."""
+    return is_submitted(filename) or virtual(filename).startswith((f"{WORKSPACE}/", "check/libraries/"))
 
 
 def set_scratch(workspace: str, tmp: str) -> None:
@@ -23,7 +39,7 @@ def set_scratch(workspace: str, tmp: str) -> None:
 
 
 def add_scratch(real: str, shown: str) -> None:
-    if real != shown:
+    if real != shown and (real, shown) not in _scratch:
         _scratch.extend((spelling, shown) for spelling in {real, os.path.realpath(real)})
         _scratch.sort(key=lambda pair: -len(pair[0]))
 

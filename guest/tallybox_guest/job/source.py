@@ -5,8 +5,8 @@ from __future__ import annotations
 import _ast  # The node classes without the cost of importing `ast`.
 import sys
 
+from . import paths
 from .import_hooks import after_import
-from .paths import CODE_FILE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _remembered: dict[str, tuple[int, None, list[str], str]] = {}
 
 def parse(text: str) -> _ast.Module:
     flags = _ast.PyCF_ONLY_AST | _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    tree: _ast.Module = compile(text, CODE_FILE, "exec", flags, dont_inherit=True)
+    tree: _ast.Module = compile(text, paths.code_file, "exec", flags, dont_inherit=True)
     return tree
 
 
@@ -36,7 +36,7 @@ def keep_final_value(tree: _ast.Module) -> _ast.expr | None:
 
 
 def build(tree: _ast.Module) -> CodeType:
-    code: CodeType = compile(tree, CODE_FILE, "exec", _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    code: CodeType = compile(tree, paths.code_file, "exec", _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     return code
 
 
@@ -68,8 +68,14 @@ def remember(text: str, *filenames: str) -> None:
     first = not _remembered
     for filename in filenames:
         _remembered[filename] = (len(text), None, lines, filename)
-    if first or "linecache" in sys.modules:
+    if linecache := sys.modules.get("linecache"):
+        linecache.cache.update((filename, _remembered[filename]) for filename in filenames)
+    elif first:
         after_import("linecache", lambda linecache: linecache.cache.update(_remembered))
+
+
+def text_of(filename: str) -> str:
+    return "".join(_remembered[filename][2])
 
 
 def forget() -> None:

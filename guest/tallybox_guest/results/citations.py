@@ -34,11 +34,11 @@ class Citations:
     def __init__(self, inputs: Inputs, code: str) -> None:
         self._catalog = inputs.tables
         self._tables = inputs.tables.all()
-        self._code = code
+        self._code = code = inputs.earlier_code + code
         self._sees_only_data = inputs.has_data and not any("results" in t for t in (code, *inputs.libraries.values()))
         self._may_shift_times = "tz_convert" in code or "astimezone" in code
         self._code_with_modules = inputs.with_modules(code)
-        self._snapshots: dict[Table, Source] = {}
+        self._snapshots: dict[Table, Source] = inputs.snapshots
         self._sources: list[Source] = []
         self._by_identity: dict[int, Place] | None = None
         self._in_tables: TableCitations | None = None
@@ -46,7 +46,7 @@ class Citations:
         self.cited: dict[Place, Any] = {}
         for table in self._tables:
             table.on_rows_given = self._take_snapshot
-            if table.given_rows is not None:
+            if table.given_rows is not None and table not in self._snapshots:
                 self._take_snapshot(table)
 
     def _take_snapshot(self, table: Table) -> None:

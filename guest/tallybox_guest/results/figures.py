@@ -28,11 +28,11 @@ _OVERFLOWS = (RuntimeError, TypeError, OverflowError)
 class Gallery:
     """The figures of one job. `total` counts them all, and `kept` those that were sent."""
 
-    def __init__(self, sender: Sender) -> None:
+    def __init__(self, sender: Sender, last: Any) -> None:
         self.kept = 0
         self.total = 0
         self._sender = sender
-        self._last: Any = None
+        self.last = last
         self._shown: weakref.WeakKeyDictionary[Any, tuple[str | None, int]] = weakref.WeakKeyDictionary()
         self._plot: tuple[Any, Any, Any] | None = None
         self._saved: png.Saved | None = None
@@ -67,7 +67,7 @@ class Gallery:
             finally:
                 _close(figure)
             figure.stale = False
-            self._last = figure
+            self.last = figure
             return self._shown[figure][0]
 
     def _capture(self, figure: Any) -> None:
@@ -138,8 +138,8 @@ class Gallery:
 
     def save(self, figure: Any, savefig: Callable[..., Any], *args: Any, **options: Any) -> None:
         # `plt.savefig` after `plt.show` finds a new, empty figure, but means the one just shown.
-        if self._last is not None and not figure.axes and _is_blank(figure):
-            figure = self._last
+        if self.last is not None and not figure.axes and _is_blank(figure):
+            figure = self.last
         stale = figure.stale
         try:
             savefig(figure, *args, **options)

@@ -33,6 +33,8 @@ class Outputs:
     def __init__(self, sender: Sender, inputs: Inputs, code: str) -> None:
         self.sender = sender
         self.inputs = inputs
+        # What `plt.savefig` means before anything is drawn: in a notebook, the figure that an earlier cell showed.
+        self.last_figure: Any = None
         self._code = code
         self._result = b""
         self._tables: Tables | None = None
@@ -50,7 +52,7 @@ class Outputs:
         if self._gallery is None:
             from .figures import Gallery
 
-            self._gallery = Gallery(self.sender)
+            self._gallery = Gallery(self.sender, self.last_figure)
         return self._gallery
 
     def citations(self) -> Citations:
@@ -122,6 +124,8 @@ class Outputs:
 
     def close(self) -> None:
         """Send the citations, and note how many tables and figures were left out."""
+        if self._gallery is not None:
+            self.last_figure = self._gallery.last
         if self._citations is not None and self._citations.cited:
             self.sender.channel.part("citations.json", self._citations.to_json())
         for part, collection in (("tables", self._tables), ("figures", self._gallery)):

@@ -23,6 +23,10 @@ class Source:
         self.originals = list(rows)
         self.rids = [row.get("rid") for row in self.rows]
         self.first_columns = list(self.rows[0]) if rows else []
+        self.forget_look_ups()
+
+    def forget_look_ups(self) -> None:
+        """Call this when the code may have changed the rows' values."""
         self._columns: list[Any] | None = None
         self._by_rid: dict[Any, list[int]] | None = None
         self._cells: dict[Comparison, list[Any]] = {}

@@ -34,3 +34,20 @@ def new(
         "warnings": [],
         "left_out": [],
     }
+
+
+def loading_failure(error: Exception) -> Ending:
+    import errno
+
+    # Scratch space is memory too.
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) in (errno.ENOSPC, errno.ENOMEM, errno.EDQUOT):
+        return new(KILLED, "out_of_memory")
+    cause = error.strerror if isinstance(error, OSError) else error
+    return new(1, "exception", type=type(error).__name__, message=f"the inputs could not be loaded: {cause}")
+
+
+def collecting_failure(error: Exception) -> Ending:
+    """The runner catches what the code raises, so the code has broken something that the runner needs."""
+    if isinstance(error, MemoryError):
+        return new(KILLED, "out_of_memory")
+    return new(1, "crash", type=type(error).__name__, message=f"the job's outcome could not be collected: {error}")

@@ -55,6 +55,33 @@ class Run(_OptionalInRun):
     check: bool
 
 
+class Open(TypedDict):
+    idle_seconds: float
+    idle_cpu_seconds: float
+
+
+class Cell(TypedDict):
+    command: bool
+    remove: list[str]
+
+
+class Call(TypedDict, total=False):
+    """The part `call.json`."""
+
+    command: bool
+    script_path: str
+    function_name: str | None
+    args: dict[str, object] | None
+
+
+class CellFacts(TypedDict):
+    """What the guest reads of the part `notebook/cell.json`."""
+
+    cell: int
+    rows: str
+    forget: list[str]
+
+
 class Ready(TypedDict):
     python: str
     arch: str
@@ -108,12 +135,51 @@ class JobUsage(TypedDict):
     peak_rss_bytes: int
 
 
+Change = TypedDict("Change", {"from": list[str], "digest": str | None})
+
+
+class Lineage(TypedDict):
+    read: list[str]
+    changed: dict[str, Change]
+    deleted: list[str]
+
+
+class CellExit(Lineage):
+    unsaved: list[str]
+    has_background: bool
+
+
 class Exit(Ending, JobUsage):
     loading: bool
     reusable: bool
 
 
-# The messages below pass only from the worker to the supervisor.
+class NotebookExit(Exit):
+    cell: CellExit
+
+
+# The messages below pass only between the worker and the supervisor.
+
+
+class Role(TypedDict):
+    """`Open`, as a worker gets it: it is to run one command of a notebook, or else all of its Python cells."""
+
+    command: bool
+
+
+class WorkspaceNames(TypedDict):
+    """The files that the host staged and that still exist, and all Python files."""
+
+    given: list[str]
+    modules: list[str]
+
+
+class CellSetting(TypedDict):
+    """`Cell`, as a worker gets it just before `Run`. `names` is None if they are as last time."""
+
+    proxy: dict[str, str]
+    has_own_data_file: bool
+    names: WorkspaceNames | None
 
 
 class Usage(TypedDict):
@@ -132,11 +198,25 @@ class Started(TypedDict):
     usage: Usage
     clock_ns: int
     fingerprints: dict[str, Fingerprint]
+    is_command: bool
 
 
-class Report(TypedDict):
+class Aftermath(TypedDict):
+    """What an interpreter that can take another cell says of the last one."""
+
+    lineage: Lineage
+    has_threads: bool
+    may_map_files: bool
+
+
+class _OptionalInReport(TypedDict, total=False):
+    cell: Aftermath
+
+
+class Report(_OptionalInReport):
     ending: Ending
     usage: Usage
 
 
 FromGuest = Ready | Progress | NetOpen | Exit | Started | Report
+ToWorker = Run | Role | CellSetting

@@ -8,6 +8,8 @@ from .table import Table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from .content import Content
     from .database import Database
 
@@ -23,6 +25,8 @@ class Catalog:
         self.memory_bytes = _DEFAULT_MEMORY_BYTES
         self.seed = 0
         self.opened_database: Database | None = None
+        # Told the name of each table that the code reads by its name.
+        self.on_read: Callable[[str], None] | None = None
         self._by_folder: dict[str, Table] = {}
 
     def add_part(self, name: str, content: bytes | Content) -> None:
@@ -51,6 +55,15 @@ class Catalog:
             self.chosen, table.is_chosen = table, True
         elif rows_part is not None:
             raise frames.ProtocolError(f"data.ref names {rows_part!r}, which was not sent")
+
+    def replace(self, tables: list[Table], folders_by_name: dict[str, str]) -> None:
+        """From now on a notebook has these tables. SQL keeps whatever the code itself has created."""
+        self._by_folder = {table.folder: table for table in tables}
+        self.chosen = next((table for table in tables if table.is_chosen), None)
+        self.set_memory(self.memory_bytes)
+        self.set_names(folders_by_name)
+        if self.opened_database:
+            self.opened_database.follow_catalog()
 
     def set_names(self, folders_by_name: dict[str, str]) -> None:
         for name, folder in folders_by_name.items():

@@ -38,8 +38,15 @@ class Content:
             os.close(writable)
 
     def discard(self) -> None:
-        if self._fd is not None:
-            os.close(self._fd)
+        try:
+            if self._fd is not None:
+                os.close(self._checked(self._fd))
+        except OSError:
+            pass  # The code has closed it.
+        self._fd = None
+
+    # A notebook lets go of its tables when it gets new ones.
+    __del__ = discard
 
     def view(self) -> memoryview:
         if self._fd is not None and not isinstance(self._bytes, mmap.mmap):

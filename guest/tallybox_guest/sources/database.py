@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
         memory_bytes: int
         seed: int
+        on_read: Callable[[str], None] | None
 
         def all(self) -> list[Table]: ...
         def names(self) -> list[str]: ...
@@ -72,7 +73,9 @@ class Database:
         self._catalog = catalog
         self._connection = _connect()
         self._views: dict[str, Table] = {}
-        self._has_begun = False
+        self._seed: int | None = None
+        # The tables that the catalog had under each name when it was last followed.
+        self._known = {name.lower(): catalog.find(name) for name in catalog.names()}
         self._lock = _thread.RLock()
         self._zone = SqlZone(self._connection)
         self.log = QueryLog(self._connection)
@@ -94,6 +97,8 @@ class Database:
             statements = self._connection.extract_statements(text)
             if not statements:
                 raise ValueError("sql() was given no statement")
+            if self._catalog.on_read:
+                self._tell_of_reads(text, self._catalog.on_read)
             if _LISTS_TABLES.search(text):
                 for name in self._catalog.names():
                     self._add_view(name)
@@ -114,16 +119,44 @@ class Database:
             return frame
 
     def _begin(self) -> None:
-        if self._has_begun:
+        catalog, seed = self._catalog, self._seed
+        if seed != catalog.seed:
+            self._connection.execute(f"SELECT setseed({catalog.seed % 2**31 / 2**31}::DOUBLE)").fetchall()
+            self._seed = catalog.seed
+        if seed is not None:
             return
-        catalog = self._catalog
         free_bytes = catalog.memory_bytes - _INTERPRETER_BYTES - sum(table.size for table in catalog.all())
         self._connection.execute(
-            f"SELECT setseed({catalog.seed % 2**31 / 2**31}::DOUBLE);"
             f"SET memory_limit = '{max(free_bytes, _LEAST_MEMORY_BYTES)}B';"
             f"SET allowed_configs = {_MAY_BE_SET}; SET lock_configuration = true"
         ).fetchall()
-        self._has_begun = True
+
+    def follow_catalog(self) -> None:
+        """Call this when a notebook's tables have changed: no name may go on meaning rows that it no longer has."""
+        with self._lock:
+            before, catalog = self._known, self._catalog
+            self._known = {name.lower(): catalog.find(name) for name in catalog.names()}
+            changed = [name for name in before | self._known if before.get(name) is not self._known.get(name)]
+            if changed:
+                with contextlib.suppress(duckdb.TransactionException):
+                    self._connection.execute("COMMIT")  # A later rollback would bring the old views back.
+            for name in changed:
+                self._drop(name)
+                self._views.pop(name, None)
+                self._zone.drop_view(name)
+            self.log.keep_only(catalog.all())
+
+    def _drop(self, name: str) -> None:
+        """Drop our view, and any table or view of the code's own that would hide the next one."""
+        for kind in ("VIEW", "TABLE"):
+            for schema in ("temp.main", "memory.main"):
+                with contextlib.suppress(duckdb.CatalogException):  # It is of the other kind.
+                    self._connection.execute(f"DROP {kind} IF EXISTS {schema}.{sql_views.quoted(name)}")
+
+    def _tell_of_reads(self, text: str, on_read: Callable[[str], None]) -> None:
+        words = set(re.findall(r"\w+", text.lower()))
+        for name in sorted(words & (self._known.keys() | self.log.own_names)):
+            on_read(name)
 
     def _run(self, statement: Any, warn: Callable[[str], None]) -> tuple[Any, list[bool]]:
         """An Arrow table, if the statement returns rows, and which of its columns are integers spelled as text."""

@@ -17,6 +17,9 @@ _BATCH_BYTES = 1 << 20
 _decode = json.JSONDecoder().decode
 _decode_keeping_digits = json.JSONDecoder(parse_float=str).decode
 
+# A notebook's interpreter turns this off, since what is frozen is never freed.
+freezes_what_it_keeps = True
+
 
 def parse(content: bytes, *, keep_digits: bool = False) -> Any:
     """Integers may have any length. With `keep_digits`, other numbers become the strings that spell them."""
@@ -37,6 +40,8 @@ def parse(content: bytes, *, keep_digits: bool = False) -> Any:
 
 def parse_to_keep(content: bytes) -> Any:
     """For use before the code runs: the collector will never walk the result, nor anything else that exists by now."""
+    if not freezes_what_it_keeps:
+        return parse(content)
     gc.disable()
     try:
         return parse(content)

@@ -16,9 +16,10 @@ _READ_ONE_VALUE = "__getitem__ get pop setdefault"
 
 
 class Result(dict[str, "Any"]):
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, build_rows: Callable[[], list[Any]]) -> None:
         super().__init__(table.fields(), data=_UNREAD)
-        self._table = table
+        self.table = table
+        self._build_rows = build_rows
 
     def __iter__(self) -> Iterator[str]:
         """Defining this makes `dict(result)` and `{**result}` ask for each value, instead of copying the storage."""
@@ -27,15 +28,15 @@ class Result(dict[str, "Any"]):
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
 
-    def _read(self) -> None:
+    def read(self) -> None:
         if dict.get(self, "data") is _UNREAD:
-            self["data"] = self._table.rows()
+            self["data"] = self._build_rows()
 
 
 def _reading_first(name: str, *, takes_key: bool) -> Callable[..., Any]:
     def method(self: Result, *arguments: Any) -> Any:
         if not takes_key or arguments[:1] == ("data",):
-            self._read()
+            self.read()
         return getattr(dict, name)(self, *arguments)
 
     return method

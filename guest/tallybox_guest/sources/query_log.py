@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # The share of the job's memory that the results of its latest queries may keep.
 _MEMORY_SHARE = 1 / 32
 _MOST_QUERIES = 1000
+_NEW_NAME = re.compile(r'\b(?:table|view|macro|function|rename\s+to)\s+(?:if\s+not\s+exists\s+)?(?:\w+\.)*"?(\w+)')
 
 
 class Query:
@@ -33,6 +34,8 @@ class QueryLog:
     def __init__(self, connection: Any) -> None:
         self.queries: list[Query] = []
         self.tables_read: list[Table] = []
+        # The tables, views and macros that the code has created.
+        self.own_names: set[str] = set()
         self._connection = connection
         # A view, table or macro of the job's own can put anything under a column's name.
         self._has_own_objects = False
@@ -40,6 +43,13 @@ class QueryLog:
     def note(self, statement: Any) -> None:
         if statement.type.name == "CREATE" and not statement.query.strip().upper().startswith("CREATE TYPE"):
             self._has_own_objects = True
+        if statement.type.name in ("CREATE", "ALTER"):
+            self.own_names.update(_NEW_NAME.findall(statement.query.lower()))
+
+    def keep_only(self, tables: list[Table]) -> None:
+        """Forget the queries that read any other table."""
+        self.tables_read = [table for table in self.tables_read if table in tables]
+        self.queries = [query for query in self.queries if all(table in tables for table in query.tables)]
 
     def add(self, statement: Any, rows: Any, views: dict[str, Table], memory_bytes: int) -> None:
         text = statement.query

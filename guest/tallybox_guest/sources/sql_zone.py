@@ -29,6 +29,11 @@ class SqlZone:
         zones = {getattr(kind, "tz", None) for kind in schema.types}
         self._zones_by_view[name] = {_UTC if zone in _NAMES_OF_UTC else zone for zone in zones if zone}
 
+    def drop_view(self, name: str) -> None:
+        if self._zones_by_view.pop(name, None) and not self._is_set_by_code:
+            self._current = {_UTC}
+            self._set(_UTC)
+
     def choose_for(self, statement: Any, warn: Callable[[str], None]) -> None:
         """A statement that names no table with zoned times keeps the zone of the one before it."""
         self._is_set_by_code |= statement.type.name == "SET" and bool(_SETS_ZONE.search(statement.query))

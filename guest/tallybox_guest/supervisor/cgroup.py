@@ -12,25 +12,29 @@ _COUNTERS = {
 
 
 class Counters:
-    """The counters are never reset, since a sandbox that has hit a limit serves no further job.
+    """The counters are never reset. Only a notebook goes on after hitting a limit, and it compares `counts`.
 
     Outside a container the cgroup is shared with other programs, so nothing is counted there.
     """
 
     def __init__(self, in_container: bool) -> None:
-        self._sources: dict[str, tuple[int, bytes, int]] = {}
+        self._sources: dict[str, tuple[int, bytes]] = {}
         for kind, (key, names) in _COUNTERS.items() if in_container else ():
             for name in names:
                 try:
                     fd = os.open(_ROOT + name, os.O_RDONLY)
                 except OSError:
                     continue
-                self._sources[kind] = fd, key, _read(fd, key)
-        self.fds = [fd for fd, _, _ in self._sources.values()]
+                self._sources[kind] = fd, key
+        self.fds = [fd for fd, _ in self._sources.values()]
+        self._at_start = self.counts()
 
-    def limits_hit(self) -> list[str]:
-        """The failure kinds whose limit was hit, memory before processes."""
-        return [kind for kind, (fd, key, before) in self._sources.items() if _read(fd, key) > before]
+    def counts(self) -> dict[str, int]:
+        return {kind: _read(fd, key) for kind, (fd, key) in self._sources.items()}
+
+    def limits_hit(self, since: dict[str, int] | None = None) -> list[str]:
+        """The failure kinds whose limit was hit since those counts, or since the start. Memory comes first."""
+        return [kind for kind, count in self.counts().items() if count > (since or self._at_start)[kind]]
 
 
 def _read(fd: int, key: bytes) -> int:

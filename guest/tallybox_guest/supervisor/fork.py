@@ -10,6 +10,13 @@ if TYPE_CHECKING:
     from ..shared.messages import Start
 
 
+def prepare_for_commands() -> None:
+    """Compile a command's worker here, once, instead of in each fork."""
+    from ..worker import main as worker
+
+    worker.import_command_modules()
+
+
 class WorkerProcess:
     """A forked worker, seen from the supervisor: its pid and our ends of its pipes.
 
@@ -22,7 +29,12 @@ class WorkerProcess:
         self.stdout, stdout = os.pipe()
         self.stderr, stderr = os.pipe()
         self.fds = [self.input, self.reports, self.stdout, self.stderr]
-        self.pid = os.fork()
+        try:
+            self.pid = os.fork()
+        except OSError:
+            for fd in (*self.fds, worker_input, reports, stdout, stderr):
+                os.close(fd)
+            raise
         if self.pid == 0:
             try:
                 for fd in self.fds + private:

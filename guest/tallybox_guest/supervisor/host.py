@@ -16,9 +16,20 @@ from ..shared import frames
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Protocol
 
     # For each descriptor: the events to wait for, and what to call with those that occurred.
     Watches = dict[int, tuple[int, Callable[[int], object]]]
+
+    class Outlet(Protocol):
+        """Where a job's frames go: to the `Host`, or in a notebook to the request's share of it."""
+
+        @property
+        def congested(self) -> bool: ...
+        def send(self, encoded: bytes) -> None: ...
+        def flush_soon(self) -> None: ...
+        def make_room(self) -> None: ...
+
 
 READ_BYTES = 64 << 10
 # Output is held back this long in case more follows, so that a short job's whole reply is a single write.
@@ -41,7 +52,7 @@ class Host:
         self._source, self._sink = source, sink
         os.set_blocking(source, False)
         os.set_blocking(sink, False)
-        self._idle_seconds = idle_seconds
+        self.idle_seconds = idle_seconds
         self._idle_deadline = monotonic() + idle_seconds
         self._outbox = bytearray()
         self._flush_at = NEVER
@@ -49,7 +60,7 @@ class Host:
 
     def restart_idle_limit(self, job_seconds: float = 0) -> None:
         """Count the idle time from now, or from the deadline of a job that may take `job_seconds`."""
-        self._idle_deadline = monotonic() + job_seconds + self._idle_seconds
+        self._idle_deadline = monotonic() + job_seconds + self.idle_seconds
 
     @property
     def congested(self) -> bool:

@@ -53,9 +53,7 @@ def main() -> NoReturn:
     try:
         counters = Counters(in_container=processes.is_init and not start["rlimits"])
         if worker:
-            from .supervised_job import SupervisedJob
-
-            SupervisedJob(start, host, processes, counters, worker).serve()
+            _serve(start, host, processes, counters, stream, worker)
         else:
             _serve_many(start, host, processes, counters, stream)
         host.wait_for_hang_up(_HANG_UP_SECONDS)
@@ -105,11 +103,30 @@ def _link_data_folder() -> None:
         pass  # The worker then points the code's own paths at the workspace.
 
 
+def _serve(
+    start: Start, host: Host, processes: ProcessTree, counters: Counters, stream: list[int], worker: WorkerProcess
+) -> bool:
+    """Serve one job, or a whole notebook. Returns whether the sandbox may serve another job."""
+    from .host import MustExit
+    from .supervised_job import SupervisedJob
+
+    job = SupervisedJob(start, host, processes, counters, worker)
+    is_reusable = job.serve()
+    if job.opening:
+        from .cells.sandbox import Sandbox
+        from .cells.server import Server
+
+        sandbox = Sandbox(start, processes, counters, worker, stream + processes.fds + counters.fds)
+        Server(host, sandbox, job.opening).serve()
+        raise MustExit
+    return is_reusable
+
+
 def _serve_many(start: Start, host: Host, processes: ProcessTree, counters: Counters, stream: list[int]) -> None:
     from ..worker.main import warm_up
+    from . import supervised_job  # noqa: F401 (compiled before the heap is collapsed)
     from .host import CannotContinue
     from .huge_pages import collapse_heap
-    from .supervised_job import SupervisedJob
     from .wipe import InitialState
 
     has_mounts = _has_own_mounts_folder(start)
@@ -125,7 +142,7 @@ def _serve_many(start: Start, host: Host, processes: ProcessTree, counters: Coun
         if has_mounts:
             _link_data_folder()
         worker = WorkerProcess(start, preloaded, stream + processes.fds + counters.fds)
-        if not SupervisedJob(start, host, processes, counters, worker).serve():
+        if not _serve(start, host, processes, counters, stream, worker):
             return
         worker.close()
         if not processes.end():

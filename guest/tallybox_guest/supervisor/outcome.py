@@ -13,8 +13,10 @@ from ..shared import endings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..shared.messages import Ending
+    from ..shared.messages import Ending, JobUsage, Usage
 
+
+CAN_REACH_SUPERVISOR = "This image's Python lacks ctypes, so the job could reach its supervisor."
 
 _TIMED_OUT = 124
 _MESSAGES = {
@@ -58,6 +60,27 @@ def decide(
         ending["hint"] = None
         ending["exit_code"] = _TIMED_OUT if kind == "timeout" else ending["exit_code"] or endings.KILLED
     return ending
+
+
+def of_command(status: int) -> Ending:
+    """The ending of a command whose shell ended with this wait status."""
+    code = os.waitstatus_to_exitcode(status)
+    if code == 0:
+        return endings.new(0, clean=True)
+    if -code == _signal.SIGXCPU:
+        return endings.new(endings.KILLED, "timeout")
+    code = code if code > 0 else 128 - code  # As a shell reports a signal.
+    return endings.new(code, "exit", type="CommandError", message=f"the command exited with status {code}", clean=True)
+
+
+def usage_between(before: Usage | None, after: Usage) -> JobUsage:
+    """`before` is None if the code never started."""
+    before = before or after
+    return {
+        "wall_ms": round(max(0, after["time"] - before["time"]) * 1000, 3),
+        "cpu_ms": round(max(0, after["cpu"] - before["cpu"]) * 1000, 3),
+        "peak_rss_bytes": after["peak_rss_bytes"],
+    }
 
 
 def _unreported(code: int) -> Ending:

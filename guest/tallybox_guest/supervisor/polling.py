@@ -31,12 +31,12 @@ def exceeded(limits: Rlimits) -> str | None:
             return "process_limit"
     # Forks share most of their pages. Counting those once is slow, so it is done only when it could matter.
     limit = limits["memory_bytes"]
-    if sum(resident.values()) > limit and sum(_proportional_bytes(*process) for process in resident.items()) > limit:
+    if sum(resident.values()) > limit and sum(proportional_bytes(*process) for process in resident.items()) > limit:
         return "out_of_memory"
     return None
 
 
-def _proportional_bytes(pid: int, resident_bytes: int) -> int:
+def proportional_bytes(pid: int, resident_bytes: int) -> int:
     try:
         with open(f"/proc/{pid}/smaps_rollup", "rb") as file:
             words = file.read().split()

@@ -39,7 +39,20 @@ class ProcessTree:
             os.set_blocking(fd, False)
         _signal.set_wakeup_fd(self.fds[1], warn_on_full_buffer=False)
         _signal.signal(_signal.SIGCHLD, lambda *_: None)
+        self._watched: set[int] = set()
+        # For each watched child that has ended: its wait status, its CPU seconds and its peak of memory.
+        self.ended: dict[int, tuple[int, float, int]] = {}
         self.begin_job(0)
+
+    def watch(self, pid: int) -> None:
+        """Keep this child's ending in `ended`, until `forget`. A notebook has several workers at once."""
+        self._watched.add(pid)
+        if pid == self._worker and self.worker_status is not None:
+            self.ended[pid] = self.worker_status, self.cpu_seconds, self.peak_rss_bytes
+
+    def forget(self, pid: int) -> None:
+        self._watched.discard(pid)
+        self.ended.pop(pid, None)
 
     def begin_job(self, worker: int) -> None:
         """Start counting for a new job, whose first process is `worker`."""
@@ -68,6 +81,8 @@ class ProcessTree:
             self.peak_rss_bytes = max(self.peak_rss_bytes, usage.ru_maxrss * _RSS_UNIT)
             if pid == self._worker and self.worker_status is None:
                 self.worker_status = status
+            if pid in self._watched:
+                self.ended.setdefault(pid, (status, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * _RSS_UNIT))
         os.kill(os.getpid(), _signal.SIGCHLD)
         return True
 
@@ -75,7 +90,7 @@ class ProcessTree:
         """Keep every process from running on, without waiting for any of them to end."""
         if self.is_init:
             # Stopping costs nothing. Killing would free the worker's memory while the reply needs the CPU.
-            _send(-1, _signal.SIGSTOP)
+            send_signal(-1, _signal.SIGSTOP)
         else:
             self._kill()
 
@@ -93,16 +108,17 @@ class ProcessTree:
 
     def _kill(self) -> None:
         if self.is_init:
-            _send(-1, _signal.SIGKILL)
+            send_signal(-1, _signal.SIGKILL)
             return
         # List before killing: a process is hard to find while it moves from a dying parent to this one.
         found = descendants()
         if self._worker:
-            _send(-self._worker, _signal.SIGKILL)
+            send_signal(-self._worker, _signal.SIGKILL)
             if self.worker_status is None:
                 found.append(self._worker)
+        found += (-pid for pid in self._watched - self.ended.keys())
         for pid in found:
-            _send(pid, _signal.SIGKILL)
+            send_signal(pid, _signal.SIGKILL)
 
 
 def descendants() -> list[int]:
@@ -146,7 +162,7 @@ def listing(path: str) -> list[str]:
         return []
 
 
-def _send(target: int, number: int) -> None:
+def send_signal(target: int, number: int) -> None:
     try:  # noqa: SIM105
         os.kill(target, number)
     except (ProcessLookupError, PermissionError):

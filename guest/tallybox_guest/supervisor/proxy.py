@@ -18,7 +18,7 @@ from .host import READ_BYTES
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..shared.messages import NetOpened
-    from .host import Host, Watches
+    from .host import Outlet, Watches
 
 # Clients beyond this many wait in the listener's backlog.
 _MOST_CONNECTIONS = 32
@@ -37,18 +37,26 @@ _HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-connection", b"proxy-author
 
 
 class Proxy:
-    """`notices` is the buffer of the worker's input pipe, where refused hosts are written for `Channel`."""
+    """`notices` is the buffer of the worker's input pipe, where refused hosts are written for `Channel`.
 
-    def __init__(self, host: Host, notices: bytearray) -> None:
+    The proxy listens on `port` if that is free, and otherwise on any.
+    """
+
+    def __init__(self, host: Outlet, notices: bytearray, port: int = 0) -> None:
         self._host, self._notices = host, notices
         self._listener = socket.socket()
-        self._listener.bind(("127.0.0.1", 0))
+        self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            self._listener.bind(("127.0.0.1", port))
+        except OSError:
+            self._listener.bind(("127.0.0.1", 0))
+        self.port: int = self._listener.getsockname()[1]
         self._listener.listen(128)
         self._listener.setblocking(False)
         self._connections: dict[int, _Connection] = {}
         self._last_id = 0
         self._blocked: set[str] = set()
-        url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        url = f"http://127.0.0.1:{self.port}"
         self.environment = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), url)
 
     @property
@@ -107,7 +115,7 @@ class Proxy:
 class _Connection:
     """Reads a request's head, waits for the host to connect, then relays until both directions have ended."""
 
-    def __init__(self, identifier: int, client: socket.socket, host: Host) -> None:
+    def __init__(self, identifier: int, client: socket.socket, host: Outlet) -> None:
         client.setblocking(False)
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.client = client

@@ -18,8 +18,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from ..shared.messages import Ending, LeftOut, Limits, Report, Started
-    from .host import Host
+    from ..shared.messages import Ending, LeftOut, Limits, Report, Started, Usage
+    from .host import Outlet
 
 _PART_NAME = re.compile(
     r"(result|expression|citations)\.json|tables/[1-9]\d{0,8}\.json|figures/figure-[1-9]\d{0,8}\.(png|plotly\.json)",
@@ -31,7 +31,7 @@ _MOST_NOTES = 100
 
 
 class Relay:
-    def __init__(self, fd: int, host: Host) -> None:
+    def __init__(self, fd: int, host: Outlet) -> None:
         self.fd, self._host = fd, host
         self.open = True
         self.is_corrupt = False
@@ -101,7 +101,7 @@ class Relay:
         elif kind == frames.PROGRESS:
             self._note_progress(json.loads(payload.decode()))
         elif kind == frames.REPORT:
-            self.report = _checked_report(json.loads(payload.decode()))
+            self.report = checked_report(json.loads(payload.decode()))
         else:
             raise frames.ProtocolError
 
@@ -151,16 +151,16 @@ class Relay:
             self.send_progress()
 
 
-def _checked_report(sent: Any) -> Report:
+def checked_report(sent: Any) -> Report:
     """The report with the types and sizes that `Exit` promises. Raises if it cannot be given them."""
-    usage = sent["usage"]
+    return {"ending": _checked_ending(sent["ending"]), "usage": checked_usage(sent["usage"])}
+
+
+def checked_usage(sent: Any) -> Usage:
     return {
-        "ending": _checked_ending(sent["ending"]),
-        "usage": {
-            "time": _count(usage["time"] * 1e6) / 1e6,
-            "cpu": _count(usage["cpu"] * 1e6) / 1e6,
-            "peak_rss_bytes": _count(usage["peak_rss_bytes"]),
-        },
+        "time": _count(sent["time"] * 1e6) / 1e6,
+        "cpu": _count(sent["cpu"] * 1e6) / 1e6,
+        "peak_rss_bytes": _count(sent["peak_rss_bytes"]),
     }
 
 

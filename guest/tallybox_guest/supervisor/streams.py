@@ -14,7 +14,7 @@ from .host import READ_BYTES
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..shared.messages import LeftOut, Limits
-    from .host import Host
+    from .host import Outlet
 
 _PAUSE_SECONDS = 0.005
 _TAIL_BYTES = 32 << 10
@@ -25,7 +25,7 @@ _READS_TO_EMPTY = (1 << 20) // READ_BYTES + 1
 
 
 class Capture:
-    def __init__(self, name: str, kind: int, fd: int, host: Host) -> None:
+    def __init__(self, name: str, kind: int, fd: int, host: Outlet) -> None:
         self._name, self._kind, self._host = name, kind, host
         self._head_bytes = self._kill_bytes = self._total = 0
         # The first bytes past the head, which may complete its last character.

@@ -20,7 +20,7 @@ from .workspace import Collector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..shared.messages import Exit, JobUsage, Run, Start
+    from ..shared.messages import Exit, JobUsage, Open, Run, Start
     from .cgroup import Counters
     from .fork import WorkerProcess
     from .host import Host, Watches
@@ -50,6 +50,8 @@ class SupervisedJob:
         self._counters = counters
         self._to_worker = bytearray()
         self._request: Run | None = None
+        # Set if the host opens a notebook instead of sending a job. The worker is then its interpreter.
+        self.opening: Open | None = None
         self._proxy: Proxy | None = None
         self._killed_for: str | None = None
         self._deadline = self._measure_at = NEVER
@@ -60,10 +62,12 @@ class SupervisedJob:
         processes.begin_job(worker.pid)
 
     def serve(self) -> bool:
-        """Returns, once `Exit` is written, whether the sandbox may serve another job."""
+        """Returns, once `Exit` is written, whether the sandbox may serve another job. Also returns at `Open`."""
         self._await_ready()
         self._take_frames()
         while not (self._request and self._is_over()):
+            if self.opening:
+                return False
             self._wait()
             self._take_frames()
             self._enforce_limits()
@@ -107,7 +111,7 @@ class SupervisedJob:
 
     def _take_frames(self) -> None:
         inbox = self._host.inbox
-        while inbox:
+        while inbox and not self.opening:
             if inbox[0] in _INPUT_KINDS:
                 if self._request:
                     break  # These inputs are the next job's.
@@ -129,6 +133,8 @@ class SupervisedJob:
         elif kind in _INPUT_KINDS:
             self._to_worker += frames.encode_header(kind, len(payload))
             self._to_worker += payload
+        elif kind == frames.OPEN and not self._request:
+            self.opening = json.loads(payload)
         elif kind == frames.STOP:
             if self._request and not self._is_over():
                 self._killed_for = "stopped"
@@ -205,16 +211,19 @@ class SupervisedJob:
 
         loading = relay.started is None
         reported = relay.report["ending"] if relay.report else None
+        if relay.started and relay.started["is_command"] and not reported and processes.worker_status is not None:
+            reported = outcome.of_command(processes.worker_status)
         ending = outcome.decide(self._killed_for, limits_hit, reported, processes.worker_status, loading)
         ending["left_out"] += left_out
         if relay.started:
             # In a sandbox the workspace is a mount, which no job can replace, and a relative path is quicker to follow.
-            files = Collector("." if processes.is_init else self._start["workspace"], relay.started, self._host)
-            files.send(request["limits"]["output_bytes"] - relay.output_bytes, request["limits"]["entries"])
+            files = Collector("." if processes.is_init else self._start["workspace"], self._host)
+            room_bytes = request["limits"]["output_bytes"] - relay.output_bytes
+            files.send(files.changed_since(relay.started), room_bytes, request["limits"]["entries"])
             ending["warnings"] += files.warnings
             ending["left_out"] += files.left_out
         if processes.can_reach_supervisor:
-            ending["warnings"].append("This image's Python lacks ctypes, so the job could reach its supervisor.")
+            ending["warnings"].append(outcome.CAN_REACH_SUPERVISOR)
 
         may_have_left_traces = request["env"] or request["network"] or processes.can_reach_supervisor
         went_wrong = limits_hit or loading or relay.is_corrupt or ending["kind"] in _NO_REUSE_AFTER
@@ -230,9 +239,5 @@ class SupervisedJob:
             peak = max(peak, report["usage"]["peak_rss_bytes"])
             if processes.worker_status is None:
                 cpu += report["usage"]["cpu"]
-        started_at, cpu_before = (started["usage"]["time"], started["usage"]["cpu"]) if started else (ended_at, cpu)
-        return {
-            "wall_ms": round(max(0, ended_at - started_at) * 1000, 3),
-            "cpu_ms": round(max(0, cpu - cpu_before) * 1000, 3),
-            "peak_rss_bytes": peak,
-        }
+        before = started["usage"] if started else None
+        return outcome.usage_between(before, {"time": ended_at, "cpu": cpu, "peak_rss_bytes": peak})

@@ -55,7 +55,7 @@ def remove(folder: str) -> None:
     if os.path.isdir(folder):
         os.chdir("/")
         os.chmod(folder, 0o700)
-        _empty(os.open(folder, _FOLDER))
+        empty(os.open(folder, _FOLDER))
         os.rmdir(folder)
 
 
@@ -90,7 +90,7 @@ def _restore_root(root: str, before: tuple[int, int, dict[str, bytes]]) -> None:
         if sys.platform == "linux":
             for name in _attributes(fd).keys() - attributes.keys():
                 os.removexattr(fd, name)
-        _empty(os.dup(fd))
+        empty(os.dup(fd))
         if os.access(".", os.W_OK, dir_fd=fd):
             os.utime(fd)
         if os.listdir(fd) or _describe(fd) != before:
@@ -99,7 +99,7 @@ def _restore_root(root: str, before: tuple[int, int, dict[str, bytes]]) -> None:
         os.close(fd)
 
 
-def _empty(fd: int) -> None:
+def empty(fd: int) -> None:
     """Delete everything below a folder with no recursion, since a tree can be of any depth, and close `fd`."""
     try:
         pending = [_unlink_files(fd)]  # For each level down to the open folder: its subfolders that still exist.

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 
+from ..sources.refusal import TableError
 from .staging import StagedFile
 
 TYPE_CHECKING = False
@@ -44,6 +46,17 @@ def write(workspace: str, tables: Catalog) -> Fingerprint:
         separator = b"}"
     file.write(separator + b"]}")
     return file.close()
+
+
+def write_anew(workspace: str, tables: Catalog) -> dict[str, Fingerprint]:
+    """For a notebook, where another request may be reading the file that it wrote. Without rows there is no file."""
+    if not _tables_in_it(tables):
+        return {}
+    if os.path.isdir(path := f"{workspace}/{NAME}"):
+        raise TableError("a folder has that name")
+    if os.path.lexists(path):
+        os.unlink(path)
+    return {NAME: write(workspace, tables)}
 
 
 def _tables_in_it(tables: Catalog) -> list[Table]:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ..shared.messages import Fingerprint, Load, Run
     from ..sources.content import Content
 
+LOADING_ERRORS = (MemoryError, OSError, RecursionError, ValueError, frames.ProtocolError)
 _LIBRARIES = "check/libraries/"
 
 
@@ -27,8 +28,9 @@ class Loader:
     def __init__(self, workspace: str, tmp: str) -> None:
         self.inputs = Inputs(workspace, tmp)
         self.fingerprints: dict[str, Fingerprint] = {}
+        self.environment: dict[str, str] = {}
+        self.table_names: dict[str, str] = {}
         self._chosen_part: str | None = None
-        self._table_names: dict[str, str] = {}
         self._variables_name_data_file = False
         self._loaded = False
         self._name = ""
@@ -59,8 +61,9 @@ class Loader:
         inputs, tables = self.inputs, self.inputs.tables
         tables.seed = request["seed"]
         tables.set_memory(request["limits"]["memory_bytes"])
-        tables.set_names(self._table_names)
+        tables.set_names(self.table_names)
         tables.check_withheld(request.get("withheld", []))
+        self.read_script(request, inputs)
         code = inputs.with_modules(request["code"])
         is_missing = data_file.NAME not in self.fingerprints
         if is_missing and (self._variables_name_data_file or data_file.is_needed(tables, code)):
@@ -68,7 +71,17 @@ class Loader:
                 self.fingerprints[data_file.NAME] = data_file.write(inputs.workspace, tables)
             except (TableError, ModuleNotFoundError) as error:
                 inputs.refusals[data_file.NAME] = error
-        provision.parse_needed_rows(inputs, code)
+        if not inputs.call.get("command"):
+            provision.parse_needed_rows(inputs, code)
+
+    def read_script(self, request: Run, inputs: Inputs) -> None:
+        """If the code is in a file, put it in the place of the request's caption."""
+        inputs.script = None
+        if "script_path" in inputs.call:
+            from ..job.script import Script
+
+            inputs.script = Script(inputs.call, inputs.workspace)
+            request["code"] = inputs.script.text
 
     def _begin_part(self, name: str) -> None:
         self._name = name
@@ -87,10 +100,24 @@ class Loader:
     def _end_part(self) -> None:
         name, content, sink = self._name, b"".join(self._pieces), self._sink
         self._name, self._pieces, self._sink = "", [], None
-        inputs = self.inputs
         if isinstance(sink, StagedFile):
             self.fingerprints[sink.name] = sink.close()
-            inputs.staged.append(sink.name)
+            self.inputs.staged.append(sink.name)
+            return
+        if sink:
+            sink.finish()
+        self._keep(name, sink or content)
+
+    def _keep(self, name: str, content: bytes | Content) -> None:
+        inputs = self.inputs
+        if name.startswith("earlier/") or (not self._loaded and (name == "data.json" or name.startswith("results/"))):
+            inputs.tables.add_part(name, content)
+        elif not isinstance(content, bytes):
+            raise frames.ProtocolError(f"the input {name!r} is unknown or out of order")
+        elif name == "call.json":
+            inputs.call = json_text.parse(content)
+        elif name == "env.json":
+            self.environment = json_text.parse(content)
         elif name == "variables.json":
             inputs.variables = json_text.parse_to_keep(content)
             self._variables_name_data_file = data_file.NAME.encode() in content
@@ -99,21 +126,20 @@ class Loader:
         elif name.startswith(_LIBRARIES):
             inputs.libraries[name.removeprefix(_LIBRARIES).removesuffix(".py")] = content.decode()
         elif name == "names.json":
-            self._table_names = json_text.parse(content)
+            self.table_names = json_text.parse(content)
         elif name == "data.ref" and not self._loaded:
             self._chosen_part = content.decode()
-        elif name.startswith("earlier/") or (not self._loaded and (name == "data.json" or name.startswith("results/"))):
-            if sink:
-                sink.finish()
-            inputs.tables.add_part(name, sink or content)
         else:
             raise frames.ProtocolError(f"the input {name!r} is unknown or out of order")
 
     def _load_rows(self) -> None:
-        """Small rows are loaded in every form at once, which costs less than finding out what the code needs."""
         self._loaded = True
+        self.inputs.tables.choose(self._chosen_part)
+        self._prepare_small_rows()
+
+    def _prepare_small_rows(self) -> None:
+        """Small rows are loaded in every form at once, which costs less than finding out what the code needs."""
         tables = self.inputs.tables
-        tables.choose(self._chosen_part)
         # A staged file of the same name is the caller's own, and wins.
         if data_file.NAME not in self.fingerprints and data_file.is_cheap(tables):
             self.fingerprints[data_file.NAME] = data_file.write(self.inputs.workspace, tables)

@@ -26,6 +26,7 @@ class Watcher:
         self._assigned: list[Any] = []
         self._incidental: list[Any] = []
         self.note_assignment()
+        self.has_seen_assignment = False
         setattr(builtins, _WATCHER, self)
         _instrument(tree, is_global=True)
         ast.fix_missing_locations(tree)
@@ -33,9 +34,11 @@ class Watcher:
     def note_assignment(self) -> None:
         self._assigned = [self._namespace[_NAME]] if _NAME in self._namespace else []
         self._incidental = []
+        self.has_seen_assignment = True
 
     def note_value(self, value: Any) -> Any:
         self._assigned, self._incidental = [value], []
+        self.has_seen_assignment = True
         return value
 
     def note_incidental_use(self) -> bool:

@@ -1,4 +1,7 @@
-"""The worker: warms up, loads one job's inputs, runs the job and reports. It never holds the stream."""
+"""The worker: warms up, loads one job's inputs, runs the job and reports. It never holds the stream.
+
+At `Open` it becomes a notebook's interpreter instead, or the worker of one of its commands.
+"""
 
 from __future__ import annotations
 
@@ -13,15 +16,14 @@ import time
 
 from ..job.channel import Channel
 from ..shared import endings, frames
-from . import runner
-from .loading import Loader
+from . import runner, usage
+from .loading import LOADING_ERRORS, Loader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import NoReturn
 
-    from ..shared.messages import Ending, Ready, Run, Start, Started, Usage
+    from ..shared.messages import Ending, Ready, Role, Run, Start, Started
 
 # A forked worker that has had no input for this long is not in a burst of jobs, and has time to prepare its memory.
 _QUIET_SECONDS = 0.05
@@ -40,8 +42,12 @@ def warm_up(preload: list[str]) -> list[str]:
     preloaded = rehearsal.rehearse(preload)
     gc.collect()
     gc.freeze()
-    _tell_kernel("clear_refs", b"5")  # Forget the rehearsal's peak of memory.
+    usage.forget_peak()
     return preloaded
+
+
+def import_command_modules() -> None:
+    from .cells import command  # noqa: F401
 
 
 def main(start: Start, preloaded: list[str] | None, input_fd: int, reports: int, stdout: int, stderr: int) -> NoReturn:
@@ -65,8 +71,8 @@ def main(start: Start, preloaded: list[str] | None, input_fd: int, reports: int,
     for pipe, fd in ((stdout, 1), (stderr, 2)):
         os.dup2(pipe, fd)
         os.close(pipe)
-    ending = _serve(start, input_fd, channel)
-    if channel.send(frames.encode_json(frames.REPORT, {"ending": ending, "usage": _usage()})):
+    ending = _serve(start, input_fd, reports, channel)
+    if channel.send(frames.encode_json(frames.REPORT, {"ending": ending, "usage": usage.measure()})):
         # Exiting would tear down the address space just while the supervisor writes the reply.
         select.select([], [], [], _AWAIT_KILL_SECONDS)
     os._exit(ending["exit_code"] & 0xFF)
@@ -85,16 +91,18 @@ def _drop_supervisor_settings(forked_warm: bool) -> None:
 
         libc.prctl(libc.SET_DUMPABLE, 1)
         libc.prctl(libc.SET_PARENT_DEATH_SIGNAL, _signal.SIGKILL)
-    _tell_kernel("oom_score_adj", b"1000")
+    usage.tell_kernel("oom_score_adj", b"1000")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def _serve(start: Start, input_fd: int, channel: Channel) -> Ending:
+def _serve(start: Start, input_fd: int, reports: int, channel: Channel) -> Ending:
     loader = Loader(start["workspace"], start["tmp"])
     try:
         kind = 0
         while kind != frames.RUN:
             kind, payload = frames.read(input_fd)
+            if kind == frames.OPEN:
+                return _serve_notebook(json.loads(payload), start, input_fd, reports, channel)
             loader.accept(kind, payload)
             if kind == frames.LOAD and loader.inputs.has_data and _is_quiet(input_fd, _NO_JOB_YET_SECONDS):
                 from . import ahead
@@ -102,46 +110,50 @@ def _serve(start: Start, input_fd: int, channel: Channel) -> Ending:
                 ahead.prepare(loader.inputs.tables, lambda: not _is_quiet(input_fd, 0))
         request: Run = json.loads(payload)
         loader.finish(request)
-        for name, value in request["env"].items():
+        for name, value in (loader.environment | request["env"]).items():
             os.environ[name] = value
     except EOFError:
         os._exit(0)
-    except (MemoryError, OSError, RecursionError, ValueError, frames.ProtocolError) as error:
-        return _loading_failure(error)
+    except LOADING_ERRORS as error:
+        return endings.loading_failure(error)
 
-    usage = _usage()
+    used = usage.measure()
     if start["rlimits"]:
         from . import rlimits
 
-        if usage["peak_rss_bytes"] > start["rlimits"]["memory_bytes"]:
-            return _loading_failure(MemoryError())
+        if used["peak_rss_bytes"] > start["rlimits"]["memory_bytes"]:
+            return endings.loading_failure(MemoryError())
         rlimits.limit_job(start["rlimits"])
-    _limit_cpu_time(usage["cpu"] + request["timeout_seconds"])
-    started: Started = {"usage": usage, "clock_ns": time.time_ns(), "fingerprints": loader.fingerprints}
+    _limit_cpu_time(used["cpu"] + request["timeout_seconds"])
+    started: Started = {
+        "usage": used,
+        "clock_ns": time.time_ns(),
+        "fingerprints": loader.fingerprints,
+        "is_command": bool(loader.inputs.call.get("command")),
+    }
     channel.send(frames.encode_json(frames.STARTED, started))
+    if started["is_command"]:
+        from . import shell
+
+        return shell.become(request["code"], start["workspace"])
     try:
         return runner.run(request, loader.inputs, channel)
-    except MemoryError:
-        return endings.new(endings.KILLED, "out_of_memory")
     except Exception as error:
-        # The runner catches what the code raises, so the code has broken something that the runner needs.
-        message = f"the job's outcome could not be collected: {error}"
-        return endings.new(1, "crash", type=type(error).__name__, message=message)
+        return endings.collecting_failure(error)
+
+
+def _serve_notebook(role: Role, start: Start, input_fd: int, reports: int, channel: Channel) -> Ending:
+    if role["command"]:
+        from .cells import command
+
+        return command.serve(start, input_fd, channel)
+    from .cells import loop
+
+    return loop.serve(start, input_fd, reports)
 
 
 def _is_quiet(input_fd: int, seconds: float = _QUIET_SECONDS) -> bool:
     return not select.select([input_fd], [], [], seconds)[0]
-
-
-def _loading_failure(error: Exception) -> Ending:
-    import errno
-
-    # Scratch space is memory too.
-    if isinstance(error, MemoryError) or getattr(error, "errno", None) in (errno.ENOSPC, errno.ENOMEM, errno.EDQUOT):
-        return endings.new(endings.KILLED, "out_of_memory")
-    cause = error.strerror if isinstance(error, OSError) else error
-    message = f"the inputs could not be loaded: {cause}"
-    return endings.new(1, "exception", type=type(error).__name__, message=message)
 
 
 def _limit_cpu_time(seconds: float) -> None:
@@ -150,21 +162,3 @@ def _limit_cpu_time(seconds: float) -> None:
     ceiling = resource.getrlimit(resource.RLIMIT_CPU)[1]
     if ceiling == resource.RLIM_INFINITY or ceiling > soft:
         resource.setrlimit(resource.RLIMIT_CPU, (soft, soft + 1))
-
-
-def _usage(now: Callable[[], float] = time.monotonic) -> Usage:
-    """`now` is bound early, because a job may have patched the clock."""
-    own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
-    return {
-        "time": now(),
-        "cpu": own.ru_utime + own.ru_stime + children.ru_utime + children.ru_stime,
-        "peak_rss_bytes": max(own.ru_maxrss, children.ru_maxrss) * (1 if sys.platform == "darwin" else 1024),
-    }
-
-
-def _tell_kernel(setting: str, value: bytes) -> None:
-    try:
-        with open(f"/proc/self/{setting}", "wb", buffering=0) as file:
-            file.write(value)
-    except OSError:
-        pass  # Only Linux has these settings, and jobs run correctly without them.

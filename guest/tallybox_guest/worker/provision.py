@@ -36,29 +36,37 @@ def parse_needed_rows(inputs: Inputs, code: str) -> None:
 def provide(namespace: dict[str, Any], inputs: Inputs, request: Run, text: str, tree: ast.Module) -> None:
     """Define the names in `namespace`. For one that cannot be defined, `inputs.refusals` says why."""
     all_code = inputs.with_modules(text)
-    is_indirect = any(word in all_code for word in _INDIRECT)
-    reads_results = is_indirect or "results" in all_code or request["return_var"] == "results"
+    may_reach_any = is_indirect(all_code)
+    reads_results = may_reach_any or "results" in all_code or request["return_var"] == "results"
     inputs.results += [_entry(table, is_read=reads_results) for table in inputs.tables.of_turn()]
     chosen = inputs.tables.chosen
     if chosen is None:
         return
 
-    def is_read(name: str) -> bool:
-        return name not in namespace and _is_read(name, request, text, tree)
+    def is_wanted(name: str) -> bool:
+        return name not in namespace and is_read(name, request, text, tree)
 
-    may_be_reached = is_indirect and chosen.is_ordinary_json
-    if (may_be_reached and "data" not in namespace) or is_read("data"):
-        _define(namespace, inputs, "data", chosen.rows)
-    if is_read("df"):
-        _define(namespace, inputs, "df", chosen.frame)
+    may_be_reached = may_reach_any and chosen.is_ordinary_json
+    if (may_be_reached and "data" not in namespace) or is_wanted("data"):
+        define(namespace, inputs, "data", chosen.rows)
+    if is_wanted("df"):
+        define(namespace, inputs, "df", chosen.frame)
     elif not ("tallybox" in all_code and "frame" in all_code):
         chosen.drop_spare_frame()
+    provide_parquet(inputs, all_code)
+
+
+def is_indirect(code: str) -> bool:
+    return any(word in code for word in _INDIRECT)
+
+
+def provide_parquet(inputs: Inputs, all_code: str) -> None:
     if "parquet" in all_code and any(table.file_name == "rows.parquet" for table in inputs.tables.all()):
         # Reading ahead imports this. Code that uses it without importing it must fare the same in a replay.
         after_import("pyarrow", lambda _: require("Parquet", "pyarrow.parquet"))
 
 
-def _is_read(name: str, request: Run, text: str, tree: ast.Module) -> bool:
+def is_read(name: str, request: Run, text: str, tree: ast.Module) -> bool:
     """Code that may assign its own `df` gets none: were the assignment skipped, the rows would take its place unseen.
 
     `data` is there whatever the code assigns, so it is left out only if it is sure to be replaced.
@@ -81,10 +89,10 @@ def _entry(table: Table, *, is_read: bool) -> dict[str, Any]:
         return {**table.fields(), "data": table.rows()}
     from ..sources.lazy_result import Result
 
-    return Result(table)
+    return Result(table, table.rows)
 
 
-def _define(namespace: dict[str, Any], inputs: Inputs, name: str, build: Any) -> None:
+def define(namespace: dict[str, Any], inputs: Inputs, name: str, build: Any) -> None:
     try:
         namespace[name] = build()
     except MemoryError:

@@ -32,13 +32,18 @@ def rewrite_constants(tree: ast.Module, workspace: str) -> None:
     _rewrite(tree, _PATH, workspace, lambda _: False)
 
 
+def rewrite_command(command: str, workspace: str) -> str:
+    return re.sub(rf"(?<![\w./-]){paths.WORKSPACE}(?![\w.-])", lambda _: workspace, command)
+
+
 def stand_in_for_data_folder(tree: ast.Module, code: str, inputs: Inputs) -> None:
     """Make a link like /mnt/data among the temporary files, and point the code at it."""
     if not re.search(_NAMES_DATA_FOLDER, code):
         return
     mounts = f"{inputs.tmp}/.mnt"
     os.makedirs(mounts, exist_ok=True)
-    os.symlink(inputs.workspace, f"{mounts}/data")
+    if not os.path.islink(f"{mounts}/data"):
+        os.symlink(inputs.workspace, f"{mounts}/data")
     paths.add_scratch(mounts, paths.MOUNTS)
     if inputs.workspace == paths.WORKSPACE:  # Otherwise the runner has already done so.
         translate_output()
@@ -69,7 +74,8 @@ def _rewrite(tree: ast.Module, path: re.Pattern[str], real: str, is_data: Callab
 
 def translate_output() -> None:
     for stream in (sys.stdout, sys.stderr):
-        _translate(stream)
+        if getattr(stream.write, "__module__", None) != __name__:
+            _translate(stream)
 
 
 def _translate(stream: Any) -> None:

@@ -23,8 +23,27 @@ def limit_memory(limits: Rlimits) -> None:
 
 def limit_job(limits: Rlimits) -> None:
     """Call this once the inputs are on disk: a staged file may be larger than any that the job can write."""
-    _lower(resource.RLIMIT_NOFILE, limits["open_files"])
     _lower(resource.RLIMIT_FSIZE, limits["file_bytes"])
+    _limit_counts(limits)
+
+
+def limit_notebook(limits: Rlimits) -> None:
+    """A hard limit cannot be raised again, so this one leaves room for the rows of later cells."""
+    _lower(resource.RLIMIT_FSIZE, max(limits["file_bytes"], limits["memory_bytes"]))
+    _limit_counts(limits)
+    limit_file_size(limits, is_loading=False)
+
+
+def limit_file_size(limits: Rlimits | None, *, is_loading: bool) -> None:
+    if limits:
+        ceiling = resource.getrlimit(resource.RLIMIT_FSIZE)[1]
+        resource.setrlimit(
+            resource.RLIMIT_FSIZE, (ceiling if is_loading else min(ceiling, limits["file_bytes"]), ceiling)
+        )
+
+
+def _limit_counts(limits: Rlimits) -> None:
+    _lower(resource.RLIMIT_NOFILE, limits["open_files"])
     if os.getppid() == 1 and _counts_processes_by_namespace():
         _lower(resource.RLIMIT_NPROC, 2 * limits["processes"])
 

@@ -19,10 +19,13 @@ from . import provision, shutdown
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast
-    from types import CodeType
+    from collections.abc import Coroutine
+    from types import CodeType, ModuleType
+    from typing import Any
 
     from ..job.channel import Channel
     from ..job.inputs import Inputs
+    from ..job.script import Script
     from ..shared.messages import Ending, Run
     from .loop_variable import Watcher
 
@@ -47,7 +50,10 @@ def run(request: Run, inputs: Inputs, channel: Channel) -> Ending:
 
 
 class Runner:
-    """The steps of `run`. A rehearsal calls only `execute` and `collect`, which leave the process as it was."""
+    """The steps of `run`. A rehearsal calls only `execute` and `collect`, which leave the process as it was.
+
+    `cells.cell_runner` overrides the steps that differ in a notebook.
+    """
 
     def __init__(self, request: Run, inputs: Inputs, channel: Channel) -> None:
         self.request = request
@@ -60,17 +66,24 @@ class Runner:
         self._uses_shared_tmp = inputs.tmp != "/tmp" and "/tmp" in self.text
         self.sender = Sender(request["limits"], channel)
         self.outputs = outputs.Outputs(self.sender, inputs, self.text)
-        self.module = type(sys)("__main__")
+        # Holds the value of the function that the caller named, once that has returned.
+        self._returned: list[Any] = []
+        self.module = self._main_module()
         self.namespace = vars(self.module)
-        self.namespace.update(
+
+    def _main_module(self) -> ModuleType:
+        inputs, module = self.inputs, type(sys)("__main__")
+        namespace = vars(module)
+        namespace.update(
             __file__=f"{inputs.workspace}/__main__.py",
             __builtins__=sys.modules["builtins"],
             display=self.outputs.display,
             results=inputs.results,
         )
         if inputs.tables.chosen and inputs.tables.chosen.is_small_json:
-            self.namespace["data"] = inputs.tables.chosen.rows()
-        self.namespace.update(inputs.variables)
+            namespace["data"] = inputs.tables.chosen.rows()
+        namespace.update(inputs.variables)
+        return module
 
     def take_over_process(self) -> None:
         inputs = self.inputs
@@ -82,9 +95,11 @@ class Runner:
 
             self.namespace["context"] = checks.read_only(inputs.context)
             checks.serve_libraries(inputs.libraries)
-        else:
+        elif inputs.workspace not in sys.path:
             # The workspace comes last, so that no file in it replaces an installed module, preloaded or not.
             sys.path.append(inputs.workspace)
+        if inputs.script:
+            inputs.script.take_over_process(self.namespace)
         if inputs.workspace != paths.WORKSPACE:
             from . import relocation
 
@@ -93,8 +108,7 @@ class Runner:
             from ..diagnosis import stray_files
 
             stray_files.watch_shared_tmp()
-        has_modules = any(name.endswith(".py") for name in inputs.staged)
-        if "tempfile" in self.text or has_modules:
+        if "tempfile" in self.text or inputs.has_modules:
             from ..diagnosis import stray_files
 
             stray_files.watch_tempfile(inputs.workspace)
@@ -107,6 +121,8 @@ class Runner:
 
     def execute(self) -> Ending:
         outputs.current = self.outputs
+        if self.inputs.script and self.inputs.script.failure:
+            return self.inputs.script.failure
         try:
             code = self._compile()
         except (SyntaxError, ValueError, RecursionError, OverflowError) as error:
@@ -115,40 +131,59 @@ class Runner:
             return failures.from_compiling(error, self)
         if isinstance(code, dict):
             return code
-        determinism.start(self.request["seed"])
+        self._seed()
         try:
-            self._evaluate(code)
+            return self._evaluate(code) or endings.new(0, clean=True)
         except BaseException as error:
             if isinstance(error, SystemExit) and _means_success(error.code):
                 return endings.new(0, clean=True)
             from ..diagnosis import failures
 
             return failures.from_running(error, self)
-        return endings.new(0, clean=True)
 
-    def _evaluate(self, code: CodeType) -> None:
+    def _seed(self) -> None:
+        determinism.start(self.request["seed"])
+
+    def _evaluate(self, code: CodeType) -> Ending | None:
+        """Returns an ending if the code lacks the function that the caller named."""
+        script = self.inputs.script
         recursion_limit = sys.getrecursionlimit()
         try:
             if code.co_flags & _CO_COROUTINE:
-                import asyncio
-
-                asyncio.run(eval(code, self.namespace))
+                self._await(eval(code, self.namespace))
             else:
                 exec(code, self.namespace)
+            if script and script.function_name:
+                return self._call(script, script.function_name)
         finally:
             if sys.getrecursionlimit() < recursion_limit:  # Reporting needs the depth back.
                 sys.setrecursionlimit(recursion_limit)
         if "plotnine" in sys.modules and source.FINAL_VALUE in self.namespace:
             self._draw_final_plot()
+        return None
+
+    def _await(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        import asyncio
+
+        return asyncio.run(coroutine)
+
+    def _call(self, script: Script, name: str) -> Ending | None:
+        if not callable(function := self.namespace.get(name)):
+            from ..diagnosis import failures
+
+            return failures.missing_function(name, self)
+        value = function(**script.arguments)
+        self._returned = [self._await(value) if type(value).__name__ == "coroutine" else value]
+        return None
 
     def _draw_final_plot(self) -> None:
         """A plotnine plot checks its columns only when drawn, and a mistake there is the last statement's failure."""
-        step = compile("\n" * (self._last_line - 1) + "draw(plot)", paths.CODE_FILE, "exec")
+        step = compile("\n" * (self._last_line - 1) + "draw(plot)", paths.code_file, "exec")
         exec(step, {"draw": self.outputs.gallery().figure_of, "plot": self.namespace[source.FINAL_VALUE]})
 
     def _compile(self) -> CodeType | Ending:
         """The code object, or the ending of a job that preflight refuses."""
-        source.remember(self.text, paths.CODE_FILE, self.namespace["__file__"])
+        source.remember(self.text, paths.code_file, self.namespace["__file__"])
         try:
             tree = source.parse(self.text)
         except SyntaxError:
@@ -158,17 +193,22 @@ class Runner:
 
             self.text, notes = repair.repair(self.text)
             self.sender.warnings.extend(notes)
-            source.remember(self.text, paths.CODE_FILE, self.namespace["__file__"])
+            source.remember(self.text, paths.code_file, self.namespace["__file__"])
             tree = source.parse(self.text)
         if self.request["deny"]:
             from . import preflight
 
             if denial := preflight.first_denial(tree, self.text, self.request["deny"]):
                 return denial
-        provision.provide(self.namespace, self.inputs, self.request, self.text, tree)
+        if self.inputs.script and self.inputs.script.function_name:
+            self.inputs.script.skip_main_block(tree)
+        self._provide(tree)
         self._warn_of_escapes(tree)
         self._adapt(tree)
         return source.build(tree)
+
+    def _provide(self, tree: ast.Module) -> None:
+        provision.provide(self.namespace, self.inputs, self.request, self.text, tree)
 
     def _warn_of_escapes(self, tree: ast.Module) -> None:
         text = self.text
@@ -197,12 +237,20 @@ class Runner:
             notebook.redirect_imports(tree, self.text)
         self._last_line = tree.body[-1].lineno if tree.body else 1
         self._final_expression = source.keep_final_value(tree)
-        # A caller that names the variable, or code that ends with it, means whatever it holds.
-        is_asked_for = self.request["return_var"] or getattr(self._final_expression, "id", None) == "result"
-        if not is_asked_for and source.may_bind_incidentally(tree.body, "result"):
+        if self._needs_watcher(tree):
             from .loop_variable import Watcher
 
             self._watcher = Watcher(tree, self.namespace)
+
+    def _needs_watcher(self, tree: ast.Module) -> bool:
+        return not self._is_result_asked_for() and source.may_bind_incidentally(tree.body, "result")
+
+    def _is_result_asked_for(self) -> bool:
+        """A caller that names the variable, or code that ends with it, means whatever it holds."""
+        return bool(self.request["return_var"]) or getattr(self._final_expression, "id", None) == "result"
+
+    def _has_answer_in(self, name: str) -> bool:
+        return name in self.namespace
 
     def collect(self, ending: Ending) -> Ending:
         """Send the result and the figures that are still open. A job that ended by an exception has no result."""
@@ -213,12 +261,16 @@ class Runner:
             final = None
         if not ending["clean"]:
             return ending
-        if self._watcher and self._watcher.restore():
+        if self.inputs.script and self.inputs.script.function_name:
+            for value in self._returned:
+                self.outputs.send_result(value, name)
+            return ending
+        if self._watcher and self._watcher.restore() and self._has_answer_in(name):
             self.sender.warn(
                 "The name `result` was used again, by a loop or the like, after the code assigned it. The result is "
                 "the value that was assigned. Give the other variable a name of its own."
             )
-        if name in self.namespace:
+        if self._has_answer_in(name):
             self.outputs.send_result(self.namespace[name], name)
             if final is not None and final is not self.namespace[name] and self._ends_in_an_answer():
                 self.outputs.send_expression(final)
@@ -238,19 +290,26 @@ class Runner:
         return not side_effects.is_only_effect(self._final_expression, self.namespace)
 
     def mention_stray_files(self) -> None:
-        tmp, text = self.inputs.tmp, self.text.lower()
         # A path can also come from a variable or a staged module. Other jobs are spared the search.
-        if not (self.inputs.variables or self.inputs.staged or any(word in text for word in _SCRATCH_WORDS)):
-            return
+        may_have_any = self.inputs.variables or self.inputs.staged or self._names_scratch()
+        if may_have_any and (warning := self._stray_files_warning()):
+            self.sender.warn(warning)
+
+    def _names_scratch(self) -> bool:
+        text = self.text.lower()
+        return any(word in text for word in _SCRATCH_WORDS)
+
+    def _stray_files_warning(self) -> str | None:
+        tmp = self.inputs.tmp
         try:
             is_untouched = os.listdir(tmp) == ["home"] and not os.listdir(f"{tmp}/home")
         except OSError:
             is_untouched = False
-        if self._uses_shared_tmp or not is_untouched:
-            from ..diagnosis import stray_files
+        if is_untouched and not self._uses_shared_tmp:
+            return None
+        from ..diagnosis import stray_files
 
-            if warning := stray_files.warning(self.inputs.workspace, tmp, self.text):
-                self.sender.warn(warning)
+        return stray_files.warning(self.inputs.workspace, tmp, self.text)
 
 
 def _means_success(code: object) -> bool:

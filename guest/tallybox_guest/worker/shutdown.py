@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # Archives write a trailer when they are closed, so flushing is not enough.
 _ARCHIVES = (("gzip", "GzipFile"), ("bz2", "BZ2File"), ("lzma", "LZMAFile"), ("zipfile", "ZipFile"))
+_USUAL_DESCRIPTORS = 1024
 
 
 def join_threads() -> None:
@@ -33,7 +34,7 @@ def finish() -> None:
     if writes_to_a_file():
         _flush_files()
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        _attempt(stream, "flush")
+        attempt(stream, "flush")
 
 
 def end_forked_child(ending: Ending) -> NoReturn:
@@ -49,11 +50,15 @@ def end_forked_child(ending: Ending) -> NoReturn:
 
 def writes_to_a_file() -> bool:
     """Whether a regular file is open for writing. Most jobs leave none, and are spared the search for its object."""
+    return bool(writable_files())
+
+
+def writable_files() -> list[int]:
     try:
-        descriptors = os.listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd")
-    except OSError:
-        return True
-    return any(_is_writable_file(int(descriptor)) for descriptor in descriptors)
+        descriptors = list(map(int, os.listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd")))
+    except OSError:  # There is no /proc, or no descriptor left to list it with.
+        descriptors = list(range(_USUAL_DESCRIPTORS))
+    return list(filter(_is_writable_file, descriptors))
 
 
 def _is_writable_file(descriptor: int) -> bool:
@@ -73,10 +78,10 @@ def _flush_files() -> None:
     for kinds, method in layers:
         for file in files:
             if isinstance(file, kinds):
-                _attempt(file, method)
+                attempt(file, method)
 
 
-def _attempt(file: Any, method: str) -> None:
+def attempt(file: Any, method: str) -> None:
     try:
         getattr(file, method)()
     except Exception:  # Closed, detached or replaced by the code; the interpreter ignores these too.

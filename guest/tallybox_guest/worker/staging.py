@@ -5,14 +5,11 @@ from __future__ import annotations
 import os
 from binascii import crc32
 
-from ..shared import frames
+from ..shared import frames, staged
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..shared.messages import Fingerprint
-
-# Staged files are dated 2000-01-01: the same in every run, and late enough for a zip archive.
-STAGED_TIME_NS = 946_684_800 * 10**9
 
 
 class StagedFile:
@@ -22,6 +19,7 @@ class StagedFile:
         self.name = name
         self._path = f"{workspace}/{name}"
         self._checksum = 0
+        self._start = b""
         if "/" in name:
             os.makedirs(os.path.dirname(self._path), exist_ok=True)
         self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
@@ -29,12 +27,11 @@ class StagedFile:
     def write(self, content: bytes) -> None:
         frames.write_all(self._fd, content)
         self._checksum = crc32(content, self._checksum)
+        self._start = (self._start + content[:2])[:2]
 
     def close(self) -> Fingerprint:
-        os.utime(self._fd, ns=(STAGED_TIME_NS, STAGED_TIME_NS))
-        status = os.fstat(self._fd)
-        os.close(self._fd)
-        return status.st_size, STAGED_TIME_NS, status.st_ctime_ns, self._checksum
+        status = staged.close(self._fd, self._start)
+        return status.st_size, staged.TIME_NS, status.st_ctime_ns, self._checksum
 
     def discard(self) -> None:
         os.close(self._fd)

@@ -1,0 +1,79 @@
+"""Writes and deletes the workspace files that the host names.
+
+The notebook's processes may be running, and may have put anything at a path. No link is followed, and whatever is in a
+staged file's way is replaced, since the host's copy of the workspace is the one that counts.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from ...shared import frames
+from .. import wipe
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+def create(workspace: str, name: str) -> int:
+    """Returns the descriptor of a new, empty file."""
+    folder, last = _open_parent(workspace, name, make=True)
+    try:
+        mode = _mode(folder, last)
+        if stat.S_ISDIR(mode):
+            wipe.empty(_open_folder(last, folder))
+            os.rmdir(last, dir_fd=folder)
+        elif mode:
+            os.unlink(last, dir_fd=folder)
+        return os.open(last, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
+    finally:
+        os.close(folder)
+
+
+def delete(workspace: str, name: str) -> None:
+    """Does nothing if there is no such file."""
+    try:
+        folder, last = _open_parent(workspace, name, make=False)
+    except FileNotFoundError:
+        return
+    try:
+        if stat.S_ISREG(_mode(folder, last)):
+            os.unlink(last, dir_fd=folder)
+    finally:
+        os.close(folder)
+
+
+def _open_parent(workspace: str, name: str, *, make: bool) -> tuple[int, str]:
+    *steps, last = name.split("/")
+    if not {"", ".", ".."}.isdisjoint([*steps, last]):
+        raise frames.ProtocolError("the host named a file that is not below the workspace")
+    folder = _open_folder(workspace, None)
+    try:
+        for step in steps:
+            mode = _mode(folder, step)
+            if not stat.S_ISDIR(mode):
+                if not make:
+                    raise FileNotFoundError(name)
+                if mode:
+                    os.unlink(step, dir_fd=folder)
+                os.mkdir(step, dir_fd=folder)
+            parent, folder = folder, _open_folder(step, folder)
+            os.close(parent)
+    except OSError:
+        os.close(folder)
+        raise
+    return folder, last
+
+
+def _open_folder(name: str, parent: int | None) -> int:
+    mode = _mode(parent, name)
+    if stat.S_ISDIR(mode) and mode & stat.S_IRWXU != stat.S_IRWXU:
+        os.chmod(name, stat.S_IMODE(mode) | stat.S_IRWXU, dir_fd=parent)
+    return os.open(name, _FOLDER, dir_fd=parent)
+
+
+def _mode(folder: int | None, name: str) -> int:
+    try:
+        return os.lstat(name, dir_fd=folder).st_mode
+    except FileNotFoundError:
+        return 0
