@@ -13,6 +13,7 @@ GUEST = ROOT / "guest"
 sys.path.insert(0, str(ROOT / "src" / "replication"))
 
 import driver  # noqa: E402
+from notebooks import Session  # noqa: E402
 
 # Set this to try the guest on another interpreter than the one that runs the tests.
 PYTHON = os.environ.get("TALLYBOX_TEST_PYTHON", sys.executable)
@@ -98,3 +99,15 @@ def start_guest():
     """Starts guests for a test that speaks the protocol itself. Keywords override fields of `Start`."""
     with contextlib.ExitStack() as guests:
         yield lambda python=PYTHON, **start: guests.enter_context(driver.Guest(GUEST, python, **start))
+
+
+@pytest.fixture
+def open_session(job):
+    """Opens notebooks. Keywords are those of `driver.Notebook`, and fields of `Start`."""
+    with contextlib.ExitStack() as guests:
+        yield lambda **start: Session(guests.enter_context(driver.Notebook(GUEST, PYTHON, **start)), job, input_parts)
+
+
+@pytest.fixture
+def notebook(open_session):
+    return open_session()

@@ -45,4 +45,7 @@ def test_the_python_constants_are_the_documented_kinds(path):
 )
 def test_the_host_writes_and_reads_the_documented_kinds(sender, match_arm):
     source = (ROOT / "src/sandbox/protocol.rs").read_text(encoding="utf-8")
-    assert {arm["name"]: int(arm["number"]) for arm in re.finditer(match_arm, source)} == documented(sender)
+    kinds = {arm["name"]: int(arm["number"]) for arm in re.finditer(match_arm, source)}
+    # This kind wraps a message, and is none itself.
+    kinds["Tagged"] = int(re.search(r"const TAGGED: u8 = (\d+);", source)[1])
+    assert kinds == documented(sender)

@@ -21,12 +21,16 @@ BUBBLEWRAP = [
 
 
 @pytest.fixture
-def start_init(start_guest):
-    """Starts a guest as PID 1."""
+def as_init():
+    """The keywords with which a guest starts as PID 1."""
     if not shutil.which("bwrap") or subprocess.run([*BUBBLEWRAP, "true"], capture_output=True).returncode:
         (pytest.fail if os.environ.get("CI") and sys.platform == "linux" else pytest.skip)("needs a working bwrap")
-    folders = {"workspace": "/mnt", "tmp": "/var/tmp", "remove_on_exit": None}
-    return lambda **start: start_guest(wrapper=BUBBLEWRAP, **folders, **start)
+    return {"wrapper": BUBBLEWRAP, "workspace": "/mnt", "tmp": "/var/tmp", "remove_on_exit": None}
+
+
+@pytest.fixture
+def start_init(start_guest, as_init):
+    return lambda **start: start_guest(**as_init, **start)
 
 
 @pytest.fixture
@@ -160,3 +164,14 @@ def test_a_supervisor_whose_settings_were_changed_serves_no_other_job(start_init
     assert ask(guest, f"import os, resource\n{change}").exit["kind"] is None
     with pytest.raises(driver.GuestLost, match="ended"):
         guest.receive()
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_as_init_a_notebooks_processes_run_on_between_requests(open_session, as_init, reuse):
+    notebook = open_session(**as_init, reuse=reuse)
+    assert notebook.cell("x = 1", files={"a/b": "1"}).exit["cell"]["has_background"] is False
+    assert notebook.command("(sleep 0.1; cp a/b c; mv c done) &").exit["cell"]["has_background"]
+    assert notebook.command("until [ -e done ]; do sleep 0.01; done").parts["files/done"] == b"1"
+    assert notebook.command("sleep 600", timeout_seconds=0.2).exit["reusable"]
+    assert notebook.cell("while True: pass", timeout_seconds=0.2).exit["reusable"]
+    assert result(notebook.cell("x")) == 1

@@ -39,6 +39,7 @@ class Citations:
         self._may_shift_times = "tz_convert" in code or "astimezone" in code
         self._code_with_modules = inputs.with_modules(code)
         self._snapshots: dict[Table, Source] = inputs.snapshots
+        self._inputs = inputs
         self._sources: list[Source] = []
         self._by_identity: dict[int, Place] | None = None
         self._in_tables: TableCitations | None = None
@@ -82,7 +83,12 @@ class Citations:
         cited = {place: self._snapshots[self._tables[place[0]]].rids[place[1]] for place in places if place}
         if others := [item for item, place in zip(items, places, strict=True) if not place]:
             if self._in_tables is None:
-                self._in_tables = TableCitations(self._catalog, self._code_with_modules, self._snapshots)
+                self._in_tables = TableCitations(
+                    self._catalog,
+                    self._code_with_modules,
+                    self._snapshots,
+                    may_be_former=self._inputs.may_read_former_rows,
+                )
             from_zero = _counts_from_zero(rows_or_rids, [label for _, label in others])
             for table, position, rid in self._in_tables.find(others, named, index_names, counts_from_zero=from_zero):
                 cited[self._tables.index(table), position] = rid
@@ -108,6 +114,8 @@ class Citations:
             else:
                 found = [self._with_values(item, label, candidates)]
                 without_rids.setdefault(found[0][0], []).append(copies.Copy(item, label, found[0][1]))
+            if self._inputs.may_read_former_rows and not place:
+                copies.check_is_current(self._sources[found[0][0]], item, found[0][1])
             places.update(dict.fromkeys(found))
         if not all(group.is_certain() for group in candidates.values()):
             raise ValueError(copies.SEVERAL)

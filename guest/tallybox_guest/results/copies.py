@@ -74,6 +74,17 @@ def may_renumber(code: str) -> bool:
     return bool(re.search(_NUMBERS_ROWS, code) or (may_group(code) and re.search(_NUMBERS_GROUPS, code)))
 
 
+def check_is_current(source: Source, item: Any, position: int) -> None:
+    """For a cell that also reads rows of an earlier query, whose rids may be the same: only the values tell."""
+    comparisons = source.comparisons(item) if hasattr(item, "keys") else ()
+    has_values = any(name != "rid" for name, _ in comparisons)
+    if not has_values or not all(source.agrees(item, comparison, position) for comparison in comparisons):
+        raise ValueError(
+            "cannot cite what may be a row of an earlier query, which this code also reads. Pass whole, unchanged "
+            "rows of the current `data` or `df`"
+        )
+
+
 def check_with_rids(source: Source, copies: list[Copy], code: str) -> None:
     """Refuse aggregates. A copy may have converted values, but `groupby().max()` mixes a rid with other rows'."""
     changed: dict[Any, list[Row]] = {}

@@ -39,12 +39,16 @@ _UNCONFIRMED = (
 
 
 class TableCitations:
-    """`snapshots` holds the tables that the code was given as dicts, as they were then."""
+    """`snapshots` holds the tables that the code was given as dicts, as they were then.
 
-    def __init__(self, catalog: Catalog, code: str, snapshots: dict[Table, Source]) -> None:
+    `may_be_former` says that a notebook's cell also reads rows of tables that it no longer has.
+    """
+
+    def __init__(self, catalog: Catalog, code: str, snapshots: dict[Table, Source], *, may_be_former: bool) -> None:
         self._catalog = catalog
         self._code = code
         self._snapshots = snapshots
+        self._may_be_former = may_be_former
         self._whole: dict[Table, Excerpt] = {}
 
     def find(
@@ -59,6 +63,8 @@ class TableCitations:
         groups: dict[tuple[Excerpt, bool], list[copies.Copy]] = {}
         for item, label in items:
             excerpt, rows = call.match(item, label, excerpts)
+            if self._may_be_former:
+                copies.check_is_current(excerpt.source, item, rows[0])
             found += [(excerpt.table, excerpt.positions[at], excerpt.source.rids[at]) for at in rows]
             if isinstance(item, Mapping):
                 groups.setdefault((excerpt, rid_of(item) is not None), []).append(copies.Copy(item, label, rows[0]))

@@ -46,7 +46,7 @@ def loading_failure(error: Exception) -> Ending:
     return new(1, "exception", type=type(error).__name__, message=f"the inputs could not be loaded: {cause}")
 
 
-def collecting_failure(error: Exception) -> Ending:
+def collecting_failure(error: BaseException) -> Ending:
     """The runner catches what the code raises, so the code has broken something that the runner needs."""
     if isinstance(error, MemoryError):
         return new(KILLED, "out_of_memory")

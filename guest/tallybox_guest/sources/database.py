@@ -149,9 +149,9 @@ class Database:
     def _drop(self, name: str) -> None:
         """Drop our view, and any table or view of the code's own that would hide the next one."""
         for kind in ("VIEW", "TABLE"):
-            for schema in ("temp.main", "memory.main"):
+            for schema in ("temp.main.", "memory.main.", ""):
                 with contextlib.suppress(duckdb.CatalogException):  # It is of the other kind.
-                    self._connection.execute(f"DROP {kind} IF EXISTS {schema}.{sql_views.quoted(name)}")
+                    self._connection.execute(f"DROP {kind} IF EXISTS {schema}{sql_views.quoted(name)}")
 
     def _tell_of_reads(self, text: str, on_read: Callable[[str], None]) -> None:
         words = set(re.findall(r"\w+", text.lower()))

@@ -57,7 +57,9 @@ class PythonCell(Request):
             super().write_to_worker()
 
     def _interrupt(self, worker: WorkerProcess) -> None:
-        send_signal(worker.pid, signal.SIGINT)
+        # Native libraries listen for SIGINT, but `os.system` ignores it, and so may the code.
+        for number in (signal.SIGURG, signal.SIGINT):
+            send_signal(worker.pid, number)
         for pid in census.family(worker.pid, census.take()) - self._spared - {worker.pid}:
             self._spared.add(pid)
             send_signal(pid, signal.SIGINT)

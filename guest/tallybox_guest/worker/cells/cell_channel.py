@@ -7,13 +7,26 @@ import select
 from ...job.channel import Channel
 from ...shared import frames
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .interrupts import Interrupts
+
 
 class CellChannel(Channel):
     """Silent once its cell has ended, since a thread that the cell left behind may still report progress."""
 
-    def __init__(self, reports: int, notices: int) -> None:
+    def __init__(self, reports: int, notices: int, interrupts: Interrupts) -> None:
         super().__init__(reports, notices)
+        self._interrupts = interrupts
         self._is_open = True
+
+    def part(self, name: str, content: bytes) -> None:
+        super().part(name, content)
+        self._interrupts.catch_up()
+
+    def progress(self, message: str | None, fraction: float | None) -> None:
+        super().progress(message, fraction)
+        self._interrupts.catch_up()  # A tight loop spends most of its time here, where no signal may raise.
 
     def blocked_hosts(self) -> list[str]:
         """The pipe also carries the next cell, so here the names come as frames."""

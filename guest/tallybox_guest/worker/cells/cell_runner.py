@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ...job.channel import Channel
+    from ...job.script import Script
     from ...shared.messages import Ending, Lineage, Run
     from .state import State
 
@@ -49,12 +50,15 @@ class CellRunner(Runner):
         self.take_over_process()
         try:
             ending = self.execute()
-            if not self.sender.in_job_process():
-                shutdown.end_forked_child(ending)
-            state.interrupts.listen()
-            ending = self._collect_unless_interrupted(ending)
+            if self.sender.in_job_process():
+                state.interrupts.listen()
+                ending = self._collect_unless_interrupted(ending)
         except KeyboardInterrupt:  # It came while rows were being built, before the code.
             ending = endings.new(endings.KILLED, "stopped")
+        except (Exception, SystemExit) as error:  # Collecting runs the methods of the code's objects.
+            ending = endings.collecting_failure(error)
+        if not self.sender.in_job_process():
+            shutdown.end_forked_child(ending)
         self.namespace.pop(source.FINAL_VALUE, None)
         state.open_files.flush()
         self.mention_stray_files()
@@ -114,6 +118,10 @@ class CellRunner(Runner):
         except BaseException as error:
             self._state.tracker.note_failure(error)
             raise
+
+    def _call(self, script: Script, name: str) -> Ending | None:
+        self._state.tracker.note_call(name)
+        return super()._call(script, name)
 
     def _await(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         """One loop serves all cells, since their tasks, locks and connections belong to it."""

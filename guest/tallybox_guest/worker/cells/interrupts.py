@@ -1,11 +1,12 @@
-"""Turns the supervisor's SIGINT into a KeyboardInterrupt, but only where that leaves the interpreter fit to go on.
+"""Turns the supervisor's signals into a KeyboardInterrupt, but only where that leaves the interpreter fit to go on.
 
-The supervisor repeats the signal until the cell ends, so one that comes at a bad moment can simply be let pass.
+The supervisor repeats them until the cell ends, so one that comes at a bad moment can simply be let pass.
 """
 
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
+import sys
 from time import monotonic
 
 from ...job import channel, paths
@@ -29,8 +30,14 @@ class Interrupts:
         self.listen()
 
     def listen(self) -> None:
-        """Take the signal back, in case a cell has set a handler of its own."""
-        _signal.signal(_signal.SIGINT, self._on_signal)
+        """Take the signals back, in case a cell has set a handler of its own."""
+        for number in (_signal.SIGINT, _signal.SIGURG):
+            _signal.signal(number, self._on_signal)
+
+    def catch_up(self) -> None:
+        """Raise an interrupt that was let pass, if this is a better moment."""
+        if self.has_come:
+            self._on_signal(0, sys._getframe())
 
     def begin_cell(self) -> None:
         self.listen()

@@ -38,7 +38,7 @@ def serve(start: Start, input_fd: int, reports: int) -> Ending:
     if start["rlimits"]:
         rlimits.limit_notebook(start["rlimits"])
     while True:
-        if ending := _serve_cell(start, state, input_fd, CellChannel(reports, input_fd)):
+        if ending := _serve_cell(start, state, input_fd, CellChannel(reports, input_fd, state.interrupts)):
             return ending
 
 

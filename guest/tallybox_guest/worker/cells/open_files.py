@@ -22,21 +22,22 @@ class OpenFiles:
     """Files are flushed but never closed, since a later cell may write more."""
 
     def __init__(self) -> None:
-        self._descriptors: set[tuple[int, int]] = set()
+        self._descriptors: dict[int, int] = {}
         self._files: list[weakref.ref[Any]] = []
         self._streams = {"stdout": sys.stdout, "stderr": sys.stderr}
         # A cell's own wrapper around `sys.stdout.buffer` would close that buffer if it were freed.
         self._replaced: list[Any] = []
 
     def flush(self) -> None:
-        descriptors = {(fd, os.fstat(fd).st_ino) for fd in shutdown.writable_files()}
+        descriptors = {fd: _inode(fd) for fd in shutdown.writable_files()}
         files = [reference() for reference in self._files]
         # The search visits every object, so it is not repeated for a log or a database that simply stays open.
         if not descriptors:
             files = []
         elif descriptors != self._descriptors or not all(map(_is_open, files)):
             found = [candidate for candidate in gc.get_objects() if issubclass(type(candidate), _LAYERS)]
-            files = [file for layer in _LAYERS for file in found if isinstance(file, layer) and _is_open(file)]
+            found = [file for file in found if _descriptor(file) in descriptors]  # Flushing a pipe could block.
+            files = [file for layer in _LAYERS for file in found if isinstance(file, layer)]
         self._descriptors, self._files = descriptors, list(map(weakref.ref, files))
         for file in (*files, sys.stdout, sys.stderr, *self._streams.values()):
             shutdown.attempt(file, "flush")
@@ -51,6 +52,20 @@ class OpenFiles:
                 if isinstance(current, io.TextIOWrapper):
                     self._replaced.append(current)
                 setattr(sys, name, self._streams[name])
+
+
+def _inode(fd: int) -> int:
+    try:
+        return os.fstat(fd).st_ino
+    except OSError:  # A thread has just closed it.
+        return 0
+
+
+def _descriptor(file: Any) -> int | None:
+    try:
+        return int(file.fileno())
+    except (AttributeError, OSError, ValueError):  # Closed, or in memory.
+        return None
 
 
 def _is_open(file: Any) -> bool:

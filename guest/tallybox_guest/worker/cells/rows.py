@@ -47,6 +47,8 @@ class Rows:
             self._hold([self._held_copy(table) for table in arrived.all()], table_names)
         elif earlier := arrived.earlier():
             self._hold([*tables.all(), *earlier], table_names)
+        if not tables.chosen:
+            self.owed.clear()
         if how != "same":
             self._namespace["results"] = self._inputs.results = [_entry(table) for table in tables.of_turn()]
             bound.add("results")
@@ -54,13 +56,8 @@ class Rows:
             self._namespace["data"] = tables.chosen.rows()
         return bound
 
-    def drop_earlier_tables(self) -> bool:
-        """Call this at the end of a cell. Returns whether it had any."""
-        tables = self._inputs.tables
-        had_any = bool(tables.earlier())
-        if had_any:
-            self._hold([table for table in tables.all() if not table.is_earlier], {})
-        return had_any
+    def drop_earlier_tables(self) -> None:
+        self._hold([table for table in self._inputs.tables.all() if not table.is_earlier], {})
 
     def _held_copy(self, arrived: Table) -> Table:
         """The same result as it is already held, which knows the rows that cells were given from it."""

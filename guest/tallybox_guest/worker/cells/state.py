@@ -12,6 +12,7 @@ from ...lineage.tracker import Tracker
 from ...results import outputs
 from ...sources.refusal import TableError
 from .. import data_file
+from .former_rows import FormerRows
 from .given import DefaultVariables, Environment
 from .interrupts import Interrupts
 from .open_files import OpenFiles
@@ -58,8 +59,7 @@ class State:
         # The functions that may open data.json, and the variables that hold its name.
         self._data_file_users: set[str] = set()
         self._uses_data_file = False
-        # The variables that may hold rows of tables that the notebook no longer has.
-        self._of_former_tables: set[str] = set()
+        self._former_rows = FormerRows(self.namespace)
 
     def begin_cell(self, loader: CellLoader, request: Run) -> set[str]:
         """Apply all of a request but its code. Returns the names that it bound."""
@@ -82,14 +82,15 @@ class State:
         inputs.tables.set_memory(request["limits"]["memory_bytes"])
         inputs.tables.seed = request["seed"]
         if facts["rows"] == "new" and inputs.tables.all():
-            self._note_former_tables()
+            inputs.has_had_other_rows = True
+            self._former_rows.note_new_tables()
         given = self.rows.update(facts["rows"], arrived.tables, loader.table_names)
         self._defaults.forget([*facts["forget"], *given])
         variables = self._defaults.define(loader.default_variables) | arrived.variables
         self.namespace.update(variables)
         inputs.variables.update(variables)
         given.update(variables)
-        self._of_former_tables -= given
+        self._former_rows.variables -= given
         self._data_file_users.update(name for name, value in variables.items() if _names_data_file(value))
 
         self.environment.begin_cell(loader.environment, request["env"], loader.setting["proxy"])
@@ -118,10 +119,10 @@ class State:
         return {}
 
     def note_needs(self, needed: set[str]) -> None:
-        self.inputs.may_read_former_rows = not self._of_former_tables.isdisjoint(needed)
+        self.inputs.may_read_former_rows = not self._former_rows.variables.isdisjoint(needed)
 
     def end_cell(self, text: str, lineage: Lineage) -> None:
-        inputs, former = self.inputs, self._of_former_tables
+        inputs = self.inputs
         self.environment.end_cell()
         inputs.earlier_code = f"{inputs.earlier_code[-_EARLIER_CODE_CHARACTERS:]}{text}\n"
         self.may_map_files = self.may_map_files or any(word in inputs.with_modules(text) for word in _MAPS_FILES)
@@ -129,19 +130,11 @@ class State:
         if self._uses_data_file:
             values = ((name, self.namespace.get(name)) for name in changed)
             self._data_file_users.update(name for name, value in values if callable(value) or _names_data_file(value))
-        if former:
-            sources = {name: lineage["read"] if "*" in it["from"] else it["from"] for name, it in changed.items()}
-            derived = {name for name in changed if not former.isdisjoint(sources[name])}
-            self._of_former_tables = former - changed.keys() | derived
-        if self.rows.drop_earlier_tables():
-            self._note_former_tables(changed)
-
-    def _note_former_tables(self, names: Any = None) -> None:
-        self.inputs.has_had_other_rows = True
-        for name in self.namespace if names is None else names:
-            value = self.namespace.get(name)
-            if not (callable(value) or isinstance(value, (type(sys), int, float, type(None)))):
-                self._of_former_tables.add(name)
+        earlier = inputs.tables.earlier()
+        self._former_rows.follow(lineage, {f"table:{table.name.lower()}" for table in earlier})
+        if earlier:
+            inputs.has_had_other_rows = True
+            self.rows.drop_earlier_tables()
 
 
 def _names_data_file(value: Any) -> bool:
