@@ -321,6 +321,7 @@ def test_names_in_strings(cells, code, expected):
         "duckdb.sql('create or replace table t as from old_df') -- duckdb.sql('create or replace table t as from df')",
         "",
     ),
+    ("duckdb.sql('create or replace table t as from old_df') -- duckdb.sql('drop table if exists t')", ""),
     ("duckdb.register('v', old_df) -- a = duckdb.sql('from v').df()", "table:v a"),
     ("c = duckdb.connect() -- c.execute('create table t as from old_df') -- a = c.sql('from t').df()", "c a"),
     ("c = duckdb.connect() -- a = c.execute('select * from old_df').df() -- b = c.sql('from df').df()", "a"),

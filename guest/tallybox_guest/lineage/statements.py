@@ -66,7 +66,7 @@ class Statements:
         """A whole expression, with the files that were read and written on its lines."""
         variables, lines = self._variables, lines or node
         control = variables.control
-        read, written = variables.storage.logged(lines.lineno, lines.end_lineno)
+        read, written = variables.storage.logged(lines)
         variables.control |= read
         value = (how or self._expressions.value)(node).with_sources(read)
         variables.control = control
@@ -235,7 +235,7 @@ class Statements:
         """What is imported does not depend on why it was, so no condition flows into it."""
         variables = self._variables
         control, variables.control = variables.control, EMPTY
-        read, _ = variables.storage.logged(statement.lineno, statement.end_lineno)
+        read, _ = variables.storage.logged(statement)
         for alias in statement.names:
             origin = getattr(statement, "module", None) or alias.name
             module = variables.imported(origin, read)

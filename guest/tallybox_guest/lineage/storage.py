@@ -6,12 +6,13 @@ import os
 import stat
 from itertools import islice
 
-from . import file_log, strings
+from . import file_log, scopes, strings
 from .values import EMPTY, inside
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
+    from typing import Any
 
     from .file_log import FileLog
     from .memory import Memory
@@ -28,7 +29,8 @@ class Storage:
     """`read` are those whose old contents were read, and `written` those that changed."""
 
     def __init__(self, log: FileLog, heap: Heap, memory: Memory, began_ns: int) -> None:
-        self.read: set[str] = set(log.read_as_they_were)
+        # The log does not know when SQL replaces a table, so whether one was read as it was is settled here.
+        self.read = {name for name in log.read_as_they_were if not name.startswith(TABLE_PREFIX)}
         self.written: set[str] = set().union(*log.writes.values())
         self._log = log
         self._heap = heap
@@ -53,16 +55,20 @@ class Storage:
     def files_among(self, objects: frozenset[int]) -> frozenset[str]:
         return frozenset(name for name, own in self._objects.items() if inside(own) <= inside(objects))
 
-    def logged(self, first_line: int, last_line: int) -> tuple[frozenset[str], frozenset[int]]:
-        """What flows from the files that these lines read, and the objects of the files that they wrote."""
+    def logged(self, node: Any) -> tuple[frozenset[str], frozenset[int]]:
+        """What flows from the files that were read on the node's lines, and the objects of those that were written."""
         log = self._log
         if not (log.reads or log.writes):
             return EMPTY, EMPTY
-        lines = range(first_line, last_line + 1)
+        lines = range(node.lineno, node.end_lineno + 1)
         self._walked_lines.update(lines)
         read, written = (EMPTY.union(*(side.get(line, ()) for line in lines)) for side in (log.reads, log.writes))
         self._opened = {*read, *written}
         self._replaced_so_far |= written & log.replaced
+        if any(name.startswith(TABLE_PREFIX) for name in read):
+            # `tallybox.sql` tells of every table that a statement names, also of the one that it replaces.
+            sql = "; ".join(scopes.Scope([node]).texts).lower()
+            read -= {TABLE_PREFIX + table for table in strings.tables_made(sql) - strings.tables_read(sql)}
         return self._logged_sources(read), EMPTY.union(*map(self.object_of, written))
 
     def unplaced(self) -> tuple[frozenset[str], set[str]]:
@@ -75,7 +81,9 @@ class Storage:
 
     def _logged_sources(self, names: Iterable[str]) -> frozenset[str]:
         inner = (self._heap.sources_in(self._objects[name]) for name in names if name in self._objects)
-        return EMPTY.union(self._log.read_as_they_were.intersection(names), *inner)
+        tables = (self._read(name) for name in names if name.startswith(TABLE_PREFIX))
+        files = (name for name in self._log.read_as_they_were.intersection(names) if not name.startswith(TABLE_PREFIX))
+        return EMPTY.union(files, *tables, *inner)
 
     def use(self, names: Iterable[str]) -> tuple[frozenset[str], frozenset[int]]:
         """C code may read these files, and may have changed them. Returns what flows from them, and their objects."""

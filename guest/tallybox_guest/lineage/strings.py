@@ -22,6 +22,7 @@ _TABLE = r"""["']?(?:\w+\.)?(\w+)["']?"""
 _TABLES_READ = rf"(?i)\b(?:from|join|pivot|unpivot|summarize|describe|using|copy)\s+(?={_TABLE})"
 _FROM_CLAUSE = r"(?is)\bfrom\b(.*?)(?=\b(?:where|group|order|having|limit|select|union|qualify|window)\b|;|$)"
 _TABLES_MADE = rf"(?i)\bcreate\s+(?:or\s+replace\s+)?(?:temp\w*\s+)?(?:table|view)\s+(?!if\s){_TABLE}"
+_TABLES_DROPPED = rf"(?i)\bdrop\s+(?:table|view)\s+(?:if\s+exists\s+)?{_TABLE}"
 _TABLES_CHANGED = rf"(?i)\b(?:insert\s+(?:or\s+\w+\s+)?into|update|delete\s+from|alter\s+table|not\s+exists)\s+{_TABLE}"
 _COPY_TARGET = r"(?i)\bto\s+'([^']+)'"
 
@@ -73,7 +74,8 @@ def tables_read(sql: str) -> set[str]:
 
 
 def tables_made(sql: str) -> set[str]:
-    return set(re.findall(_TABLES_MADE, sql))
+    """Those that keep nothing of what they held."""
+    return {*re.findall(_TABLES_MADE, sql), *re.findall(_TABLES_DROPPED, sql)}
 
 
 def tables_changed(sql: str) -> set[str]:
