@@ -8,6 +8,7 @@ The file stands alone on the standard library: it runs as a job's code in a sand
 import array
 import ast
 import base64
+import functools
 import gzip
 import hashlib
 import io
@@ -63,6 +64,7 @@ STAMPS = (
 )
 
 CLOCK = "the code reads the clock"
+UNSEEDED = "the code uses randomness that no seed governs"
 # Each cause, and the dotted names that point to it. A call with N arguments also appears as `name(N)`, and one that
 # is given "now" or "today" as `name(now)`.
 CAUSES_IN_CODE = {
@@ -70,11 +72,18 @@ CAUSES_IN_CODE = {
     r"|time\.((localtime|gmtime|ctime|asctime)\(0\)|strftime\(1\))"
     r"|(datetime|pandas|arrow|pendulum)\.(\w+\.)?(now|utcnow|today)|(pandas|numpy)\.\w+\(now\)"
     r"|timeit\.\w+|os\.times|os\.path\.get[acm]time|resource\.getrusage|uuid\.uuid[167]",
-    "the code uses randomness that no seed governs": r"os\.(urandom|getrandom)|uuid\.uuid4|secrets\.\w+"
+    UNSEEDED: r"os\.(urandom|getrandom)|uuid\.uuid4|secrets\.\w+"
     r"|random\.SystemRandom|tempfile\.(mk[sd]?temp|NamedTemporaryFile|TemporaryDirectory)",
     "the order in which processes or threads run can vary": r"(threading|multiprocessing|concurrent|joblib)\.[\w.]+",
     "the code uses object addresses or process ids, which vary": r"builtins\.id\(1\)|os\.getp?pid",
 }
+
+CAUSES_IN_COMMAND = {
+    CLOCK: r"(?:^|[;&|(`])\s*(date|time|uptime|ls +-\w*l)\b|\$\{?(SECONDS|EPOCH\w+)",
+    UNSEEDED: r"\$\{?(S?RANDOM)|\b(mktemp|shuf|uuidgen)\b|(/dev/u?random)",
+    "the command uses process ids, which vary": r"(\$[$!]|\$\{?(?:PPID|BASHPID))",
+}
+REMOVED = "removed.json"
 
 
 class Mismatch(Exception):
@@ -90,9 +99,19 @@ class Number(bytes):
 
 
 def compare(parts: Sequence[Mapping[str, Any]], code: str, facts: Mapping[str, Any]) -> dict[str, Any]:
-    """`parts` are those whose hashes differ, as `{name, original, replay}`: a path each, or None where it is absent."""
-    in_code, changes = causes_in_code(code), changes_between(facts.get("original") or {}, facts.get("replay") or {})
+    """`parts` are those whose hashes differ, as `{name, original, replay}`: a path each, or None where it is absent.
+
+    In `facts`, `command` says that `code` is for the shell. For a notebook's cell, `earlier_cells` holds the
+    `{cell, code}` that ran before it, and `skipped_cells` the numbers of those that were left out.
+    """
+    in_code = causes_in_command(code) if facts.get("command") else causes_in_code(code)
+    for earlier in (facts.get("earlier_cells") or ()) if parts else ():
+        in_code = causes_in_code(earlier["code"], f"cell {earlier['cell']}, ") | in_code
+    changes = changes_between(facts.get("original") or {}, facts.get("replay") or {})
     suspects = [*in_code.values(), *changes]
+    if skipped := facts.get("skipped_cells"):
+        listed = ", ".join(map(str, skipped[:20])) + (" and more" if skipped[20:] else "")
+        suspects.append(f"the variables that these cells made are missing, since they were not run again: {listed}")
     if facts.get("network"):
         suspects.append("the code may use the network, whose answers are not recorded")
     if facts.get("secrets"):
@@ -106,6 +125,9 @@ def compare(parts: Sequence[Mapping[str, Any]], code: str, facts: Mapping[str, A
 
     for part in parts:
         name, original, replay = part["name"], part["original"], part["replay"]
+        if name == REMOVED and (detail := other_files_removed(original, replay)):
+            add(name, "content", False, detail, suspects)
+            continue
         if original is None:
             add(name, "added", False, "only the replay made this part", suspects)
             continue
@@ -429,13 +451,40 @@ def runner_name(runner: Mapping[str, str] | None) -> str:
     return f"Tallybox {runner['version']} (guest {runner['guest_sha256'][:12]})" if runner else "an earlier Tallybox"
 
 
-def causes_in_code(code: str) -> dict[str, str]:
+def other_files_removed(original: Any, replay: Any) -> str:
+    """Which files only one of the runs deleted, given the paths of the two lists. Empty if that cannot be told."""
+
+    def listed(path: Any) -> set[str]:
+        if path is None:
+            return set()
+        with open(path, "rb") as file:
+            return set(map(str, json.loads(file.read(MAX_PARSED_JSON_BYTES))))
+
+    try:
+        old, new = listed(original), listed(replay)
+    except (ValueError, TypeError, RecursionError):
+        return ""
+    return "; ".join(
+        f"only the {run} deleted {', '.join(repr(path[:100]) for path in sorted(paths)[:5])}"
+        + (f" and {len(paths) - 5} more" if len(paths) > 5 else "")
+        for run, paths in (("original", old - new), ("replay", new - old))
+        if paths
+    )
+
+
+def causes_in_command(command: str) -> dict[str, str]:
+    matches = {cause: re.search(pattern, command, re.MULTILINE) for cause, pattern in CAUSES_IN_COMMAND.items()}
+    return {cause: f"{cause} ({match[match.lastindex or 0]})" for cause, match in matches.items() if match}
+
+
+@functools.cache
+def causes_in_code(code: str, place: str = "") -> dict[str, str]:
     """Maps each cause that the syntax tree shows to its description, with the first place where it shows."""
     uses = sorted(names_used(syntax_tree(code)))
     found = {}
     for cause, pattern in CAUSES_IN_CODE.items():
         for line, name in islice((use for use in uses if re.fullmatch(pattern, use[1])), 1):
-            found[cause] = f"{cause} ({name.partition('(')[0].removeprefix('builtins.')}, line {line})"
+            found[cause] = f"{cause} ({name.partition('(')[0].removeprefix('builtins.')}, {place}line {line})"
     return found
 
 

@@ -14,7 +14,7 @@ import re
 import sys
 import tempfile
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -132,6 +132,33 @@ def problems_in_record(folder: Path) -> Iterator[str]:
         yield f"{label}: record.json or job.json cannot be read ({type(error).__name__}: {error})"
 
 
+def read_cells(folders: Iterable[Path]) -> dict[Path, Any]:
+    """The executions that are cells of a notebook."""
+    load("driver")
+    records = {folder: read_record(folder) for folder in folders}
+    return {
+        folder: load("cells").Cell(
+            folder, record, read_job(folder), parts_of(folder, "inputs"), parts_of(folder, "outputs")
+        )
+        for folder, record in records.items()
+        if record.get("notebook")
+    }
+
+
+def problems_in_notebooks(folders: Iterable[Path]) -> Iterator[str]:
+    """How the hashes that each cell is chained to depart from the records of the cells before it."""
+    try:
+        cells = read_cells(folders)
+        for cell, problem in load("cells").Notebooks(cells.values()).problems():
+            yield f"{cell.folder.relative_to(ROOT).as_posix()}/record.json: {problem}"
+    except (ValueError, KeyError, TypeError) as error:
+        yield f"a cell's record.json or notebook/cell.json cannot be read ({type(error).__name__}: {error})"
+
+
+def read_record(folder: Path) -> Any:
+    return json.loads((folder / "record.json").read_bytes())
+
+
 def read_job(folder: Path) -> Any:
     return json.loads((folder / "job.json").read_bytes())
 
@@ -145,9 +172,10 @@ def load(name: str) -> types.ModuleType:
     return module
 
 
-def package_versions(requirements: Path) -> tuple[dict[str, str], dict[str, str]]:
+@functools.cache
+def package_versions(requirements: str) -> tuple[dict[str, str], dict[str, str]]:
     """The pinned versions, and the installed versions of those same packages."""
-    pinned = dict(re.findall(r"^([\w.-]+)==([^\s;]+)", requirements.read_text(encoding="utf-8"), re.MULTILINE))
+    pinned = dict(re.findall(r"^([\w.-]+)==([^\s;]+)", requirements, re.MULTILINE))
     installed: dict[str, str] = {}
     for name in pinned:
         for distribution in metadata.distributions(name=name):
@@ -155,23 +183,70 @@ def package_versions(requirements: Path) -> tuple[dict[str, str], dict[str, str]
     return pinned, installed
 
 
-def rerun(folder: Path, driver: types.ModuleType, compare: types.ModuleType) -> bool:
-    """Reruns one execution and prints its verdict. False if it is `different` or could not be run."""
-    job = read_job(folder)
+def rerun_all(folders: list[Path], cells: dict[Path, Any]) -> bool:
+    """Reruns these executions and prints their verdicts. False if one is `different` or could not be run."""
+    groups: dict[object, list[Path]] = {}
+    for folder in folders:
+        groups.setdefault(load("cells").interpreter_of(cells[folder]) if folder in cells else folder, []).append(folder)
+    notebooks, passed = load("cells").Notebooks(cells.values()), True
+    for group in groups.values():
+        if group[0] not in cells:
+            passed &= rerun_job(group[0])
+            continue
+        for cell, outcome in notebooks.rerun([cells[folder] for folder in group], ROOT / "runner/guest", sha256):
+            passed &= judge_cell(cell, outcome, notebooks)
+    return passed
+
+
+def rerun_job(folder: Path) -> bool:
+    job, driver = read_job(folder), load("driver")
     if not job["rerun"]:
         say(f"{folder.name}: not rerun, because the original was stopped or interrupted; its hashes match")
         return True
-    code = (folder / "code.py").read_bytes().decode()
     # Rows that the original was not sent are in the package, but the rerun must go without them too.
-    withheld = json.loads((folder / "record.json").read_bytes())["sources"].get("withheld", [])
-    request = {**job["run"], "code": code, "withheld": withheld}
+    withheld = read_record(folder)["sources"].get("withheld", [])
+    request = {**job["run"], "code": (folder / "code.py").read_bytes().decode(), "withheld": withheld}
     try:
         outcome = driver.run_job(ROOT / "runner/guest", parts_of(folder, "inputs"), request, job["preload"])
     except driver.GuestLost as error:
         say(f"{folder.name}: could not be rerun: {error}")
         return False
+    return judge(folder, outcome, {})
 
-    pinned, installed = package_versions(folder / "requirements.txt")
+
+def judge_cell(cell: Any, outcome: Any, notebooks: Any) -> bool:
+    if outcome is None:
+        say(f"{cell.folder.name}: not rerun, because the original {cell.why_not_rerun()}; its hashes match")
+        return True
+    if isinstance(outcome, Exception):
+        say(f"{cell.folder.name}: could not be rerun: {outcome}")
+        return False
+    in_python = [earlier for earlier in notebooks.before(cell) if not earlier.is_command and not cell.is_command]
+    ran = [earlier for earlier in in_python if earlier.on_rebuild == "rerun"]
+    facts = {
+        "earlier_cells": [{"cell": earlier.number, "code": source_of(earlier.folder)} for earlier in ran],
+        "skipped_cells": [earlier.number for earlier in in_python if earlier.on_rebuild == "skip"],
+        "secrets": any(each.job["secrets"] for each in (*ran, cell)),
+    }
+    return judge(cell.folder, outcome, facts)
+
+
+@functools.cache
+def source_of(folder: Path) -> str:
+    """What an execution ran. For a script, code.py is only a caption, and the file is used if it was staged with it."""
+    script = (read_record(folder).get("call") or {}).get("script_path")
+    return (
+        parts_of(folder, "inputs")
+        .get(f"files/{script}" if script else "", folder / "code.py")
+        .read_bytes()
+        .decode(errors="replace")
+    )
+
+
+def judge(folder: Path, outcome: Any, more_facts: dict[str, Any]) -> bool:
+    """Compares a rerun's outcome with the original's outputs, and prints the verdict. False if it is `different`."""
+    job = read_job(folder)
+    pinned, installed = package_versions((folder / "requirements.txt").read_text(encoding="utf-8"))
     facts = {
         "original": {**job["facts"], "packages": pinned},
         "replay": {
@@ -182,6 +257,8 @@ def rerun(folder: Path, driver: types.ModuleType, compare: types.ModuleType) -> 
         },
         "network": job["network"],
         "secrets": job["secrets"],
+        "command": bool((read_record(folder).get("call") or {}).get("command")),
+        **more_facts,
     }
     originals = parts_of(folder, "outputs")
     with tempfile.TemporaryDirectory(prefix="tallybox-") as scratch:
@@ -193,7 +270,7 @@ def rerun(folder: Path, driver: types.ModuleType, compare: types.ModuleType) -> 
             replay = Path(scratch, str(number))  # The job chose the part's name, so it never becomes a path.
             replay.write_bytes(content or b"")
             parts.append({"name": name, "original": original, "replay": None if content is None else replay})
-        report = compare.compare(parts, code, facts)
+        report = load("compare").compare(parts, source_of(folder), facts)
 
     say(f"{folder.name}: {report['verdict']}")
     for difference in report["differences"]:
@@ -207,7 +284,7 @@ def rerun(folder: Path, driver: types.ModuleType, compare: types.ModuleType) -> 
             say(
                 f"  the rerun failed: {outcome.exit.get('type') or outcome.exit['kind']}: {outcome.exit.get('message')}"
             )
-        if job["network"] or job["secrets"]:
+        if facts["network"] or facts["secrets"]:
             say("  the original had network access or secrets, and a rerun is given neither")
         if pinned != installed:
             say(f"  to get the recorded versions: python -m pip install -r {folder / 'requirements.txt'}")
@@ -222,7 +299,9 @@ def say(line: str) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Check this replication package and rerun its executions.")
-    parser.add_argument("ids", nargs="*", metavar="ID", help="executions to rerun (default: all, in their order)")
+    parser.add_argument(
+        "ids", nargs="*", metavar="ID", help="executions to rerun (default: all); a cell follows those before it"
+    )
     parser.add_argument("--check", action="store_true", help="only check the hashes, and run no code")
     arguments = parser.parse_args()
 
@@ -231,6 +310,7 @@ def main() -> int:
     # Each check relies on the files that the one before has vouched for.
     for check in (problems_in_execution, problems_in_record):
         problems = problems or [problem for folder in folders.values() for problem in check(folder)]
+    problems = problems or list(problems_in_notebooks(folders.values()))
     for problem in problems:
         say(f"FAILED: {problem}")
     if problems:
@@ -246,10 +326,8 @@ def main() -> int:
         return 1
 
     say("Rerunning the code unconfined: there is no sandbox, and it can do whatever you can on this computer.")
-    driver, compare = load("driver"), load("compare")
     chosen = sorted({folders[name] for name in arguments.ids or folders}, key=lambda path: read_job(path)["order"])
-    passed = [rerun(folder, driver, compare) for folder in chosen]
-    return 0 if all(passed) else 1
+    return 0 if rerun_all(chosen, read_cells(folders.values())) else 1
 
 
 if __name__ == "__main__":

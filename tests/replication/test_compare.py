@@ -392,3 +392,38 @@ def test_a_long_list_is_cut_but_keeps_what_decides_the_verdict(tmp_path):
 def test_the_file_runs_alone_with_a_call_appended():
     call = "print(compare([{'name': 'a', 'original': 'a', 'replay': None}], '', {})['verdict'])"
     assert subprocess.check_output([sys.executable, "-I", "-S", "-c", SOURCE.read_text() + call]) == b"different\n"
+
+
+def test_deleted_files_are_named_and_never_close(judge, tmp_path):
+    report = judge('["a", "run 0.3"]', '["a", "run 0.30000000000000004"]', name="removed.json")
+    assert gist(report) == ("different", "content")
+    assert report["differences"][0]["detail"] == (
+        "only the original deleted 'run 0.3'; only the replay deleted 'run 0.30000000000000004'"
+    )
+    alone = compare([{"name": "removed.json", "original": tmp_path / "old", "replay": None}], "", FACTS)
+    assert alone["differences"][0]["detail"] == "only the original deleted 'a', 'run 0.3'"
+    assert judge('["a"]', "[", name="removed.json")["verdict"] == "different"
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("echo $(date +%s.%N)", "the code reads the clock (date)"),
+        ("cd out\nls -al", "the code reads the clock (ls -al)"),
+        ("echo $RANDOM", "the code uses randomness that no seed governs (RANDOM)"),
+        ("echo $$", "the command uses process ids, which vary ($$)"),
+        ("cut -f date time.csv", "no cause was found in the code or the environment"),
+    ],
+)
+def test_a_commands_causes_are_those_of_the_shell(judge, command, cause):
+    assert judge("1", "2", code=command, command=True)["causes"] == [cause]
+
+
+def test_a_clock_that_an_earlier_cell_read_is_not_taken_for_rounding(judge):
+    earlier = [{"cell": 2, "code": "import time\nt = time.time()"}]
+    report = judge("1700000000.25", "1700000000.5", code="print(t)", earlier_cells=earlier, skipped_cells=[3])
+    assert report["verdict"] == "different"
+    assert report["causes"] == [
+        "the code reads the clock (time.time, cell 2, line 2)",
+        "the variables that these cells made are missing, since they were not run again: 3",
+    ]

@@ -109,7 +109,7 @@ def package(tmp_path):
     shutil.copytree(SOURCE.parent / "guest", root / "runner/guest", ignore=shutil.ignore_patterns("__pycache__", ".*"))
     for name, folder in (("run.py", ""), ("README.md", ""), ("driver.py", "runner"), ("compare.py", "runner")):
         shutil.copy(SOURCE / "replication" / name, root / folder)
-    for name in ("consistency.py", "model_text.py"):
+    for name in ("cells.py", "consistency.py", "model_text.py"):
         shutil.copy(SOURCE / "replication" / name, root / "runner")
     add_execution(root, "sum", ANALYSIS, {"data.json": b'[{"x": 1}, {"x": 2}]'})
     return root
