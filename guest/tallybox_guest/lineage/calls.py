@@ -107,8 +107,12 @@ class Call:
             # A method that is inherited from a library may call any of the notebook's own.
             run.add(receiver, [self._name] if self._own else [each.name for each in receiver.code if each.takes_self])
         callbacks = [value for value in self._arguments.values() if value.code]
+        wanted = {name for each in self._own for name in each.attributes} | {"__call__"}
         for callback in callbacks:
-            run.add(callback, {name for each in self._own for name in each.attributes} | {"__call__"})
+            is_looked_into = self._name == "getattr"
+            run.add(
+                callback, self._given.strings or [each.name for each in callback.code] if is_looked_into else wanted
+            )
         run.finish(self._given)
         self._sources, self._files = run.sources, self._files | run.files
         self._returned = run.returned_globals()
@@ -119,9 +123,11 @@ class Call:
                     variables.change(argument, flowing, is_deep=True)
                 if not definition.returns.isdisjoint(parameters):
                     self._returned |= argument
-        for argument in self._arguments.values() if callbacks and not self._own else ():
+        # A library hands a callback the items of its other arguments, but a table only to the callback of `pipe`.
+        is_piped = self._name == "pipe"
+        for argument in [*self._arguments.values(), *[receiver] * is_piped] if callbacks and not self._own else ():
             is_changed = any(run.changes_an_argument(each, argument) for each in run.ran)
-            if is_changed and not argument.code and argument.kind != TABLE:
+            if is_changed and not argument.code and (is_piped or argument.kind != TABLE):
                 variables.change(argument, flowing, is_deep=True)
 
     def _parameters(self, definition: Definition) -> list[tuple[set[str], Value]]:

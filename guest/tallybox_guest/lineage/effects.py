@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from . import strings
+from . import known_calls, strings
 from .values import CLASS, EMPTY, LIBRARY, NOTHING, OTHER, TABLE, Value, either
 
 TYPE_CHECKING = False
@@ -28,7 +28,7 @@ def selected(value: Value, names: Iterable[str]) -> set[Definition]:
     """The functions that may run when the attributes `names` of the value are used, but for special methods."""
     if value.kind == LIBRARY:
         return set(value.code)
-    chosen = named(value.code, names)
+    chosen = named(value.code, {*names} - {"__call__"} if value.kind == CLASS else names)
     if CALLED.issuperset(each.name for each in chosen):
         chosen |= {each for each in value.code if each.class_name is None}
     while more := named(value.code, (name for each in chosen for name in each.attributes)) - chosen:
@@ -95,6 +95,8 @@ class Run:
         for sql, _ in (each for definition in self.ran for each in definition.sql):
             self.sources = storage.run_sql(sql, self.sources | variables.control, is_sure=False)
         variables.heap.write(self.files, self.sources | variables.control)
+        if any(not known_calls.DRAW.isdisjoint(definition.attributes) for definition in self.ran):
+            variables.change(variables.drawing(), Value(self.sources))
         given = Value(self.sources, OTHER, arguments.objects)
         for owner in self._changed_owners:
             variables.change(owner, given, is_deep=True)

@@ -25,6 +25,7 @@ WRAP_CONTAINERS = _names(
 # The methods of a table whose result goes on reading it.
 READ_A_TABLE_LATER = _names("groupby rolling resample expanding ewm iterrows itertuples items")
 GIVE_PLAIN_VALUES = _names("print len int float bool str repr round format isinstance hasattr range type hash")
+GIVE_A_MASK = _names("isin isna notna isnull notnull isnan isfinite between contains duplicated")
 GIVE_PATHS = _names(
     "Path PurePath PosixPath str fspath abspath realpath normpath expanduser resolve absolute as_posix glob iglob rglob"
     " strip dedent"
@@ -41,7 +42,7 @@ _CHANGE_NOTHING = _names(
     "get keys values items copy count index union intersection difference issubset issuperset most_common total"
     " predict transform inverse_transform score decision_function summary summary2 conf_int forecast pdf cdf ppf sf"
     " show savefig save getvalue head tail describe tolist item isoformat strftime exists"
-    " df pl arrow fetchdf fetchall fetchone fetchnumpy"
+    " df pl arrow fetchdf fetchall fetchone fetchnumpy info render substitute"
 ) | frozenset(dir(str))
 _PREFIXES_THAT_CHANGE_NOTHING = ("get_", "is_", "to_", "as_", "predict_", "print_", "score_")
 _CHANGE_AN_OBJECT = _CHANGE_A_TABLE | DRAW | _names("append add")
@@ -82,6 +83,8 @@ def may_change_receiver(call: ast.Call, *, is_result_used: bool) -> bool:
     name = name_of(call)
     if name in _CHANGE_NOTHING or name.startswith(_PREFIXES_THAT_CHANGE_NOTHING):
         return False
+    if name in ("plot", "hist", "boxplot") and not call.args:
+        return False  # A table plots itself, whereas axes are given what to plot.
     if is_result_used and name not in _CHANGE_AN_OBJECT:
         pandas = sys.modules.get("pandas")
         return not any(hasattr(getattr(pandas, table, None), name) for table in ("DataFrame", "Series"))
@@ -90,6 +93,8 @@ def may_change_receiver(call: ast.Call, *, is_result_used: bool) -> bool:
 
 def changed_arguments(call: ast.Call) -> list[ast.expr]:
     changed = [keyword.value for keyword in call.keywords if keyword.arg in _KEYWORDS_THAT_ARE_CHANGED]
+    # Such as `map(seen.append, rows)`.
+    changed += [each for each in call.args if isinstance(each, ast.Attribute) and each.attr in ("append", "add")]
     return changed + call.args[:1] if name_of(call) in _CHANGE_THE_FIRST_ARGUMENT else changed
 
 

@@ -66,6 +66,7 @@ class _Summary:
         self._enclosing = enclosing - scope.globals - self._locals
         self._roots: dict[str, set[str]] = {name: {name} & definition.parameters for name in self._locals}
         self._assigned_globals: set[str] = set()
+        self._masks: set[str] = set()
         self._depth = 0
         self._visit_all(body)
         with_state = self._enclosing | (set() if is_generator else _with_mutable_default(node.args))
@@ -153,6 +154,8 @@ class _Summary:
             self.definition.changes |= roots
         for target in getattr(node, "targets", None) or [node.target]:
             self._assign(target, roots)
+            if isinstance(target, ast.Name):
+                (self._masks.add if self._selects(node.value) else self._masks.discard)(target.id)
 
     def _assign(self, target: Any, roots: set[str]) -> None:
         if isinstance(target, ast.Name):
@@ -238,10 +241,18 @@ class _Summary:
             definition.paths_written |= strings.copy_targets(text)
             definition.paths |= strings.paths(text) - strings.copy_targets(text)
 
+    def _selects(self, index: Any) -> bool:
+        """Whether this is a mask or a list of labels, by which only a table can be indexed."""
+        if isinstance(index, (ast.Tuple, ast.BinOp, ast.UnaryOp)):
+            return any(map(self._selects, scopes.children(index)))
+        if isinstance(index, ast.Call):
+            return known_calls.name_of(index) in known_calls.GIVE_A_MASK
+        return isinstance(index, (ast.Compare, ast.List)) or getattr(index, "id", None) in self._masks
+
     def _roots_of(self, node: Any) -> set[str]:
         if isinstance(node, ast.Name):
             return set(self._roots.get(node.id, {node.id}))
-        if isinstance(node, ast.Subscript) and isinstance(node.slice, (ast.Compare, ast.List)):
+        if isinstance(node, ast.Subscript) and self._selects(node.slice):
             return set()  # A selection from a table is a copy.
         if isinstance(node, (ast.Attribute, ast.Subscript, ast.Starred, ast.NamedExpr, ast.Await)):
             return self._roots_of(node.value)

@@ -202,10 +202,12 @@ class Tracker:
             if (real := outcome.describe(name)) is None:
                 continue
             value = variables.at_end(name)
-            if name in variables.bound:
-                flows[name] = value.sources if real.kind in (STATELESS, DRAWING) else value.sources | everywhere
+            if real.kind == DRAWING:
+                flows[name] = EMPTY
+            elif name in variables.bound:
+                flows[name] = value.sources if real.kind == STATELESS else value.sources | everywhere
             elif name in outcome.rebound:
-                flows[name] = EMPTY if real.kind in (STATELESS, DRAWING) else _ALL_THAT_WAS_READ
+                flows[name] = EMPTY if real.kind == STATELESS else _ALL_THAT_WAS_READ
             elif variables.was_written(value):
                 flows[name] = value.sources | everywhere
             else:
