@@ -217,6 +217,18 @@ pub struct Config {
         value_parser = duration
     )]
     pub hold_time: Duration,
+    /// How long a notebook's sandbox waits for the next cell
+    #[arg(
+        long,
+        help_heading = heading::CAPACITY,
+        env = "TALLYBOX_NOTEBOOK_IDLE",
+        default_value = "10m",
+        value_parser = duration
+    )]
+    pub notebook_idle: Duration,
+    /// How many notebooks keep a sandbox between cells
+    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_MAX_NOTEBOOKS", default_value = "32")]
+    pub max_notebooks: u16,
 
     /// Each `host` or `host:port` that a job may ask for, comma-separated
     #[arg(long, help_heading = heading::POLICY, env = "TALLYBOX_EGRESS_ALLOW")]
@@ -249,6 +261,9 @@ pub struct Config {
         value_parser = duration
     )]
     pub replica_lease: Duration,
+    /// Where other replicas reach this one, so that it hears at once of a cell for a notebook that it holds
+    #[arg(long, help_heading = heading::OPERATION, env = "TALLYBOX_ADVERTISE_URL", value_parser = web_address)]
+    pub advertise_url: Option<String>,
     /// How long a connection may idle or stall
     #[arg(
         long,
@@ -313,6 +328,12 @@ fn duration(text: &str) -> Result<Duration> {
     let duration = Duration::try_from(span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())?)?;
     ensure!(!duration.is_zero(), "it must be longer than zero");
     Ok(duration)
+}
+
+fn web_address(text: &str) -> Result<String> {
+    let is_web = reqwest::Url::parse(text).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
+    ensure!(is_web, "expected an address such as http://10.0.0.5:8080");
+    Ok(text.trim_end_matches('/').into())
 }
 
 /// The entries of `a,b`, `[a, b]` or `["a", "b"]`.
@@ -391,6 +412,7 @@ impl Config {
                     reuse: self.reuse == Reuse::Conversation,
                     cpus,
                 },
+                max_notebooks: self.max_notebooks.into(),
                 max_running,
                 spare_running: self.spare_running.map_or(usual_spare, usize::from),
                 max_queued: self.max_queued as usize,
@@ -408,6 +430,8 @@ impl Config {
             max_description_length: self.max_description_length,
             retention: self.retention,
             replica_lease: self.replica_lease,
+            advertise_url: self.advertise_url.clone(),
+            notebook_idle: self.notebook_idle,
             disallowed_tools: list(&self.disallowed_tools).into_iter().filter_map(tool).collect(),
         })
     }

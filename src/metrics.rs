@@ -9,6 +9,7 @@ use strum::VariantNames;
 
 use crate::domain::{
     Code,
+    cell::CellState,
     report::{Kind, Start},
 };
 
@@ -30,6 +31,9 @@ pub struct Metrics {
     pub jobs: IntGaugeVec,
     pub parses: IntGaugeVec,
     pub pool: IntGaugeVec,
+    pub notebooks: IntGaugeVec,
+    pub notebook_cells: IntCounterVec,
+    pub notebook_evictions: IntCounterVec,
     pub ready: IntGaugeVec,
     pub storage: IntGaugeVec,
     pub storage_quota: IntGauge,
@@ -78,6 +82,17 @@ impl Default for Metrics {
             jobs: gauge("jobs", "Jobs that are running or queued.", &["state"]),
             parses: gauge("parses", "Large bodies and outputs that are being parsed or wait for that.", &["state"]),
             pool: gauge("pool_sandboxes", "Sandboxes that wait for a job.", &["state"]),
+            notebooks: gauge("notebooks", "Notebooks that have a sandbox.", &["state"]),
+            notebook_cells: counter(
+                "notebook_cells_total",
+                "Cells, by what they found of earlier variables.",
+                &["state"],
+            ),
+            notebook_evictions: counter(
+                "notebook_evictions_total",
+                "Waiting notebooks that gave up their sandbox.",
+                &["reason"],
+            ),
             ready: gauge("ready", "1 while a part of the service works.", &["part"]),
             storage: gauge("storage_bytes", "What all tenants store, and the largest of them.", &["of"]),
             storage_quota: add(
@@ -100,6 +115,12 @@ impl Default for Metrics {
         }
         for start in Start::VARIANTS {
             metrics.sandbox_starts.with_label_values(&[start]);
+        }
+        for state in CellState::VARIANTS {
+            metrics.notebook_cells.with_label_values(&[state]);
+        }
+        for reason in ["idle", "count", "memory"] {
+            metrics.notebook_evictions.with_label_values(&[reason]);
         }
         let info = add(&metrics.registry, IntGaugeVec::new(options("build_info", "Always 1."), &["version"]));
         info.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);

@@ -45,9 +45,9 @@ pub async fn verify(mut config: Config, Arguments { package: path, run }: Argume
     }
     config.default_environment = Some(BASE.into());
     with_service(config, async |scratch| {
-        let mut code = ExitCode::SUCCESS;
+        let (mut code, mut notebook) = (ExitCode::SUCCESS, None);
         for record in &records {
-            let Some(comparison) = scratch.service.reruns.rerun(&package, record).await? else {
+            let Some(comparison) = scratch.service.reruns.rerun(&package, record, &mut notebook).await? else {
                 say(format!("{}: not rerun, since it was stopped or interrupted", record.id));
                 continue;
             };

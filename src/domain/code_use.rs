@@ -43,6 +43,11 @@ impl CodeUse {
         }
     }
 
+    /// For code that is not all in the request: a script, or a cell, which later cells build on.
+    pub fn unknown() -> Self {
+        Self { calls_tables: true, ..Self::of("", true) }
+    }
+
     pub fn mentions(&self, word: &str) -> bool {
         self.words.contains(&word.to_ascii_lowercase())
     }

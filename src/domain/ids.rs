@@ -48,6 +48,11 @@ text_id! {
     ExecutionId
 }
 
+text_id! {
+    /// Such as `nb_9f2c…`.
+    NotebookId
+}
+
 impl TenantId {
     /// The administrator's tenant, and everyone's when the service has no key.
     pub fn administrators() -> Self {
@@ -55,7 +60,8 @@ impl TenantId {
     }
 }
 
-/// A scope is what gets erased as a whole: a conversation, or an execution or file that belongs to none. Its id is
-/// never reused, so a token or a sandbox that was bound to an erased conversation cannot reach a new one of that name.
+/// A scope is what gets erased as a whole: a conversation, or an execution, file or notebook that belongs to none.
+/// Its id is never reused, so a token or a sandbox that was bound to an erased conversation cannot reach a new one
+/// of that name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ScopeId(pub i64);

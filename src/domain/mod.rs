@@ -16,10 +16,12 @@ pub mod seal;
 pub mod shorten;
 
 // What goes into a job and comes out of it: parts, rows and turns.
+pub mod cell;
 pub mod check;
 pub mod code_use;
 pub mod content;
 pub mod environment;
+pub mod ledger;
 pub mod manifest;
 pub mod moment;
 pub mod part;
@@ -34,6 +36,7 @@ pub mod table;
 pub mod turn;
 
 // What callers send and receive.
+pub mod notebook;
 pub mod record;
 pub mod request;
 pub mod translation;

@@ -11,6 +11,8 @@ pub const STDERR: &str = "stderr";
 pub const RESULT: &str = "result.json";
 pub const EXPRESSION: &str = "expression.json";
 pub const CITATIONS: &str = "citations.json";
+/// The workspace's files that a cell deleted.
+pub const REMOVED: &str = "removed.json";
 pub const FIGURES: &str = "figures/";
 pub const FILES: &str = "files/";
 
@@ -52,6 +54,14 @@ pub enum InputName {
     CheckContext,
     /// A pinned check's library, by its module name.
     CheckLibrary(String),
+    /// Says that a command or a script runs.
+    Call,
+    /// A notebook's environment variables.
+    Env,
+    /// A cell's place in its notebook.
+    Cell,
+    /// Variables from a conversation's defaults, which a notebook defines again only when they change.
+    LastingVariables,
 }
 
 impl fmt::Display for InputName {
@@ -67,6 +77,10 @@ impl fmt::Display for InputName {
             Self::File(path) => write!(out, "{FILES}{path}"),
             Self::CheckContext => out.write_str("check/context.json"),
             Self::CheckLibrary(module) => write!(out, "check/libraries/{module}.py"),
+            Self::Call => out.write_str("call.json"),
+            Self::Env => out.write_str("env.json"),
+            Self::Cell => out.write_str("notebook/cell.json"),
+            Self::LastingVariables => out.write_str("notebook/variables.json"),
         }
     }
 }
@@ -96,6 +110,10 @@ impl InputName {
             ["variables.json"] => Self::Variables,
             ["check", "context.json"] => Self::CheckContext,
             ["check", "libraries", file] => Self::CheckLibrary(file.strip_suffix(".py")?.into()),
+            ["call.json"] => Self::Call,
+            ["env.json"] => Self::Env,
+            ["notebook", "cell.json"] => Self::Cell,
+            ["notebook", "variables.json"] => Self::LastingVariables,
             _ => Self::File(name.strip_prefix(FILES)?.into()),
         })
     }
@@ -144,6 +162,11 @@ impl Part {
         InputName::parse(&self.name)
     }
 
+    /// Its path in the workspace, if it is a file that a job was given or wrote.
+    pub fn file_path(&self) -> Option<&str> {
+        self.name.strip_prefix(FILES)
+    }
+
     /// Whether it is an input whose role passes `test`.
     pub fn is(&self, test: impl FnOnce(&InputName) -> bool) -> bool {
         self.input_name().is_some_and(|name| test(&name))
@@ -188,6 +211,7 @@ pub enum OutputName<'a> {
     Result,
     Expression,
     Citations,
+    Removed,
     Table,
     Figure(&'a str),
     File(&'a str),
@@ -204,6 +228,7 @@ impl<'a> OutputName<'a> {
             None if name == RESULT => Some(Self::Result),
             None if name == EXPRESSION => Some(Self::Expression),
             None if name == CITATIONS => Some(Self::Citations),
+            None if name == REMOVED => Some(Self::Removed),
             Some(("tables", rest)) if numbered(rest, "", ".json") => Some(Self::Table),
             Some(("figures", rest))
                 if [".png", PLOTLY_ENDING].iter().any(|ending| numbered(rest, "figure-", ending)) =>
@@ -234,6 +259,10 @@ mod tests {
             (InputName::File("results/1/rows.json".into()), "files/results/1/rows.json"),
             (InputName::CheckContext, "check/context.json"),
             (InputName::CheckLibrary("units".into()), "check/libraries/units.py"),
+            (InputName::Call, "call.json"),
+            (InputName::Env, "env.json"),
+            (InputName::Cell, "notebook/cell.json"),
+            (InputName::LastingVariables, "notebook/variables.json"),
         ] {
             assert_eq!((role.to_string(), InputName::parse(name)), (name.into(), Some(role)));
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{content::Content, part, preview::Cut};
+use super::{cell::Trace, content::Content, part, preview::Cut};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -72,7 +72,10 @@ pub struct Outcome {
     pub peak_rss_bytes: u64,
     pub warnings: Vec<String>,
     pub left_out: Vec<Cut>,
+    /// The sandbox can take another job, or the notebook another cell.
     pub reusable: bool,
+    /// Only from a notebook.
+    pub cell: Option<Trace>,
 }
 
 impl Outcome {

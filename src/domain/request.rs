@@ -8,7 +8,8 @@ use utoipa::ToSchema;
 
 use super::{
     Code, Refusal,
-    ids::{ConversationId, ExecutionId},
+    cell::Call,
+    ids::{ConversationId, ExecutionId, NotebookId},
     json::{self, Raw},
     limits::{self, MIB, Profile},
     names,
@@ -23,7 +24,7 @@ const MAX_LISTED: usize = 256;
 const MAX_EARLIER: usize = 64;
 const MAX_LABELS: usize = 32;
 
-/// Code to run, and what to run it on. Only `code` is required.
+/// Code to run, and what to run it on. Only `code` is required, or `command` or `script_path` in its place.
 // Its JSON is hashed and stored to recognise retries. So a new field must be left out of that JSON when it is not
 // given, or a retry that spans an upgrade would be a conflict.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -31,7 +32,30 @@ const MAX_LABELS: usize = 32;
 #[schema(example = json!({"code": "sum(row['kg'] for row in data) / len(data)", "data": [{"kg": 70}, {"kg": 73}]}))]
 pub struct ExecRequest {
     /// Python source.
+    #[serde(default)]
+    #[schema(required = false)]
     pub code: String,
+    /// In place of `code`: a shell command. It needs an API key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// In place of `code`: a Python file that is staged, or in the notebook's workspace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub script_path: Option<String>,
+    /// A function in `script_path` to call. Its value is the result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub function_name: Option<String>,
+    /// That function's keyword arguments.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub args: Option<Raw>,
+    /// Run as the next cell of the conversation's own notebook, whose variables and files last. `require_data` is then
+    /// `"if_queried"` unless it is given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notebook: Option<bool>,
+    /// Run as the next cell of this notebook.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub notebook_id: Option<NotebookId>,
     /// Use this conversation's current turn.
     #[schema(value_type = Option<String>)]
     pub conversation_id: Option<ConversationId>,
@@ -80,7 +104,25 @@ pub struct ExecRequest {
 impl ExecRequest {
     /// The size of the fields that can be large.
     pub fn bytes(&self) -> usize {
-        self.code.len() + [&self.data, &self.variables].into_iter().flatten().map(|raw| raw.get().len()).sum::<usize>()
+        let values = [&self.data, &self.variables, &self.args].into_iter().flatten();
+        self.text().len() + values.map(|raw| raw.get().len()).sum::<usize>()
+    }
+
+    /// The code or the command.
+    fn text(&self) -> &str {
+        self.command.as_deref().unwrap_or(&self.code)
+    }
+
+    /// Moves a command, or a caption for a script, into `code`. Returns what is to run, unless that is plain code.
+    pub fn take_call(&mut self) -> Option<Call> {
+        if let Some(command) = self.command.take() {
+            self.code = command;
+            return Some(Call { command: true, ..Call::default() });
+        }
+        let path = workspace_path(&self.script_path.take()?).to_owned();
+        let calls = self.function_name.as_ref().map(|name| format!(", and calls {name}")).unwrap_or_default();
+        self.code = format!("# Runs the file {path}{calls}.\n");
+        Some(Call { command: false, script_path: Some(path), function_name: self.function_name.take() })
     }
 
     pub fn required_data(&self) -> RequireData {
@@ -101,11 +143,9 @@ impl ExecRequest {
                 super::shorten::clip(language, 50)
             )));
         }
-        if self.code.trim().is_empty() {
-            return Err(Refusal::invalid("`code` is empty."));
-        }
+        self.validate_call()?;
         // Measured as it is sent to the sandbox, where it has to fit in one frame.
-        if self.code.len() as u64 > MAX_CODE_BYTES || json::to_string(&self.code).len() as u64 > MAX_CODE_BYTES {
+        if self.text().len() as u64 > MAX_CODE_BYTES || json::to_string(self.text()).len() as u64 > MAX_CODE_BYTES {
             let limit = limits::size(MAX_CODE_BYTES);
             let refusal = Code::TooLarge.refuse(format!("`code` is over its limit of {limit}."));
             return Err(refusal.with_remedy("Pass values as `data`."));
@@ -123,6 +163,7 @@ impl ExecRequest {
             ("turn_id", self.turn_id.as_deref()),
             ("data_ref", self.data_ref.as_deref()),
             ("edited_from", self.edited_from.as_deref()),
+            ("notebook_id", self.notebook_id.as_deref()),
         ];
         for (field, id) in ids {
             id.iter().try_for_each(|id| names::caller_id(field, id))?;
@@ -135,12 +176,45 @@ impl ExecRequest {
         self.variables.as_deref().map(validate_variables).transpose()?;
         validate_lists(&self.files, &self.secrets, &self.network, &self.labels)
     }
+
+    fn validate_call(&self) -> Result<(), Refusal> {
+        let given = [!self.code.is_empty(), self.command.is_some(), self.script_path.is_some()];
+        let problem = match &self.command {
+            _ if given.iter().filter(|given| **given).count() > 1 => {
+                "Give only one of `code`, `command` and `script_path`."
+            }
+            Some(command) if command.trim().is_empty() => "`command` is empty.",
+            Some(command) if command.contains('\0') => "`command` cannot hold a NUL.",
+            None if self.script_path.is_none() && self.code.trim().is_empty() => "`code` is empty.",
+            _ if self.function_name.is_some() && self.script_path.is_none() => "`function_name` needs a `script_path`.",
+            _ if self.args.is_some() && self.function_name.is_none() => "`args` needs a `function_name`.",
+            _ if self.args.as_ref().is_some_and(|args| !args.get().starts_with('{')) => {
+                "`args` must be an object of names and values."
+            }
+            _ if self.notebook == Some(false) && self.notebook_id.is_some() => {
+                "`notebook_id` cannot be combined with `notebook: false`."
+            }
+            _ if self.script_path.as_ref().is_some_and(|path| names::file_name(workspace_path(path)).is_err()) => {
+                "`script_path` must be the path of a file within /workspace."
+            }
+            _ => return self.function_name.iter().try_for_each(|name| names::identifier("function_name", name)),
+        };
+        Err(Refusal::invalid(problem))
+    }
+}
+
+/// A path as callers may write it, without what says that it starts in the workspace.
+fn workspace_path(path: &str) -> &str {
+    path.strip_prefix("/workspace/").or(path.strip_prefix("./")).unwrap_or(path)
 }
 
 /// Execution fields that a conversation supplies to callers who send only code.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Defaults {
+    /// The conversation's calls share variables and files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notebook: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub environment: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

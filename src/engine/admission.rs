@@ -119,6 +119,12 @@ impl Admission {
         self.state.lock().counts()
     }
 
+    /// How much memory the running jobs leave for sandboxes that wait.
+    pub fn free_memory(&self) -> u64 {
+        let state = self.state.lock();
+        state.memory_limit.map_or(u64::MAX, |limit| limit.ordinary.saturating_sub(state.memory_used))
+    }
+
     pub fn last_start(&self) -> Option<Instant> {
         self.state.lock().last_start
     }

@@ -84,7 +84,7 @@ impl Capture {
     pub fn begin_part(&mut self, name: String) -> Step {
         self.parts.end_part(None);
         let Limits { tables, figures, entries, .. } = self.limits;
-        if self.names.len() as u64 >= tables + figures + entries + 3 {
+        if self.names.len() as u64 >= tables + figures + entries + 4 {
             return Err(over_limit("files"));
         }
         let usable = OutputName::classify(&name).is_some() && !self.names.contains(&name);
@@ -142,6 +142,7 @@ impl Capture {
         for cut in &mut outcome.left_out {
             (cut.part, cut.unit) = (self.mask(&cut.part, 1100), self.mask(&cut.unit, 20));
         }
+        outcome.cell = outcome.cell.map(|trace| trace.cleaned(|name| self.mask(name, 1100)));
         let mut parts = vec![Content::new(part::OUTCOME, outcome.hashed_text())];
         for ((mut spool, _), name) in self.streams.into_iter().zip([part::STDOUT, part::STDERR]) {
             spool.end_part(Some(name.into()));

@@ -22,7 +22,7 @@ use crate::{
     metrics::Metrics,
     sandbox::{
         FromGuest, Sandbox, ToGuest,
-        protocol::{GuestMessage, HostMessage},
+        protocol::{Cell, GuestMessage, HostMessage},
     },
     tasks::Tasks,
 };
@@ -62,12 +62,12 @@ impl From<io::Error> for SendError {
 impl<'a> Exchange<'a> {
     pub fn new(
         spec: &'a JobSpec,
+        masker: Masker,
         live: &'a LiveJob,
         settings: &EngineSettings,
         tasks: &'a Tasks,
         metrics: &'a Metrics,
     ) -> Self {
-        let masker = Masker::new(spec.secrets.values().map(String::as_str));
         let capture = Capture::new(&settings.spool_folder, &spec.limits, masker, live.clone());
         let egress = Egress::new(&settings.egress, &spec.hosts, &spec.limits);
         Self { spec, live, tasks, metrics, capture, egress, began: false }
@@ -81,10 +81,32 @@ impl<'a> Exchange<'a> {
     /// With `has_rows`, the sandbox has already loaded the rows among the job's inputs.
     pub async fn run(&mut self, sandbox: &mut Sandbox, read: &ReadInput, has_rows: bool) -> Outcome {
         let Sandbox { to_guest, from_guest, .. } = sandbox;
-        let Self { spec, live, tasks, .. } = *self;
-        let shutdown = || Outcome::by_host(Kind::Interrupted, "The service shut down before the job finished.");
+        let live = self.live;
+        let sent = tokio::select! {
+            biased;
+            () = live.stop.cancelled() => return Outcome::stopped(),
+            sent = self.send(to_guest, None, read, has_rows) => sent,
+        };
+        match sent {
+            Ok(()) => self.follow(to_guest, from_guest).await,
+            Err(outcome) => *outcome,
+        }
+    }
+
+    /// Sends all that the job needs. The error is how the job ended instead.
+    pub async fn send(
+        &mut self,
+        to_guest: &mut ToGuest,
+        cell: Option<Cell>,
+        read: &ReadInput,
+        has_rows: bool,
+    ) -> Result<(), Box<Outcome>> {
+        let Self { spec, tasks, .. } = *self;
         to_guest.max_wait = max_wait(spec);
         let send = async {
+            if let Some(cell) = cell {
+                to_guest.feed(HostMessage::Cell(cell)).await?;
+            }
             if !has_rows {
                 send_rows(to_guest, &spec.inputs_to_send(), read, spec.limits.memory_bytes).await?;
             }
@@ -95,14 +117,17 @@ impl<'a> Exchange<'a> {
         };
         tokio::select! {
             biased;
-            () = live.stop.cancelled() => return Outcome::stopped(),
-            () = tasks.stopping() => return shutdown(),
-            sent = send => match sent {
-                Ok(()) => {}
-                Err(SendError::Sandbox(error)) => return self.lost(&error),
-                Err(SendError::Input(why)) => return Outcome::by_host(Kind::Interrupted, why),
-            },
+            () = tasks.stopping() => Err(shutdown().into()),
+            sent = send => sent.map_err(|error| match error {
+                SendError::Sandbox(error) => self.lost(&error).into(),
+                SendError::Input(why) => Outcome::by_host(Kind::Interrupted, why).into(),
+            }),
         }
+    }
+
+    /// Takes in the output of a job that has been sent, until it ends.
+    pub async fn follow(&mut self, to_guest: &mut ToGuest, from_guest: &mut FromGuest) -> Outcome {
+        let Self { live, tasks, .. } = *self;
         // Reading and writing go on side by side, so that neither end can block the other.
         let (outbox, queued) = mpsc::channel(16);
         tokio::select! {
@@ -158,6 +183,10 @@ impl<'a> Exchange<'a> {
         tracing::warn!(%error, "a sandbox was lost");
         Outcome::by_host(Kind::SandboxLost, format!("The sandbox went away before the job reported: {error}."))
     }
+}
+
+fn shutdown() -> Outcome {
+    Outcome::by_host(Kind::Interrupted, "The service shut down before the job finished.")
 }
 
 /// Sends what the proxy queues. It returns only when a job that was asked to stop has had its time to report.

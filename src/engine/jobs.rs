@@ -10,7 +10,8 @@ use super::{
     capture::Capture,
     exchange::{Exchange, max_wait},
     live::{LiveJob, LiveOutput},
-    policy::{self, Class, Wanted},
+    notebooks::{Holding, LiveNotebooks},
+    policy::{self, Wanted},
     pool::{Pool, Taken},
     settings::EngineSettings,
     spec::{JobSpec, Reach, ReadInput, rows_hash},
@@ -22,7 +23,10 @@ use crate::{
         report::{Kind, Outcome, Report, Start},
     },
     metrics::Metrics,
-    sandbox::{self, Launcher, Preload, Sandbox},
+    sandbox::{
+        self, Launcher, Preload, Sandbox, SharedSandbox,
+        protocol::{Cell, Open},
+    },
     tasks::Tasks,
 };
 
@@ -30,6 +34,7 @@ const QUEUE_TIMEOUT: Duration = Duration::from_secs(900);
 
 pub struct Engine {
     pub pool: Arc<Pool>,
+    pub notebooks: Arc<LiveNotebooks>,
     settings: EngineSettings,
     launcher: Arc<dyn Launcher>,
     admission: Arc<Admission>,
@@ -52,6 +57,10 @@ impl AdmittedJob {
     pub fn queued(&self) -> Duration {
         self.queued
     }
+
+    pub fn may_start(&mut self) -> bool {
+        self.ticket.as_mut().is_some_and(Ticket::is_admitted)
+    }
 }
 
 impl Engine {
@@ -59,7 +68,9 @@ impl Engine {
         let admission = Admission::new(settings.capacity());
         let pool = Arc::new(Pool::new(&settings, launcher.clone(), admission.clone(), metrics.clone()));
         tasks.spawn_loop("pool", &pool, Pool::keep_ready);
-        Self { pool, settings, launcher, admission, tasks, metrics }
+        let notebooks = Arc::new(LiveNotebooks::new(settings.max_notebooks, admission.clone(), metrics.clone()));
+        tasks.spawn_loop("notebook_sandboxes", &notebooks, LiveNotebooks::keep_evicting);
+        Self { pool, notebooks, settings, launcher, admission, tasks, metrics }
     }
 
     /// Sets the memory of the machine that runs the sandboxes, if known.
@@ -80,7 +91,7 @@ impl Engine {
 
     /// Gives the job a sandbox if it is its turn already, and says whether it was.
     pub async fn try_start(&self, spec: &JobSpec, admitted: &mut AdmittedJob) -> Result<bool, sandbox::Error> {
-        if admitted.ticket.as_mut().is_some_and(Ticket::is_admitted) {
+        if admitted.may_start() {
             admitted.sandbox = Some(self.sandbox_for(spec).await?);
         }
         Ok(admitted.sandbox.is_some())
@@ -108,7 +119,7 @@ impl Engine {
         };
         let began = Instant::now();
         live.start();
-        let mut exchange = Exchange::new(spec, live, &self.settings, &self.tasks, &self.metrics);
+        let mut exchange = Exchange::new(spec, spec.masker(), live, &self.settings, &self.tasks, &self.metrics);
         let mut outcome = exchange.run(&mut taken.sandbox, &read, *start == Start::Loaded).await;
         // A waiting sandbox may have died unnoticed. It never took the job, so a new one can take its place, unless the
         // wait for it timed out: then the backend hangs, and the job's time is up.
@@ -167,13 +178,56 @@ impl Engine {
         let mut sandbox = Sandbox::start(&*self.launcher, &spec.image, &spec.limits, preload, false).await?;
         sandbox.ready().await?;
         let live = LiveJob::default();
-        let mut exchange = Exchange::new(spec, &live, &self.settings, &self.tasks, &self.metrics);
+        let mut exchange = Exchange::new(spec, spec.masker(), &live, &self.settings, &self.tasks, &self.metrics);
         let outcome = exchange.run(&mut sandbox, &read, false).await;
         Ok(exchange.finish(outcome))
     }
 
+    /// Starts a notebook's sandbox for the admitted cell `spec`. It is destroyed after `idle` without a cell.
+    pub async fn open_notebook(&self, spec: &JobSpec, idle: Duration) -> Result<Holding, sandbox::Error> {
+        // What the pool has loaded or kept for the conversation is for stateless jobs.
+        let (taken, start) = self.sandbox_for(&JobSpec { scope: None, ..spec.clone() }).await?;
+        // The supervisor's own limit is for when this service has gone.
+        let open = Open { idle_seconds: idle.as_secs() + 60, idle_cpu_seconds: spec.limits.max_timeout_seconds };
+        let (sandbox, carry) = SharedSandbox::open(taken.sandbox, open);
+        self.tasks.spawn(carry);
+        Ok(self.notebooks.add(sandbox, spec.class(), start, spec.limits.memory_bytes, idle))
+    }
+
+    /// Runs one admitted cell. No other may be sent to the sandbox until this has dropped `while_sending`.
+    pub async fn run_cell(
+        &self,
+        notebook: &Holding,
+        (spec, cell): (&JobSpec, Cell),
+        read: ReadInput,
+        live: &LiveJob,
+        while_sending: impl Send,
+    ) -> Report {
+        let began = Instant::now();
+        live.start();
+        let masker = notebook.masker_with(&spec.secrets);
+        let mut exchange = Exchange::new(spec, masker, live, &self.settings, &self.tasks, &self.metrics);
+        let (mut to_guest, mut from_guest) = notebook.sandbox.lane();
+        // A stop has to wait for this, since half of a cell's inputs would leave the stream unusable.
+        let sent = exchange.send(&mut to_guest, Some(cell), &read, false).await;
+        drop(while_sending);
+        let mut outcome = match sent {
+            Ok(()) => exchange.follow(&mut to_guest, &mut from_guest).await,
+            Err(outcome) => *outcome,
+        };
+        if !outcome.reusable {
+            notebook.end();
+        }
+        if outcome.wall_ms == 0.0 {
+            outcome.wall_ms = began.elapsed().as_secs_f64() * 1000.0;
+        }
+        self.pool.job_ended(None);
+        Report { start: Some(notebook.start), preloaded: notebook.sandbox.preloaded(), ..exchange.finish(outcome) }
+    }
+
     async fn sandbox_for(&self, spec: &JobSpec) -> Result<(Taken, Start), sandbox::Error> {
         let began = Instant::now();
+        self.notebooks.make_room();
         let imports = match spec.required_imports() {
             Some(libraries) => Preload::covering(libraries),
             None if self.settings.pool.reuse => Preload::for_code(&spec.code),
@@ -181,7 +235,7 @@ impl Engine {
         };
         let exactly = spec.required_imports().is_some();
         let wanted = Wanted {
-            class: class_of(spec),
+            class: spec.class(),
             scope: spec.scope,
             rows: rows_hash(&spec.inputs_to_send()),
             imports,
@@ -202,10 +256,6 @@ impl Engine {
             None if self.settings.pool.reuse && spec.scope.is_some() => (Preload::Everything, true),
             None => (Preload::Nothing, false),
         };
-        Ok((self.pool.start(class_of(spec), preload, reuse, max_wait(spec)).await?, Start::Cold))
+        Ok((self.pool.start(spec.class(), preload, reuse, max_wait(spec)).await?, Start::Cold))
     }
-}
-
-fn class_of(spec: &JobSpec) -> Class {
-    Class { image: spec.image.clone(), profile: spec.profile }
 }

@@ -29,6 +29,11 @@ impl LiveJob {
         self.output.subscribe()
     }
 
+    /// Shows the output of a job that runs elsewhere.
+    pub fn mirror(&self, output: LiveOutput) {
+        self.output.send_replace(output);
+    }
+
     pub(super) fn start(&self) {
         self.output.send_modify(|output| output.started = true);
     }

@@ -1,7 +1,8 @@
 //! Runs jobs: a `JobSpec` goes in and a `Report` comes out. It knows nothing of HTTP, callers or records.
 //!
 //! A job's steps are `admit`, then `try_start` (after `wait_for_turn` if need be), then `run`, then `release`. They are
-//! separate calls so that the service can commit a record in between.
+//! separate calls so that the service can commit a record in between. A notebook's cell takes `open_notebook` and
+//! `run_cell` in place of the last three.
 
 mod admission;
 mod capture;
@@ -9,6 +10,7 @@ mod egress;
 mod exchange;
 mod jobs;
 mod live;
+mod notebooks;
 mod policy;
 mod pool;
 mod settings;
@@ -18,6 +20,7 @@ mod spool;
 pub use admission::{Admission, Capacity, MemoryLimit, QueueFull, Ticket};
 pub use jobs::{AdmittedJob, Engine};
 pub use live::{LIVE_BYTES, LiveJob, LiveOutput};
+pub use notebooks::{Holding, NotebookSandbox};
 pub use pool::{Pool, PoolCounts, Rows};
 pub use settings::{EngineSettings, PoolSettings};
 pub use spec::{JobSpec, Purpose, Reach, ReadInput};

@@ -9,6 +9,8 @@ use crate::domain::{egress::AllowList, limits::Profiles};
 pub struct EngineSettings {
     pub limits: Profiles,
     pub pool: PoolSettings,
+    /// How many notebooks may have a sandbox.
+    pub max_notebooks: usize,
     pub max_running: usize,
     /// Further jobs, one for each tenant that is running no other.
     pub spare_running: usize,

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 
+use super::policy::Class;
 use crate::{
     domain::{
         egress::Destination,
@@ -12,6 +13,7 @@ use crate::{
         ids::{ScopeId, TenantId},
         limits::{Limits, Profile},
         manifest::Manifest,
+        mask::Masker,
         part::{InputName, Part},
     },
     sandbox::{Image, protocol::Run},
@@ -41,6 +43,7 @@ pub enum Reach {
 }
 
 /// It has no `Debug`, because it holds code and secrets.
+#[derive(Clone)]
 pub struct JobSpec {
     pub purpose: Purpose,
     /// Whose share of the queue it takes.
@@ -90,6 +93,12 @@ impl JobSpec {
         }
     }
 
+    /// A job for the same sandbox with no code, inputs or grants, and all the time that its profile allows.
+    pub fn emptied(&self) -> Self {
+        let empty = Self::internal(String::new(), self.image.clone(), self.limits.with_timeout(Some(f64::MAX)));
+        Self { tenant: self.tenant.clone(), profile: self.profile, seed: self.seed, ..empty }
+    }
+
     pub fn reach(&self) -> Reach {
         match (self.secrets.is_empty() && self.hosts.is_empty(), self.is_confined) {
             (false, _) => Reach::Granted,
@@ -103,13 +112,21 @@ impl JobSpec {
         if let Purpose::Replay { preloaded, .. } = &self.purpose { Some(preloaded) } else { None }
     }
 
+    pub(super) fn class(&self) -> Class {
+        Class { image: self.image.clone(), profile: self.profile }
+    }
+
+    pub(super) fn masker(&self) -> Masker {
+        Masker::new(self.secrets.values().map(String::as_str))
+    }
+
     pub(super) fn inputs_to_send(&self) -> Vec<Part> {
         self.inputs.iter().filter(|part| !part.is(|name| name.is_rows_of(&self.withheld))).cloned().collect()
     }
 
     pub(super) fn run_message(&self) -> Run {
         Run {
-            code: self.code.clone(),
+            code: Some(self.code.clone()),
             seed: self.seed,
             return_var: self.return_var.clone(),
             timeout_seconds: self.limits.timeout_seconds,

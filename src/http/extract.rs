@@ -10,7 +10,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{body::HeldBody, problem::Problem, state::Api};
 use crate::{
-    domain::{Refusal, access::Principal, json, limits::MIB},
+    domain::{Refusal, access::Principal, ids::ConversationId, json, limits::MIB},
     service::{Execution, Paging},
 };
 
@@ -59,6 +59,23 @@ pub struct PageQuery {
 }
 
 impl PageQuery {
+    pub fn paging(&self) -> Result<Paging, Refusal> {
+        Paging::new(self.cursor.as_deref(), self.limit)
+    }
+}
+
+/// A page of things that may belong to a conversation.
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ListQuery {
+    #[param(value_type = Option<String>)]
+    pub conversation_id: Option<ConversationId>,
+    cursor: Option<String>,
+    limit: Option<u32>,
+}
+
+impl ListQuery {
     pub fn paging(&self) -> Result<Paging, Refusal> {
         Paging::new(self.cursor.as_deref(), self.limit)
     }

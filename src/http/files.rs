@@ -17,13 +17,13 @@ use utoipa::IntoParams;
 use super::{
     body::paced,
     download,
-    extract::{Caller, Query},
+    extract::{Caller, ListQuery, Query},
     problem::Reply,
     state::{Api, UseCase},
 };
 use crate::{
     domain::{Code, Refusal, limits::MIB},
-    service::{Files, Page, Paging, StoredFile, Upload},
+    service::{Files, Page, StoredFile, Upload},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -60,19 +60,21 @@ pub async fn upload(
     let upload = match multer::parse_boundary(content_type) {
         Ok(boundary) => from_form(&api, &mut query, body, boundary).await?,
         Err(_) => {
-            let mut upload = api
-                .service
-                .files
-                .begin_upload(query.name.as_deref().ok_or_else(|| Refusal::invalid("`name` is required."))?)?;
-            upload.expect(body.size_hint().lower())?;
-            paced(body, api.settings.timeout).try_for_each(|piece| std::future::ready(upload.write(&piece))).await?;
-            upload
+            let name = query.name.as_deref().ok_or_else(|| Refusal::invalid("`name` is required."))?;
+            from_raw_body(&api, name, body).await?
         }
     };
     Ok((
         StatusCode::CREATED,
         Json(api.service.files.finish_upload(&caller, query.conversation_id.as_ref(), upload).await?),
     ))
+}
+
+pub async fn from_raw_body(api: &Api, name: &str, body: Body) -> Result<Upload, Refusal> {
+    let mut upload = api.service.files.begin_upload(name)?;
+    upload.expect(body.size_hint().lower())?;
+    paced(body, api.settings.timeout).try_for_each(|piece| std::future::ready(upload.write(&piece))).await?;
+    Ok(upload)
 }
 
 /// The form's `name` and `conversation_id` fields complete `query`.
@@ -121,28 +123,17 @@ async fn from_form(api: &Api, query: &mut UploadQuery, body: Body, boundary: Str
     Ok(upload)
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct FilesQuery {
-    #[param(value_type = Option<String>)]
-    conversation_id: Option<ConversationId>,
-    cursor: Option<String>,
-    limit: Option<u32>,
-}
-
 /// List files
 #[utoipa::path(
-    get, path = "/v1/files", tag = "Files", params(FilesQuery),
+    get, path = "/v1/files", tag = "Files", params(ListQuery),
     responses((status = 200, description = "Uploads, and what jobs wrote, newest first", body = Page<StoredFile>)),
 )]
 pub async fn list_files(
     files: UseCase<Files>,
     caller: Caller,
-    Query(query): Query<FilesQuery>,
+    Query(query): Query<ListQuery>,
 ) -> Reply<Json<Page<StoredFile>>> {
-    let paging = Paging::new(query.cursor.as_deref(), query.limit)?;
-    Ok(Json(files.list(&caller, query.conversation_id.as_ref(), paging).await?))
+    Ok(Json(files.list(&caller, query.conversation_id.as_ref(), query.paging()?).await?))
 }
 
 /// Download a file or figure

@@ -13,6 +13,7 @@ mod executions;
 mod extract;
 mod files;
 mod keep_alive;
+mod notebooks;
 mod observe;
 mod openapi;
 mod operations;

@@ -1,9 +1,13 @@
-//! Routes for monitors. They need no key and reveal no user data.
+//! Routes for monitors and other replicas. They need no key and reveal no user data.
 
-use axum::{Json, http::header, response::IntoResponse};
+use axum::{
+    Json,
+    http::{StatusCode, header},
+    response::IntoResponse,
+};
 
 use super::{problem::Reply, state::UseCase};
-use crate::service::{Health, Readiness};
+use crate::service::{Handover, Health, Readiness};
 
 /// Is the service up?
 #[utoipa::path(get, path = "/healthz", tag = "Operations", security(()), responses((status = 200, description = "It is", body = Object)))]
@@ -26,4 +30,10 @@ pub async fn ready(health: UseCase<Health>) -> Reply<Json<Readiness>> {
 )]
 pub async fn metrics(health: UseCase<Health>) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], health.scrape().await)
+}
+
+/// Another replica has left a cell in the database for this one. The request carries nothing, and is only a hint.
+pub async fn wake(handover: UseCase<Handover>) -> StatusCode {
+    handover.wake();
+    StatusCode::NO_CONTENT
 }

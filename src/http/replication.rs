@@ -56,7 +56,7 @@ pub async fn lineage(records: UseCase<Records>, caller: Caller, Path(id): Path<S
     Ok(Json(records.lineage(&caller, &id.into()).await?))
 }
 
-fn zip(id: &str, body: Body) -> Response {
+pub fn zip(id: &str, body: Body) -> Response {
     let name = format!("tallybox-{}.zip", id.replace('/', "_"));
     ([(header::CONTENT_TYPE, "application/zip")], attachment(&name), body).into_response()
 }

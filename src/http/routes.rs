@@ -1,23 +1,35 @@
 //! Every route of the API. Those in `protected` are behind the authentication layer; only those in `public` are not.
 
+use axum::routing::post;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
-    checks, conversations, credentials, environments, exec, executions, files, operations, replication, state::Api,
-    tools,
+    checks, conversations, credentials, environments, exec, executions, files, notebooks, operations, replication,
+    state::Api, tools,
 };
+use crate::service::WAKE_PATH;
 
 pub fn public() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
         .routes(routes!(operations::health))
         .routes(routes!(operations::ready))
         .routes(routes!(operations::metrics))
+        .route(WAKE_PATH, post(operations::wake))
+}
+
+/// A file's path may hold slashes, which OpenAPI has no way to say.
+fn workspace_files() -> OpenApiRouter<Api> {
+    let (schemas, paths, handlers) =
+        routes!(notebooks::get_workspace_file, notebooks::put_workspace_file, notebooks::delete_workspace_file);
+    let mut document = utoipa::openapi::OpenApiBuilder::new().paths(paths).build();
+    document.components = Some(utoipa::openapi::ComponentsBuilder::new().schemas_from_iter(schemas).build());
+    OpenApiRouter::with_openapi(document).route("/v1/notebooks/{id}/files/{*path}", handlers)
 }
 
 pub fn protected() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
         .routes(routes!(exec::exec))
-        .route("/exec", axum::routing::post(exec::exec))
+        .route("/exec", post(exec::exec))
         .routes(routes!(tools::list_tools))
         .routes(routes!(conversations::open_turn))
         .routes(routes!(conversations::post_result))
@@ -36,6 +48,15 @@ pub fn protected() -> OpenApiRouter<Api> {
         .routes(routes!(executions::stderr))
         .routes(routes!(executions::result))
         .routes(routes!(executions::output))
+        .routes(routes!(notebooks::create_notebook, notebooks::list_notebooks))
+        .routes(routes!(notebooks::get_notebook, notebooks::delete_notebook))
+        .routes(routes!(notebooks::interrupt))
+        .routes(routes!(notebooks::restart))
+        .routes(routes!(notebooks::list_cells))
+        .routes(routes!(notebooks::list_workspace))
+        .merge(workspace_files())
+        .routes(routes!(notebooks::notebook_package))
+        .routes(routes!(notebooks::ipynb))
         .routes(routes!(replication::replay))
         .routes(routes!(replication::lineage))
         .routes(routes!(replication::execution_package))

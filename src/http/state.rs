@@ -6,8 +6,8 @@ use axum::{extract::FromRef, http::HeaderValue};
 
 use super::budget::Budget;
 use crate::service::{
-    Access, Checks, Conversations, Environments, Exports, Files, Following, Health, Records, Replays, Secrets, Service,
-    Submissions, Tools,
+    Access, Checks, Conversations, Environments, Exports, Files, Following, Handover, Health, JupyterFiles, Notebooks,
+    Records, Replays, Secrets, Service, Submissions, Tools, Workspaces,
 };
 
 #[derive(Clone, Debug)]
@@ -49,10 +49,14 @@ parts! {
     exports: Exports,
     files: Files,
     following: Following,
+    handover: Handover,
     health: Health,
+    jupyter_files: JupyterFiles,
+    notebooks: Notebooks,
     records: Records,
     replays: Replays,
     secrets: Secrets,
     submissions: Submissions,
     tools: Tools,
+    workspaces: Workspaces,
 }

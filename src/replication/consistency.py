@@ -45,6 +45,8 @@ def contradicted_fields(content: bytes, inputs: Parts, outputs: Parts) -> Iterat
         "check": lambda: verdict_holds(record, inputs),
         "staged": lambda: files_hold(record["staged"], inputs, "files/"),
         "sources": lambda: sources_hold(record["sources"], inputs),
+        "call": lambda: call_holds(record.get("call"), inputs.get("call.json")),
+        "notebook": lambda: cell_holds(record.get("notebook"), inputs.get("notebook/cell.json")),
         "text": lambda: record["text"] == for_model(record, outputs),
     }
     for field, holds in checks.items():
@@ -53,6 +55,19 @@ def contradicted_fields(content: bytes, inputs: Parts, outputs: Parts) -> Iterat
                 yield field
         except (LookupError, TypeError, ValueError, AttributeError):  # The field is missing, or of another shape.
             yield field
+
+
+def call_holds(call: Any, part: Path | None) -> bool:
+    hashed = part and {name: value for name, value in json.loads(part.read_bytes()).items() if name != "args"}
+    return bool(call == hashed)
+
+
+def cell_holds(cell: Any, part: Path | None) -> bool:
+    has_started = cell is not None and cell["state"] is not None
+    if part is None or not has_started:
+        return part is None and not has_started
+    hashed = parse(part.read_bytes())
+    return (cell["cell"], cell["first_cell"] == cell["cell"]) == (hashed["cell"], hashed["fresh"])
 
 
 def declares_cut(record: Any, part: str, kept: int, total: int) -> bool:

@@ -123,7 +123,8 @@ def for_model(record: Any, outputs: Mapping[str, Path]) -> str:
         is_whole = not is_first_release and outputs[name].stat().st_size <= WHOLE_STREAM_BYTES
         return shown(outputs[name].read_bytes().decode(errors="replace") if is_whole else record[name])
 
-    lines = [outcome(record, shown(error.get("message", "")))], source_lines(record), cuts(record), warnings(record)
+    verdict = [outcome(record, shown(error.get("message", "")))]
+    lines = verdict, notebook_lines(record), source_lines(record), earlier_lines(record), cuts(record), warnings(record)
     paragraphs = [paragraph for paragraph in map("\n".join, lines) if paragraph]
     opening = "\n".join(paragraphs)
     closing = "".join(f"\n\n{line}" for line in closing_lines(record))
@@ -161,9 +162,45 @@ def outcome(record: Any, message: str) -> str:
     if "final_expression" in record:
         name = record["return_var"] or "result"
         text += f"\nThe code assigned `{name}` and also ended in another value. Both are shown."
-    elif record["status"] == "succeeded" and not check and not gave_output:
+    elif record["status"] == "succeeded" and not (check or gave_output or record.get("notebook") or record.get("call")):
         text += " It gave no output: print the answer, or assign it to `result`."
     return text
+
+
+def notebook_lines(record: Any) -> list[str]:
+    """What a cell found of its notebook's variables, and what it leaves of them."""
+    cell = record.get("notebook")
+    if cell is None or cell["state"] is None:
+        return []
+    what = "All their variables are" if cell["first_cell"] == cell["cell"] else "What they made of these is"
+    found = {
+        "kept": "has the earlier cells' variables and files.",
+        "new": "starts with no variables. What it makes lasts for later calls.",
+        "rebuilt": "has the earlier cells' files, and their variables rebuilt and checked.",
+        "lost": f"has the earlier cells' files, but their sandbox had ended. {what} lost, and must be computed again, "
+        f"never recalled: {listing(cell['lost'], 3000) or 'their names are not known'}.",
+    }[cell["state"]]
+    left = ""
+    if cell["is_aside"]:
+        found = "was run again apart from the notebook, which it leaves unchanged."
+    elif (record.get("call") or {}).get("command") or record["status"] in ("queued", "running"):
+        pass
+    elif cell["on_rebuild"] == "drop":
+        left = " The interpreter ended with it, so the next cell finds none of its changes to variables."
+    elif record["status"] != "succeeded":
+        left = " Variables are kept, with any changes that it made before it ended."
+    return [f"Notebook cell {plain(cell['cell'])} {found}{left}"]
+
+
+def earlier_lines(record: Any) -> list[str]:
+    names = [
+        f"{each['name']} (cell {plain(each['cell'])})" for each in (record.get("notebook") or {}).get("earlier", [])
+    ]
+    line = (
+        f"Read by this cell, and from earlier rows that were not queried again: {listing(names, 2000)}. If the question "
+        "is about current rows, compute these again from those. Otherwise say that the answer uses the earlier ones."
+    )
+    return [line] if names else []
 
 
 def source_lines(record: Any) -> Iterator[str]:

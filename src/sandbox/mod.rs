@@ -18,6 +18,7 @@ mod preload;
 pub mod protocol;
 pub mod recipes;
 mod session;
+mod shared;
 mod stderr;
 
 pub use backend::Backend;
@@ -27,3 +28,4 @@ pub use launcher::{Identity, Launcher, Leftover};
 pub use machine::Machine;
 pub use preload::Preload;
 pub use session::{FromGuest, IDLE_LIMIT, Sandbox, ToGuest};
+pub use shared::SharedSandbox;

@@ -34,8 +34,9 @@ pub struct ResourceLimits {
 /// It has no `Debug`, because it holds code and secrets.
 #[derive(Clone, Serialize)]
 pub struct Run {
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub code: String,
+    /// `None` only in a package, which has the code in a file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
     pub seed: u64,
     pub return_var: Option<String>,
     pub timeout_seconds: f64,
@@ -77,8 +78,41 @@ impl From<&Limits> for RunLimits {
     }
 }
 
+/// Makes a sandbox a notebook's.
+#[derive(Serialize)]
+pub struct Open {
+    pub idle_seconds: u64,
+    /// How much its background processes may compute between two cells.
+    pub idle_cpu_seconds: f64,
+}
+
+/// Begins one request to a notebook's sandbox.
+#[derive(Default, Serialize)]
+pub struct Cell {
+    pub command: bool,
+    /// Files to delete from the workspace.
+    pub remove: Vec<String>,
+}
+
+/// The kind of a frame that wraps another, after the id of its request.
+const TAGGED: u8 = 19;
+
+impl Frame {
+    pub(super) fn tagged(self, request: u32) -> Self {
+        Self { kind: TAGGED, payload: [&request.to_be_bytes()[..], &[self.kind], &self.payload].concat().into() }
+    }
+
+    /// The request's id and the inner frame. `None` if it is not a tagged one.
+    pub(super) fn untagged(&self) -> Option<(u32, Self)> {
+        let mut payload = (self.kind == TAGGED).then(|| self.payload.clone())?;
+        Some((payload.try_get_u32().ok()?, Self { kind: payload.try_get_u8().ok()?, payload }))
+    }
+}
+
 pub enum HostMessage {
     Start(Start),
+    Open(Open),
+    Cell(Cell),
     Load { memory_bytes: u64 },
     Run(Box<Run>),
     Stop,
@@ -94,6 +128,8 @@ impl From<HostMessage> for Frame {
     fn from(message: HostMessage) -> Self {
         let (kind, payload): (u8, Bytes) = match message {
             HostMessage::Start(start) => (1, json::to_string(&start).into()),
+            HostMessage::Open(open) => (18, json::to_string(&open).into()),
+            HostMessage::Cell(cell) => (20, json::to_string(&cell).into()),
             HostMessage::Load { memory_bytes } => {
                 (2, serde_json::json!({ "memory_bytes": memory_bytes }).to_string().into())
             }

@@ -3,14 +3,13 @@
 use std::{io, path::PathBuf, pin::Pin, time::Duration};
 
 use bytes::Bytes;
-use futures_util::{FutureExt, SinkExt, StreamExt};
-use tokio::io::{AsyncRead, AsyncWrite};
+use futures_util::{FutureExt, Sink, SinkExt, StreamExt, stream::BoxStream};
 use tokio_util::codec::{FramedRead, FramedWrite};
 
 use super::{
     Preload,
     error::Error,
-    frame::Codec,
+    frame::{Codec, Frame},
     guest,
     images::Image,
     launcher::{Cleanup, Launcher},
@@ -28,18 +27,18 @@ const PIECE: usize = 256 * 1024;
 pub struct Sandbox {
     pub to_guest: ToGuest,
     pub from_guest: FromGuest,
-    _cleanup: Cleanup,
+    pub(super) cleanup: Cleanup,
 }
 
 pub struct ToGuest {
-    frames: FramedWrite<Pin<Box<dyn AsyncWrite + Send>>, Codec>,
+    pub(super) frames: Pin<Box<dyn Sink<Frame, Error = io::Error> + Send>>,
     /// How long the sandbox may leave what it is sent unread.
     pub max_wait: Duration,
 }
 
 pub struct FromGuest {
-    frames: FramedRead<Pin<Box<dyn AsyncRead + Send>>, Codec>,
-    stderr: Stderr,
+    frames: BoxStream<'static, io::Result<Frame>>,
+    pub(super) stderr: Stderr,
     /// What the latest `Ready` listed.
     pub preloaded: Vec<String>,
 }
@@ -69,15 +68,12 @@ impl Sandbox {
             }),
             remove_on_exit: launched.scratch,
         };
-        let mut to_guest = ToGuest { frames: FramedWrite::new(launched.input, Codec), max_wait: MAX_WRITE_WAIT };
-        to_guest.frames.set_backpressure_boundary(PIECE);
-        to_guest.frames.write_buffer_mut().extend_from_slice(&guest::BUNDLE);
-        let from_guest = FromGuest {
-            frames: FramedRead::new(launched.output, Codec),
-            stderr: launched.stderr,
-            preloaded: Vec::new(),
-        };
-        let mut sandbox = Self { to_guest, from_guest, _cleanup: launched.cleanup };
+        let mut frames = FramedWrite::new(launched.input, Codec);
+        frames.set_backpressure_boundary(PIECE);
+        frames.write_buffer_mut().extend_from_slice(&guest::BUNDLE);
+        let to_guest = ToGuest::new(frames);
+        let from_guest = FromGuest::new(FramedRead::new(launched.output, Codec).boxed(), launched.stderr);
+        let mut sandbox = Self { to_guest, from_guest, cleanup: launched.cleanup };
         sandbox.to_guest.send(HostMessage::Start(start)).await.map_err(did_not_start)?;
         Ok(sandbox)
     }
@@ -132,6 +128,10 @@ async fn within(max_wait: Duration, write: impl Future<Output = io::Result<()>>)
 }
 
 impl ToGuest {
+    pub(super) fn new(frames: impl Sink<Frame, Error = io::Error> + Send + 'static) -> Self {
+        Self { frames: Box::pin(frames), max_wait: MAX_WRITE_WAIT }
+    }
+
     /// Buffers a message; `send` flushes.
     pub async fn feed(&mut self, message: HostMessage) -> io::Result<()> {
         within(self.max_wait, self.frames.feed(message.into())).await
@@ -154,14 +154,26 @@ impl ToGuest {
 }
 
 impl FromGuest {
+    pub(super) fn new(frames: BoxStream<'static, io::Result<Frame>>, stderr: Stderr) -> Self {
+        Self { frames, stderr, preloaded: Vec::new() }
+    }
+
     /// The next message. The end of the stream is an error, since a job ends with `Exit`. It is safe to cancel.
     pub async fn next(&mut self) -> io::Result<GuestMessage> {
-        let frame = match self.frames.next().await {
-            Some(Ok(frame)) => frame,
-            Some(Err(error)) if error.kind() == io::ErrorKind::InvalidData => return Err(error),
-            Some(Err(error)) => return Err(self.stderr.failed_start().map_or(error, io::Error::other)),
-            None => return Err(io::Error::other(self.stderr.failed_start().unwrap_or("its stream closed".into()))),
-        };
+        let frame = self.next_frame().await?;
+        self.take_in(frame)
+    }
+
+    pub(super) async fn next_frame(&mut self) -> io::Result<Frame> {
+        match self.frames.next().await {
+            Some(Ok(frame)) => Ok(frame),
+            Some(Err(error)) if error.kind() == io::ErrorKind::InvalidData => Err(error),
+            Some(Err(error)) => Err(self.stderr.failed_start().map_or(error, io::Error::other)),
+            None => Err(io::Error::other(self.stderr.failed_start().unwrap_or("its stream closed".into()))),
+        }
+    }
+
+    pub(super) fn take_in(&mut self, frame: Frame) -> io::Result<GuestMessage> {
         let message = GuestMessage::try_from(frame)?;
         if let GuestMessage::Ready(ready) = &message {
             self.stderr.mark_ready();

@@ -12,10 +12,14 @@ use super::{
     checks::Checks,
     conversations::Conversations,
     environments::Environments,
-    execution::{ActiveJobs, Following, JobRunner, Planner, Submissions},
+    execution::{
+        ActiveJobs, AsideRunner, CellRunner, FileSync, Following, Handover, JobRunner, Line, Planner, Rebuilder,
+        Runners, Sessions, Submissions,
+    },
     files::Files,
     health::Health,
     monitor::Monitor,
+    notebooks::{JupyterFiles, Notebooks, Workspaces},
     parsing::Parsing,
     records::Records,
     recovery::{Reaper, Recovery},
@@ -50,7 +54,10 @@ pub struct Service {
     pub exports: Arc<Exports>,
     pub files: Arc<Files>,
     pub following: Arc<Following>,
+    pub handover: Arc<Handover>,
     pub health: Arc<Health>,
+    pub jupyter_files: Arc<JupyterFiles>,
+    pub notebooks: Arc<Notebooks>,
     pub output_pages: Arc<OutputPages>,
     pub parsing: Arc<Parsing>,
     pub records: Arc<Records>,
@@ -62,6 +69,7 @@ pub struct Service {
     pub source_rows: Arc<SourceRows>,
     pub submissions: Arc<Submissions>,
     pub tools: Arc<Tools>,
+    pub workspaces: Arc<Workspaces>,
     store: Store,
     engine: Arc<Engine>,
     replicas: Arc<Replicas>,
@@ -127,8 +135,44 @@ impl Service {
             runtimes: runtimes.clone(),
             secrets: secrets.clone(),
         };
+        let sessions = Arc::new(Sessions::new(store.clone(), instance.clone()));
+        let rebuilder = Arc::new(Rebuilder {
+            store: store.clone(),
+            engine: engine.clone(),
+            secrets: secrets.clone(),
+            metrics: metrics.clone(),
+            max_idle: settings.notebook_idle,
+        });
+        let line = Arc::new(Line::new(store.clone(), following.clone(), tasks.clone(), instance.clone()));
+        let file_sync = Arc::new(FileSync {
+            store: store.clone(),
+            engine: engine.clone(),
+            sessions: sessions.clone(),
+            line: line.clone(),
+            tasks: tasks.clone(),
+            instance: instance.clone(),
+        });
+        let cells = Arc::new(CellRunner {
+            jobs: runner.clone(),
+            sessions: sessions.clone(),
+            line,
+            rebuilder: rebuilder.clone(),
+        });
+        let asides = AsideRunner { jobs: runner.clone(), rebuilder };
+        let runners = Runners { jobs: runner.clone(), cells: cells.clone(), asides, tasks: TaskTracker::new() };
+        let handover = Arc::new(Handover {
+            cells,
+            file_sync: file_sync.clone(),
+            active: jobs.clone(),
+            runtimes: runtimes.clone(),
+            secrets: secrets.clone(),
+            egress: settings.engine.egress.clone(),
+            job_tasks: runners.tasks.clone(),
+            draining: draining.clone(),
+            woken: Default::default(),
+        });
         let submissions =
-            Arc::new(Submissions::new(planner, runner.clone(), checks.clone(), following.clone(), draining.clone()));
+            Arc::new(Submissions::new(planner, runners, checks.clone(), following.clone(), draining.clone()));
         let records = Arc::new(Records { store: store.clone(), following: following.clone() });
         let comparer = Arc::new(Comparer {
             store: store.clone(),
@@ -148,9 +192,9 @@ impl Service {
         });
 
         // The parts that only work in the background.
-        let lease = settings.replica_lease;
+        let (lease, url) = (settings.replica_lease, settings.advertise_url.clone());
         let replicas =
-            Arc::new(Replicas { store: store.clone(), jobs: jobs.clone(), instance: instance.clone(), lease });
+            Arc::new(Replicas { store: store.clone(), jobs: jobs.clone(), instance: instance.clone(), lease, url });
         let recovery = Arc::new(Recovery {
             store: store.clone(),
             engine: engine.clone(),
@@ -188,6 +232,8 @@ impl Service {
         tasks.spawn_loop("environments", &environments, Environments::keep_current);
         tasks.spawn_loop("heartbeat", &replicas, Replicas::keep_beating);
         tasks.spawn_loop("relay", &replicas, Replicas::keep_relaying);
+        tasks.spawn_loop("notebooks", &sessions, Sessions::keep_sweeping);
+        tasks.spawn_loop("handover", &handover, Handover::keep_claiming);
         tasks.spawn_loop("recovery", &recovery, Recovery::keep_recovering);
         tasks.spawn_loop("reaper", &reaper, Reaper::keep_reaping);
         tasks.spawn_loop("retention", &retention, Retention::keep_erasing);
@@ -208,8 +254,9 @@ impl Service {
                 store: store.clone(),
                 refused: refused.clone(),
                 row_loader: row_loader.clone(),
-                jobs,
+                jobs: jobs.clone(),
                 pool: engine.pool.clone(),
+                sessions: sessions.clone(),
                 egress: settings.engine.egress.clone(),
             }),
             exports: Arc::new(Exports { store: store.clone(), records: records.clone(), tasks: tasks.clone() }),
@@ -226,6 +273,16 @@ impl Service {
                 tasks: tasks.clone(),
                 metrics: metrics.clone(),
                 draining,
+            }),
+            jupyter_files: Arc::new(JupyterFiles { store: store.clone() }),
+            notebooks: Arc::new(Notebooks {
+                store: store.clone(),
+                sessions: sessions.clone(),
+                jobs,
+                records: records.clone(),
+                runtimes: runtimes.clone(),
+                secrets: secrets.clone(),
+                egress: settings.engine.egress.clone(),
             }),
             output_pages: Arc::new(OutputPages { records: records.clone() }),
             replays: Arc::new(Replays {
@@ -256,11 +313,13 @@ impl Service {
                 runtimes,
                 checks: checks.clone(),
             }),
+            workspaces: Arc::new(Workspaces { store: store.clone(), file_sync, limits: limits.clone() }),
             settings,
             metrics,
             checks,
             environments,
             following,
+            handover,
             parsing,
             records,
             refused,

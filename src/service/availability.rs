@@ -33,6 +33,13 @@ pub(super) struct Runtime {
     pub skipped: Vec<String>,
 }
 
+impl Runtime {
+    /// Whether the backend cuts a job off from the network.
+    pub fn is_confined(&self) -> bool {
+        !self.skipped.iter().any(|limit| limit == "network")
+    }
+}
+
 impl BaseImage {
     pub fn runtime(&self) -> Runtime {
         self.runtime_with(

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     error::ServiceError,
-    execution::ActiveJobs,
+    execution::{ActiveJobs, Sessions},
     refused::{RefusedRequest, RefusedRequests},
     row_loader::RowLoader,
 };
@@ -47,6 +47,7 @@ pub struct Conversations {
     pub(super) row_loader: Arc<RowLoader>,
     pub(super) jobs: Arc<ActiveJobs>,
     pub(super) pool: Arc<Pool>,
+    pub(super) sessions: Arc<Sessions>,
     pub(super) egress: AllowList,
 }
 
@@ -141,7 +142,7 @@ impl Conversations {
         Ok(self.store.conversations(&caller.tenant, paging).await?)
     }
 
-    /// Stops a conversation's jobs, and erases it with its results, executions, files and tokens.
+    /// Stops a conversation's jobs, and erases it with its results, executions, notebooks, files and tokens.
     pub async fn erase(&self, caller: &Principal, id: &ConversationId) -> Result<(), Refusal> {
         authorise(caller, id)?;
         // Otherwise a post that is still remembered would bring the conversation back.
@@ -151,6 +152,7 @@ impl Conversations {
         let stop_jobs = || {
             self.jobs.stop_all_of(scope);
             self.pool.forget(scope);
+            self.sessions.end_all_of(scope);
         };
         stop_jobs();
         self.store.hide(scope).await?;

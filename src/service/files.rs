@@ -9,6 +9,7 @@ use crate::{
     domain::{
         Code, Refusal,
         access::Principal,
+        content::Content,
         hash::Sha256,
         ids::ConversationId,
         limits,
@@ -38,6 +39,11 @@ impl Upload {
         self.spool
             .write(bytes)
             .map_err(|error| Code::StoreUnavailable.refuse(format!("The upload could not be kept: {error}.")))
+    }
+
+    /// It is named by its part.
+    pub(super) fn into_content(self) -> Content {
+        self.spool.finish_as(self.name)
     }
 
     /// Refuses a file that will be too large.
@@ -103,10 +109,9 @@ impl Files {
         conversation: Option<&ConversationId>,
         upload: Upload,
     ) -> Result<StoredFile, Refusal> {
-        let Upload { name, mut spool, .. } = upload;
-        let media_type = media_type(&name);
-        spool.end_part(Some(name));
-        Ok(self.store.put_file(caller, caller.conversation(conversation)?, &spool.finish()[0], &media_type).await?)
+        let content = upload.into_content();
+        let media_type = media_type(&content.part.name);
+        Ok(self.store.put_file(caller, caller.conversation(conversation)?, &content, &media_type).await?)
     }
 
     pub async fn list(

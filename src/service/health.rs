@@ -84,13 +84,16 @@ impl Health {
         }
         let sandboxes = self.engine.pool.counts();
         let default = self.runtimes.default_name();
-        let Metrics { jobs, pool, ready, .. } = &self.metrics;
+        let (in_use, idle) = self.engine.notebooks.counts();
+        let Metrics { jobs, pool, notebooks, ready, .. } = &self.metrics;
         for (gauge, label, value) in [
             (jobs, "running", running),
             (jobs, "queued", queued),
             (pool, "waiting", sandboxes.blank),
             (pool, "loaded", sandboxes.loaded),
             (pool, "kept", sandboxes.kept),
+            (notebooks, "running", in_use),
+            (notebooks, "idle", idle),
             (ready, "executor", default.is_ok().into()),
             (ready, "default_environment", default.is_ok_and(|name| name == self.runtimes.configured_default).into()),
             (ready, "store", usage.is_some().into()),

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     domain::{
         ids::ExecutionId,
+        record::CellEnding,
         report::{Kind, Outcome},
     },
     engine::Engine,
@@ -75,7 +76,10 @@ impl Recovery {
             let record = execution.record()?;
             let report =
                 self.engine.report_from(&record.limits.values, output, Outcome::by_host(Kind::Interrupted, why));
-            self.runner.commit_final(&execution.key, None, &record, report, Vec::new()).await.map(drop)
+            self.runner
+                .commit_final(&execution.key, None, &record, report, Vec::new(), CellEnding::default())
+                .await
+                .map(drop)
         };
         only_outages(close.await)
     }

@@ -26,6 +26,8 @@ pub(super) struct Replicas {
     pub instance: String,
     /// How long a replica may be silent before it counts as dead.
     pub lease: Duration,
+    /// Where other replicas reach this one.
+    pub url: Option<String>,
 }
 
 impl Replicas {
@@ -37,7 +39,11 @@ impl Replicas {
             }
             self.store.compact().await;
         }
-        self.store.beat(&self.instance).await
+        self.store.beat(&self.instance).await?;
+        match &self.url {
+            Some(url) => self.store.advertise(&self.instance, url).await,
+            None => Ok(()),
+        }
     }
 
     pub async fn leave(&self) {

@@ -45,7 +45,8 @@ impl RowLoader {
     async fn latest_rows(&self, tenant: &TenantId, name: &ConversationId, scope: ScopeId) -> Option<Rows> {
         let conversation = self.store.conversation(tenant, name).await.ok()?.filter(|found| found.scope == scope)?;
         let defaults = conversation.defaults;
-        if defaults.environment.is_some_and(|name| name != self.runtimes.default_or_configured_name()) {
+        let is_elsewhere = defaults.environment.is_some_and(|name| name != self.runtimes.default_or_configured_name());
+        if is_elsewhere || defaults.notebook == Some(true) {
             return None;
         }
         let (profile, turn, code) =

@@ -37,6 +37,10 @@ pub struct Settings {
     pub retention: Option<Duration>,
     /// How long a replica may be silent before the others close its jobs.
     pub replica_lease: Duration,
+    /// Where other replicas reach this one.
+    pub advertise_url: Option<String>,
+    /// The longest that a notebook's sandbox waits for its next cell.
+    pub notebook_idle: Duration,
 }
 
 impl Settings {

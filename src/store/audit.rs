@@ -65,6 +65,8 @@ impl Audit {
                 SELECT '`' || name || '` in the execution `' || e.id || '`' AS what, e.owner, p.tenant, sha256 \
                 FROM parts p JOIN executions e ON e.seq = p.execution WHERE size > 0 \
                 UNION ALL SELECT 'the file `' || id || '`', owner, tenant, sha256 FROM files WHERE size > 0 \
+                UNION ALL SELECT '`' || path || '` in the notebook `' || n.id || '`', n.owner, f.tenant, sha256 \
+                FROM notebook_files f JOIN notebooks n ON n.seq = f.notebook WHERE size > 0 \
                 UNION ALL SELECT 'a query result in the conversation `' || conversation || '`', o.id, r.tenant, sha256 \
                 FROM results r JOIN turns t ON t.id = r.turn JOIN owners o ON o.id = t.owner WHERE sha256 IS NOT NULL \
             ) AS u JOIN owners o ON o.id = u.owner AND o.erased = 0 \

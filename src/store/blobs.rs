@@ -20,6 +20,7 @@ pub const STEP: u64 = 4 * CHUNK;
 pub(super) const IS_USED: &str = "( \
        EXISTS (SELECT 1 FROM parts u WHERE u.tenant = blobs.tenant AND u.sha256 = blobs.sha256) \
     OR EXISTS (SELECT 1 FROM files u WHERE u.tenant = blobs.tenant AND u.sha256 = blobs.sha256) \
+    OR EXISTS (SELECT 1 FROM notebook_files u WHERE u.tenant = blobs.tenant AND u.sha256 = blobs.sha256) \
     OR EXISTS (SELECT 1 FROM results u WHERE u.tenant = blobs.tenant AND u.sha256 = blobs.sha256))";
 
 /// A part's stored bytes. They can be read until `scope`, which uses them, is erased.

@@ -21,7 +21,7 @@ use tokio::sync::{Notify, Semaphore};
 use super::{error::StoreError, postgres::Postgres, sqlite::Sqlite};
 use crate::domain::{
     hash::Sha256,
-    ids::{ConversationId, ExecutionId, ScopeId, TenantId},
+    ids::{ConversationId, ExecutionId, NotebookId, ScopeId, TenantId},
 };
 
 /// Every statement is short, so this is for a database that hangs, or a long queue for SQLite's writer.
@@ -129,6 +129,8 @@ macro_rules! param_from {
 param_from! {
     i64 => |value| Param::Int(Some(value));
     u64 => |value| Param::Int(Some(value.min(i64::MAX as u64) as i64));
+    u32 => |value| Param::Int(Some(value.into()));
+    bool => |value| Param::Int(Some(value.into()));
     Option<i64> => |value| Param::Int(value);
     ScopeId => |value| Param::Int(Some(value.0));
     jiff::Timestamp => |value| Param::Int(Some(value.as_millisecond()));
@@ -136,9 +138,11 @@ param_from! {
     &'a String => |value| Param::Text(Some(value.into()));
     &'a TenantId => |value| Param::Text(Some(Cow::Borrowed(value)));
     &'a ExecutionId => |value| Param::Text(Some(Cow::Borrowed(value)));
+    &'a NotebookId => |value| Param::Text(Some(Cow::Borrowed(value)));
     &'a ConversationId => |value| Param::Text(Some(Cow::Borrowed(value)));
     Option<&'a ConversationId> => |value| Param::Text(value.map(|id| Cow::Borrowed(&**id)));
     String => |value| Param::Text(Some(value.into()));
+    Option<String> => |value| Param::Text(value.map(Cow::from));
     Option<&'a str> => |value| Param::Text(value.map(Cow::from));
     Sha256 => |value| Param::Text(Some(value.to_string().into()));
     Option<Sha256> => |value| Param::Text(value.map(|hash| hash.to_string().into()));

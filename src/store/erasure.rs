@@ -61,6 +61,11 @@ impl Store {
         self.again_if_full(|| async {
             let mut tx = self.begin_with_reserve().await?;
             tx.lock(key.scope).await?;
+            // What an erased cell computed must not live on in its notebook's variables.
+            let sql = "UPDATE notebooks SET resets = resets + 1 WHERE seq = ( \
+                           SELECT notebook FROM cells WHERE execution = $1 AND is_started = 1 \
+                       ) AND first_cell <= (SELECT number FROM cells WHERE execution = $1)";
+            tx.execute(sql, params![key.seq]).await?;
             let bytes = tx.delete_executions(key.scope, key.seq, key.seq).await?;
             tx.hide_if_emptied(key.scope).await?;
             tx.commit_counting(&key.tenant, -bytes, Quota::Waived).await
@@ -128,9 +133,12 @@ impl Store {
 }
 
 impl Tx {
-    /// A standalone scope is there for one execution or one upload, and ends with it.
+    /// A standalone scope is there for one execution, upload or notebook, and ends with it.
     async fn hide_if_emptied(&mut self, scope: ScopeId) -> Result<(), StoreError> {
-        let sql = format!("{HIDE} AND conversation IS NULL AND NOT EXISTS (SELECT 1 FROM executions WHERE owner = $1)");
+        let sql = format!(
+            "{HIDE} AND conversation IS NULL AND NOT EXISTS (SELECT 1 FROM executions WHERE owner = $1) \
+             AND NOT EXISTS (SELECT 1 FROM notebooks WHERE owner = $1)"
+        );
         self.execute(&sql, params![scope]).await.map(drop)
     }
 }

@@ -29,6 +29,8 @@ pub enum StoreError {
     Erased,
     #[error("That already exists.")]
     Duplicate,
+    #[error("The notebook has been ended, or another replica has taken it over.")]
+    NotebookMoved,
     #[error("The environment `{0}` already exists.")]
     EnvironmentExists(String),
     #[error("The environment `{0}` was changed by another request.")]
@@ -92,9 +94,10 @@ impl From<StoreError> for Refusal {
             StoreError::Unavailable(_) | StoreError::Full => Code::StoreUnavailable,
             StoreError::OverQuota { .. } => Code::TooLarge,
             StoreError::NotFound { .. } | StoreError::Erased => Code::NotFound,
-            StoreError::Duplicate | StoreError::EnvironmentExists(_) | StoreError::EnvironmentChanged(_) => {
-                Code::Conflict
-            }
+            StoreError::Duplicate
+            | StoreError::NotebookMoved
+            | StoreError::EnvironmentExists(_)
+            | StoreError::EnvironmentChanged(_) => Code::Conflict,
             StoreError::Damaged(_) => Code::HashMismatch,
         };
         code.refuse(error.to_string())

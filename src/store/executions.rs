@@ -1,9 +1,13 @@
 //! The life of an execution's record: written before the job runs, finalised once by compare-and-set, then only read.
 
+use std::borrow::Cow;
+
 use super::{
     blobs::BlobRef,
+    cells::{CellStart, NewCell},
     database::{Param, Store, Tx, document, hash, params},
     error::StoreError,
+    notebooks::NotebookKey,
     stored_execution::{Execution, ExecutionKey, IS_VISIBLE},
     tags,
     usage::{Quota, TRANSLATION_BYTES},
@@ -60,6 +64,7 @@ pub struct NewExecution {
     pub record: Record,
     pub inputs: Vec<Input>,
     pub idempotency: Option<Idempotency>,
+    pub cell: Option<NewCell>,
 }
 
 impl Store {
@@ -97,17 +102,10 @@ impl Store {
     /// Commits the first record. From then on its inputs are kept for it, whatever else is erased.
     pub async fn create_execution(&self, new: NewExecution) -> Result<Execution, StoreError> {
         let NewExecution { tenant, record, idempotency, .. } = &new;
-        let (json, code) = (json::to_string(record), Content::new(part::CODE, record.code.clone()));
-        let (mut fresh, mut stored, mut scopes) = (vec![&code], Vec::new(), Vec::from_iter(new.scope));
-        for Input { part, origin } in &new.inputs {
-            match origin {
-                Origin::Request(content) => fresh.push(content),
-                Origin::Stored(scope) => {
-                    stored.push(part);
-                    scopes.push(*scope);
-                }
-            }
-        }
+        let code = Content::new(part::CODE, record.code.clone());
+        let (mut fresh, stored, mut scopes) = sorted_by_origin(&new.inputs);
+        fresh.push(&code);
+        scopes.extend(new.scope);
         let (mut tx, blobs) = self.begin_with_blobs(tenant, &fresh, &stored, Quota::Enforced).await?;
         // Locking the scope of a staged file also tells retention that it is in use.
         scopes.sort_by_key(|scope| scope.0);
@@ -119,6 +117,11 @@ impl Store {
             Some(scope) => scope,
             None => tx.scope(tenant, None).await?,
         };
+        let record = &match &new.cell {
+            Some(cell) => tx.numbered(record, cell).await?,
+            None => Cow::Borrowed(record),
+        };
+        let json = json::to_string(record);
         let sql = "INSERT INTO executions \
                    (id, owner, tenant, status, running_on, idempotency_key, request_sha256, created_at, record) \
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) RETURNING seq";
@@ -131,6 +134,9 @@ impl Store {
         let inputs = new.inputs.iter().map(|input| ("input", &input.part));
         tx.put_parts(&key, &Vec::from_iter([("code", &code.part)].into_iter().chain(inputs))).await?;
         tx.put_tags(&key, &tags::first_tags(record)).await?;
+        if let Some(cell) = &new.cell {
+            tx.add_cell(&key, record, cell).await?;
+        }
         let added = tx.add_blobs(&blobs).await?;
         tx.index_time(&key, record.created_at).await?;
         tx.commit_counting(tenant, added, Quota::Enforced).await?;
@@ -141,6 +147,28 @@ impl Store {
     pub async fn mark_running(&self, key: &ExecutionKey, record: &Record) -> Result<bool, StoreError> {
         let sql = "UPDATE executions SET status = 'running', record = $2 WHERE seq = $1 AND running_on IS NOT NULL";
         self.write(sql, params![key.seq, json::to_string(record)]).await
+    }
+
+    /// Notes that a queued cell has started, with the inputs that its notebook has `added` to its request's.
+    pub async fn mark_cell_running(
+        &self,
+        (key, notebook): (&ExecutionKey, &NotebookKey),
+        record: &Record,
+        added: &[Input],
+        start: &CellStart,
+    ) -> Result<(), StoreError> {
+        let (fresh, stored, _) = sorted_by_origin(added);
+        let (mut tx, blobs) = self.begin_with_blobs(&key.tenant, &fresh, &stored, Quota::Waived).await?;
+        tx.lock(key.scope).await?;
+        let sql = "UPDATE executions SET status = 'running', record = $2 WHERE seq = $1 AND running_on = $3";
+        if !tx.execute(sql, params![key.seq, json::to_string(record), &*self.instance]).await? {
+            return Err(StoreError::NotebookMoved);
+        }
+        tx.put_parts(key, &Vec::from_iter(added.iter().map(|input| ("input", &input.part)))).await?;
+        tx.put_tags(key, &tags::tags(record.hashes.data, [], &None, &None)).await?;
+        tx.start_cell((key, notebook), record, start).await?;
+        let bytes = tx.add_blobs(&blobs).await?;
+        tx.commit_counting(&key.tenant, bytes, Quota::Waived).await
     }
 
     /// Commits the final record with its output, and returns what is stored: if the execution was final already, that
@@ -175,7 +203,7 @@ impl Store {
         tx.put_parts(key, &parts).await?;
         tx.put_tags(key, &tags::final_tags(record)).await?;
         tx.put_output_files(key, record).await?;
-        let added = tx.add_blobs(&blobs).await?;
+        let added = tx.end_cell(key, record, ending).await? + tx.add_blobs(&blobs).await?;
         tx.commit_counting(&key.tenant, added + json.len() as i64, Quota::Waived).await?;
         Ok(Execution { key: key.clone(), status: record.status, json: json.into() })
     }
@@ -210,7 +238,32 @@ impl Store {
     }
 }
 
+/// The inputs that came with a request, those that are stored, and the scopes that hold those.
+fn sorted_by_origin(inputs: &[Input]) -> (Vec<&Content>, Vec<&Part>, Vec<ScopeId>) {
+    let (mut fresh, mut stored, mut scopes) = (Vec::new(), Vec::new(), Vec::new());
+    for Input { part, origin } in inputs {
+        match origin {
+            Origin::Request(content) => fresh.push(content),
+            Origin::Stored(scope) => {
+                stored.push(part);
+                scopes.push(*scope);
+            }
+        }
+    }
+    (fresh, stored, scopes)
+}
+
 impl Tx {
+    /// A new cell's record, with its number. One that starts at once has hashed the number that it expects.
+    async fn numbered<'a>(&mut self, record: &'a Record, cell: &NewCell) -> Result<Cow<'a, Record>, StoreError> {
+        let number = self.take_cell_number(cell).await?;
+        match &record.notebook {
+            _ if cell.start.is_none() => Ok(Cow::Owned(record.numbered(number))),
+            Some(expected) if expected.cell == number => Ok(Cow::Borrowed(record)),
+            _ => Err(StoreError::NotebookMoved),
+        }
+    }
+
     async fn put_parts(&mut self, key: &ExecutionKey, parts: &[(&str, &Part)]) -> Result<(), StoreError> {
         let mut values: Vec<Param<'_>> = Vec::new();
         for (side, Part { name, sha256, bytes }) in parts {

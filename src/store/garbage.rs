@@ -8,7 +8,7 @@ use super::{
     database::{Database, Param, Store, Tx, params, placeholders},
     error::StoreError,
     locks::BlobLock,
-    usage::{DEFAULTS_BYTES, QUESTION_BYTES, Quota, RESULT_BYTES, TRANSLATION_BYTES},
+    usage::{CELL_BYTES, DEFAULTS_BYTES, NOTEBOOK_BYTES, QUESTION_BYTES, Quota, RESULT_BYTES, TRANSLATION_BYTES},
 };
 use crate::domain::ids::{ScopeId, TenantId};
 
@@ -118,6 +118,15 @@ impl Tx {
         self.execute(&format!("DELETE FROM files WHERE {condition}"), params).await.map(drop)
     }
 
+    pub(super) async fn delete_workspace_files(
+        &mut self,
+        condition: &str,
+        params: &[Param<'_>],
+    ) -> Result<(), StoreError> {
+        self.release("notebook_files", condition, params).await?;
+        self.execute(&format!("DELETE FROM notebook_files WHERE {condition}"), params).await.map(drop)
+    }
+
     /// Returns the bytes that they counted for.
     pub(super) async fn delete_results(&mut self, condition: &str, params: &[Param<'_>]) -> Result<i64, StoreError> {
         self.release("results", condition, params).await?;
@@ -133,7 +142,9 @@ impl Tx {
         let counted = "CAST(CASE WHEN running_on IS NULL THEN octet_length(record) ELSE 0 END AS BIGINT)";
         let translations =
             format!("DELETE FROM translations WHERE execution IN (SELECT seq {chosen}) RETURNING {TRANSLATION_BYTES}");
+        let cells = format!("DELETE FROM cells WHERE execution IN (SELECT seq {chosen}) RETURNING {CELL_BYTES}");
         Ok(self.total(&translations, values).await?
+            + self.total(&cells, values).await?
             + self.total(&format!("DELETE {chosen} RETURNING {counted}"), values).await?)
     }
 
@@ -164,6 +175,16 @@ impl Tx {
         let sql = "SELECT seq, CAST(0 AS BIGINT) FROM files WHERE owner = $1 ORDER BY seq";
         if let Some(last) = self.last_within(sql, scope, budget).await? {
             self.delete_files("owner = $1 AND seq <= $2", params![scope, last]).await?;
+        }
+        let of_scope = "notebook IN (SELECT seq FROM notebooks WHERE owner = $1)";
+        let sql = format!("SELECT seq, CAST(0 AS BIGINT) FROM notebook_files WHERE {of_scope} ORDER BY seq");
+        if let Some(last) = self.last_within(&sql, scope, budget).await? {
+            self.delete_workspace_files(&format!("{of_scope} AND seq <= $2"), params![scope, last]).await?;
+        }
+        let sql = format!("SELECT seq, {NOTEBOOK_BYTES} FROM notebooks WHERE owner = $1 ORDER BY seq");
+        if let Some(last) = self.last_within(&sql, scope, budget).await? {
+            let sql = format!("DELETE FROM notebooks WHERE owner = $1 AND seq <= $2 RETURNING {NOTEBOOK_BYTES}");
+            freed += self.total(&sql, params![scope, last]).await?;
         }
         for kind in ["repair_of IS NOT NULL", "repair_of IS NULL"] {
             let sql = format!(

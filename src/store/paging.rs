@@ -15,6 +15,11 @@ impl Paging {
         Ok(Self { before, limit: limit.unwrap_or(50).clamp(1, 200) as usize })
     }
 
+    /// For a list that runs oldest first: the key that the page starts after.
+    pub(super) fn after(self) -> i64 {
+        if self.before == i64::MAX { 0 } else { self.before }
+    }
+
     /// One more than the page holds, to learn whether another follows.
     pub(super) fn fetch(self) -> i64 {
         self.limit as i64 + 1

@@ -23,6 +23,16 @@ impl Store {
         self.write_heartbeat(sql, params![instance]).await
     }
 
+    pub async fn advertise(&self, instance: &str, url: &str) -> Result<(), StoreError> {
+        self.write_with_reserve("UPDATE instances SET url = $2 WHERE id = $1", params![instance, url]).await.map(drop)
+    }
+
+    /// Where a replica has said that it can be reached.
+    pub async fn advertised_url(&self, instance: &str) -> Result<Option<String>, StoreError> {
+        let found = self.one::<(Option<String>,)>("SELECT url FROM instances WHERE id = $1", params![instance]).await?;
+        Ok(found.and_then(|(url,)| url))
+    }
+
     /// Each replica's id and latest beat.
     pub async fn instances(&self) -> Result<Vec<(String, i64)>, StoreError> {
         self.all("SELECT id, beat FROM instances", params![]).await

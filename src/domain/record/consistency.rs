@@ -11,6 +11,7 @@ use super::{
     text,
 };
 use crate::domain::{
+    cell::{Call, CellInput},
     content::Content,
     json,
     manifest::MANIFEST_VERSION,
@@ -49,6 +50,8 @@ pub fn contradicted_fields(record: &RecordFields, inputs: &[Content], mut output
         ("check", verdict_holds(record) && (record.check.is_some() || !is_check)),
         ("staged", by_name(staged) == by_name(listed)),
         ("sources", sources_hold(record, inputs).is_some()),
+        ("call", record.call == document::<Call>(inputs, InputName::Call)),
+        ("notebook", cell_holds(record, inputs)),
         ("text", text_holds(record, rebuilt, &outputs)),
     ];
     holds.into_iter().filter(|(_, holds)| !holds).map(|(field, _)| field).collect()
@@ -77,6 +80,17 @@ fn text_of(parts: &[Content], name: &str) -> Option<String> {
     let found =
         parts.iter().find(|content| content.part.name == name).filter(|content| content.part.bytes < 1 << 20)?;
     Some(String::from_utf8_lossy(&found.whole().ok()?).into_owned())
+}
+
+fn document<T: serde::de::DeserializeOwned>(inputs: &[Content], role: InputName) -> Option<T> {
+    let found = inputs.iter().find(|content| content.part.is(|name| *name == role))?;
+    serde_json::from_slice(&found.whole().ok()?).ok()
+}
+
+fn cell_holds(record: &RecordFields, inputs: &[Content]) -> bool {
+    let started = record.notebook.as_ref().filter(|cell| cell.state.is_some());
+    let hashed = document::<CellInput>(inputs, InputName::Cell);
+    started.map(|cell| (cell.cell, cell.first_cell == cell.cell)) == hashed.map(|input| (input.cell, input.fresh))
 }
 
 fn ending_holds(record: &RecordFields, outputs: &[Content]) -> bool {

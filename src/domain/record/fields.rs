@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::domain::{
+    cell::{Call, CellState, EarlierName, OnRebuild},
     environment::Inventory,
     hash::Sha256,
-    ids::{ConversationId, ExecutionId},
+    ids::{ConversationId, ExecutionId, NotebookId},
     json::{self, Raw},
     limits::{Limits, Profile},
     preview::Cut,
@@ -79,7 +80,11 @@ pub struct RecordFields {
     pub hashes: Hashes,
     pub seed: u64,
     pub code: String,
+    /// Null when `code` ran as Python.
+    pub call: Option<Call>,
     pub return_var: Option<String>,
+    /// Null unless it is a notebook's cell.
+    pub notebook: Option<Cell>,
     /// The files that were staged.
     pub staged: Vec<StagedFile>,
     #[schema(value_type = Option<String>)]
@@ -120,6 +125,32 @@ impl RecordFields {
         self.status == Status::Succeeded
             || self.error.as_ref().is_some_and(|error| error.category != Category::InternalError)
     }
+
+    pub fn is_command(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| call.command)
+    }
+}
+
+/// An execution's place in a notebook.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Cell {
+    /// The notebook's.
+    #[schema(value_type = String)]
+    pub id: NotebookId,
+    /// From 1.
+    pub cell: u32,
+    /// Null until the cell starts.
+    pub state: Option<CellState>,
+    /// The variables that are gone, and any files that were too large to be stored.
+    pub lost: Vec<String>,
+    /// What the cell read that comes from an earlier turn's rows.
+    pub earlier: Vec<EarlierName>,
+    /// The cell with which the interpreter started empty, and with which a replay starts.
+    pub first_cell: u32,
+    pub on_rebuild: OnRebuild,
+    /// It is a replay or an edit of that cell. It ran in a sandbox of its own, and left the notebook as it was.
+    pub is_aside: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]

@@ -52,6 +52,9 @@ fn remedy(outcome: &Outcome, kind: Kind, record: &RecordFields) -> Option<String
         (Kind::Blocked, _) if !record.network.blocked.is_empty() => {
             Some("A job reaches only the hosts that its request lists in `network` and the operator allows.".into())
         }
+        (Kind::FileNotFound, _) if record.notebook.is_some() => {
+            Some("An upload must be staged with `files`, or put into the notebook's workspace.".into())
+        }
         (Kind::FileNotFound, _) => {
             Some("An upload, or a file from an earlier run, must be staged with `files`.".into())
         }
@@ -69,6 +72,13 @@ fn general_hint(outcome: &Outcome, kind: Kind, record: &RecordFields) -> String 
             limits.timeout_seconds,
             sql_advice(record)
         ),
+        Kind::Exception | Kind::Exit if record.is_command() => "Its output and standard error say why.".into(),
+        Kind::SyntaxError if record.notebook.is_some() => {
+            "Fix the syntax on that line and send this cell again.".into()
+        }
+        Kind::Exception if record.notebook.is_some() => "Fix the line named in the traceback. Earlier cells and the \
+            lines before it have run, so take care not to apply their changes twice."
+            .into(),
         Kind::SyntaxError => "Fix the syntax on that line and send the whole script again.".into(),
         Kind::Exception => "Fix the line named in the traceback and send the whole script again: \
             nothing is kept between runs."

@@ -10,7 +10,7 @@ use std::{ops::Deref, time::Duration};
 
 pub use consistency::contradicted_fields;
 pub use fields::{
-    AppliedLimits, CheckRun, Citation, Failure, Hashes, Metrics, Network, OutputFile, RecordFields, Runner,
+    AppliedLimits, Cell, CheckRun, Citation, Failure, Hashes, Metrics, Network, OutputFile, RecordFields, Runner,
     RuntimeInfo, StagedFile, Status, Table,
 };
 use jiff::Timestamp;
@@ -18,15 +18,17 @@ use serde::{Deserialize, Serialize};
 
 use self::outputs::Outputs;
 use super::{
+    cell::{Call, Link, OnRebuild},
     clock::now,
     content::Content,
     environment::HintRule,
     hash::Sha256,
     ids::{ConversationId, ExecutionId},
+    ledger::{Closing, Effects},
     limits::Profile,
     manifest::{MANIFEST_VERSION, Manifest},
     names::new_id,
-    part::{InputName, Part, Parts},
+    part::{Part, Parts},
     preview,
     printed::Printed,
     report::{Category, Kind, Progress, Report},
@@ -54,7 +56,9 @@ impl Deref for Record {
 pub struct Acceptance<'a> {
     pub code: String,
     pub seed: u64,
+    pub call: Option<Call>,
     pub return_var: Option<String>,
+    pub notebook: Option<Cell>,
     pub inputs: &'a [Part],
     pub sources: Sources,
     /// Says that the rows are those of an earlier execution, and no longer the conversation's latest.
@@ -84,6 +88,16 @@ pub struct Ending {
     printed: Printed,
     hints: Vec<HintRule>,
     at: Timestamp,
+    pub cell: CellEnding,
+}
+
+/// What the replica that ran a cell knows of it. Any other can only close it as one that left nothing.
+#[derive(Clone, Debug, Default)]
+pub struct CellEnding {
+    pub effects: Effects,
+    pub on_rebuild: OnRebuild,
+    /// Another cell ran at the same time, so the files that it left may be that one's.
+    pub has_overlapped: bool,
 }
 
 impl Ending {
@@ -95,7 +109,7 @@ impl Ending {
     /// `hints` are those of the environment that the job ran in.
     pub fn new(mut report: Report, hints: Vec<HintRule>) -> Self {
         let outputs = Outputs::of(&mut report.parts);
-        Self { printed: outputs.printed(&report.parts), outputs, report, hints, at: now() }
+        Self { printed: outputs.printed(&report.parts), outputs, report, hints, at: now(), cell: CellEnding::default() }
     }
 
     pub fn status(&self) -> Status {
@@ -110,15 +124,16 @@ impl Ending {
     pub fn parts(&self) -> &[Content] {
         &self.report.parts
     }
+
+    /// The workspace's files that a cell deleted.
+    pub fn removed(&self) -> &[String] {
+        &self.outputs.removed
+    }
 }
 
 impl Record {
     /// A new execution, queued.
     pub fn accepted(job: Acceptance<'_>) -> Self {
-        let staged = |part: &Part| match part.input_name()? {
-            InputName::File(name) => Some(StagedFile { name, bytes: part.bytes, sha256: part.sha256 }),
-            _ => None,
-        };
         let data = Manifest::Data.hash(job.inputs);
         let fields = RecordFields {
             id: new_id("ex").into(),
@@ -127,7 +142,9 @@ impl Record {
             seed: job.seed,
             code: job.code,
             return_var: job.return_var,
-            staged: job.inputs.iter().filter_map(staged).collect(),
+            staged: staged(job.inputs),
+            call: job.call,
+            notebook: job.notebook,
             warnings: job.outdated_rows.into_iter().chain(job.sources.warnings.iter().cloned()).collect(),
             sources: job.sources,
             conversation_id: job.conversation_id,
@@ -157,6 +174,18 @@ impl Record {
         Self::with_text(fields, &Printed::default())
     }
 
+    /// A queued cell, once the store has given it its number.
+    pub fn numbered(&self, number: u32) -> Self {
+        let notebook = self.notebook.clone().map(|cell| Cell { cell: number, ..cell });
+        Self(RecordFields { notebook, ..self.0.clone() })
+    }
+
+    /// As `running`, for a cell. Only now are all its `inputs` known, since some come from the cells before it.
+    pub fn running_as(&self, cell: Cell, inputs: &[Part], queued: Duration) -> Self {
+        let hashes = Hashes { data: Manifest::Data.hash(inputs), ..self.hashes.clone() };
+        Self(RecordFields { notebook: Some(cell), hashes, staged: staged(inputs), ..self.0.clone() }).running(queued)
+    }
+
     /// The final record. `failures_before` is the turn's count of failures in a row, before this execution.
     pub fn finished(&self, ending: &Ending, failures_before: u32) -> Self {
         let Ending { report, outputs, .. } = ending;
@@ -170,6 +199,9 @@ impl Record {
         fields.progress = latest(&report.progress);
         fields.preloaded.clone_from(&report.preloaded);
         fields.finished_at = Some(ending.at);
+        if let Some(cell) = &mut fields.notebook {
+            (cell.earlier, cell.on_rebuild) = (ending.cell.effects.earlier.clone(), ending.cell.on_rebuild);
+        }
 
         let why = if self.secrets.is_empty() { "it is malformed" } else { "it is malformed, or holds a secret" };
         fields.warnings.extend(traffic.warnings.iter().cloned());
@@ -198,6 +230,13 @@ impl Record {
         Self::with_text(fields, &ending.printed)
     }
 
+    /// What a finished cell leaves for the ledger.
+    pub fn closing(&self, effects: Effects) -> Closing {
+        let Cell { cell, on_rebuild, .. } = self.notebook.clone().unwrap_or_default();
+        let Hashes { code, data, result, .. } = self.hashes;
+        Closing { link: Link { cell, code, data, result }, on_rebuild, wall_ms: self.metrics.wall_ms, effects }
+    }
+
     /// What to show of a running execution. It is never stored.
     pub fn with_output_so_far(&self, printed: &Printed, progress: &[Progress]) -> RecordFields {
         let ends = |text: &str| shorten::head_and_tail(text, text, text.len() as u64, preview::STREAM_BYTES / 2);
@@ -222,6 +261,12 @@ impl Record {
     fn with_text(fields: RecordFields, printed: &Printed) -> Self {
         Self(RecordFields { text: text::for_model(&fields, printed), ..fields })
     }
+}
+
+fn staged(inputs: &[Part]) -> Vec<StagedFile> {
+    let file =
+        |part: &Part| Some(StagedFile { name: part.file_path()?.into(), bytes: part.bytes, sha256: part.sha256 });
+    inputs.iter().filter_map(file).collect()
 }
 
 fn latest(progress: &[Progress]) -> Vec<Progress> {

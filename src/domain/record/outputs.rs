@@ -9,7 +9,7 @@ use super::fields::{Citation, OutputFile, RecordFields, Table};
 use crate::domain::{
     content::Content,
     json,
-    names::new_id,
+    names::{self, new_id},
     part::{self, OutputName},
     preview::{self, Cut, Head},
     printed::{self, Printed},
@@ -17,6 +17,7 @@ use crate::domain::{
 };
 
 const CITATION_BYTES: usize = 256 << 10;
+const MAX_REMOVED: usize = 50_000;
 
 /// The fields of a record that the output's parts determine, apart from how the job ended.
 #[derive(Default)]
@@ -30,6 +31,8 @@ pub struct Outputs {
     pub files: Vec<OutputFile>,
     pub citations: Vec<Citation>,
     pub truncation: Vec<Cut>,
+    /// The workspace's files that a cell deleted. The record does not show them.
+    pub removed: Vec<String>,
     /// The names of the parts that are not what those names promise.
     pub malformed: Vec<String>,
 }
@@ -105,6 +108,11 @@ impl Outputs {
             }
             Some(OutputName::Expression) => {
                 self.final_expression = Some(value("final_expression", &json()?, &mut self.truncation)?);
+            }
+            Some(OutputName::Removed) => {
+                let paths: Vec<String> = serde_json::from_slice(&json()?).ok()?;
+                let is_sound = paths.len() <= MAX_REMOVED && paths.iter().all(|path| names::file_name(path).is_ok());
+                self.removed = is_sound.then_some(paths)?;
             }
             Some(OutputName::Table) => {
                 let table = table(&json()?, &content.part.name, table_share, &mut self.truncation)?;

@@ -5,6 +5,7 @@
 
 use super::fields::{CheckRun, OutputFile, RecordFields, Status, Table};
 use crate::domain::{
+    cell::{CellState, OnRebuild},
     json::Raw,
     limits::size,
     preview,
@@ -22,7 +23,7 @@ const FIRST_ROWS: usize = 20;
 
 /// `printed` is what the job printed, made readable.
 pub fn for_model(record: &RecordFields, printed: &Printed) -> String {
-    let opening = [outcome(record), sources(record), cuts(record), warnings(record)];
+    let opening = [outcome(record), notebook(record), sources(record), earlier(record), cuts(record), warnings(record)];
     let paragraphs: Vec<_> = opening.into_iter().flatten().collect();
     let (opening, closing) = (paragraphs.join("\n"), closing(record));
 
@@ -105,6 +106,8 @@ fn outcome(record: &RecordFields) -> Option<String> {
         line += &format!("\nThe code assigned `{name}` and also ended in another value. Both are shown.");
     } else if record.status == Status::Succeeded
         && record.check.is_none()
+        && record.notebook.is_none()
+        && record.call.is_none()
         && silent
         && record.figures.is_empty()
         && record.files.is_empty()
@@ -112,6 +115,53 @@ fn outcome(record: &RecordFields) -> Option<String> {
         line += " It gave no output: print the answer, or assign it to `result`.";
     }
     Some(line)
+}
+
+/// What the cell found of the notebook's variables, and what it leaves of them.
+fn notebook(record: &RecordFields) -> Option<String> {
+    let cell = record.notebook.as_ref()?;
+    let found = match cell.state? {
+        _ if cell.is_aside => "was run again apart from the notebook, which it leaves unchanged.".into(),
+        CellState::Kept => "has the earlier cells' variables and files.".into(),
+        CellState::New => "starts with no variables. What it makes lasts for later calls.".into(),
+        CellState::Rebuilt => "has the earlier cells' files, and their variables rebuilt and checked.".into(),
+        CellState::Lost => format!(
+            "has the earlier cells' files, but their sandbox had ended. {} lost, and must be computed again, never \
+             recalled: {}.",
+            if cell.first_cell == cell.cell { "All their variables are" } else { "What they made of these is" },
+            if cell.lost.is_empty() { "their names are not known".into() } else { list(&cell.lost, 3000) }
+        ),
+    };
+    let left = match cell.on_rebuild {
+        _ if cell.is_aside || record.is_command() || !record.status.is_final() => "",
+        OnRebuild::Drop => " The interpreter ended with it, so the next cell finds none of its changes to variables.",
+        _ if record.status != Status::Succeeded => {
+            " Variables are kept, with any changes that it made before it ended."
+        }
+        _ => "",
+    };
+    Some(format!("Notebook cell {} {found}{left}", cell.cell))
+}
+
+/// What a reader of a cell's output has to know beside it, if anything.
+pub fn caveats_of_cell(record: &RecordFields) -> Option<String> {
+    let cell = record.notebook.as_ref()?;
+    let is_usual = matches!(cell.state, Some(CellState::Kept | CellState::Rebuilt)) || cell.cell == 1;
+    let stopped = (record.status == Status::Stopped).then(|| verdict(record));
+    let lines = [stopped, notebook(record).filter(|_| !is_usual), earlier(record), cuts(record)];
+    lines.into_iter().flatten().reduce(|first, second| format!("{first}\n{second}"))
+}
+
+fn earlier(record: &RecordFields) -> Option<String> {
+    let earlier = &record.notebook.as_ref()?.earlier;
+    let names = earlier.iter().map(|each| format!("{} (cell {})", each.name, each.cell));
+    (!earlier.is_empty()).then(|| {
+        format!(
+            "Read by this cell, and from earlier rows that were not queried again: {}. If the question is about \
+             current rows, compute these again from those. Otherwise say that the answer uses the earlier ones.",
+            list(names, 2000)
+        )
+    })
 }
 
 fn sources(record: &RecordFields) -> Option<String> {

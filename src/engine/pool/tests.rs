@@ -17,6 +17,7 @@ const A_WHILE: Duration = Duration::from_secs(10);
 /// A pool of two with one preload slot, on two cores.
 fn running_pool() -> (Arc<Pool>, Arc<FakeLauncher>) {
     let settings = EngineSettings {
+        max_notebooks: 0,
         limits: Profiles { standard: Limits::standard(), heavy: Limits::heavy() },
         pool: PoolSettings { size: 2, preload_slots: 1, hold_time: HOLD_TIME, reuse: false, cpus: 2 },
         max_running: 2,

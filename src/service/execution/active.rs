@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
 };
 
 use parking_lot::Mutex;
@@ -22,10 +25,16 @@ pub struct ActiveJob {
     /// Set once its first record is committed.
     pub scope: OnceLock<ScopeId>,
     pub live: LiveJob,
+    is_movable: AtomicBool,
     end: watch::Sender<Option<Result<Execution, Refusal>>>,
 }
 
 impl ActiveJob {
+    /// Says whether it is a cell that another replica may claim, or has claimed.
+    pub fn set_movable(&self, is_movable: bool) {
+        self.is_movable.store(is_movable, SeqCst);
+    }
+
     /// Only the first call counts.
     pub fn end(&self, end: Result<Execution, Refusal>) {
         self.end.send_modify(|ended| _ = ended.get_or_insert(end));
@@ -71,10 +80,10 @@ impl ActiveJobs {
         self.0.lock().get(id).cloned()
     }
 
-    /// Those whose first record is committed.
+    /// Those whose first record is committed, and that are to run here.
     pub fn recorded(&self) -> HashMap<ExecutionId, Arc<ActiveJob>> {
         let mut jobs = self.0.lock().clone();
-        jobs.retain(|_, job| job.scope.get().is_some());
+        jobs.retain(|_, job| job.scope.get().is_some() && !job.is_movable.load(SeqCst));
         jobs
     }
 

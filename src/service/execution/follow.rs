@@ -214,7 +214,7 @@ impl Following {
         Ok(unfinished.then(|| live.as_deref().and_then(decode_live_output).unwrap_or_default()))
     }
 
-    async fn stored_output(&self, execution: &Execution) -> Result<LiveOutput, Refusal> {
+    pub(super) async fn stored_output(&self, execution: &Execution) -> Result<LiveOutput, Refusal> {
         let mut output = LiveOutput { progress: execution.record()?.progress.clone(), ..LiveOutput::default() };
         for part in self.store.parts(&execution.key).await?.outputs {
             if let Some(stream) = [part::STDOUT, part::STDERR].iter().position(|name| *name == part.name) {

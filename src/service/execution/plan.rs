@@ -5,21 +5,26 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     parent::Parent,
-    rows::{RowChooser, bytes_of, raw_content},
+    place::{Place, Target, named_notebook},
+    rows::{ChosenRows, RowChooser, bytes_of, raw_content},
 };
 use crate::{
     domain::{
         Code, Refusal,
         access::Principal,
+        cell::Call,
         clock::now,
         code_use::CodeUse,
+        content::Content,
         environment::HintRule,
         ids::ConversationId,
+        ledger::{Binding, Opening, Source},
         limits::{self, Limits},
+        notebook::Carried,
         part::InputName,
         record::{Acceptance, AppliedLimits, CheckRun, Record, Runner},
         request::{Defaults, ExecRequest},
-        selection::{Selection, Wanted},
+        selection::{RequireData, Selection, Wanted},
         shorten::clip,
         turn::{self, Turn},
     },
@@ -94,6 +99,7 @@ pub(in crate::service) struct Plan {
     pub turn: Option<i64>,
     /// The environment's hint rules.
     pub hints: Vec<HintRule>,
+    pub target: Target,
 }
 
 /// This build, as records name it.
@@ -119,9 +125,20 @@ impl Planner {
         permit: Permit,
     ) -> Result<Plan, Refusal> {
         let parent = intent.parent();
-        let (conversation_id, conversation) = self.conversation_for(caller, &request, parent).await?.unzip();
+        let (call, call_input) = self.call_of(caller, &mut request, &intent)?;
+        let is_command = call.as_ref().is_some_and(|call| call.command);
+        let named = named_notebook(&self.store, caller, &mut request, parent).await?;
+        let (conversation_id, conversation) = self.conversation_for(caller, &mut request, &intent).await?.unzip();
+        let place = Place::find(&self.store, &request, (named, conversation.as_ref()), parent).await?;
         let defaults = conversation.as_ref().map(|conversation| conversation.defaults.clone()).unwrap_or_default();
+        let mut defaults = place.defaults(&self.store, caller, defaults).await?;
+        let lasting = defaults.variables.take_if(|_| place.is_next_cell()).filter(|_| !is_command);
+        let has_own_files = request.files.is_some() || parent.is_some();
         intent.complete(&mut request, &defaults, caller);
+        place.notebook().inspect(|notebook| notebook.carried.fill(&mut request));
+        if !matches!(place, Place::Alone) {
+            request.require_data.get_or_insert(RequireData::IfQueried);
+        }
         let secret_names = request.secrets.take().unwrap_or_default();
         let allowed_hosts = request.network.take().unwrap_or_default();
         if caller.is_token() {
@@ -131,18 +148,26 @@ impl Planner {
         let limits = self.settings.limits().of(profile).with_timeout(request.timeout_seconds);
 
         let folder = &self.settings.engine.spool_folder;
-        let variables = match (request.variables.take(), parent) {
+        let mut variables = match (request.variables.take(), parent) {
             (Some(variables), _) => vec![raw_content(InputName::Variables, variables, folder).await?.into()],
             (None, Some(parent)) => parent.inherit(|name| *name == InputName::Variables),
             (None, None) => Vec::new(),
         };
+        if let Some(lasting) = lasting {
+            variables.push(raw_content(InputName::LastingVariables, lasting, folder).await?.into());
+        }
         let files = match (request.files.take(), parent) {
             (None, Some(parent)) => parent.inherit(|name| matches!(name, InputName::File(_))),
             (ids, _) => {
-                self.staged_files(caller, &ids.unwrap_or_default(), &defaults.files.unwrap_or_default()).await?
+                let granted = defaults.files.as_deref().unwrap_or_default();
+                self.staged_files(caller, &ids.unwrap_or_default(), granted).await?
             }
         };
-        require_stageable(&files, &limits)?;
+        // A cell's parent had the workspace's files too, which have a limit of their own.
+        if !matches!(place, Place::Aside(..)) {
+            require_stageable(&files, &limits)?;
+        }
+        let files = place.files_to_stage(&self.store, files, !has_own_files, &limits).await?;
         let turn = conversation.as_ref().and_then(|found| Some((found.scope, found.turn.as_ref()?)));
         let has_modules =
             matches!(intent, Intent::Check(_)) || files.iter().any(|file| file.part.name.ends_with(".py"));
@@ -150,13 +175,19 @@ impl Planner {
             store: &self.store,
             turn,
             parent,
-            code: CodeUse::of(&request.code, has_modules),
+            code: match (&place, &call) {
+                (Place::Alone, None) => CodeUse::of(&request.code, has_modules),
+                _ => CodeUse::unknown(),
+            },
             limits: &limits,
             used: bytes_of(&variables),
             spool_folder: folder,
         };
         let rows = match &intent {
             Intent::Replay(parent) => chooser.again(&request, parent),
+            _ if is_command && !reads_rows(&request) => {
+                Ok(ChosenRows { turn_id: turn.map(|(_, turn)| turn.id.clone()), ..ChosenRows::default() })
+            }
             _ => chooser.choose(&mut request).await,
         };
         // The rows and variables have left memory, and what follows can take seconds.
@@ -174,23 +205,42 @@ impl Planner {
             (name, _) => self.runtimes.runtime(name.as_deref()).await?,
         };
 
+        // 32 bits, so that it can be typed into any library or read by JavaScript.
+        let seed = request.seed.unwrap_or_else(|| rand::random::<u32>().into());
+        let latest = if place.is_next_cell() { turn.map(|turn| &turn.id) } else { rows.turn_id.as_ref() };
+        let earlier = rows.sources.tables.iter();
+        let asked = Opening {
+            is_command,
+            latest: latest.cloned().map(Source::Turn),
+            given: Binding::of(&parts_of(&rows.inputs), &rows.sources, rows.turn_id.as_deref()),
+            tables: earlier
+                .filter_map(|table| Some((table.table_name.clone(), Source::Turn(table.turn_id.clone()?))))
+                .collect(),
+            secrets: secret_names.clone(),
+            may_know: caller.is_token().then(|| defaults.secrets.clone().unwrap_or_default()),
+            ..Opening::default()
+        };
+        let chosen = Carried { environment: request.environment.clone(), profile: request.profile, seed: Some(seed) };
+        let scope = place.scope().or(conversation.as_ref().map(|conversation| conversation.scope));
+        let mut inputs = [variables, rows.inputs, files, call_input].concat();
+        let (target, cell) = place.into_target((&self.store, caller), asked, chosen, &mut inputs).await?;
+
         // A check, a replay and an edit of an earlier turn's code are no attempts at this turn's question.
         let is_attempt = matches!(intent, Intent::Run | Intent::Edit(_));
         let turn = turn.filter(|turn| is_attempt && rows.turn_id.as_ref().is_none_or(|id| *id == turn.id));
         let replay_of = if let Intent::Replay(parent) = &intent { Some(parent.record.id.clone()) } else { None };
         let (purpose, check, check_inputs) = intent.into_parts();
-        let inputs = [variables, rows.inputs, files, check_inputs].concat();
+        inputs.extend(check_inputs);
         let spec = JobSpec {
             purpose,
             tenant: caller.tenant.clone(),
-            scope: conversation.as_ref().map(|conversation| conversation.scope),
+            scope,
+            is_confined: runtime.is_confined(),
             image: runtime.image,
-            is_confined: !runtime.skipped.iter().any(|limit| limit == "network"),
             profile,
             limits,
             code: request.code,
-            // 32 bits, so that it can be typed into any library or read by JavaScript.
-            seed: request.seed.unwrap_or_else(|| rand::random::<u32>().into()),
+            seed,
             return_var: request.return_var,
             deny: self.settings.policy.clone(),
             inputs: parts_of(&inputs),
@@ -202,7 +252,9 @@ impl Planner {
         let record = Record::accepted(Acceptance {
             code: spec.code.clone(),
             seed: spec.seed,
+            call,
             return_var: spec.return_var.clone(),
+            notebook: cell,
             inputs: &spec.inputs,
             sources: rows.sources,
             outdated_rows: rows.warning,
@@ -221,16 +273,48 @@ impl Planner {
             secrets: secret_names,
             allowed_hosts,
         });
-        Ok(Plan { spec, record, inputs, turn: turn.map(|turn| turn.key), hints: runtime.hints })
+        Ok(Plan { spec, record, inputs, turn: turn.map(|turn| turn.key), hints: runtime.hints, target })
     }
 
+    /// What runs if that is not `request.code` as Python, and the input that says so.
+    fn call_of(
+        &self,
+        caller: &Principal,
+        request: &mut ExecRequest,
+        intent: &Intent<'_>,
+    ) -> Result<(Option<Call>, Vec<Input>), Refusal> {
+        let (call, input) = match intent {
+            Intent::Replay(parent) => (parent.record.call.clone(), parent.inherit(|name| *name == InputName::Call)),
+            _ => {
+                let (call, args) = (request.take_call(), request.args.take());
+                let input = call.iter().map(|call| Content::new(InputName::Call, call.to_json(args.as_ref())).into());
+                let input = input.collect();
+                (call, input)
+            }
+        };
+        if call.as_ref().is_some_and(|call| call.command) {
+            caller.require_key()?;
+            if self.settings.policy.iter().any(|rule| rule == "process_spawn") {
+                return Err(
+                    Code::Forbidden.refuse("`command` is turned off by `process_spawn` in TALLYBOX_POLICY_DENY.")
+                );
+            }
+            if !reads_rows(request) {
+                request.require_data = Some(RequireData::Never);
+            }
+        }
+        Ok((call, input))
+    }
+
+    /// It also settles whether the request goes to the conversation's notebook.
     async fn conversation_for(
         &self,
         caller: &Principal,
-        request: &ExecRequest,
-        parent: Option<&Parent>,
+        request: &mut ExecRequest,
+        intent: &Intent<'_>,
     ) -> Result<Option<(ConversationId, Conversation)>, Refusal> {
-        let named = caller.conversation(request.conversation_id.as_ref())?;
+        let (parent, named) = (intent.parent(), request.conversation_id.clone());
+        let named = caller.conversation(named.as_ref())?;
         let inherited = parent.and_then(|parent| parent.record.conversation_id.as_ref());
         if named.is_some() && inherited.is_some() && named != inherited {
             return Err(Refusal::invalid(
@@ -248,6 +332,9 @@ impl Planner {
         if found.as_ref().is_some_and(|found| !caller.sees(found.scope)) || (found.is_none() && named.is_none()) {
             return Err(Refusal::not_found("conversation", name));
         }
+        if matches!(intent, Intent::Run) && request.notebook.is_none() {
+            request.notebook = found.as_ref().and_then(|found| found.defaults.notebook);
+        }
         let turn = found.as_ref().and_then(|found| found.turn.as_ref());
         if let Err(stale) = turn::require_current(turn, request.turn_id.as_deref()) {
             return Err(self.note_refusal(caller, turn, request, stale.into()).await);
@@ -256,7 +343,8 @@ impl Planner {
             // A request that is about to be refused for want of rows creates nothing.
             let default = found.as_ref().and_then(|found| found.defaults.require_data);
             let has_own_rows = request.data.is_some() || parent.is_some();
-            let require_data = request.require_data.or(default).unwrap_or_default();
+            let implied = (request.notebook == Some(true)).then_some(RequireData::IfQueried);
+            let require_data = request.require_data.or(default).or(implied).unwrap_or_default();
             if !has_own_rows {
                 Selection::of(&[], &Wanted { require_data, ..Wanted::within(&Limits::default()) })?;
             }
@@ -302,6 +390,11 @@ impl Planner {
         }
         Ok(inputs)
     }
+}
+
+/// A command can get at rows only through that file, so most need no query.
+fn reads_rows(command: &ExecRequest) -> bool {
+    command.code.contains(&InputName::InlineRows.to_string()) || command.data.is_some() || command.data_ref.is_some()
 }
 
 fn require_stageable(files: &[Input], limits: &Limits) -> Result<(), Refusal> {

@@ -17,7 +17,7 @@ use crate::{
         environment::HintRule,
         ids::ScopeId,
         part::InputName,
-        record::{Ending, Record},
+        record::{CellEnding, Ending, Record},
         report::{Kind, Outcome, Report},
     },
     engine::{AdmittedJob, Engine, JobSpec, Reach},
@@ -52,7 +52,7 @@ impl JobRunner {
         idempotency: Option<Idempotency>,
         committed: FirstCommit,
     ) -> Result<Execution, Refusal> {
-        let Plan { spec, record, inputs, turn, hints } = plan;
+        let Plan { spec, record, inputs, turn, hints, .. } = plan;
 
         // A job that can start at once gets its sandbox first, so that a missing backend is a refusal and not a record.
         let has_sandbox = self.engine.try_start(&spec, &mut admitted).await.map_err(unavailable)?;
@@ -74,12 +74,12 @@ impl JobRunner {
             (report, key)
         };
 
-        let finished = self.commit_final(&key, turn, &record, report, hints).await;
+        let finished = self.commit_final(&key, turn, &record, report, hints, CellEnding::default()).await;
         self.engine.release(&spec, admitted, finished.is_ok());
         Ok(finished?)
     }
 
-    async fn commit_first(
+    pub(super) async fn commit_first(
         &self,
         job: &ActiveJob,
         spec: &JobSpec,
@@ -88,16 +88,28 @@ impl JobRunner {
         idempotency: Option<Idempotency>,
         committed: FirstCommit,
     ) -> Result<ExecutionKey, StoreError> {
-        let began = Instant::now();
         let (tenant, instance) = (spec.tenant.clone(), self.instance.clone());
-        let new = NewExecution { tenant, scope: spec.scope, instance, record, inputs, idempotency };
-        let first = self.store.create_execution(new).await;
+        let new = NewExecution { tenant, scope: spec.scope, instance, record, inputs, idempotency, cell: None };
+        Ok(self.announce(job, self.create(new).await, committed)?.key)
+    }
+
+    pub(super) async fn create(&self, new: NewExecution) -> Result<Execution, StoreError> {
+        let began = Instant::now();
+        self.store.create_execution(new).await.inspect(|_| self.metrics.phase("record", began.elapsed()))
+    }
+
+    /// Tells the waiting request how the first commit went.
+    pub(super) fn announce(
+        &self,
+        job: &ActiveJob,
+        first: Result<Execution, StoreError>,
+        committed: FirstCommit,
+    ) -> Result<Execution, StoreError> {
         if let Ok(first) = &first {
-            self.metrics.phase("record", began.elapsed());
             let _ = job.scope.set(first.key.scope);
         }
         let _ = committed.send(first.clone());
-        Ok(first?.key)
+        first
     }
 
     /// Waits for the job's turn and its sandbox. The error is how the job ended instead.
@@ -128,10 +140,12 @@ impl JobRunner {
         record: &Record,
         report: Report,
         hints: Vec<HintRule>,
+        cell: CellEnding,
     ) -> Result<Execution, StoreError> {
         let (kind, wall_ms) = (report.outcome.kind, report.outcome.wall_ms.ceil() as u64);
         let permit = self.parsing.permit_without_fail(&key.tenant, Ending::memory_to_read(&report)).await;
-        let ending = permit.run(move || Ending::new(report, hints)).await;
+        let mut ending = permit.run(move || Ending::new(report, hints)).await;
+        ending.cell = cell;
         drop(permit);
 
         let began = Instant::now();
@@ -156,7 +170,7 @@ impl JobRunner {
 
 /// Whether the job may run while its first record is still being committed, and be thrown away if that fails: nothing
 /// that it does can be seen outside its sandbox, and if an input is deleted under it, the commit fails too.
-fn can_be_undone(spec: &JobSpec, inputs: &[Input]) -> bool {
+pub(super) fn can_be_undone(spec: &JobSpec, inputs: &[Input]) -> bool {
     let stays = |Input { part, origin }: &Input| match origin {
         Origin::Request(_) => true,
         Origin::Stored(scope) => Some(*scope) == spec.scope && part.is(InputName::is_query_result),
@@ -166,7 +180,7 @@ fn can_be_undone(spec: &JobSpec, inputs: &[Input]) -> bool {
 
 /// From the first commit on, every input can be read through the execution's own `scope`. Those that came with the
 /// request stay in memory only if the job `runs_now`.
-fn committed_inputs(mut inputs: Vec<Input>, scope: ScopeId, runs_now: bool) -> Vec<Input> {
+pub(super) fn committed_inputs(mut inputs: Vec<Input>, scope: ScopeId, runs_now: bool) -> Vec<Input> {
     for input in inputs.iter_mut().filter(|input| !runs_now || matches!(input.origin, Origin::Stored(_))) {
         input.origin = Origin::Stored(scope);
     }

@@ -15,9 +15,11 @@ use tracing::Instrument;
 
 use super::{
     active::ActiveJob,
+    cells::{AsideRunner, CellRunner},
     follow::{Event, Following},
     key_locks::KeyLocks,
     parent::Parent,
+    place::Target,
     plan::{Intent, Plan, Planner},
     run::JobRunner,
 };
@@ -73,16 +75,24 @@ impl Submission {
     }
 }
 
+/// What runs each kind of execution.
+pub(in crate::service) struct Runners {
+    pub jobs: Arc<JobRunner>,
+    pub cells: Arc<CellRunner>,
+    pub asides: AsideRunner,
+    /// Holds each execution's task.
+    pub tasks: TaskTracker,
+}
+
 /// Takes requests to run code.
 pub struct Submissions {
     planner: Planner,
-    runner: Arc<JobRunner>,
+    runners: Arc<Runners>,
     checks: Arc<Checks>,
     following: Arc<Following>,
     rate: Option<DefaultKeyedRateLimiter<TenantId>>,
     /// Requests with one idempotency key take turns, so that retries join the first instead of racing it.
     key_locks: KeyLocks<(TenantId, Sha256)>,
-    job_tasks: TaskTracker,
     /// No more jobs are accepted.
     draining: CancellationToken,
 }
@@ -90,23 +100,14 @@ pub struct Submissions {
 impl Submissions {
     pub(in crate::service) fn new(
         planner: Planner,
-        runner: Arc<JobRunner>,
+        runners: Runners,
         checks: Arc<Checks>,
         following: Arc<Following>,
         draining: CancellationToken,
     ) -> Self {
         let limiter = |rate: NonZeroU32| RateLimiter::keyed(Quota::per_minute(rate));
         let rate = planner.settings.tenant_rate.map(limiter);
-        Self {
-            planner,
-            runner,
-            checks,
-            following,
-            rate,
-            key_locks: KeyLocks::new(),
-            job_tasks: TaskTracker::new(),
-            draining,
-        }
+        Self { planner, runners: runners.into(), checks, following, rate, key_locks: KeyLocks::new(), draining }
     }
 
     pub async fn submit(
@@ -119,7 +120,7 @@ impl Submissions {
         let request = validated(request).await?;
         match &request.edited_from {
             Some(id) => {
-                let parent = Parent::load(&self.runner.store, caller, id).await?;
+                let parent = Parent::load(&self.runners.jobs.store, caller, id).await?;
                 self.accept(caller, request, Intent::Edit(&parent), options).await
             }
             None => self.accept(caller, request, Intent::Run, options).await,
@@ -162,8 +163,8 @@ impl Submissions {
     /// Refuses new jobs, and waits for those already accepted.
     pub(in crate::service) async fn drain(&self) {
         self.draining.cancel();
-        self.job_tasks.close();
-        self.job_tasks.wait().await;
+        self.runners.tasks.close();
+        self.runners.tasks.wait().await;
     }
 
     /// Keeps the rate limiter from growing with tenants that have gone quiet.
@@ -202,7 +203,7 @@ impl Submissions {
 
     /// The execution that an earlier request with this key started, if there was one.
     async fn join(&self, caller: &Principal, idempotency: Idempotency) -> Result<Option<Submission>, Refusal> {
-        let store = &self.runner.store;
+        let store = &self.runners.jobs.store;
         let Some((id, request)) = store.keyed_execution(&caller.tenant, idempotency.key).await? else {
             return Ok(None);
         };
@@ -217,7 +218,7 @@ impl Submissions {
     /// Admits a job and starts its task. Returns once the first record is committed.
     async fn launch(
         &self,
-        plan: Plan,
+        mut plan: Plan,
         idempotency: Option<Idempotency>,
         detached: bool,
     ) -> Result<Submission, ServiceError> {
@@ -225,18 +226,27 @@ impl Submissions {
             return Err(shutting_down().into());
         }
         self.charge_rate(&plan.spec.tenant)?;
-        let admitted = self.runner.engine.admit(&plan.spec).map_err(Refusal::from)?;
+        let admitted = self.runners.jobs.engine.admit(&plan.spec).map_err(Refusal::from)?;
         let id = plan.record.id.clone();
         let registration = self.following.jobs.register(&id);
         let job = registration.job.clone();
         let stop_on_drop = (!detached).then(|| job.live.stop.clone().drop_guard());
         let (committed, first_commit) = oneshot::channel();
-        let runner = self.runner.clone();
+        let (runners, target) = (self.runners.clone(), std::mem::take(&mut plan.target));
         let run = async move {
             let registration = registration;
-            registration.job.end(runner.execute(&registration.job, plan, admitted, idempotency, committed).await);
+            let (job, Runners { jobs, cells, asides, .. }) = (&registration.job, &*runners);
+            job.end(match target {
+                Target::Alone => jobs.execute(job, plan, admitted, idempotency, committed).await,
+                Target::Cell(cell) => {
+                    Box::pin(cells.execute(job, (plan, *cell), admitted, idempotency, committed)).await
+                }
+                Target::Aside(aside) => {
+                    Box::pin(asides.execute(job, (plan, *aside), admitted, idempotency, committed)).await
+                }
+            });
         };
-        self.job_tasks.spawn(run.in_current_span());
+        self.runners.tasks.spawn(run.in_current_span());
         let execution = match first_commit.await {
             Ok(first) => first?,
             Err(_) => job.ended().await?,

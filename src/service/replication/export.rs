@@ -23,7 +23,7 @@ use crate::{
         Code, Refusal,
         access::Principal,
         hash::{Hasher, Sha256},
-        ids::{ConversationId, ExecutionId},
+        ids::{ConversationId, ExecutionId, NotebookId},
         json,
         manifest::Manifest,
         part,
@@ -40,10 +40,11 @@ use crate::{
 const SHARED_FROM: u64 = 16 << 10;
 const MAX_EXECUTIONS: usize = 10_000;
 
-const RUNNER: [(&str, &str); 8] = [
+const RUNNER: [(&str, &str); 9] = [
     ("README.md", include_str!("../../replication/README.md")),
     ("run.py", include_str!("../../replication/run.py")),
     ("runner/driver.py", include_str!("../../replication/driver.py")),
+    ("runner/cells.py", include_str!("../../replication/cells.py")),
     ("runner/consistency.py", include_str!("../../replication/consistency.py")),
     ("runner/model_text.py", include_str!("../../replication/model_text.py")),
     ("runner/compare.py", compare::COMPARE),
@@ -116,10 +117,24 @@ pub struct Exports {
 
 impl Exports {
     pub async fn of_execution(self: &Arc<Self>, caller: &Principal, id: &ExecutionId) -> Result<Zip, Refusal> {
-        if !self.store.execution(caller, id).await?.status.is_final() {
+        let execution = self.store.execution(caller, id).await?;
+        if !execution.status.is_final() {
             return Err(Code::Conflict.refuse(format!("`{id}` has not finished.")));
         }
-        self.package(caller, vec![id.clone()], None).await
+        // A cell cannot be rerun without those that it builds on.
+        let mut ids = Vec::new();
+        if let Some(cell) = execution.record()?.notebook.as_ref().filter(|cell| cell.state.is_some()) {
+            let notebook = self.store.notebook_of_record(execution.key.scope, &cell.id).await?;
+            ids = self.store.cell_ids(&notebook, cell.first_cell, cell.cell - 1).await?;
+        }
+        ids.push(id.clone());
+        self.package(caller, ids, None).await
+    }
+
+    /// Holds the cells that have finished, in order.
+    pub async fn of_notebook(self: &Arc<Self>, caller: &Principal, id: &NotebookId) -> Result<Zip, Refusal> {
+        let notebook = self.store.notebook(caller, id).await?;
+        self.package(caller, self.store.cell_ids(&notebook.key, 1, notebook.cells).await?, None).await
     }
 
     /// Holds the executions that have finished, oldest first.
@@ -222,6 +237,9 @@ impl Exports {
         if !same_as.is_empty() {
             (job["format"], job["same_as"]) = (json!(2), json!(same_as));
         }
+        if record.notebook.is_some() || record.call.is_some() {
+            job["format"] = json!(3);
+        }
         let found = &record.environment.inventory;
         let pins: String = found.pins_over(&Default::default()).iter().map(|pin| format!("{pin}\n")).collect();
         texts.extend([
@@ -242,7 +260,7 @@ impl Exports {
 /// What `run.py` sends to the guest, but for the code, which is a file of its own. It holds no secrets.
 fn run_message(record: &Record) -> Run {
     Run {
-        code: String::new(),
+        code: None,
         seed: record.seed,
         return_var: record.return_var.clone(),
         timeout_seconds: record.limits.values.timeout_seconds,

@@ -5,15 +5,18 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
     io::{self, Read},
+    ops::Range,
     path::Path,
 };
 
 use crate::{
     domain::{
+        cell::CellInput,
         content::Content,
         hash::Sha256,
+        ids::NotebookId,
         manifest::Manifest,
-        part,
+        part::{self, InputName},
         record::{self, Record},
     },
     engine::Spool,
@@ -30,6 +33,8 @@ pub struct Package {
     files: BTreeMap<String, Content>,
     /// The entries that could not be read, and why.
     unreadable: BTreeMap<String, String>,
+    /// The records of the cells that started, by their notebook and number.
+    cells: BTreeMap<(NotebookId, u32), Record>,
 }
 
 impl Package {
@@ -53,10 +58,19 @@ impl Package {
                 }
             }
         }
-        Ok(Self {
-            files: spool.finish().into_iter().map(|content| (content.part.name.clone(), content)).collect(),
-            unreadable,
-        })
+        let files = spool.finish().into_iter().map(|content| (content.part.name.clone(), content)).collect();
+        let package = Self { files, unreadable, cells: BTreeMap::new() };
+        let cells = package.ids().into_iter().filter_map(|id| package.record(id)).filter_map(|record| {
+            let cell = record.notebook.as_ref().filter(|cell| cell.state.is_some() && !cell.is_aside)?;
+            Some(((cell.id.clone(), cell.cell), record.clone()))
+        });
+        Ok(Self { cells: cells.collect(), ..package })
+    }
+
+    /// A notebook's cells that started, in order.
+    pub(super) fn cells(&self, notebook: &NotebookId, numbers: Range<u32>) -> impl Iterator<Item = &Record> {
+        let (start, end) = ((notebook.clone(), numbers.start), (notebook.clone(), numbers.end.max(numbers.start)));
+        self.cells.range(start..end).map(|(_, record)| record)
     }
 
     fn text(&self, name: &str) -> Option<String> {
@@ -173,8 +187,24 @@ impl Package {
             {
                 problems.push(format!("{}: does not describe the job in {name}", path("job.json")));
             }
+            problems.extend(self.broken_links(&record).into_iter().map(|problem| format!("{name}: {problem}")));
         }
         problems
+    }
+
+    /// Where the hashes that a cell is chained to are not those of the package's earlier cells.
+    fn broken_links(&self, record: &Record) -> Vec<String> {
+        let inputs = self.parts(&record.id, "inputs");
+        let hashed = inputs.iter().find(|input| input.part.is(|name| *name == InputName::Cell));
+        let hashed = hashed.and_then(|input| serde_json::from_slice::<CellInput>(&input.whole().ok()?).ok());
+        let Some((cell, hashed)) = record.notebook.as_ref().zip(hashed) else { return Vec::new() };
+        let broken = hashed.previous.iter().filter_map(|link| match self.cells.get(&(cell.id.clone(), link.cell)) {
+            Some(earlier) if earlier.closing(Default::default()).link == *link => None,
+            Some(_) => Some(format!("it is chained to other hashes than cell {} has", link.cell)),
+            None if link.cell < cell.first_cell => None,
+            None => Some(format!("it builds on cell {}, which is missing", link.cell)),
+        });
+        broken.collect()
     }
 }
 

@@ -51,7 +51,7 @@ impl Replays {
     pub fn require_replayable(&self, record: &Record) -> Result<(), Refusal> {
         // A replay runs as the same tool as its original.
         self.settings.require_tool(if record.check.is_some() { Tool::RunCheck } else { Tool::PythonExec })?;
-        if !record.has_answer() {
+        if !record.has_answer() || record.notebook.as_ref().is_some_and(|cell| cell.state.is_none()) {
             return Err(Code::Conflict.refuse(format!(
                 "`{}` is unfinished, or was stopped or interrupted, so it has no answer to compare with. \
                  Run its code again with `edited_from`.",

@@ -1,6 +1,6 @@
 //! Rerunning a package's executions in a sandbox, with no network, no secrets and no record.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
     compare::{Comparer, Comparison},
@@ -9,23 +9,34 @@ use super::{
 use crate::{
     domain::{
         Refusal,
+        cell::OnRebuild,
         environment::requirement_names,
         hash::Sha256,
-        ids::TenantId,
+        ids::{NotebookId, TenantId},
         limits::Profiles,
         names,
-        record::{Ending, Record, RecordFields},
+        record::{Cell, Ending, Record, RecordFields},
+        report::Report,
     },
-    engine::{Engine, JobSpec, Purpose},
+    engine::{Engine, JobSpec, LiveJob, Purpose},
     service::{
         availability::Runtime,
         error::unavailable,
-        execution::runner,
+        execution::{PastCell, Rerun, runner},
         inputs::{parts_of, reader},
         runtimes::Runtimes,
     },
     store::{Input, Store},
 };
+
+/// An interpreter part of the way through a package's notebook.
+pub struct OpenNotebook<'a> {
+    /// The notebook, and the cell with which the interpreter started.
+    line: (NotebookId, u32),
+    /// It has passed the cells below this number.
+    next: u32,
+    rerun: Rerun<'a>,
+}
 
 pub struct Reruns {
     pub(in crate::service) backend: &'static str,
@@ -38,8 +49,14 @@ pub struct Reruns {
 
 impl Reruns {
     /// Reruns one execution of a verified package, and compares. `None` for one that has no answer to compare with.
-    pub async fn rerun(&self, package: &Package, original: &Record) -> Result<Option<Comparison>, Refusal> {
-        if !original.has_answer() {
+    /// `notebook` carries an interpreter from one cell to the next, so that a notebook takes one pass.
+    pub async fn rerun<'a>(
+        &'a self,
+        package: &Package,
+        original: &Record,
+        notebook: &mut Option<OpenNotebook<'a>>,
+    ) -> Result<Option<Comparison>, Refusal> {
+        if !original.has_answer() || original.notebook.as_ref().is_some_and(|cell| cell.state.is_none()) {
             return Ok(None);
         }
         let runtime = self.runtime_of(original).await?;
@@ -55,7 +72,10 @@ impl Reruns {
             has_proxy: !original.network.allowed.is_empty(),
             ..JobSpec::internal(original.code.clone(), runtime.image, limits)
         };
-        let report = self.engine.run_alone(&spec, reader(&self.store, inputs)).await.map_err(unavailable)?;
+        let report = match &original.notebook {
+            Some(cell) => self.rerun_cell(package, (original, cell), &spec, notebook).await.map_err(unavailable)?,
+            None => self.engine.run_alone(&spec, reader(&self.store, inputs)).await.map_err(unavailable)?,
+        };
         let after = Ending::new(report, Vec::new()).parts().iter().cloned().map(Input::from).collect();
         let here = RecordFields {
             environment: runtime.info,
@@ -65,6 +85,41 @@ impl Reruns {
         };
         let before = package.inputs(&original.id, "outputs");
         self.comparer.compare(&TenantId::administrators(), original, before, &here, after).await.map(Some)
+    }
+
+    async fn rerun_cell<'a>(
+        &'a self,
+        package: &Package,
+        (original, cell): (&Record, &Cell),
+        spec: &JobSpec,
+        open: &mut Option<OpenNotebook<'a>>,
+    ) -> Result<Report, String> {
+        let line = (cell.id.clone(), cell.first_cell);
+        let goes_on =
+            |open: &OpenNotebook<'_>| open.line == line && open.next <= cell.cell && open.rerun.sandbox.suits(spec);
+        let (mut rerun, next) = match open.take().filter(goes_on) {
+            Some(open) => (open.rerun, open.next),
+            None => {
+                let sandbox =
+                    self.engine.open_notebook(spec, Duration::ZERO).await.map_err(|error| error.to_string())?;
+                (Rerun::new(&self.engine, &self.store, sandbox, spec), cell.first_cell)
+            }
+        };
+        let past = |record: &Record| PastCell {
+            record: record.clone(),
+            inputs: package.inputs(&record.id, "inputs"),
+            outputs: package.inputs(&record.id, "outputs"),
+        };
+        for earlier in package.cells(&cell.id, next..cell.cell) {
+            rerun.pass(&past(earlier), Some(BTreeMap::new())).await?;
+        }
+        let own = past(original);
+        if cell.is_aside || cell.on_rebuild != OnRebuild::Rerun {
+            return rerun.run(spec, original.is_command(), &own.inputs, &LiveJob::default()).await;
+        }
+        let report = rerun.pass(&own, Some(BTreeMap::new())).await?;
+        *open = Some(OpenNotebook { line, next: cell.cell + 1, rerun });
+        report.ok_or_else(|| "The cell was not run.".into())
     }
 
     /// If the record's image is not here, its versions are installed first.

@@ -23,6 +23,10 @@ const WELL_KNOWN: &str = "pandas numpy scipy matplotlib statsmodels scikit-learn
     pyarrow duckdb plotly sympy openpyxl xlsxwriter xlrd python-docx reportlab pypdf tabulate requests";
 const INSTALLERS: [&str; 3] = ["pip", "setuptools", "wheel"];
 
+const NOTEBOOK: &str = "Each new query replaces `data` and `df`, with any changes that you made to them, so keep a cleaned \
+    copy under another name. Other variables and files keep what they took from older rows: the reply names those that \
+    a call read, and any that were lost. Compute them again when the question is about the new rows.";
+
 pub struct Installed {
     /// The environment's.
     pub name: String,
@@ -59,6 +63,7 @@ impl ToolContext<'_> {
             self.variables(),
             self.secrets(),
             self.forbidden(),
+            self.is_notebook().then(|| NOTEBOOK.into()),
             self.has_rows.then(|| self.caveats()),
             self.has_rows.then(|| self.follow_ups()),
             self.results.as_deref().map(|results| tables.of_turn(results)),
@@ -75,6 +80,10 @@ impl ToolContext<'_> {
             "earlier" => self.has_rows,
             _ => true,
         }
+    }
+
+    pub fn is_notebook(&self) -> bool {
+        self.defaults.notebook == Some(true)
     }
 
     /// Whether the environment has a package, or may have.
@@ -125,8 +134,12 @@ impl ToolContext<'_> {
             [] => "No network".into(),
             hosts => format!("Network only to {}", names(hosts, 400)),
         };
+        let lasting = match self.is_notebook() {
+            true => "Variables, imports and files last between calls, as in a notebook",
+            false => "Variables and files do not last between calls",
+        };
         format!(
-            "Variables and files do not last between calls. Limits: {timeout_seconds} s (at most \
+            "{lasting}. Limits: {timeout_seconds} s (at most \
              {max_timeout_seconds}), {} of memory. {network}; no pip install.",
             size(memory_bytes)
         )
@@ -165,7 +178,12 @@ impl ToolContext<'_> {
     }
 
     fn caveats(&self) -> String {
-        let refusal = match self.defaults.require_data.unwrap_or_default() {
+        let implied = self.is_notebook().then_some(RequireData::IfQueried);
+        let refusal = match self.defaults.require_data.or(implied).unwrap_or_default() {
+            RequireData::IfQueried if self.is_notebook() => {
+                "With no query in this turn, `data` and `df` stay as they were; if the latest is failed or empty, the call \
+                 is refused"
+            }
             RequireData::Always => "If the query is missing, failed or empty, the call is refused, so query first",
             RequireData::IfQueried => {
                 "With no query the code runs with `data` undefined; if the latest is failed or empty, the call is refused"
@@ -184,10 +202,15 @@ impl ToolContext<'_> {
     }
 
     fn follow_ups(&self) -> String {
-        let mut text = "Earlier turns' rows are gone unless `earlier` names their tables, which then need no new query. \
-            They are never `data` or `df`: read one with `tallybox.frame(name)` or in SQL. Query again when the question \
-            is about other or current rows"
-            .to_owned();
+        let mut text = match self.is_notebook() {
+            true => "`earlier` gives one call the tables of earlier turns, which then need no new query. Read one",
+            false => {
+                "Earlier turns' rows are gone unless `earlier` names their tables, which then need no new query. They \
+                 are never `data` or `df`: read one"
+            }
+        }
+        .to_owned();
+        text += " with `tallybox.frame(name)` or in SQL. Query again when the question is about other or current rows";
         if let Some(tables) = self.defaults.earlier.as_ref().filter(|tables| !tables.is_empty()) {
             text += &format!(". Given unless you name others: {}", names(tables, 600));
         }

@@ -117,7 +117,7 @@ impl Tools {
         let mut checks = self.checks.list(caller).await?;
         checks.retain(|(name, check)| check.code.is_some() || client.holds_script(name));
 
-        let mut tools = vec![python_exec(context.describe(), &context.limits)];
+        let mut tools = vec![python_exec(&context)];
         tools.extend((!checks.is_empty()).then(|| run_check(&checks)));
         if client == ToolClient::Mcp {
             tools.extend([read_output(), list_environments()]);
@@ -198,10 +198,14 @@ fn data_ref() -> Value {
     })
 }
 
-fn python_exec(description: String, limits: &Limits) -> ToolDefinition {
-    let Limits { timeout_seconds: usual, min_timeout_seconds: least, max_timeout_seconds: most, .. } = limits;
+fn python_exec(context: &ToolContext<'_>) -> ToolDefinition {
+    let Limits { timeout_seconds: usual, min_timeout_seconds: least, max_timeout_seconds: most, .. } = context.limits;
+    let code = match context.is_notebook() {
+        true => "The next Python cell. It can use what earlier calls defined.",
+        false => "A whole Python script, with its imports.",
+    };
     let properties = json!({
-        "code": {"type": "string", "description": "A whole Python script, with its imports."},
+        "code": {"type": "string", "description": code},
         "timeout_seconds": {"type": "number", "description": format!("From {least} to {most}. Omit it for {usual}.")},
         "data_ref": data_ref(),
         "earlier": {
@@ -210,7 +214,7 @@ fn python_exec(description: String, limits: &Limits) -> ToolDefinition {
             "description": "Table names of earlier turns' results, for a follow-up on those same rows. Omit it otherwise.",
         },
     });
-    define(Tool::PythonExec, description, &["code"], properties)
+    define(Tool::PythonExec, context.describe(), &["code"], properties)
 }
 
 fn run_check(checks: &[(String, Check)]) -> ToolDefinition {

@@ -1,0 +1,228 @@
+//! The part of a plan that depends on where a request runs: alone, as a notebook's next cell, or aside from a notebook.
+
+use super::{cells::History, parent::Parent};
+use crate::{
+    domain::{
+        Code, Refusal,
+        access::Principal,
+        cell::CellInput,
+        content::Content,
+        ids::ScopeId,
+        json,
+        ledger::{Ledger, Opening},
+        limits::Limits,
+        notebook::{self, Carried, MAX_CELLS, NotebookSettings},
+        part::InputName,
+        record::Cell,
+        request::{Defaults, ExecRequest},
+    },
+    store::{Conversation, Input, Notebook, Store, if_found},
+};
+
+#[derive(Default)]
+pub(in crate::service) enum Target {
+    #[default]
+    Alone,
+    Cell(Box<CellPlan>),
+    Aside(Box<AsidePlan>),
+}
+
+pub(in crate::service) struct CellPlan {
+    pub notebook: Notebook,
+    /// What the request decides of the cell's opening.
+    pub asked: Opening,
+    /// What later cells take from it, if that has changed.
+    pub carried: Option<Carried>,
+}
+
+pub(in crate::service) struct AsidePlan {
+    /// The cells to run first, and their ledger.
+    pub history: History,
+    pub ledger: Ledger,
+    /// The number of the cell that it stands in for.
+    pub number: u32,
+    pub opening: Opening,
+}
+
+pub(super) enum Place<'a> {
+    Alone,
+    In(Box<Notebook>),
+    /// The conversation's own notebook, which is made only if the request is not refused.
+    InNew(ScopeId),
+    /// The parent is a cell.
+    Aside(&'a Parent, &'a Cell),
+}
+
+/// The notebook that a request names. An edit of a cell that never started takes that cell's place.
+pub(super) async fn named_notebook(
+    store: &Store,
+    caller: &Principal,
+    request: &mut ExecRequest,
+    parent: Option<&Parent>,
+) -> Result<Option<Notebook>, Refusal> {
+    let unstarted = parent.and_then(|parent| parent.record.notebook.as_ref()).filter(|cell| cell.state.is_none());
+    let found = match (&request.notebook_id, unstarted) {
+        (Some(id), _) => store.notebook(caller, id).await?,
+        (None, Some(cell)) if request.notebook.is_none() => store.notebook(caller, &cell.id).await?,
+        _ => return Ok(None),
+    };
+    let inherited = parent.and_then(|parent| parent.record.conversation_id.as_ref());
+    if request.conversation_id.as_ref().or(inherited).is_some_and(|id| Some(id) != found.conversation_id.as_ref()) {
+        return Err(Refusal::invalid(format!("The notebook `{}` does not belong to that conversation.", found.id)));
+    }
+    request.conversation_id.clone_from(&found.conversation_id);
+    request.notebook = Some(true);
+    Ok(Some(found))
+}
+
+impl<'a> Place<'a> {
+    /// `request.notebook` must already have its default.
+    pub async fn find(
+        store: &Store,
+        request: &ExecRequest,
+        (named, conversation): (Option<Notebook>, Option<&Conversation>),
+        parent: Option<&'a Parent>,
+    ) -> Result<Self, Refusal> {
+        let found = match (named, request.notebook, conversation) {
+            (Some(named), ..) => Some(named),
+            (None, Some(true), Some(conversation)) => store.own_notebook(conversation.scope).await?,
+            (None, Some(true), None) => {
+                return Err(Refusal::invalid("`notebook` needs a `conversation_id`.")
+                    .with_remedy("For a notebook outside any, POST /v1/notebooks and give its `notebook_id`."));
+            }
+            _ => {
+                let cell = parent.and_then(|parent| Some((parent, parent.record.notebook.as_ref()?)));
+                let started = cell.filter(|(_, cell)| cell.state.is_some());
+                return Ok(started.map_or(Self::Alone, |(parent, cell)| Self::Aside(parent, cell)));
+            }
+        };
+        match (found, conversation) {
+            (Some(found), _) if found.cells >= MAX_CELLS => Err(Code::Conflict
+                .refuse(format!("The notebook is full, at {MAX_CELLS} cells."))
+                .with_remedy("Delete it, or make another.")),
+            (Some(found), _) => Ok(Self::In(found.into())),
+            (None, conversation) => Ok(conversation.map_or(Self::Alone, |found| Self::InNew(found.scope))),
+        }
+    }
+
+    pub fn is_next_cell(&self) -> bool {
+        matches!(self, Self::In(_) | Self::InNew(_))
+    }
+
+    pub fn notebook(&self) -> Option<&Notebook> {
+        if let Self::In(notebook) = self { Some(notebook) } else { None }
+    }
+
+    /// The scope that the execution belongs to even outside a conversation.
+    pub fn scope(&self) -> Option<ScopeId> {
+        match self {
+            Self::Alone => None,
+            Self::In(notebook) => Some(notebook.key.scope),
+            Self::InNew(scope) => Some(*scope),
+            Self::Aside(parent, _) => Some(parent.execution.key.scope),
+        }
+    }
+
+    pub async fn defaults(&self, store: &Store, caller: &Principal, defaults: Defaults) -> Result<Defaults, Refusal> {
+        Ok(match self {
+            Self::In(notebook) => notebook.settings.over(defaults),
+            Self::Aside(_, cell) => {
+                let notebook = if_found(store.notebook(caller, &cell.id).await)?;
+                notebook.map_or_else(NotebookSettings::default, |notebook| notebook.settings).over(defaults)
+            }
+            Self::Alone | Self::InNew(_) => defaults,
+        })
+    }
+
+    /// The files to stage. Those `from_defaults` are staged once, so that a cell's changes to them last.
+    pub async fn files_to_stage(
+        &self,
+        store: &Store,
+        mut files: Vec<Input>,
+        from_defaults: bool,
+        limits: &Limits,
+    ) -> Result<Vec<Input>, Refusal> {
+        match self {
+            Self::In(notebook) if !files.is_empty() => {
+                let workspace = store.workspace(&notebook.key).await?;
+                let is_known = |Input { part, .. }: &Input| {
+                    workspace
+                        .iter()
+                        .any(|file| part.file_path() == Some(&file.path) && file.staged == Some(part.sha256))
+                };
+                files.retain(|file| !(from_defaults && is_known(file)));
+                let held = workspace.iter().filter_map(|file| Some(&file.blob.as_ref()?.part));
+                notebook::require_room(held, &Vec::from_iter(files.iter().map(|file| &file.part)), limits)?;
+            }
+            // The parent's files include the workspace's, which other `files` must not take away.
+            Self::Aside(parent, _) => {
+                let mut inherited = parent.inherit(|name| matches!(name, InputName::File(_)));
+                inherited.retain(|old| files.iter().all(|new| new.part.name != old.part.name));
+                files.extend(inherited);
+            }
+            _ => {}
+        }
+        Ok(files)
+    }
+
+    /// Settles the target, and adds to `inputs` those that come with it. `asked` is what the request decides of a cell's
+    /// opening, and `chosen` what later cells take from it.
+    pub async fn into_target(
+        self,
+        (store, caller): (&Store, &Principal),
+        asked: Opening,
+        chosen: Carried,
+        inputs: &mut Vec<Input>,
+    ) -> Result<(Target, Option<Cell>), Refusal> {
+        let notebook = match self {
+            Self::Alone => return Ok((Target::Alone, None)),
+            Self::Aside(parent, cell) => return aside(store, (parent, cell), asked, inputs).await,
+            Self::In(notebook) => *notebook,
+            Self::InNew(scope) => store.ensure_own_notebook(&caller.tenant, scope).await?,
+        };
+        if !notebook.settings.env.is_empty() {
+            inputs.push(Content::new(InputName::Env, json::to_string(&notebook.settings.env)).into());
+        }
+        let cell = Cell { id: notebook.id.clone(), ..Cell::default() };
+        let carried = (chosen != notebook.carried).then_some(chosen);
+        Ok((Target::Cell(Box::new(CellPlan { notebook, asked, carried })), Some(cell)))
+    }
+}
+
+async fn aside(
+    store: &Store,
+    (parent, cell): (&Parent, &Cell),
+    asked: Opening,
+    inputs: &mut Vec<Input>,
+) -> Result<(Target, Option<Cell>), Refusal> {
+    let erased = || {
+        Code::Conflict
+            .refuse(format!("A cell that `{}` builds on has been erased, so it cannot be run again.", parent.record.id))
+    };
+    let notebook = store.notebook_of_record(parent.execution.key.scope, &cell.id).await?;
+    let (own, _) = store.cell_notes(&notebook, cell.cell, cell.cell).await?.pop().ok_or_else(erased)?;
+    let mut ledger = Ledger::default();
+    store.workspace(&notebook).await?.iter().for_each(|file| ledger.set_file(&file.path, file.origin.clone()));
+    let history = History { notebook, first_cell: cell.first_cell, last_cell: own.opening.follows };
+    let mut ledger = history.added_to(ledger, store).await?;
+    if ledger.has_gap {
+        return Err(erased());
+    }
+    if let Some(granted) = &asked.may_know {
+        let defaults = Defaults { secrets: Some(granted.clone()), ..Defaults::default() };
+        defaults.require_covers(&Vec::from_iter(ledger.secrets.iter().cloned()), &[])?;
+    }
+    ledger.start(cell.cell, &own.opening);
+    let opening = ledger.next(asked);
+
+    // An edit may have other rows than its parent had.
+    let own_input = parent.inherit(|name| *name == InputName::Cell).pop().ok_or_else(erased)?;
+    let hashed: CellInput = json::parse(&store.whole_blob(&parent.execution.blob(&own_input.part)).await?)?;
+    inputs.push(match hashed.rows == opening.rows {
+        true => own_input,
+        false => Content::new(InputName::Cell, json::to_string(&CellInput { rows: opening.rows, ..hashed })).into(),
+    });
+    inputs.extend(parent.inherit(|name| matches!(name, InputName::Env | InputName::LastingVariables)));
+    let shown = Cell { is_aside: true, earlier: Vec::new(), on_rebuild: Default::default(), ..cell.clone() };
+    Ok((Target::Aside(Box::new(AsidePlan { history, ledger, number: cell.cell, opening })), Some(shown)))
+}
