@@ -167,6 +167,38 @@ def test_a_model_cannot_name_a_conversation_or_anything_else_that_is_the_applica
     assert "`data` is undefined" in tools(service)["python_exec"].description
 
 
+@both_handshakes
+def test_in_a_notebook_calls_share_variables_and_files_across_sessions_and_turns(service, chat, mode):
+    def run(code):
+        return call(service, "python_exec", {"code": code}, **session)
+
+    session = {"credential": token(service, chat), "mode": mode}
+    assert "notebook" not in tools(service, **session)["python_exec"].description
+    service.call("PUT", f"/v1/conversations/{chat}", json={"defaults": {"notebook": True}})
+    assert "notebook" in tools(service, **session)["python_exec"].description
+    assert not run("weights = [row['kg'] for row in data]\nopen('unit', 'w').write('kg')").is_error
+    second = record(service, run("[sum(weights), open('unit').read()]"))
+    assert (second["result"], second["notebook"]["cell"], second["notebook"]["state"]) == ([151, "kg"], 2, "kept")
+
+    service.call("POST", f"/v1/conversations/{chat}/turns", json={"id": "t2"})
+    add_result(service, chat, "q2", status="pending")
+    assert run("sum(weights)").structured_content["code"] == "source_pending"
+    add_result(service, chat, "q2", data=[{"kg": 1}])
+    reply = run("sum(weights) + data[0]['kg']")
+    stored = record(service, reply)
+    assert (stored["result"], stored["notebook"]["earlier"]) == (152, [{"name": "weights", "cell": 1, "turn_id": "t1"}])
+    assert "weights (cell 1)" in text(reply) and "earlier rows" in text(reply)
+
+
+def test_a_model_is_offered_only_python_and_cannot_choose_a_notebook(service, chat):
+    service.call("PUT", f"/v1/conversations/{chat}", json={"defaults": {"notebook": True}})
+    offered = tools(service, conversation=chat)["python_exec"].input_schema["properties"]
+    for name, value in {"command": "true", "script_path": "a.py", "notebook": False, "notebook_id": "other"}.items():
+        reply = call(service, "python_exec", {"code": "1", name: value}, conversation=chat)
+        assert name not in offered and reply.is_error and f"`{name}`" in text(reply)
+    assert executions(service, chat) == []
+
+
 @pytest.mark.parametrize(
     ("latest", "arguments", "code", "advice"),
     [
