@@ -133,6 +133,20 @@ groups:
           summary: >-
             One job in twenty waits over 5 s on {{ $labels.instance }}. Add cores, memory or replicas.
 
+      - alert: TallyboxNotebooksCrowded
+        expr: |
+          sum by (instance) (rate(tallybox_notebook_cells_total{state=~"rebuilt|lost"}[10m]))
+            / sum by (instance) (rate(tallybox_notebook_cells_total[10m])) > 0.25
+          and sum by (instance) (increase(tallybox_notebook_evictions_total{reason=~"count|memory"}[10m])) > 10
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.instance }} evicts notebooks to make room, and {{ $value | humanizePercentage }} of its cells
+            find their sandbox gone. Raise TALLYBOX_MAX_NOTEBOOKS if the evictions' reason is `count`; otherwise add
+            memory or replicas.
+
       - alert: TallyboxDatabaseSlow
         expr: |
           histogram_quantile(0.95,

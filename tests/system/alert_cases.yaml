@@ -198,6 +198,48 @@ tests:
       - {expr: *firing, eval_time: 9m, exp_samples: []}
       - {expr: *firing, eval_time: 12m, exp_samples: [{labels: '{alertname="TallyboxQueueSlow"}', value: 1}, {labels: '{alertname="TallyboxDatabaseSlow"}', value: 1}]}
 
+  - name: notebooks in use keep being evicted
+    interval: 1m
+    input_series:
+      - *up
+      - series: tallybox_notebook_cells_total{job="tallybox", instance="a", state="kept"}
+        values: 0+6x30
+      - series: tallybox_notebook_cells_total{job="tallybox", instance="a", state="rebuilt"}
+        values: 0+4x30
+      - series: tallybox_notebook_evictions_total{job="tallybox", instance="a", reason="count"}
+        values: 0+4x30
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - {expr: *firing, eval_time: 20m, exp_samples: [{labels: '{alertname="TallyboxNotebooksCrowded"}', value: 1}]}
+
+  - name: notebooks are rebuilt only because their users paused
+    interval: 1m
+    input_series:
+      - *up
+      - series: tallybox_notebook_cells_total{job="tallybox", instance="a", state="kept"}
+        values: 0+6x30
+      - series: tallybox_notebook_cells_total{job="tallybox", instance="a", state="rebuilt"}
+        values: 0+4x30
+      - series: tallybox_notebook_evictions_total{job="tallybox", instance="a", reason="idle"}
+        values: 0+4x30
+      - series: tallybox_notebook_evictions_total{job="tallybox", instance="a", reason="count"}
+        values: 0x30
+    promql_expr_test:
+      - {expr: *firing, eval_time: 25m, exp_samples: []}
+
+  - name: the evicted notebooks are seldom used again
+    interval: 1m
+    input_series:
+      - *up
+      - series: tallybox_notebook_cells_total{job="tallybox", instance="a", state="kept"}
+        values: 0+19x30
+      - series: tallybox_notebook_cells_total{job="tallybox", instance="a", state="rebuilt"}
+        values: 0+1x30
+      - series: tallybox_notebook_evictions_total{job="tallybox", instance="a", reason="memory"}
+        values: 0+4x30
+    promql_expr_test:
+      - {expr: *firing, eval_time: 25m, exp_samples: []}
+
   - name: descriptors run out
     interval: 1m
     input_series:

@@ -77,6 +77,11 @@ def visit(service):
     caller.post(f"/v1/conversations/{name}/results", json={"tool_call_id": name, "data": [{name: 1}]})
     assert run("len(data)", conversation_id=name).json()["result"] == 1
     assert run(f"class {name}(Exception): pass\nraise {name}", profile="heavy").json()["error"]["type"] == name
+    # Only one notebook can be live, so these two evict each other. Under `heavy` they leave the pool alone.
+    first, second = (caller.post("/v1/notebooks", json={"profile": "heavy"}).json()["id"] for _ in range(2))
+    cells = [run("n = 1", notebook_id=id).json() for id in (first, second, first)]
+    assert [cell["notebook"]["state"] for cell in cells] == ["new", "new", "rebuilt"]
+    assert caller.delete(f"/v1/notebooks/{first}").status_code == 204
     assert run("1", environment=name).status_code == 404
     assert caller.get(f"/v1/executions/{name}").status_code == 404
     assert caller.get(f"/{name}?{name}=1").status_code == 404
@@ -95,7 +100,9 @@ def watched(tmp_path_factory):
     require(has_docker(), "a Docker engine")
     folder = tmp_path_factory.mktemp("monitoring")
     with (
-        Service(folder / "service", TALLYBOX_POOL_SIZE=1, TALLYBOX_PRELOAD_SLOTS=0) as service,
+        Service(
+            folder / "service", TALLYBOX_POOL_SIZE=1, TALLYBOX_PRELOAD_SLOTS=0, TALLYBOX_MAX_NOTEBOOKS=1
+        ) as service,
         contextlib.closing(Prometheus(folder, service)) as prometheus,
     ):
         until(prometheus.is_ready, "Prometheus to start")
@@ -150,7 +157,7 @@ def test_every_series_that_a_rule_or_a_panel_selects_exists_before_anything_goes
 def test_the_counts_are_those_of_the_traffic(watched):
     _, prometheus, _ = watched
     for series in (
-        'tallybox_executions_total{status="succeeded"}',
+        'tallybox_notebook_cells_total{state="rebuilt"}',
         'tallybox_executions_total{status="failed", kind="exception"}',
         'tallybox_refusals_total{code="no_source"}',
         'tallybox_refusals_total{code="unauthorized"}',
@@ -158,6 +165,9 @@ def test_the_counts_are_those_of_the_traffic(watched):
         'tallybox_http_requests_total{route="/v1/conversations/{id}/results", status="201"}',
     ):
         assert prometheus.values(series) == [2], series
+    assert prometheus.values('tallybox_executions_total{status="succeeded"}') == [8]
+    assert prometheus.values('tallybox_notebook_cells_total{state="new"}') == [4]
+    assert prometheus.values('tallybox_notebook_evictions_total{reason="count"}') == [4]
 
 
 def test_callers_cannot_add_a_series_or_put_their_words_in_a_label(watched):
