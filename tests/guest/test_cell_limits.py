@@ -210,3 +210,16 @@ def test_two_python_cells_at_once_are_a_protocol_error(notebook):
     notebook.begin("import time\ntime.sleep(600)")
     with pytest.raises(driver.GuestLost):
         notebook.cell("pass")
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("command", "count", "kind"),
+    [(["sleep", "600"], 30, "process_limit"), ([sys.executable, "-c", HOG], 1, "out_of_memory")],
+)
+def test_a_cell_whose_children_pass_a_limit_keeps_its_variables(open_session, command, count, kind):
+    notebook = open_session(rlimits=RLIMITS)
+    code = f"import subprocess, time\nchildren = [subprocess.Popen({command}) for _ in range({count})]\ntime.sleep(600)"
+    failed = notebook.cell(f"x = 1\n{code}").exit
+    assert (failed["kind"], failed["reusable"]) == (kind, True)
+    assert result(notebook.cell("time.sleep(0.1)\nx")) == 1

@@ -35,6 +35,8 @@ class Collector:
         self._workspace, self._host = workspace, host
         self.warnings: list[str] = []
         self.left_out: list[LeftOut] = []
+        # The files that were deleted between being listed and being read.
+        self.vanished: set[str] = set()
 
     def changed_since(self, started: Started) -> list[File]:
         staged, now = started["fingerprints"], started["clock_ns"]
@@ -55,10 +57,12 @@ class Collector:
             room_bytes -= status.st_size
             try:
                 kept[name] = self._send_file((name, status), new_hash and new_hash())
+            except FileNotFoundError:
+                self.vanished.add(name)
             except OSError as error:
                 self._warn(name, f"it could not be read ({error.strerror})")
-        if len(kept) < len(changed):
-            self.left_out.append({"part": "files", "kept": len(kept), "total": len(changed), "unit": "items"})
+        if len(kept) < (total := len(changed) - len(self.vanished)):
+            self.left_out.append({"part": "files", "kept": len(kept), "total": total, "unit": "items"})
         return kept
 
     def walk(self) -> list[File]:
@@ -113,12 +117,15 @@ class Collector:
         return actual == checksum
 
     def _send_file(self, file: File, digest: Any) -> bytes:
+        pieces = self.pieces(file)
+        piece = next(pieces, b"")  # A file that cannot be opened begins no part.
         self._host.send(frames.encode(frames.PART_BEGIN, f"files/{file[0]}".encode()))
-        for piece in self.pieces(file):
+        while piece:
             if digest:
                 digest.update(piece)
             self._host.send(frames.encode(frames.PART_DATA, piece))
             self._host.make_room()
+            piece = next(pieces, b"")
         self._host.send(frames.encode(frames.PART_END))
         return digest.digest() if digest else b""
 

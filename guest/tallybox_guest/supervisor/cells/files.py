@@ -110,7 +110,7 @@ class Files:
         digests = collector.send(changed, limits["output_bytes"] - used_bytes, limits["entries"], blake2b)
         for name, status in changed:
             self._note(name, _Seen(status, digests.get(name), now))
-        self._send_removals(reply, self._seen.keys() - present.keys() - ignored)
+        self._send_removals(reply, (self._seen.keys() - present.keys() - ignored) | collector.vanished)
 
         # A name that cannot be returned is mentioned by the request that made it, not by every later one.
         warnings, self._last_warnings = self._last_warnings, collector.warnings
