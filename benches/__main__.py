@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import fairness, footprint, latency, machine, scale, soak, storage, sustained, tables
+from . import fairness, footprint, latency, machine, notebooks, scale, soak, storage, sustained, tables
 from .options import Options
 from .works import WORKS
 
@@ -10,6 +10,7 @@ SECTIONS = {
     "latency": latency.measure,
     "sustained": sustained.measure,
     "tables": tables.measure,
+    "notebooks": notebooks.measure,
     "idle": footprint.measure_idle,
     "scale": scale.measure,
     "staging": footprint.measure_staging,
@@ -33,8 +34,10 @@ def main() -> None:
     add("--stored", type=int, default=200_000, help="scale: executions in the larger store; the other has a tenth")
     add("--megabytes", type=int, default=100, help="staging: the file's size")
     add("--shrink", type=int, default=1, help="tables: divide every size by this, for a quick check")
+    add("--notebooks", type=int, default=100, help="notebooks: conversations that take turns")
     add("--jobs", type=int, default=2000, help="soak: jobs on each database")
-    add("--clients", type=int, default=32, help="soak: clients at once")
+    add("--cells", type=int, default=600, help="soak: cells of notebooks on each database")
+    add("--clients", type=int, default=32, help="soak: clients that send jobs at once")
     add("--database", nargs="+", choices=databases, default=databases, help="for sections that use both")
     add("--patience", type=float, default=10, help="the longest wait, in seconds, for the machine to fall quiet")
     chosen = vars(parser.parse_args())

@@ -12,6 +12,8 @@ class Options:
     stored: int
     megabytes: int
     shrink: int
+    notebooks: int
     jobs: int
+    cells: int
     clients: int
     database: list[str]

@@ -5,14 +5,14 @@ import random
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from typing import Any
 
+from . import notebook_soak
 from .options import Options
 from .report import at_most, progress, table, tally
-from .subject import Client, Subject, Turn, new_database, serving
+from .subject import Client, Subject, Turn, new_database, once_calm, serving
 from .works import WORKS, expect
 
 SHARES = {"good": 70, "failing": 15, "timed out": 5, "memory-hungry": 5, "abandoned": 5}
@@ -54,14 +54,6 @@ def _stored(client: Client) -> Iterator[Any]:
         cursor = page["next_cursor"]
 
 
-def _once_calm(count: Callable[[], int], allowed: int = 0) -> int:
-    """Returns `count()` once it has fallen to `allowed`, or after a minute, since clean-up follows the last reply."""
-    deadline = time.monotonic() + 60
-    while (now := count()) > allowed and time.monotonic() < deadline:
-        time.sleep(0.5)
-    return now
-
-
 def _soak(subject: Subject, database: str, options: Options) -> None:
     kinds = [*SHARES, *random.Random(0).choices(list(SHARES), list(SHARES.values()), k=options.jobs)][: options.jobs]
     own, turns = threading.local(), []
@@ -86,11 +78,11 @@ def _soak(subject: Subject, database: str, options: Options) -> None:
     def stray_containers() -> int:
         return len(subject.service.containers()) - subject.pooled("waiting", "loaded", "kept")
 
-    unfinished = _once_calm(lambda: sum(record["finished_at"] is None for record in _stored(subject.client())))
+    unfinished = once_calm(lambda: sum(record["finished_at"] is None for record in _stored(subject.client())))
     subject.settle()
     stored = {record["id"]: record for record in _stored(subject.client())}
     lost = sum(not reply.items() <= stored.get(reply["id"], {}).items() for reply in acknowledged)
-    grown = _once_calm(lambda: subject.descriptors() - descriptors, DATABASE_DESCRIPTORS)
+    grown = once_calm(lambda: subject.descriptors() - descriptors, DATABASE_DESCRIPTORS)
     table(
         f"On {database}: {options.jobs:,} jobs ({tally(Counter(kinds))}) from {options.clients} clients "
         f"in {took:.0f} s.",
@@ -99,7 +91,7 @@ def _soak(subject: Subject, database: str, options: Options) -> None:
             ["Records lost or unlike their reply", *at_most(lost, 0, "")],
             ["Records that no client asked for", *at_most(len(stored) - len(acknowledged) + lost, 0, "")],
             ["Records unfinished", *at_most(unfinished, 0, "")],
-            ["Containers beyond the pool", *at_most(_once_calm(stray_containers), 0, "")],
+            ["Containers beyond the pool", *at_most(once_calm(stray_containers), 0, "")],
             ["Descriptors gained, the database's included", *at_most(grown, DATABASE_DESCRIPTORS, "")],
             ["The service's peak memory", *at_most(subject.mebibytes(peak=True), 150, " MiB")],
         ],
@@ -108,6 +100,8 @@ def _soak(subject: Subject, database: str, options: Options) -> None:
 
 def measure(options: Options) -> None:
     for database in options.database:
-        with ExitStack() as stack:
-            url = stack.enter_context(new_database(database))
-            _soak(stack.enter_context(serving(DATABASE_URL=url)), database, options)
+        with new_database(database) as url, serving(DATABASE_URL=url) as subject:
+            _soak(subject, database, options)
+        # With a service of its own, since killing one would hide what it had leaked.
+        with new_database(database) as url:
+            notebook_soak.measure(database, url, options)

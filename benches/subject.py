@@ -7,7 +7,7 @@ import os
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -124,6 +124,14 @@ class Subject:
 
     def descriptors(self) -> int:
         return len(os.listdir(f"/proc/{self.service.process.pid}/fd"))
+
+
+def once_calm(count: Callable[[], int], allowed: int = 0) -> int:
+    """Returns `count()` once it has fallen to `allowed`, or after a minute, since clean-up follows the last reply."""
+    deadline = time.monotonic() + 60
+    while (now := count()) > allowed and time.monotonic() < deadline:
+        time.sleep(0.5)
+    return now
 
 
 @contextmanager
