@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from . import effects, known_calls, strings
+from . import effects, known_calls, strings, unseeded
 from .values import CLASS, DRAWING, EMPTY, LIBRARY, NOTHING, OTHER, PLAIN, STATELESS, TABLE, Value, either, inside
 
 TYPE_CHECKING = False
@@ -43,6 +43,7 @@ class Call:
         if self._given.strings:
             self._read_names_in_strings()
             self._use_files()
+            self._read_unseeded_in_strings()
         is_stored = self._receiver.kind == OTHER and self._name in known_calls.ADD_TO_A_CONTAINER and not self._own
         if (self._receiver.code or self._given.code) and not is_stored:
             self._run_own_code()
@@ -65,6 +66,13 @@ class Call:
                 names.update(effects.variables_in_sql(variables, text))
         for name in filter(variables.exists, names):
             self._sources |= effects.use(variables, variables.load(name)).sources
+
+    def _read_unseeded_in_strings(self) -> None:
+        texts = self._given.strings
+        names = {self._name}.union(*(each.attributes | each.calls for each in self._own))
+        is_parsed = any(unseeded.parses_the_present(name, texts) for name in names)
+        if is_parsed or (not names.isdisjoint(known_calls.TAKE_SQL) and unseeded.is_in_sql(texts)):
+            self._sources |= self._variables.read_unseeded()
 
     def _may_run_sql(self) -> bool:
         return self._name in known_calls.RUN_SQL or any(

@@ -33,6 +33,10 @@ class Definition:
         self.paths_written: set[str] = set()
         # Each text that may be SQL, and whether that SQL sees variables.
         self.sql: set[tuple[str, bool]] = set()
+        # What may be the clock or unseeded entropy, as `unseeded.Uses` has it.
+        self.unseeded_kept: set[tuple[str, str]] = set()
+        self.unseeded_shown: set[tuple[str, str]] = set()
+        self.shown_names: set[str] = set()
         # Its instance, its closure, a default argument or a global of its module.
         self.changes_own_state = False
         self.reads_any_global = False

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from . import known_calls, strings
-from .values import CLASS, EMPTY, LIBRARY, NOTHING, OTHER, TABLE, Value, either
+from . import known_calls, strings, unseeded
+from .values import CLASS, EMPTY, LIBRARY, NOTHING, OTHER, STATELESS, TABLE, Value, either
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -64,8 +64,10 @@ class Run:
                 chosen |= {each for each in value.code if each.name.startswith("__") and each.name not in CALLED}
             for definition in chosen - self.ran:
                 self.ran.add(definition)
+                self._variables.read_if_unseeded(*definition.unseeded_shown)
+                self.sources |= self._variables.read_if_unseeded(*definition.unseeded_kept)
                 for name in self._read_by(definition):
-                    used = self._load(name)
+                    used = self._load(name, definition)
                     is_called = name in definition.calls
                     if used.code:
                         pending.append((used, definition.attributes | CALLED if is_called else definition.attributes))
@@ -116,11 +118,16 @@ class Run:
         scanned = (variables_in_sql(self._variables, sql) for sql, sees_variables in definition.sql if sees_variables)
         return [*definition.reads, *(name for names in scanned for name in names)]
 
-    def _load(self, name: str) -> Value:
+    def _load(self, name: str, reader: Definition) -> Value:
         if name not in self._globals:
             self._globals[name] = self._variables.load_global(name)
-            self.sources |= self._globals[name].sources
-        return self._globals[name]
+        value = self._globals[name]
+        is_only_shown = value.kind == STATELESS and name in reader.shown_names
+        self.sources |= value.sources - unseeded.SOURCES if is_only_shown else value.sources
+        may_run_sql = value.strings and not known_calls.TAKE_SQL.isdisjoint(reader.attributes | reader.calls)
+        if may_run_sql and unseeded.is_in_sql(value.strings):
+            self.sources |= self._variables.read_unseeded()
+        return value
 
 
 def _changes_owner(definition: Definition, owner: Value) -> bool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import fnmatch
 
-from . import effects, known_calls, scopes, strings
+from . import effects, known_calls, scopes, strings, unseeded
 from .calls import Call
-from .values import EMPTY, LIBRARY, NOTHING, OTHER, TABLE, Value, either
+from .values import EMPTY, LIBRARY, NOTHING, OTHER, STATELESS, TABLE, Value, either
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -98,6 +98,8 @@ class Expressions:
         return Value(strings=frozenset([text])) if text else NOTHING
 
     def _name(self, node: ast.Name) -> Value:
+        if node.id == "id" and not self._variables.exists("id"):
+            return Value(self._variables.read_unseeded(), STATELESS)
         return self._variables.load(node.id)
 
     def _formatted(self, node: ast.JoinedStr) -> Value:
@@ -112,7 +114,7 @@ class Expressions:
         variables = self._variables
         if getattr(node.value, "id", None) == "__main__":
             return variables.load_global(node.attr)
-        owner = self.value(node.value)
+        owner = self._owner(node)
         part = variables.part_of(effects.use(variables, owner, [node.attr]))
         if owner.code and (methods := effects.named(owner.code, [node.attr])):
             # A bound method is called under no name, as a function is.
@@ -121,6 +123,10 @@ class Expressions:
                 part.sources, LIBRARY if any(each.takes_self for each in methods) else OTHER, part.objects, code
             )
         return part
+
+    def _owner(self, node: ast.Attribute, call: ast.Call | None = None) -> Value:
+        owner, mention = self.value(node.value), unseeded.mention(node, call)
+        return owner.with_sources(self._variables.read_if_unseeded(mention)) if mention else owner
 
     def _subscript(self, node: ast.Subscript) -> Value:
         if is_namespace(node.value):
@@ -166,6 +172,8 @@ class Expressions:
     def _comparison(self, node: ast.Compare) -> Value:
         if isinstance(node.ops[0], (ast.In, ast.NotIn)) and is_namespace(node.comparators[0]):
             return Value(self.used(node.left).sources)
+        if unseeded.compares_with_the_present(node):
+            return self._operation(node).with_sources(self._variables.read_unseeded())
         return self._operation(node)
 
     def _choice(self, node: ast.IfExp | ast.BoolOp) -> Value:
@@ -230,7 +238,7 @@ class Expressions:
                 return NOTHING
         if isinstance(function, ast.Name) and function.id in ("eval", "exec") and not variables.exists(function.id):
             return self._evaluated(node)
-        receiver = self.value(function.value if isinstance(function, ast.Attribute) else function)
+        receiver = self._owner(function, node) if isinstance(function, ast.Attribute) else self.value(function)
         arguments = {argument: self.value(argument) for argument in node.args}
         for keyword in node.keywords:
             value = self.value(keyword.value)

@@ -8,7 +8,7 @@ from collections import deque
 from itertools import islice
 from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
 
-from . import strings
+from . import strings, unseeded
 from .definition import Definition
 from .values import CLASS, DRAWING, EMPTY, LIBRARY, MAX_STRINGS, OTHER, PLAIN, STATELESS, TABLE, Value
 
@@ -29,6 +29,8 @@ _STATELESS_TYPES = ("ufunc", "_ArrayFunctionDispatcher", "cython_function_or_met
 # How many objects are looked at in search of the notebook's functions, and how deep inside a library's objects.
 _MAX_VISITS = 200
 _MAX_LIBRARY_DEPTH = 5
+# Deeper than the function of a `partial`, a clock is the library's own business.
+_MAX_UNSEEDED_DEPTH = 2
 _NO_CODE_INSIDE = ("matplotlib", "seaborn", "pandas", "numpy", "_io", "openpyxl", "docx", "plotly")
 
 
@@ -58,7 +60,10 @@ class Inspector:
         self._registry = registry
 
     def describe(self, value: Any) -> Value:
-        """The value's kind, the notebook's functions in it, and the strings that it is or directly holds."""
+        """The value's kind, the notebook's functions in it, and the strings that it is or directly holds.
+
+        Its source is `?` if it is or holds a function such as `time.time`.
+        """
         try:
             return self._described(value)
         except Exception:  # A metaclass can make even a look at a type fail.
@@ -69,9 +74,10 @@ class Inspector:
         if kind == PLAIN:
             return Value(strings=_strings_in([value]))
         if kind not in (CLASS, OTHER, LIBRARY):
-            return Value(kind=kind)
+            return Value(unseeded.SOURCES if unseeded.is_live_source(value) else EMPTY, kind)
         texts = _strings_in(items_of(value, MAX_STRINGS)) if issubclass(type(value), _CONTAINERS) else EMPTY
-        return Value(kind=kind, code=self._code_in(value), strings=texts)
+        code, sources = self._code_in(value)
+        return Value(sources, kind, code=code, strings=texts)
 
     def is_flat(self, value: Any) -> bool:
         """Whether it is a container that, to judge by its first items, holds nothing that could change."""
@@ -130,8 +136,9 @@ class Inspector:
     def _is_own_function(self, function: FunctionType) -> bool:
         return function.__globals__ is self._namespace or function.__code__.co_filename.startswith(self._prefix)
 
-    def _code_in(self, root: Any) -> frozenset[Definition]:
+    def _code_in(self, root: Any) -> tuple[frozenset[Definition], frozenset[str]]:
         found: list[Definition] = []
+        sources = EMPTY
         # Each object is kept, so that no other can take its address.
         seen: dict[int, Any] = {object.__hash__(self._namespace): None}
         pending = deque([(root, 0)])
@@ -141,10 +148,12 @@ class Inspector:
                 seen[address] = value
                 kind = self.kind_of(value)
                 depth = depth + 1 if depth or kind == LIBRARY else 0
+                if depth <= _MAX_UNSEEDED_DEPTH and unseeded.is_live_source(value):
+                    sources = unseeded.SOURCES
                 if kind in (CLASS, OTHER, LIBRARY) and depth <= _MAX_LIBRARY_DEPTH:
                     inner = self._open(value, found)
                     pending += [(each, depth) for each in inner if type(each) not in _SCALARS]
-        return frozenset(found)
+        return frozenset(found), sources
 
     def _open(self, value: Any, found: list[Definition]) -> list[Any]:
         """Add the value's own definitions to `found`, and return the objects inside it."""

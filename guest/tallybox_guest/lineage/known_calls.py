@@ -33,6 +33,7 @@ GIVE_PATHS = _names(
 DRAW = _names("plot hist boxplot bar barh line scatter pie area box kde density hexbin")
 ADD_TO_A_CONTAINER = _names("append appendleft add extend update insert")
 RUN_SQL = _names("sql execute executemany executescript query from_query sqldf")
+TAKE_SQL = RUN_SQL | _names("read_sql read_sql_query read_database sql_expr")
 
 _CHANGE_A_TABLE = _names(
     "insert pop update sort fill put resize itemset partition setfield __setitem__ __delitem__ __iadd__"

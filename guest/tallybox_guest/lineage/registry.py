@@ -6,7 +6,7 @@ import ast
 import os
 from types import CodeType, ModuleType
 
-from . import scopes
+from . import scopes, unseeded
 from .definition import Definition
 from .summaries import summarise
 
@@ -75,6 +75,9 @@ def _confined(definition: Definition, module_globals: dict[str, Any]) -> Definit
     definition.changes_own_state |= bool(definition.binds) or any(
         name in module_globals and not isinstance(module_globals[name], ModuleType) for name in changed
     )
+    for mentions in (definition.unseeded_kept, definition.unseeded_shown):
+        if any(unseeded.is_meant(each, module_globals) for each in mentions):
+            mentions.add(unseeded.CERTAIN)
     definition.attributes |= definition.reads
     definition.reads, definition.binds, definition.reads_any_global = set(), set(), False
     definition.sql = {(text, False) for text, _ in definition.sql}
@@ -105,6 +108,8 @@ def _from_bytecode(code: CodeType) -> Definition:
             elif instruction.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
                 definition.binds.add(instruction.argval)
     definition.calls = set(definition.reads)
+    mentions = ((owner, name) for owner in definition.reads for name in definition.attributes)
+    definition.unseeded_kept = {each for each in mentions if unseeded.may_be_source(each[1])}
     definition.returns = definition.reads | definition.parameters
     definition.reads_any_global = not definition.reads.isdisjoint(scopes.INDIRECT)
     if not operations.isdisjoint(("STORE_SUBSCR", "STORE_ATTR", "STORE_DEREF", "STORE_SLICE")):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from . import effects, known_calls, scopes
+from . import effects, known_calls, scopes, unseeded
 from .expressions import parsed
 from .inspection import reading_class
 from .values import CLASS, EMPTY, LIBRARY, NOTHING, PLAIN, TABLE, Value, either
@@ -241,6 +241,8 @@ class Statements:
             module = variables.imported(origin, read)
             if not module.objects and isinstance(statement, ast.ImportFrom):
                 module = variables.imported(f"{origin}.{alias.name}", read)
+            if isinstance(statement, ast.ImportFrom) and unseeded.is_source(origin, alias.name):
+                module = module.with_sources(unseeded.SOURCES)
             if alias.name != "*":
                 variables.bind(scopes.name_bound_by(alias) or "", module, alias)
             for name in self._outcome.exported_by(origin) if alias.name == "*" else ():

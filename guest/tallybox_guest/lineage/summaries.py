@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from . import known_calls, scopes, strings
+from . import known_calls, scopes, strings, unseeded
 from .definition import Definition
 
 TYPE_CHECKING = False
@@ -69,6 +69,9 @@ class _Summary:
         self._masks: set[str] = set()
         self._depth = 0
         self._visit_all(body)
+        uses = unseeded.Uses(ast.Module(body, []))
+        definition.unseeded_kept, definition.unseeded_shown = uses.kept, uses.shown
+        definition.shown_names = uses.shown_names
         with_state = self._enclosing | (set() if is_generator else _with_mutable_default(node.args))
         definition.changes_own_state |= not with_state.isdisjoint(definition.changes | definition.may_change)
         self.outer_changes = (definition.changes | definition.may_change) & self._enclosing

@@ -1,6 +1,7 @@
 """Follows the cells of one interpreter, and reports each one's lineage.
 
 A name is a variable, a file's path or `table:NAME`. In `read` and `from`, it means what it held when the cell began.
+There, `?` stands for the clock and for entropy that the seed does not fix.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import os
 import time
 from types import ModuleType
 
-from . import scopes, strings
+from . import scopes, strings, unseeded
 from .digests import Digests
 from .expressions import Expressions
 from .file_log import NO_LINE, WORKSPACE, FileLog
@@ -205,7 +206,7 @@ class Tracker:
             if real.kind == DRAWING:
                 flows[name] = EMPTY
             elif name in variables.bound:
-                flows[name] = value.sources if real.kind == STATELESS else value.sources | everywhere
+                flows[name] = value.sources - real.sources if real.kind == STATELESS else value.sources | everywhere
             elif name in outcome.rebound:
                 flows[name] = EMPTY if real.kind == STATELESS else _ALL_THAT_WAS_READ
             elif variables.was_written(value):
@@ -236,7 +237,13 @@ class Tracker:
         flows = {name: _ALL_THAT_WAS_READ | ({name} - outcome.rebound) for name in stateful}
         for name in set().union(*cell.log.writes.values()):
             flows[name] = _ALL_THAT_WAS_READ | ({name} - cell.log.replaced)
-        return read | cell.log.read_as_they_were, flows, changed
+        return read | cell.log.read_as_they_were | self._unseeded_anywhere(cell, read), flows, changed
+
+    def _unseeded_anywhere(self, cell: _Cell, read: set[str]) -> frozenset[str]:
+        uses, values = unseeded.Uses(cell.tree), [self._memory.value_of(name) for name in read]
+        mentions = uses.kept.union(uses.shown, *(each.unseeded_kept for value in values for each in value.code))
+        is_read = any(unseeded.is_meant(each, self._namespace) for each in mentions)
+        return unseeded.SOURCES if is_read or any(unseeded.NAME in value.sources for value in values) else EMPTY
 
     def _new(self, name: str, live: Any) -> Known:
         return self._known(name, live, self._inspector.describe(live), EMPTY, Heap(self._memory.numbers))
@@ -249,9 +256,8 @@ class Tracker:
         else:
             objects = objects or heap.made_at(("variable", name))
             held = EMPTY if is_flat or real.kind == TABLE else frozenset(heap.reach(heap.held_by(objects)))
-        known = Known(
-            Value(EMPTY if is_module else frozenset([name]), real.kind, objects, real.code, real.strings), held
-        )
+        sources = EMPTY if is_module else real.sources | {name}
+        known = Known(Value(sources, real.kind, objects, real.code, real.strings), held)
         known.watch(live, is_flat=is_flat)
         return known
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from . import unseeded
 from .values import DRAWING, EMPTY, LIBRARY, NOTHING, OTHER, PLAIN, STATELESS, TABLE, Value, either
 
 TYPE_CHECKING = False
@@ -69,15 +70,26 @@ class Variables:
     def load_global(self, name: str) -> Value:
         value = self.bound.get(name)
         if value is None:
-            return self._current(self._read_old(name))
-        if _OLD in value.sources:
+            value = self._read_old(name)
+        elif _OLD in value.sources:
             value = _without_old(value)
             site = self._last_bindings.get(name)
             if name in self.outcome.rebound and (site is None or site.lineno < self.line):
                 self._taken_as_replaced.add(name)
             elif name in self._memory.variables:
                 value |= self._read_old(name)
+        if unseeded.NAME in value.sources:
+            self.read.add(unseeded.NAME)
         return self._current(value)
+
+    def read_unseeded(self) -> frozenset[str]:
+        """The code reads the clock, or entropy that the seed does not fix. Returns what flows from that."""
+        self.read.add(unseeded.NAME)
+        return unseeded.SOURCES
+
+    def read_if_unseeded(self, *mentions: unseeded.Mention | None) -> frozenset[str]:
+        is_read = any(each and unseeded.is_meant(each, self.outcome.values) for each in mentions)
+        return self.read_unseeded() if is_read else EMPTY
 
     def at_end(self, name: str) -> Value:
         value = self.bound.get(name, _UNBOUND)
