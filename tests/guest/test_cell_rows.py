@@ -43,7 +43,7 @@ def test_a_function_of_an_earlier_cell_finds_the_new_rows(notebook):
 
 def test_df_is_built_by_the_first_cell_that_reads_it(notebook):
     first = notebook.cell("import sys\n'pandas' in sys.modules", parts=turn(OLD))
-    assert result(first) is False and first.exit["cell"]["changed"]["df"] == {"from": [], "digest": None}
+    assert result(first) is False and first.exit["cell"]["changed"]["df"] == {"from": [], "digest": "given"}
     second = notebook.cell("size = len(df)")
     assert second.exit["cell"]["changed"]["size"]["from"] == ["df"]
     assert second.exit["cell"]["changed"]["df"]["from"] == ["df"]

@@ -42,3 +42,35 @@ def test_a_table_that_sql_makes_again_from_new_rows_is_not_read_as_it_was(notebo
     outcome = succeeded(notebook.cell(make + use))
     assert outcome.exit["cell"]["read"] == ["table:data", "table:t1"]
     assert flows(outcome) == {"table:kept": ["table:data"], "t1": ["table:t1"], "total": ["table:data"]}
+
+
+@needs("pandas")
+def test_rows_are_given_whether_they_are_built_at_once_or_late(notebook):
+    first = succeeded(notebook.cell("n = 1", parts=turn([{"n": 1}]))).exit["cell"]["changed"]
+    assert [first[name]["digest"] for name in ("data", "df", "results")] == ["given"] * 3
+    assert succeeded(notebook.cell("n = len(df)")).exit["cell"]["changed"]["df"] == {"from": ["df"], "digest": "given"}
+    assert succeeded(notebook.cell("df['m'] = 2")).exit["cell"]["changed"]["df"]["digest"] not in ("given", None)
+
+
+def test_the_clock_flows_only_into_what_was_made_from_it(notebook):
+    outcome = succeeded(notebook.cell("import time\nt = time.time(); n = 1; print(time.time() - t)"))
+    assert flows(outcome) == {"time": [], "t": ["?"], "n": []} and outcome.exit["cell"]["read"] == ["?"]
+
+
+@needs("pandas", "statsmodels", "matplotlib")
+def test_two_sandboxes_give_the_same_digests_except_for_what_came_from_entropy(open_session):
+    cells = [
+        "import uuid, tallybox, numpy as np, matplotlib.pyplot as plt, statsmodels.formula.api as smf",
+        "clean = df.assign(y=np.random.rand(len(df))); first = results[0]; rows = data[:]",
+        "model = smf.ols('y ~ n', clean).fit(); print(model.summary())",
+        "figure, axes = plt.subplots(); axes.plot(clean.y); None",
+        "half = clean.assign(uid=[uuid.uuid4().hex for _ in clean.n]).sort_values('uid').head(1500)",
+    ]
+
+    def digests(notebook):
+        succeeded(notebook.cell("pass", parts=turn([{"n": n, "g": f"g{n}"} for n in range(3000)])))
+        changes = (succeeded(notebook.cell(code)).exit["cell"]["changed"] for code in cells)
+        return {name: change["digest"] for changed in changes for name, change in changed.items()}
+
+    first, again = digests(open_session()), digests(open_session())
+    assert all(first.values()) and {name for name in first if first[name] != again[name]} == {"half"}

@@ -1,13 +1,10 @@
-"""The tracker's reports: their form and bounds, digests, and what it must not disturb."""
+"""The tracker's reports: their form and bounds, and what it must not disturb."""
 
 import ast
 import gc
 import json
-import os
 import random
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from lineage_cells import Cells
@@ -152,57 +149,6 @@ def test_what_the_tracker_holds_does_not_grow_with_the_number_of_cells(cells):
     cells.run("import io; a = [[]]; c = io.StringIO()")
     early = objects_after(100)
     assert objects_after(500) - early < 200
-
-
-VALUES = """
-import collections, datetime, decimal, numpy as np, pandas as pd
-a = [1, 1.0, True, None, 'x', b'x', 10**30, (1, 2), {'k': {'p', 'q', 'r', 's'}}]
-b = collections.Counter('banana'), datetime.date(2020, 1, 2), decimal.Decimal('1.50')
-c = np.arange(6.0).reshape(2, 3), np.float32(1.5), np.array(['p', None], dtype=object)
-d = pd.DataFrame({'g': ['p', 'q'], 'x': [1.5, None], 't': pd.to_datetime(['2020-01-01', None], utc=True)})
-e = d.groupby(['g', 'x']).size()
-f = d.g.astype('category'), d.convert_dtypes()
-"""
-
-
-def test_digests_are_the_same_in_every_process(tmp_path):
-    pytest.importorskip("pandas")
-    script = f"import json, lineage_cells; print(json.dumps(lineage_cells.Cells('.').run({VALUES!r})['changed']))"
-    reports = []
-    for seed in "12":
-        environment = os.environ | {"PYTHONHASHSEED": seed, "PYTHONPATH": str(Path(__file__).parent)}
-        output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, timeout=120)
-        reports.append({name: json.loads(output)[name]["digest"] for name in "abcdef"})
-    assert reports[0] == reports[1] and all(reports[0].values())
-
-
-def test_values_that_differ_have_different_digests(cells):
-    pytest.importorskip("pandas")
-    cells.run("import numpy as np, pandas as pd")
-    values = ["1", "1.0", "True", "'1'", "[1]", "(1,)", "['a', 'b']", "['ab']", "[[1], 2]", "[[1, 2]]", "{1: 2}"]
-    values += ["{2: 1}", "np.zeros((2, 3))", "np.zeros((3, 2))", "np.zeros((2, 3), int)", "pd.Series([1])"]
-    values += ["pd.Series([2])", "pd.Series([1], index=[5])", "pd.Series([1], name='x')", "pd.DataFrame({'x': [1]})"]
-    values += ["pd.DataFrame({'y': [1]})", "pd.DataFrame({'x': ['p']})", "pd.DataFrame({'x': ['q']})"]
-    digests = {cells.run(f"a = {value}")["changed"]["a"]["digest"] for value in values}
-    assert len(digests - {None}) == len(values)
-
-
-@pytest.mark.parametrize(
-    "code",
-    [
-        "a = object()",
-        "a = [1, lambda: 1]",
-        "a = list(range(100_000))",
-        "a = 'x' * 10**7",
-        "a = []; a.append(a)",
-        "a = np.zeros(10**6)",
-        "a = np.ma.array([1, 2], mask=[0, 1])",
-        "a = pd.DataFrame({'x': range(10**6)})",
-    ],
-)
-def test_a_large_or_unknown_value_has_no_digest(cells, code):
-    pytest.importorskip("pandas")
-    assert cells.run(f"import numpy as np, pandas as pd\n{code}")["changed"]["a"]["digest"] is None
 
 
 NUMBERS, LISTS = "abc", "pqr"

@@ -126,7 +126,8 @@ TIMED = "def timed(f):\n def g(*a):\n  t = time.time()\n  r = f(*a)\n  print(tim
         ("def f(q): return duckdb.sql(q).fetchall() -- a = f('select uuid()')", "a"),
         ("open('at.txt', 'w').write(str(time.time()))", "/workspace/at.txt"),
         (
-            "open('stamps.py', 'w').write('import time as t\\ndef f(): return t.time()') -- import stamps -- a = stamps.f()",
+            "open('stamps.py', 'w').write('import time as t\\ndef f(): return t.time()')"
+            " -- import stamps -- a = stamps.f()",
             "a",
         ),
         ("def f():\n t = time.time()\n d = df.dropna()\n print(f'{time.time() - t:.1f}')\n return d -- a = f()", ""),

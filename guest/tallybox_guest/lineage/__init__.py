@@ -8,5 +8,5 @@ another object, which files were opened on which line, and where it failed. Wher
   and SQL tables in `storage`, as the `values` that stand for real ones.
 - `summaries` works out each function's `definition` once, and `registry` finds it again for a live function.
 - `inspection`, `outcome` and `digests` look at real values, and `file_log` at the run.
-- `known_calls` and `strings` hold what is assumed of libraries.
+- `known_calls`, `strings` and `unseeded` hold what is assumed of libraries.
 """

@@ -108,14 +108,14 @@ class Inspector:
             if self._is_own_function(value):
                 return OTHER
             # A library's decorator may have wrapped one of the notebook's functions.
-            return LIBRARY if self._is_own_module(value.__module__) else _kind_in_library(value.__module__)
+            return LIBRARY if self.is_own_module(value.__module__) else _kind_in_library(value.__module__)
         if issubclass(cls, type):
-            return CLASS if self._is_own_module(module_of(value)) else STATELESS
+            return CLASS if self.is_own_module(module_of(value)) else STATELESS
         return self._kind_of_instance(value, cls)
 
     def _kind_of_instance(self, value: Any, cls: type) -> str:
         module = module_of(cls)
-        if self._is_own_module(module):
+        if self.is_own_module(module):
             return OTHER
         if module == "builtins":
             owner = getattr(value, "__self__", value)
@@ -130,7 +130,7 @@ class Inspector:
             return STATELESS
         return PLAIN if module.partition(".")[0] in _PLAIN_MODULES else LIBRARY
 
-    def _is_own_module(self, name: Any) -> bool:
+    def is_own_module(self, name: Any) -> bool:
         return name == "__main__" or (isinstance(name, str) and self.file_of(sys.modules.get(name)) is not None)
 
     def _is_own_function(self, function: FunctionType) -> bool:

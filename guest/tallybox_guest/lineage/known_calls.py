@@ -6,54 +6,54 @@ import ast
 import sys
 
 
-def _names(text: str) -> frozenset[str]:
+def names_in(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 # These give back one of their arguments, a part of one, or a view of one.
-GIVE_A_PART = _names(
+GIVE_A_PART = names_in(
     "get setdefault pop popitem popleft next max min getattr vars choice heappop __getitem__ reduce"
     " asarray asanyarray reshape ravel view to_numpy transpose squeeze swapaxes memoryview"
 )
 # These give a new container with the same items.
-COPY_A_CONTAINER = _names("list tuple set frozenset dict sorted copy deque OrderedDict defaultdict sample choices")
+COPY_A_CONTAINER = names_in("list tuple set frozenset dict sorted copy deque OrderedDict defaultdict sample choices")
 # These give something from which their arguments' items can be had.
-WRAP_CONTAINERS = _names(
+WRAP_CONTAINERS = names_in(
     "iter reversed enumerate zip zip_longest map filter items values chain from_iterable islice cycle product"
     " combinations permutations pairwise groupby nlargest nsmallest tqdm partial SimpleNamespace ChainMap"
 )
 # The methods of a table whose result goes on reading it.
-READ_A_TABLE_LATER = _names("groupby rolling resample expanding ewm iterrows itertuples items")
-GIVE_PLAIN_VALUES = _names("print len int float bool str repr round format isinstance hasattr range type hash")
-GIVE_A_MASK = _names("isin isna notna isnull notnull isnan isfinite between contains duplicated")
-GIVE_PATHS = _names(
+READ_A_TABLE_LATER = names_in("groupby rolling resample expanding ewm iterrows itertuples items")
+GIVE_PLAIN_VALUES = names_in("print len int float bool str repr round format isinstance hasattr range type hash")
+GIVE_A_MASK = names_in("isin isna notna isnull notnull isnan isfinite between contains duplicated")
+GIVE_PATHS = names_in(
     "Path PurePath PosixPath str fspath abspath realpath normpath expanduser resolve absolute as_posix glob iglob rglob"
     " strip dedent"
 )
-DRAW = _names("plot hist boxplot bar barh line scatter pie area box kde density hexbin")
-ADD_TO_A_CONTAINER = _names("append appendleft add extend update insert")
-RUN_SQL = _names("sql execute executemany executescript query from_query sqldf")
-TAKE_SQL = RUN_SQL | _names("read_sql read_sql_query read_database sql_expr")
+DRAW = names_in("plot hist boxplot bar barh line scatter pie area box kde density hexbin")
+ADD_TO_A_CONTAINER = names_in("append appendleft add extend update insert")
+RUN_SQL = names_in("sql execute executemany executescript query from_query sqldf")
+TAKE_SQL = RUN_SQL | names_in("read_sql read_sql_query read_database sql_expr")
 
-_CHANGE_A_TABLE = _names(
+_CHANGE_A_TABLE = names_in(
     "insert pop update sort fill put resize itemset partition setfield __setitem__ __delitem__ __iadd__"
     " extend insert_column replace_column drop_in_place"
 )
-_CHANGE_NOTHING = _names(
+_CHANGE_NOTHING = names_in(
     "get keys values items copy count index union intersection difference issubset issuperset most_common total"
     " predict transform inverse_transform score decision_function summary summary2 conf_int forecast pdf cdf ppf sf"
     " show savefig save getvalue head tail describe tolist item isoformat strftime exists"
     " df pl arrow fetchdf fetchall fetchone fetchnumpy info render substitute"
 ) | frozenset(dir(str))
 _PREFIXES_THAT_CHANGE_NOTHING = ("get_", "is_", "to_", "as_", "predict_", "print_", "score_")
-_CHANGE_AN_OBJECT = _CHANGE_A_TABLE | DRAW | _names("append add")
-_CHANGE_THE_FIRST_ARGUMENT = _names(
+_CHANGE_AN_OBJECT = _CHANGE_A_TABLE | DRAW | names_in("append add")
+_CHANGE_THE_FIRST_ARGUMENT = names_in(
     "shuffle heappush heappop heapify heapreplace heappushpop insort insort_left insort_right setattr delattr setitem"
     " next copyto put place putmask put_along_axis fill_diagonal at __setattr__"
 )
-_KEYWORDS_THAT_ARE_CHANGED = _names("out ax file buf fp stream")
+_KEYWORDS_THAT_ARE_CHANGED = names_in("out ax file buf fp stream")
 _PREFIXES_THAT_WRITE = ("to_", "write", "save", "dump", "sink_", "export", "imsave", "imwrite")
-_OPEN_NO_FILE = _names(
+_OPEN_NO_FILE = names_in(
     "print display exists isfile isdir is_file getsize stat remove unlink rmtree makedirs mkdir listdir join joinpath"
     " basename dirname splitext append add extend get startswith endswith replace split title set_title progress"
 )

@@ -12,7 +12,7 @@ import time
 from types import ModuleType
 
 from . import scopes, strings, unseeded
-from .digests import Digests
+from .digests.digester import Digester, allowance_among
 from .expressions import Expressions
 from .file_log import NO_LINE, WORKSPACE, FileLog
 from .inspection import Inspector
@@ -46,6 +46,8 @@ _MAX_FLOWS = 20_000
 _ALL_THAT_WAS_READ = frozenset("*")
 # The worker builds these only for a cell that may read them.
 _BUILT_ON_DEMAND = ("data", "df", "results")
+# The digest of one of those while it is as the host bound it, from rows whose hash the host has.
+GIVEN = "given"
 
 
 class _Cell:
@@ -79,9 +81,12 @@ class Tracker:
         self._workspace = os.path.realpath(workspace)
         self._registry = Registry()
         self._inspector = Inspector(namespace, self._workspace, self._registry)
+        self._digester = Digester(self._inspector.is_own_module)
         self._memory = Memory()
         self._addresses: dict[str, int] = {}
         self._cell: _Cell | None = None
+        # A `data` that is built late is the list in `results`, with whatever a cell has done to it there.
+        self._may_unbuilt_data_differ = False
 
     def names_needed(self, tree: ast.Module, text: str) -> set[str]:
         """The globals that the cell may read, also through the functions and the strings of earlier cells."""
@@ -148,6 +153,7 @@ class Tracker:
             self._cell.failed_line = (trace and trace.tb_lineno) or NO_LINE
 
     def end(self, *, with_digests: bool) -> Lineage:
+        """Without `with_digests`, only what can hold no secret has one: the host's rows, and a library's names."""
         cell, self._cell = self._cell, None
         if cell is None:
             return {"read": [], "changed": {}, "deleted": []}
@@ -164,17 +170,48 @@ class Tracker:
             memory.forget(name)
         memory.remember(changed)
 
-        digests = Digests()
         report: dict[str, Change] = {name: {"from": [], "digest": None} for name in sorted(cell.given - deleted)}
         is_too_long = sum(map(len, flows.values())) > _MAX_FLOWS
         # If some must be left out, those into which nothing flowed matter least.
         for name in sorted(flows, key=lambda name: (not flows[name], name))[: max(0, _MAX_NAMES - len(report))]:
             is_everything = "*" in flows[name] or (is_too_long and len(flows[name]) > 3)
-            digest = digests.of(values[name]) if with_digests and name in changed else None
-            report[name] = {"from": ["*"] if is_everything else sorted(flows[name]), "digest": digest}
+            report[name] = {"from": ["*"] if is_everything else sorted(flows[name]), "digest": None}
             if is_everything:
                 read |= flows[name] - _ALL_THAT_WAS_READ
+        as_given = cell.given - flows.keys() - rebound
+        as_bound = as_given.intersection(_BUILT_ON_DEMAND) - ({"data"} if self._may_unbuilt_data_differ else set())
+        self._may_unbuilt_data_differ = "data" not in values and (self._may_unbuilt_data_differ or "results" in flows)
+        names = report.keys() & (changed.keys() | as_given) & values.keys()
+        for name, digest in self._digests(names, outcome, as_bound, with_digests).items():
+            report[name]["digest"] = digest
         return {"read": sorted(read)[:_MAX_NAMES], "changed": report, "deleted": sorted(deleted)[:_MAX_NAMES]}
+
+    def _digests(
+        self, names: set[str], outcome: Outcome, as_bound: set[str], is_allowed: bool
+    ) -> dict[str, str | None]:
+        digester, values = self._digester, outcome.values
+        digests: dict[str, str | None] = dict.fromkeys(names & as_bound, GIVEN)
+        names = names - digests.keys()
+        if not is_allowed:
+            return digests | {name: digester.of_name(values[name]) for name in names}
+        kinds = {name: self._memory.value_of(name).kind for name in names}
+        allowance = allowance_among(sum(kind not in (PLAIN, STATELESS, DRAWING) for kind in kinds.values()))
+        by_address: dict[int, str | None] = {}
+        for name in names:
+            # Showing a table, or giving it a second name, costs nothing however large it is.
+            if kinds[name] in (TABLE, OTHER) and (name == "_" or self._is_alias(name, names)):
+                digests[name] = digester.of(values[name])
+                continue
+            if (address := self._addresses[name]) not in by_address:
+                by_address[address] = digester.of(values[name], allowance)
+            digests[name] = by_address[address]
+        return digests
+
+    def _is_alias(self, name: str, changed: set[str]) -> bool:
+        """Whether the variable holds the same table or list as one that has not changed."""
+        address, sharing = self._addresses[name], self._memory.owners(self._memory.value_of(name).objects)
+        is_shared = any(self._addresses.get(other) == address for other in sharing - changed)
+        return is_shared and self._memory.value_of(name).code == EMPTY
 
     def _look(self) -> tuple[dict[str, Any], set[str], set[str]]:
         """The variables, those that are new or hold another object since the last look, and those that are gone."""

@@ -21,14 +21,14 @@ SOURCES = frozenset([NAME])
 CERTAIN = ("", NAME)
 
 # These are sources whatever they belong to.
-_DISTINCTIVE = frozenset(
+_DISTINCTIVE = known_calls.names_in(
     "now utcnow today time_ns perf_counter perf_counter_ns monotonic monotonic_ns process_time process_time_ns"
     " thread_time thread_time_ns clock_gettime clock_gettime_ns default_timer getrusage"
     " getmtime getctime getatime st_mtime st_ctime st_atime st_mtime_ns st_ctime_ns st_atime_ns st_ino"
     " uuid1 uuid4 uuid6 uuid7 urandom getrandom SystemRandom token_bytes token_hex token_urlsafe randbelow"
     " getpid getppid get_ident get_native_id gethostname as_completed imap_unordered"
     " mktemp mkstemp mkdtemp NamedTemporaryFile TemporaryDirectory"
-    " Popen popen check_output getoutput getstatusoutput create_subprocess_exec create_subprocess_shell".split()
+    " Popen popen check_output getoutput getstatusoutput create_subprocess_exec create_subprocess_shell"
 )
 # These read the clock unless they are given a time, as the argument at this position.
 _TIME_ARGUMENT = {"localtime": 0, "gmtime": 0, "ctime": 0, "asctime": 0, "strftime": 1}
@@ -43,15 +43,15 @@ _IN_MODULES = {
 }
 _AMBIGUOUS = frozenset().union(*_IN_MODULES.values())
 _PRESENT = frozenset(["now", "today"])
-_PARSE_DATES = frozenset(
-    "Timestamp Period to_datetime datetime64 date_range bdate_range period_range DatetimeIndex between".split()
+_PARSE_DATES = known_calls.names_in(
+    "Timestamp Period to_datetime datetime64 date_range bdate_range period_range DatetimeIndex between"
 )
 _IN_SQL = (
     r"(?i)\b(?:now|today|random|randomblob|uuid|uuidv[47]|gen_random_uuid|get_current_\w+|transaction_timestamp)\s*\("
     r"|\b(?:current_(?:date|time|timestamp|localtime|localtimestamp)|localtimestamp|using\s+sample|tablesample)\b|'now'"
 )
-_SHOW = frozenset("print debug info warning progress".split())
-_FORMAT = frozenset("round int float str format".split())
+_SHOW = known_calls.names_in("print debug info warning progress")
+_FORMAT = known_calls.names_in("round int float str format")
 
 
 def is_source(module: str, name: str) -> bool:

@@ -6,6 +6,7 @@ import sys
 
 from ...adapters import determinism
 from ...job import paths, source
+from ...lineage.tracker import GIVEN
 from ...shared import endings
 from .. import shutdown
 from ..runner import Runner
@@ -99,7 +100,7 @@ class CellRunner(Runner):
         lineage = state.tracker.end(with_digests=not state.environment.has_had_secrets)
         # To the host, `data` and `df` exist from the cell that brought their rows, whenever they are built.
         for name in self._given & state.rows.owed - self.namespace.keys():
-            lineage["changed"][name] = {"from": [], "digest": None}
+            lineage["changed"][name] = {"from": [], "digest": GIVEN}
         for name in self._built - self._given:
             if name in lineage["changed"] and not lineage["changed"][name]["from"]:
                 lineage["changed"][name]["from"] = [name]
