@@ -48,7 +48,8 @@ pub async fn verify(mut config: Config, Arguments { package: path, run }: Argume
         let (mut code, mut notebook) = (ExitCode::SUCCESS, None);
         for record in &records {
             let Some(comparison) = scratch.service.reruns.rerun(&package, record, &mut notebook).await? else {
-                say(format!("{}: not rerun, since it was stopped or interrupted", record.id));
+                let or = if record.notebook.is_some() { ", or is a cell that cannot be repeated" } else { "" };
+                say(format!("{}: not rerun, since it was stopped or interrupted{or}", record.id));
                 continue;
             };
             say(format!("{}: {}", record.id, comparison.verdict));

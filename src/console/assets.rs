@@ -21,12 +21,13 @@ const STYLES: &str = concat!(
 );
 
 /// Each file's name, media type and content.
-const FILES: [(&str, &str, &str); 9] = [
+const FILES: [(&str, &str, &str); 10] = [
     ("console.css", "text/css", STYLES),
     ("console.js", "text/javascript", include_str!("assets/console.js")),
     ("requests.js", "text/javascript", include_str!("assets/requests.js")),
     ("live.js", "text/javascript", include_str!("assets/live.js")),
     ("playground.js", "text/javascript", include_str!("assets/playground.js")),
+    ("notebook.js", "text/javascript", include_str!("assets/notebook.js")),
     ("editor.js", "text/javascript", include_str!("assets/editor.js")),
     ("upload.js", "text/javascript", include_str!("assets/upload.js")),
     ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),

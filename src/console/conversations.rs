@@ -92,6 +92,11 @@ async fn page(Visit { service, caller, .. }: &Visit, id: &ConversationId) -> Res
     let is_in = |run: &Record, turn: &TurnView| run.turn_id.as_ref() == Some(&turn.id);
     let has_more = page.next_cursor.is_some() || runs.iter().any(|run| !view.turns.iter().any(|turn| is_in(run, turn)));
     let can_run = service.settings.require_tool(Tool::PythonExec).is_ok();
+    let notebooks = match &service.notebooks.list(caller, Some(id), Paging::new(None, Some(2))?).await?.items[..] {
+        [] => None,
+        [only] => Some((links::notebook(&only.id), "Open its notebook")),
+        _ => Some((links::with_query("/notebooks", &[("conversation_id", &**id)]), "See its notebooks")),
+    };
     let content = html! {
         header.heading {
             div {
@@ -100,6 +105,7 @@ async fn page(Visit { service, caller, .. }: &Visit, id: &ConversationId) -> Res
                 @if let Some(labels) = &view.defaults.labels { p.context { (widgets::labels(labels)) } }
             }
             div.actions {
+                @if let Some((link, name)) = notebooks { a.button href=(link) { (name) } }
                 @if can_run && view.turns.last().is_some_and(|turn| !turn.results.is_empty()) {
                     a.button href=(links::with_query("/playground", &[("conversation", &**id)])) {
                         (Icon::Play) "Run code on this turn"

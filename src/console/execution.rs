@@ -77,6 +77,11 @@ fn heading(visit: &Visit, record: &Record, turn: Option<&TurnView>) -> Markup {
                         None => {},
                     }
                     span { code { (record.id) } (widgets::copy_button("the id", &record.id)) }
+                    @if let Some(cell) = &record.notebook {
+                        a href=(links::with_query(&links::notebook(&cell.id), &[("until", cell.cell.to_string())])) {
+                            @if cell.is_aside { "In place of cell " } @else { "Cell " } (cell.cell) " of a notebook"
+                        }
+                    }
                     (words::moment(record.created_at))
                 }
             }
@@ -146,7 +151,7 @@ fn sources(record: &Record, translations: &[Translation]) -> Markup {
             header {
                 div.tabs role="tablist" aria-label="Language" {
                     button #tab-Python type="button" role="tab" aria-selected="true" aria-controls="source-Python" {
-                        "Python"
+                        @if record.is_command() { "Shell" } @else { "Python" }
                     }
                     @for name in translations.iter().map(|translation| translation.language.title()) {
                         button id={ "tab-" (name) } type="button" role="tab" aria-selected="false" tabindex="-1"

@@ -158,6 +158,10 @@ pub fn entry(record: &Record, context: bool) -> Markup {
             div.gist {
                 a.whole href=(links::execution(&record.id)) { code { (words::visible(&opening(&record.code))) } }
                 p.muted {
+                    @if let Some(cell) = &record.notebook { span.tag { "Cell " (cell.cell) } }
+                    @if record.notebook.as_ref().is_some_and(|cell| !cell.earlier.is_empty()) {
+                        span.tag.warn { "Earlier rows" }
+                    }
                     @if record.replay_of.is_some() { span.tag { "Replay" } }
                     @if record.edited_from.is_some() { span.tag { "Edit" } }
                     @if let Some(check) = &record.check { span.tag { "Check " (check.name) } }

@@ -13,12 +13,14 @@ use crate::domain::{Code, Refusal};
 pub enum Section {
     Executions,
     Conversations,
+    Notebooks,
     Playground,
 }
 
-pub const SECTIONS: [(Section, &str, &str); 3] = [
+pub const SECTIONS: [(Section, &str, &str); 4] = [
     (Section::Executions, "/", "Executions"),
     (Section::Conversations, "/conversations", "Conversations"),
+    (Section::Notebooks, "/notebooks", "Notebooks"),
     (Section::Playground, "/playground", "Playground"),
 ];
 

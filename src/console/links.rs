@@ -47,6 +47,14 @@ pub fn conversation(id: &str) -> String {
     }
 }
 
+pub fn notebook(id: &str) -> String {
+    format!("/notebooks/{}", encoded(id))
+}
+
+pub fn workspace_file(notebook_id: &str, path: &str) -> String {
+    format!("/v1{}/files/{}", notebook(notebook_id), encoded(path))
+}
+
 /// A query result's rows, from the one at `start`.
 pub fn rows(conversation_id: &str, turn: &str, call: &str, start: u64) -> String {
     let path = format!("{}/rows", conversation(conversation_id));

@@ -8,10 +8,12 @@ mod assets;
 mod chart;
 mod code;
 mod conversations;
+mod editor;
 mod execution;
 mod executions;
 mod layout;
 mod links;
+mod notebooks;
 mod outcome;
 mod playground;
 mod provenance;
@@ -51,6 +53,8 @@ pub fn router(service: Arc<Service>) -> Router {
         .route("/conversations", get(conversations::list))
         .route("/conversations/{id}", get(conversations::show))
         .route("/conversations/{id}/rows", get(query_result::show))
+        .route("/notebooks", get(notebooks::list))
+        .route("/notebooks/{id}", get(notebooks::show))
         .route("/playground", get(playground::show))
         .route("/sign-in", get(session::form).post(session::sign_in))
         .route("/sign-out", post(session::sign_out))

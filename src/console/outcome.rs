@@ -12,10 +12,12 @@ use super::{
 };
 use crate::{
     domain::{
+        cell::CellState,
         limits, part,
         preview::{self, Cut, Head},
-        record::{Failure, OutputFile, Record, Status, Table},
+        record::{Cell, Failure, OutputFile, Record, Status, Table},
         report::Category,
+        shorten,
     },
     service::Execution,
 };
@@ -28,7 +30,7 @@ const PICTURE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image
 /// What to know before reading any number.
 pub fn cautions(record: &Record) -> Markup {
     html! {
-        @if let Some(error) = &record.error { (failure(error)) }
+        @if let Some(error) = &record.error { (failure(record, error)) }
         @if record.status == Status::Stopped {
             div.notice.quiet { (Icon::Stop) div { strong { "Stopped. " } "The code did not run to its end." } }
         }
@@ -37,11 +39,31 @@ pub fn cautions(record: &Record) -> Markup {
                 strong { "The data is incomplete. " } "A source was partial, truncated or left out."
             }))
         }
+        @if let Some(cell) = &record.notebook { (notebook_cautions(cell)) }
         @for warning in &record.warnings { (widgets::warning(words::message(warning))) }
     }
 }
 
-fn failure(error: &Failure) -> Markup {
+fn notebook_cautions(cell: &Cell) -> Markup {
+    let earlier = cell.earlier.iter().map(|each| format!("{} (cell {})", each.name, each.cell));
+    html! {
+        @if cell.state == Some(CellState::Lost) {
+            (widgets::warning(html! {
+                strong { "Variables were lost before this cell. " } (words::visible(&shorten::list(&cell.lost, 2000)))
+            }))
+        }
+        @if !cell.earlier.is_empty() {
+            (widgets::warning(html! {
+                strong { "It read values from an earlier turn's rows. " } (words::visible(&shorten::list(earlier, 2000)))
+            }))
+        }
+    }
+}
+
+fn failure(record: &Record, error: &Failure) -> Markup {
+    // A notebook's page marks no lines, since it has many listings.
+    let is_cell = record.notebook.as_ref().is_some_and(|cell| !cell.is_aside);
+    let listing = if is_cell { links::execution(&record.id) } else { String::new() };
     let category = match error.category {
         Category::UserError => "Error in the code",
         Category::PolicyDenied => "Not allowed",
@@ -52,7 +74,7 @@ fn failure(error: &Failure) -> Markup {
         section.card.failure aria-label="Error" {
             header {
                 h2 { (words::visible(&error.class.clone().unwrap_or_else(|| words::caption(&error.kind)))) }
-                @if let Some(line) = error.line { a href="#failing-line" data-line=(line) { "Line " (line) } }
+                @if let Some(line) = error.line { a href={ (listing) "#failing-line" } data-line=(line) { "Line " (line) } }
                 span.aside { (category) }
             }
             @if !error.message.is_empty() { pre.text tabindex="0" { (words::visible(&error.message)) } }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    assets, conversations,
+    assets, conversations, editor,
     layout::{Page, Section},
     links, outcome, values,
     visit::{Visit, disabled_notice},
@@ -34,9 +34,10 @@ const ROWS_SHOWN: u64 = 10;
 
 pub fn require_editable(visit: &Visit, record: &Record) -> Result<(), Refusal> {
     visit.service.settings.require_tool(Tool::PythonExec)?;
-    match record.check {
-        Some(_) => Err(Code::Conflict.refuse("A pinned check runs only its pinned code, so it cannot be edited.")),
-        None => Ok(()),
+    match (&record.check, &record.call) {
+        (Some(_), _) => Err(Code::Conflict.refuse("A pinned check runs only its pinned code, so it cannot be edited.")),
+        (_, Some(_)) => Err(Code::Conflict.refuse("Only Python that was sent as `code` can be edited here.")),
+        (None, None) => Ok(()),
     }
 }
 
@@ -122,6 +123,8 @@ async fn dataset(Visit { service, caller, .. }: &Visit, chosen: &Chosen) -> Resu
     let has_rows = latest.is_some_and(|result| result.row_count > 0);
     let request = json!({
         "conversation_id": id,
+        // Trying something out must not change the model's variables.
+        "notebook": false,
         "turn_id": turn.as_ref().map(|turn| &turn.id),
         // The rows that are shown, even if the application queries again meanwhile.
         "data_ref": latest.filter(|_| has_rows).map(|result| &result.tool_call_id),
@@ -178,6 +181,9 @@ async fn edit_page(visit: &Visit, id: &ExecutionId) -> Result<Page, Refusal> {
             div {
                 "The edit runs on the original's rows, files and environment, with its seed, " code { (record.seed) }
                 ". The original stays as it is."
+                @if record.notebook.as_ref().is_some_and(|cell| cell.state.is_some()) {
+                    " So does its notebook: the cells before it are run again in another sandbox, with no network."
+                }
                 @for (what, names) in [("secrets", &record.secrets), ("hosts", &record.network.allowed)] {
                     @if !names.is_empty() { " It is given the same " (what) ": " (names.join(", ")) "." }
                 }
@@ -223,21 +229,7 @@ fn workbench(inputs: Markup, code: &str, options: Markup) -> Markup {
         div.workbench {
             div.stack {
                 (inputs)
-                form #editor .card {
-                    header {
-                        h2 { label for="source" { "Python" } }
-                        span #keys .aside {
-                            kbd { "Ctrl" } " " kbd { "Enter" } " runs · " kbd { "Esc" } " frees " kbd { "Tab" }
-                        }
-                    }
-                    div.editor {
-                        pre #gutter aria-hidden="true" {}
-                        // A parser drops one line feed at the start of this element.
-                        textarea #source required wrap="off" spellcheck="false" autocapitalize="off" autocomplete="off"
-                            aria-describedby="keys" placeholder="result = sum(range(101))" { "\n" (code) }
-                    }
-                    footer { (options) button #run .button.primary { (Icon::Play) "Run" } }
-                }
+                (editor::form(code, options))
             }
             div.stack {
                 (widgets::refusal_slot())

@@ -115,9 +115,10 @@ pub struct Trace {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Change {
-    /// The names that flowed into it, where `*` stands for all that the cell read.
+    /// The names that flowed into it, where `*` stands for all that the cell read, and `?` for the clock or chance.
     pub from: Vec<String>,
-    /// A fingerprint of the value, if one was cheap to make.
+    /// A fingerprint of the value, if one was cheap to make. One that starts with `~` covers only a part of it, and
+    /// `given` stands for rows that are as the host bound them.
     pub digest: Option<String>,
 }
 

@@ -27,6 +27,8 @@ pub struct Capture {
     names: HashSet<String>,
     progress: Vec<Progress>,
     warnings: Vec<String>,
+    /// The paths of the files that hold a secret.
+    withheld: Vec<String>,
 }
 
 type Step = Result<(), Box<Outcome>>;
@@ -53,6 +55,7 @@ impl Capture {
             names: HashSet::new(),
             progress: Vec::new(),
             warnings: Vec::new(),
+            withheld: Vec::new(),
         }
     }
 
@@ -114,6 +117,7 @@ impl Capture {
         // Masking could corrupt a file without anyone noticing, so it is withheld whole.
         let withheld = shown != name || (masker.found() && is_binary(&name));
         if withheld {
+            self.withheld.extend(shown.strip_prefix(part::FILES).map(String::from));
             self.warnings.push(format!("`{}` holds a secret and was withheld.", shown.trim_start_matches(part::FILES)));
         }
         self.names.insert(name.clone());
@@ -142,6 +146,7 @@ impl Capture {
         for cut in &mut outcome.left_out {
             (cut.part, cut.unit) = (self.mask(&cut.part, 1100), self.mask(&cut.unit, 20));
         }
+        outcome.cell.iter_mut().for_each(|trace| trace.unsaved.append(&mut self.withheld));
         outcome.cell = outcome.cell.map(|trace| trace.cleaned(|name| self.mask(name, 1100)));
         let mut parts = vec![Content::new(part::OUTCOME, outcome.hashed_text())];
         for ((mut spool, _), name) in self.streams.into_iter().zip([part::STDOUT, part::STDERR]) {

@@ -173,6 +173,9 @@ class _Interpreter:
         for name, content in outcome.parts.items():
             if name.startswith(FILES):
                 self._actual[name.removeprefix(FILES)] = hashlib.sha256(content).hexdigest()
+        # A file that is too large to be sent is left alone, as it was the first time.
+        for path in outcome.exit.get("cell", {}).get("unsaved", ()):
+            self._actual.pop(path, None)
         if not outcome.exit["reusable"]:
             self._ended_in = cell.number
         return outcome

@@ -271,7 +271,7 @@ class Notebook(Guest):
         is_command = bool(json.loads(call if isinstance(call, bytes) else call.read_bytes()).get("command"))
         self.request_id = self._last_id = self._last_id + 1
         self._frames[self.request_id] = deque()
-        self.send(CELL, json.dumps({"command": is_command, "remove": list(remove)}).encode())
+        self.send(CELL, json.dumps({"command": is_command, "remove": list(remove), "in_place": True}).encode())
         self.submit(inputs, request)
         return self.request_id
 

@@ -188,7 +188,9 @@ def notebook_lines(record: Any) -> list[str]:
     elif cell["on_rebuild"] == "drop":
         left = " The interpreter ended with it, so the next cell finds none of its changes to variables."
     elif record["status"] != "succeeded":
-        left = " Variables are kept, with any changes that it made before it ended."
+        left = " What it changed before it ended is kept."
+    if not cell["is_aside"] and (numbers := listing(map(plain, cell["skipped"]), 200)):
+        found += f" Not run again, so any options, random state or processes from there are gone: cell {numbers}."
     return [f"Notebook cell {plain(cell['cell'])} {found}{left}"]
 
 

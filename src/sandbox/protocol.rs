@@ -92,6 +92,8 @@ pub struct Cell {
     pub command: bool,
     /// Files to delete from the workspace.
     pub remove: Vec<String>,
+    /// Its files are written over those that exist, so that what a variable has open stays the same file.
+    pub in_place: bool,
 }
 
 /// The kind of a frame that wraps another, after the id of its request.

@@ -157,6 +157,7 @@ impl Service {
             sessions: sessions.clone(),
             line,
             rebuilder: rebuilder.clone(),
+            tasks: tasks.clone(),
         });
         let asides = AsideRunner { jobs: runner.clone(), rebuilder };
         let runners = Runners { jobs: runner.clone(), cells: cells.clone(), asides, tasks: TaskTracker::new() };

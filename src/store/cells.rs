@@ -1,6 +1,8 @@
 //! What makes an execution a notebook's cell: its number, its start and its end, each written in the transaction that
 //! writes its record. The rows also form each notebook's queue, across all replicas.
 
+use std::collections::HashSet;
+
 use super::{
     database::{Store, Tx, document, params},
     error::StoreError,
@@ -19,7 +21,9 @@ use crate::domain::{
     record::{Ending, Record},
 };
 
-const NOTES_PER_PAGE: i64 = 100;
+/// How many unchanged files' origins one commit updates.
+const MAX_REWRITTEN: usize = 200;
+const NOTES_PER_PAGE: i64 = 25;
 
 pub struct NewCell {
     pub notebook: NotebookKey,
@@ -227,6 +231,17 @@ impl Tx {
         let notebook = NotebookKey { seq, scope: key.scope, tenant: key.tenant.clone() };
         self.change_files(&notebook, writer, &changes_of(ending, |path| effects.origin_of_file(path, cell.cell)))
             .await?;
+        // Another cell may have collected a file that this one wrote, and equal content is no output.
+        let outputs: HashSet<_> = ending.parts().iter().filter_map(|content| content.part.file_path()).collect();
+        for path in effects.files_written().filter(|path| !outputs.contains(path)).take(MAX_REWRITTEN) {
+            let sql = "UPDATE notebook_files SET origin = $3 WHERE notebook = $1 AND path = $2 AND is_put = 0";
+            self.execute(
+                sql,
+                params![seq, path, effects.origin_of_file(path, cell.cell).as_ref().map(json::to_string)],
+            )
+            .await?;
+        }
+        self.drop_outgrown(&notebook, &effects.trace.unsaved).await?;
         Ok(closing.len() as i64)
     }
 }

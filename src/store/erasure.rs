@@ -61,11 +61,7 @@ impl Store {
         self.again_if_full(|| async {
             let mut tx = self.begin_with_reserve().await?;
             tx.lock(key.scope).await?;
-            // What an erased cell computed must not live on in its notebook's variables.
-            let sql = "UPDATE notebooks SET resets = resets + 1 WHERE seq = ( \
-                           SELECT notebook FROM cells WHERE execution = $1 AND is_started = 1 \
-                       ) AND first_cell <= (SELECT number FROM cells WHERE execution = $1)";
-            tx.execute(sql, params![key.seq]).await?;
+            tx.withdraw_cell(key).await?;
             let bytes = tx.delete_executions(key.scope, key.seq, key.seq).await?;
             tx.hide_if_emptied(key.scope).await?;
             tx.commit_counting(&key.tenant, -bytes, Quota::Waived).await

@@ -43,6 +43,13 @@ pub(super) fn stored_result(
 }
 
 impl Store {
+    /// The key of the newest query result in any of a conversation's turns, or 0.
+    pub async fn newest_result(&self, scope: ScopeId) -> Result<i64, StoreError> {
+        let sql = "SELECT r.id FROM turns t JOIN results r ON r.turn = t.id WHERE t.owner = $1 AND t.repair_of IS NULL \
+                   ORDER BY t.repair_of DESC, t.id DESC, r.id DESC LIMIT 1";
+        Ok(self.one(sql, params![scope]).await?.map_or(0, |(key,)| key))
+    }
+
     /// Adds a result to the current turn by the turn rules.
     pub async fn add_result(
         &self,

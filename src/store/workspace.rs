@@ -7,6 +7,7 @@ use super::{
     database::{Param, Store, Tx, document, hash, params, placeholder_rows, placeholders},
     error::StoreError,
     notebooks::NotebookKey,
+    stored_execution::ExecutionKey,
     usage::Quota,
 };
 use crate::domain::{
@@ -115,7 +116,7 @@ impl Store {
     pub async fn sync_workspace(
         &self,
         key: &NotebookKey,
-        (ending, origin): (&Ending, Option<Origin>),
+        (ending, unsaved, origin): (&Ending, &[String], Option<Origin>),
         delivered: i64,
     ) -> Result<(), StoreError> {
         let written = Vec::from_iter(ending.parts().iter().filter(|content| content.part.file_path().is_some()));
@@ -124,6 +125,7 @@ impl Store {
         let sql = "UPDATE notebook_files SET is_put = 0 WHERE notebook = $1 AND pending > 0 AND pending <= $2";
         tx.execute(sql, params![key.seq, delivered]).await?;
         tx.change_files(key, Writer::Unrepeatable, &changes_of(ending, |_| origin.clone())).await?;
+        tx.drop_outgrown(key, unsaved).await?;
         let added = tx.add_blobs(&blobs).await?;
         tx.commit_counting(&key.tenant, added, Quota::Waived).await
     }
@@ -175,6 +177,44 @@ impl Tx {
             self.drop_recorded_deletions(key).await?;
         }
         Ok(())
+    }
+
+    /// Deletes the stored versions of files that the sandbox now has in a form that cannot be stored.
+    pub(super) async fn drop_outgrown(&mut self, key: &NotebookKey, unsaved: &[String]) -> Result<(), StoreError> {
+        for paths in unsaved.chunks(FILES_PER_STATEMENT) {
+            let sql = format!(
+                "SELECT path FROM notebook_files WHERE notebook = $1 AND sha256 IS NOT NULL AND path IN ({})",
+                placeholders(2, paths.len())
+            );
+            let values = Vec::from_iter([key.seq.into()].into_iter().chain(paths.iter().map(Param::from)));
+            self.delete_paths(key, Writer::Unrepeatable, (&sql, &values)).await?;
+        }
+        Ok(())
+    }
+
+    /// For an execution that is being erased: if it is a cell, what it made must not live on in its notebook.
+    pub(super) async fn withdraw_cell(&mut self, execution: &ExecutionKey) -> Result<(), StoreError> {
+        let sql = "SELECT notebook, number FROM cells WHERE execution = $1 AND is_started = 1";
+        let Some((seq, number)) = self.all::<(i64, i64)>(sql, params![execution.seq]).await?.pop() else {
+            return Ok(());
+        };
+        let sql = "UPDATE notebooks SET resets = resets + 1 WHERE seq = $1 AND first_cell <= $2";
+        self.execute(sql, params![seq, number]).await?;
+        let sql = "SELECT path FROM notebook_files f JOIN parts p ON p.name = 'files/' || f.path AND p.sha256 = f.sha256 \
+                   WHERE f.notebook = $1 AND p.execution = $2 AND p.side = 'output'";
+        let notebook = NotebookKey { seq, scope: execution.scope, tenant: execution.tenant.clone() };
+        self.delete_paths(&notebook, Writer::Api, (sql, params![seq, execution.seq])).await
+    }
+
+    /// Deletes the files whose paths a query returns.
+    async fn delete_paths(
+        &mut self,
+        key: &NotebookKey,
+        writer: Writer,
+        (sql, values): (&str, &[Param<'_>]),
+    ) -> Result<(), StoreError> {
+        let paths: Vec<(String,)> = self.all(sql, values).await?;
+        self.change_files(key, writer, &Vec::from_iter(paths.iter().map(|(path,)| (path.as_str(), None, None)))).await
     }
 
     /// Notes that the changes up to the number `last` are among a cell's inputs.

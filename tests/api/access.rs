@@ -39,9 +39,10 @@ enum Rule {
 fn rule(method: &str, path: &str) -> Rule {
     let family = path.split('/').nth(2).unwrap_or_default();
     match (family, method) {
-        ("executions" | "files", _) if path.contains('{') => Rule::Hidden,
+        ("executions" | "files" | "notebooks", _) if path.contains('{') => Rule::Hidden,
         ("conversations" | "secrets", "GET" | "DELETE") if path.contains('{') => Rule::Hidden,
         ("exec" | "executions" | "files" | "conversations" | "secrets" | "tokens" | "tools", _) => Rule::Own,
+        ("notebooks", _) => Rule::Own,
         ("environments" | "checks", "GET") if !path.ends_with("/log") => Rule::Own,
         ("checks", "POST") => Rule::Own,
         ("environments" | "checks" | "keys", _) => Rule::Administrator,
@@ -74,6 +75,8 @@ async fn every_documented_route_authenticates_and_keeps_tenants_apart(app: &Test
     let record =
         owner.exec(json!({ "code": "open('confidential', 'w').write('x')\ndata", "conversation_id": "owned" })).await;
     owner.put(&format!("{}/translations/r", path_of(&record)), json!({ "code": "confidential" })).await.expect(200);
+    let notebook = owner.post("/v1/notebooks", json!({ "labels": { "about": "confidential" } })).await.expect(201);
+    owner.put(&format!("/v1/notebooks/{}/files/confidential", text(&notebook["id"])), json!({})).await.expect(200);
     let before = owner.get("/v1/conversations/owned").await.expect(200);
     let bearer = token(&owner, app, "elsewhere", 600).await;
 
@@ -98,6 +101,7 @@ async fn every_documented_route_authenticates_and_keeps_tenants_apart(app: &Test
         let id = match path.split('/').nth(2).unwrap() {
             "executions" => text(&record["id"]),
             "files" => text(&record["files"][0]["id"]),
+            "notebooks" => text(&notebook["id"]),
             _ => "owned",
         };
         let name = if path.contains("secrets") { "confidential" } else { "base" };
@@ -108,7 +112,8 @@ async fn every_documented_route_authenticates_and_keeps_tenants_apart(app: &Test
         } else {
             ""
         };
-        let target = path.replace("{id}", id).replace("{name}", name).replace("{language}", "r") + query;
+        let target = path.replace("{id}", id).replace("{name}", name).replace("{language}", "r");
+        let target = target.replace("{path}", "confidential") + query;
         let send = |client: &Client| {
             Reply::of(client.request(method.parse().unwrap(), &target).json(&body_for(path, &method)))
         };

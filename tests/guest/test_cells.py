@@ -258,7 +258,7 @@ def test_a_sandbox_that_has_served_a_job_can_become_a_notebook(start_guest, job)
     guest.send(driver.OPEN, b'{"idle_seconds": 60, "idle_cpu_seconds": 60}')
     tag = (7).to_bytes(4, "big")
     request = json.dumps(job("print('x' in globals())")).encode()
-    for kind, payload in ((driver.CELL, b'{"command": false, "remove": []}'), (driver.RUN, request)):
+    for kind, payload in ((driver.CELL, b'{"command": false, "remove": [], "in_place": false}'), (driver.RUN, request)):
         guest.send(driver.TAGGED, tag + bytes([kind]) + payload)
     assert guest.receive() == (driver.TAGGED, tag + bytes([driver.BEGAN]))
     assert guest.receive()[1].startswith(tag + bytes([driver.STDOUT]) + b"False")

@@ -38,7 +38,7 @@ def test_the_tool_description_and_hints_say_that_variables_last(service):
     assert "command" not in tools
     failed = chat.run("x = 1\nraise ValueError('no')")
     assert "nothing is kept" not in failed["text"]
-    assert "Variables are kept" in failed["text"]
+    assert "What it changed before it ended is kept" in failed["text"]
     assert chat.value("x") == 1
 
 
@@ -94,6 +94,28 @@ def test_changes_to_data_last_until_another_result_is_chosen(service):
     chat.query("other", 1)
     assert chat.value(f"{MEAN}, len(results)", data_ref="again") == [70, 2]
     assert chat.value(MEAN) == 1
+
+
+def test_rows_that_a_later_query_has_passed_by_unseen_are_unbound(service):
+    chat = Chat(service)
+    chat.turn("first", 1, 2)
+    chat.run("first = list(data)")
+    chat.turn("no code", 100, 200)
+    chat.turn("follow-up")
+    record = chat.run(MEAN)
+    assert (record["error"]["type"], "earlier" in record["error"]["hint"]) == ("NameError", True)
+    assert earlier(chat.run("len(first)")) == {"first": "first"}
+
+
+def test_values_from_a_replaced_or_incomplete_query_get_a_warning(service):
+    chat = Chat(service)
+    chat.query("wrong", data=[{"kg": 1}], meta={"truncated": True})
+    assert chat.run(f"mean = {MEAN}\nmean")["warnings"] == []
+    chat.query("fixed", 100)
+    assert chat.run(MEAN)["warnings"] == []
+    assert "has been replaced: mean (wrong)." in chat.run("mean")["text"]
+    chat.turn("follow-up")
+    assert "The data is incomplete: mean came from" in chat.run("mean")["text"]
 
 
 @pytest.mark.parametrize(
@@ -157,6 +179,9 @@ def test_a_script_and_a_function_in_it_run_in_a_notebook_or_alone(service):
     assert (called["result"], called["call"]["function_name"]) == (12, "scaled")
     assert notebook.replay(called)["verdict"] == "identical"
     assert notebook.value("import os\nos.environ['UNIT']") == "kg"
+    for factor in (1, 2):
+        notebook.call("PUT", "/files/units.py", content=f"FACTOR = {factor}")
+        assert notebook.value("import units\nunits.FACTOR") == factor
 
     file = service.call("POST", "/v1/files?name=scale.py", content=source)["id"]
     call = {"script_path": "scale.py", "function_name": "scaled", "args": {"value": 5}, "files": [file]}
@@ -194,6 +219,15 @@ def test_commands_run_beside_each_other_and_beside_python(service):
     assert (total["result"], notebook.replay(total)["verdict"]) == (15, "identical")
     failed = notebook.run(command="echo why >&2; exit 3")
     assert (failed["exit_code"], failed["stderr"], failed["call"]) == (3, "why\n", {"command": True})
+
+
+def test_a_command_leaves_a_running_cells_files_to_that_cell(service):
+    notebook = Notebook(service)
+    wait = "time.sleep(0.1)\nprint('on', flush=True)\nwhile not os.path.exists('/tmp/go'): time.sleep(0.02)"
+    python = notebook.begin(f"import os, time\nopen('own.txt', 'w').write('a')\n{wait}")
+    assert notebook.run(command="true")["files"] == []
+    notebook.run(command="touch /tmp/go")
+    assert [file["name"] for file in final(service, python)["files"]] == ["own.txt"]
 
 
 def test_what_a_background_process_writes_reaches_the_api(service):
@@ -260,9 +294,10 @@ def test_any_cell_replays_or_is_edited_apart_from_its_notebook(service):
 def test_erasing_a_cell_takes_what_it_computed_out_of_the_notebook(service):
     notebook = Notebook(service)
     notebook.run("a = 1")
-    erased = notebook.run("private = 2")
+    erased = notebook.run("private = 2\nopen('private.txt', 'w').write('2')")
     later = notebook.run("b = a")
     service.call("DELETE", f"/v1/executions/{erased['id']}")
+    assert notebook.paths() == []
     record = notebook.run("'private' in globals()")
     assert (record["result"], state(record)) == (False, ("lost", ["a", "b"]))
     reply = service.http.post(f"/v1/executions/{later['id']}/replay")

@@ -4,7 +4,7 @@ import contextlib
 import random
 
 import pytest
-from harness.jobs import ending, final
+from harness.jobs import ASYNC, ending, final
 from harness.prerequisites import has_docker, require, require_program
 from harness.service import Service, docker
 from harness.waiting import until
@@ -95,6 +95,9 @@ def test_an_interrupted_cell_is_not_repeated_and_what_it_changed_is_lost(small):
     notebook.evict()
     record = notebook.run("kept, 'count' in globals()")
     assert (record["result"], state(record)) == ([1, False], ("lost", ["count"]))
+    assert "random state or processes from there are gone: cell 2." in record["text"]
+    notebook.evict()
+    assert notebook.run("kept")["notebook"]["skipped"] == []
 
 
 def test_a_cell_that_ends_the_interpreter_leaves_the_variables_as_they_were_before_it(small):
@@ -145,6 +148,45 @@ def test_a_secret_in_a_variable_stays_masked_and_out_of_a_tokens_reach(small):
     )
     chat.call("POST", "/restart")
     assert chat.value("1", headers=token) == 1
+    assert ending(chat.run("1", secrets=["lab"])) == ("failed", "blocked")
+    granted = Notebook(small, conversation_id=chat.name, secrets=["lab"])
+    assert granted.post(code="1", headers=token).status_code == 403
+
+
+def test_a_file_that_is_open_is_still_the_workspaces_after_a_rebuild(small):
+    notebook = Notebook(small)
+    notebook.run("log = open('log.txt', 'a', buffering=1)")
+    notebook.run(command="date +%N >> log.txt")
+    first = notebook.request("GET", "/files/log.txt").text
+    notebook.evict()
+    notebook.value("print('more', file=log)")
+    assert notebook.request("GET", "/files/log.txt").text == f"{first}more\n"
+
+
+def test_a_file_that_outgrows_the_store_leaves_no_old_version_there(start_service):
+    service = start_service(TALLYBOX_MAX_NOTEBOOKS=1, TALLYBOX_STANDARD_LIMITS="output_bytes=1MiB")
+    notebook, size = Notebook(service), "import os\nos.path.getsize('big.bin')"
+    notebook.run("open('big.bin', 'wb').write(b'v1')")
+    notebook.run("open('big.bin', 'wb').write(bytes(2 << 20))")
+    assert notebook.request("GET", "/files/big.bin").status_code == 404
+    assert notebook.replay(notebook.run(size))["verdict"] == "identical"
+    notebook.evict()
+    assert notebook.value(size) == 2 << 20
+    notebook.call("POST", "/restart")
+    record = notebook.run(size)
+    assert (ending(record), state(record)) == (("failed", "file_not_found"), ("lost", ["big.bin"]))
+
+
+def test_a_rebuild_outlasts_the_cell_that_was_stopped_during_it(small):
+    notebook = Notebook(small)
+    notebook.run("import time\ntime.sleep(1.5)\nx = 1")
+    notebook.evict()
+    id = notebook.run("x = 2", headers=ASYNC)["id"]
+    until(lambda: small.metric('tallybox_notebooks{state="running"}'), "the rebuild to begin")
+    assert small.call("POST", f"/v1/executions/{id}/stop")["status"] == "stopped"
+    until(lambda: notebook.call("GET")["is_live"], "the rebuild to end")
+    record = notebook.run("x")
+    assert (record["result"], state(record)) == (1, ("rebuilt", []))
 
 
 def test_a_sandbox_that_is_killed_between_cells_is_replaced(start_service):

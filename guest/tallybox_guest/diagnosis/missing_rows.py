@@ -37,6 +37,11 @@ def hint_for_name(name: str, job: FailedJob) -> str | None:
             f"`{name}` is only ever a query of this turn, and there is none. The earlier tables are "
             f"{', '.join(names)}. {_how_to_read(names[0])}"
         )
+    if name in ("data", "df") and not tables.chosen and job.inputs.is_notebook:
+        return (
+            f"`{name}` is undefined, since this notebook does not hold the latest query's rows. Run a query, or name an "
+            "earlier turn's table in `earlier` and read it with `import tallybox; tallybox.frame(name)`."
+        )
     if name != "data" and (table := tables.find(name)):
         return f"`{table.name}` is a table, not a variable. {_how_to_read(table.name)}"
     if name in ("data", "df") and tables.chosen and job.inputs.is_notebook:

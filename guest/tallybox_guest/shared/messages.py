@@ -63,6 +63,7 @@ class Open(TypedDict):
 class Cell(TypedDict):
     command: bool
     remove: list[str]
+    in_place: bool
 
 
 class Call(TypedDict, total=False):
@@ -168,10 +169,11 @@ class Role(TypedDict):
 
 
 class WorkspaceNames(TypedDict):
-    """The files that the host staged and that still exist, and all Python files."""
+    """The files that the host staged and that still exist, all Python files, and those of them that it has just changed."""
 
     given: list[str]
     modules: list[str]
+    replaced: list[str]
 
 
 class CellSetting(TypedDict):

@@ -6,16 +6,20 @@
 
 mod doubts;
 mod notes;
+mod origins;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 
 pub use doubts::Doubts;
-pub use notes::{Binding, CellNotes, Closing, Effects, Loss, Opening, Origin, Source};
+pub use notes::{Batch, Binding, CellNotes, Closing, Effects, Loss, Opening, Origin, Source};
 
-use self::notes::{FILE, ROW_NAMES, ROWS_FILE, TABLE, is_transient, is_variable, shown};
-use super::cell::{Change, EarlierName, Link, OnRebuild, RowsChange, Trace};
+use self::{
+    notes::{FILE, is_transient, is_variable, shown},
+    origins::Origins,
+};
+use super::cell::{Link, OnRebuild, RowsChange, Trace};
 
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
@@ -27,16 +31,23 @@ pub struct Ledger {
     /// How long its cells that can be rerun took.
     pub rerun_ms: u64,
     /// The names of all the secrets that it has been given.
-    pub secrets: BTreeSet<String>,
+    secrets: BTreeSet<String>,
+    /// If a token has run code in it: the secrets that every such token was granted.
+    safe_secrets: Option<Vec<String>>,
     /// Finished cells that no later one is chained to yet.
     unchained: Vec<Link>,
     /// Every variable, and the files and tables that come from rows.
     names: HashMap<String, Option<Origin>>,
     /// The rows that it holds, and the cell that brought them.
     bound: Option<(Binding, u32)>,
+    /// The key of the conversation's newest query result when a Python cell last ran.
+    newest_result: i64,
     unsaved: BTreeSet<String>,
     /// What no Python cell has yet reported and lived.
     untold: Loss,
+    told_skipped: BTreeSet<u32>,
+    /// Those of `data`, `df` and `results` that no cell has changed.
+    as_given: BTreeSet<String>,
 }
 
 impl Ledger {
@@ -49,18 +60,17 @@ impl Ledger {
         }
     }
 
-    /// The ledger of an empty interpreter that takes this one's place.
-    pub fn successor(self, untold: Loss) -> Self {
+    /// The ledger of an empty interpreter that takes this one's place after a restart. Only stored files outlast that.
+    pub fn restarted(self) -> Self {
+        let untold = Loss { lost: self.unsaved, ..Loss::default() };
         Self { last_started: self.last_started, unchained: self.unchained, untold, ..Self::default() }
     }
 
-    /// All that goes when the interpreter does.
-    pub fn everything(&self) -> Loss {
+    /// The same, when this one could not be rebuilt.
+    pub fn lost(mut self) -> Self {
         let names = self.names.keys().filter(|name| is_transient(name)).map(|name| shown(name).into());
-        Loss {
-            lost: names.chain(self.unsaved.clone()).chain(self.untold.lost.clone()).collect(),
-            forget: BTreeSet::new(),
-        }
+        self.unsaved.extend(names.chain(self.untold.lost.clone()));
+        Self { as_given: std::mem::take(&mut self.as_given), ..self.restarted() }
     }
 
     /// Takes in what a rebuild could not confirm.
@@ -69,17 +79,26 @@ impl Ledger {
         let files = self.unsaved.iter().filter(|path| !doubts.has_made_again(path)).cloned();
         self.untold.lost.extend(names.chain(files));
         self.untold.forget.extend(doubts.names().iter().filter(|name| is_variable(name)).cloned());
+        self.untold.skipped.extend(doubts.skipped.difference(&self.told_skipped));
     }
 
     pub fn set_file(&mut self, path: &str, origin: Option<Origin>) {
         self.names.insert(format!("{FILE}{path}"), origin);
     }
 
-    /// For what a background process has written, which may have read anything.
-    pub fn oldest_origin(&self) -> Option<Origin> {
-        let bound = self.bound.as_ref().map(|(rows, _)| &rows.source);
-        let oldest = self.names.values().flatten().min_by_key(|origin| (Some(&origin.source) == bound, origin.cell))?;
-        Some(Origin { source: oldest.source.clone(), cell: self.last_started })
+    /// A variable can keep a secret for a later cell, and a function can catch one from it. So a token's code never shares
+    /// an interpreter with a secret that the token is not granted.
+    pub fn require_secrets_apart(&self, asked: &Opening) -> Result<(), String> {
+        let beyond = |name: &&String, granted: &Option<Vec<String>>| {
+            granted.as_ref().is_some_and(|granted| !granted.iter().any(|granted| granted.eq_ignore_ascii_case(name)))
+        };
+        if let Some(name) = self.secrets.iter().find(|name| beyond(name, &asked.may_know)) {
+            return Err(format!("An earlier cell was given the secret `{name}`, which this token may not use."));
+        }
+        match asked.secrets.iter().find(|name| beyond(name, &self.safe_secrets)) {
+            Some(name) => Err(format!("A token that may not use the secret `{name}` has run an earlier cell.")),
+            None => Ok(()),
+        }
     }
 
     pub fn unchained(&self) -> &[Link] {
@@ -87,26 +106,47 @@ impl Ledger {
     }
 
     /// The opening of the next cell. `asked` holds what its request decides.
-    pub fn next(&self, asked: Opening) -> Opening {
-        let has_lost_rows = ROW_NAMES.iter().any(|name| self.untold.forget.contains(*name));
+    pub fn next(&self, mut asked: Opening) -> Opening {
         let bound = self.bound.as_ref().map(|(rows, _)| rows);
-        let rows = match (&asked.given, bound.filter(|_| !has_lost_rows && !asked.is_command)) {
+        // After a query that no cell has seen, the rows that are bound are not even the last turn's.
+        let is_outdated = asked.newest_result > self.newest_result && !asked.is_command;
+        if let (None, Some(_), Some(batch)) = (&asked.given, bound.filter(|_| is_outdated), asked.latest.clone()) {
+            let source = Source { batch, call: None, is_incomplete: false };
+            asked.given = Some(Binding { source, chosen: None, all: None });
+        }
+        let by_rows = match (&asked.given, bound.filter(|_| !asked.is_command)) {
             (None, _) => RowsChange::Same,
-            (Some(given), Some(bound)) if given == bound => RowsChange::Same,
-            (Some(given), Some(bound)) if (&given.source, given.chosen) == (&bound.source, bound.chosen) => {
-                RowsChange::More
+            (Some(given), Some(bound))
+                if (&given.source.batch, given.chosen) == (&bound.source.batch, bound.chosen) =>
+            {
+                if given.all == bound.all { RowsChange::Same } else { RowsChange::More }
             }
             (Some(_), _) => RowsChange::New,
         };
-        let held = asked.given.as_ref().or(bound).map(|rows| rows.source.clone());
-        Opening {
+        let is_forgotten = |name: &str| asked.given.is_some() && self.untold.forget.contains(name);
+        let rows = match by_rows {
+            _ if is_forgotten("data") || is_forgotten("df") => RowsChange::New,
+            RowsChange::Same if is_forgotten("results") => RowsChange::More,
+            _ => by_rows,
+        };
+        let held = asked.given.as_ref().or(bound).map(|rows| rows.source.batch.clone());
+        let mut opening = Opening {
             follows: self.last_started,
             previous: self.unchained.iter().map(|link| link.cell).collect(),
             latest: asked.latest.clone().or(held),
             rows,
             loss: self.untold.clone(),
             ..asked
+        };
+        // Binding rows again makes good the loss of untouched ones, and undoes any changes to the others.
+        for name in opening.rebound().iter().filter(|_| !opening.is_command) {
+            if self.as_given.contains(*name) {
+                opening.loss.lost.remove(*name);
+            } else if rows != by_rows {
+                opening.loss.lost.insert((*name).into());
+            }
         }
+        opening
     }
 
     pub fn start(&mut self, number: u32, opening: &Opening) {
@@ -116,41 +156,27 @@ impl Ledger {
         self.last_started = number;
         self.unchained.retain(|link| !opening.previous.contains(&link.cell));
         self.secrets.extend(opening.secrets.iter().cloned());
+        if let Some(granted) = &opening.may_know {
+            self.safe_secrets.get_or_insert_with(|| granted.clone()).retain(|name| granted.contains(name));
+        }
         self.untold = opening.loss.clone();
     }
 
     /// Works out which rows went into all that a cell changed, and which older rows it read. `written` has the paths of
     /// the files that it left.
-    pub fn effects(&self, number: u32, opening: &Opening, mut trace: Trace, written: &[&str]) -> Effects {
-        let files_from_rows = self.names.iter().filter(|(name, origin)| name.starts_with(FILE) && origin.is_some());
-        let files_from_rows = || files_from_rows.clone().map(|(name, _)| name.clone());
-        // Nothing is seen of what another process reads, so that may be any file.
-        if opening.is_command {
-            trace.read = files_from_rows().chain(opening.given.iter().map(|_| ROWS_FILE.into())).collect();
-        }
-        for path in written {
-            trace.changed.entry(format!("{FILE}{path}")).or_insert_with(|| {
-                let from: BTreeSet<_> = trace.read.iter().cloned().chain(files_from_rows()).collect();
-                Change { from: from.into_iter().collect(), digest: None }
-            });
-        }
+    pub fn effects(&self, number: u32, opening: &Opening, trace: Trace, written: &[&str]) -> Effects {
+        self.origins(number, opening).effects(trace, written)
+    }
 
-        let origin = |name: &str| self.origin(name, number, opening);
-        let is_older = |origin: &Origin| opening.latest.as_ref().is_some_and(|latest| *latest != origin.source);
-        let sources = trace.changed.iter().filter_map(|(name, change)| {
-            let from = trace.flowed_into(change);
-            let as_given = (from.is_empty() && opening.rebound().contains(&name.as_str())).then_some(name);
-            let origins = from.iter().chain(as_given).filter_map(|name| origin(name));
-            Some((name.clone(), origins.max_by_key(is_older)?.source))
-        });
-        let asked_for = |name: &String| name.strip_prefix(TABLE).is_some_and(|name| opening.table(name).is_some());
-        let mut earlier = Vec::from_iter(trace.read.iter().filter(|name| !asked_for(name)).filter_map(|name| {
-            let Origin { source, cell } = origin(name).filter(is_older)?;
-            Some(EarlierName { name: shown(name).into(), cell, turn_id: source.turn_id() })
-        }));
-        earlier.sort_by(|a, b| a.name.cmp(&b.name));
-        earlier.dedup_by(|a, b| a.name == b.name);
-        Effects { sources: sources.collect(), earlier, trace }
+    /// For what a background process has written, which may have read anything.
+    pub fn oldest_origin(&self) -> Option<Origin> {
+        let opening = self.next(Opening::default());
+        let source = self.origins(self.last_started, &opening).merged(self.names.keys())?;
+        Some(Origin { source, cell: self.last_started })
+    }
+
+    fn origins<'a>(&'a self, cell: u32, opening: &'a Opening) -> Origins<'a> {
+        Origins { known: &self.names, bound: self.bound.as_ref(), cell, opening }
     }
 
     pub fn end(&mut self, opening: &Opening, Closing { link, on_rebuild, wall_ms, effects }: &Closing) {
@@ -160,6 +186,8 @@ impl Ledger {
         if *on_rebuild != OnRebuild::Drop && !opening.is_command {
             self.names.retain(|name, _| !(is_transient(name) && opening.loss.lost.contains(shown(name))));
             self.untold = Loss::default();
+            self.newest_result = opening.newest_result;
+            self.told_skipped.extend(&opening.loss.skipped);
             self.bind(opening, link.cell);
         }
         if *on_rebuild == OnRebuild::Rerun {
@@ -169,7 +197,10 @@ impl Ledger {
         for name in deleted.iter().filter(is_kept) {
             self.names.remove(name);
         }
-        for name in changed.keys().filter(is_kept) {
+        for (name, change) in changed.iter().filter(|(name, _)| is_kept(name)) {
+            if change.digest.as_deref() != Some("given") {
+                self.as_given.remove(name);
+            }
             self.names.insert(name.clone(), effects.sources.get(name).map(origin));
         }
         if *on_rebuild != OnRebuild::Drop {
@@ -180,28 +211,12 @@ impl Ledger {
     fn bind(&mut self, opening: &Opening, cell: u32) {
         let Some(given) = opening.given.as_ref().filter(|_| opening.rows != RowsChange::Same) else { return };
         for name in opening.rebound() {
-            self.names.insert((*name).into(), Some(Origin { source: given.source.clone(), cell }));
+            self.as_given.insert((*name).into());
+            match given.source_of(name) {
+                Some(source) => self.names.insert((*name).into(), Some(Origin { source, cell })),
+                None => self.names.remove(*name),
+            };
         }
         self.bound = Some((given.clone(), cell));
-    }
-
-    /// Where `name` came from, as a cell with this opening finds it.
-    fn origin(&self, name: &str, cell: u32, opening: &Opening) -> Option<Origin> {
-        let now = |source: &Source| Origin { source: source.clone(), cell };
-        let given = opening.given.as_ref().map(|given| now(&given.source));
-        let rows = || {
-            given
-                .clone()
-                .or_else(|| self.bound.as_ref().map(|(rows, cell)| Origin { source: rows.source.clone(), cell: *cell }))
-        };
-        match (name.strip_prefix(TABLE), self.names.get(name)) {
-            (Some(table), _) if opening.table(table).is_some() => opening.table(table).map(now),
-            // A table that no cell has made is one of the rows that are bound.
-            (Some(_), None) => rows(),
-            _ if name == ROWS_FILE => rows(),
-            _ if opening.rebound().contains(&name) => given,
-            _ if opening.loss.forget.contains(name) => None,
-            (_, known) => known?.clone(),
-        }
     }
 }

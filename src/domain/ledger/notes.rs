@@ -36,15 +36,32 @@ pub(super) fn shown(name: &str) -> &str {
 /// Rows that stop being the latest all at once.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Source {
+pub enum Batch {
     Turn(String),
     /// Outside a conversation: those of one request, by their hash.
     Inline(Sha256),
 }
 
+impl Batch {
+    pub(super) fn turn_id(&self) -> Option<String> {
+        if let Self::Turn(id) = self { Some(id.clone()) } else { None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub batch: Batch,
+    /// The query that was chosen, if the rows were reached as `data` or `df`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_incomplete: bool,
+}
+
 impl Source {
-    pub(super) fn turn_id(self) -> Option<String> {
-        if let Self::Turn(id) = self { Some(id) } else { None }
+    /// The same rows, reached by a name that stays theirs when another query is chosen.
+    pub(super) fn by_name(self) -> Self {
+        Self { call: None, ..self }
     }
 }
 
@@ -67,8 +84,16 @@ pub struct Binding {
 }
 
 impl Binding {
+    /// What `data`, `df`, `results` or a table's name stands for, unless it is left undefined.
+    pub(super) fn source_of(&self, name: &str) -> Option<Source> {
+        match ROW_NAMES[..2].contains(&name) {
+            true => self.chosen.map(|_| self.source.clone()),
+            false => self.all.map(|_| self.source.clone().by_name()),
+        }
+    }
+
     /// `None` if there was no query at all, which leaves the interpreter's rows as they are.
-    pub fn of(inputs: &[Part], sources: &Sources, turn_id: Option<&str>) -> Option<Self> {
+    fn of(inputs: &[Part], sources: &Sources, turn_id: Option<&str>) -> Option<Self> {
         let all = Manifest::Data.hash(inputs.iter().filter(|part| part.is(InputName::holds_rows)));
         if all.is_none() && sources.missing.is_empty() {
             return None;
@@ -78,7 +103,8 @@ impl Binding {
         // A result's folder can change while it stays the chosen one.
         let hashes: Vec<_> = inputs.iter().filter(|part| part.is(is_chosen)).map(|part| part.sha256).collect();
         let hashes: BTreeSet<_> = hashes.iter().map(Sha256::to_string).collect();
-        let source = turn_id.map_or(Source::Inline(all.unwrap_or_default()), |id| Source::Turn(id.into()));
+        let batch = turn_id.map_or(Batch::Inline(all.unwrap_or_default()), |id| Batch::Turn(id.into()));
+        let source = Source { batch, call: sources.data_ref.clone(), is_incomplete: sources.incomplete };
         Some(Self { source, chosen: (!hashes.is_empty()).then(|| Sha256::of_json(&hashes)), all })
     }
 }
@@ -91,6 +117,8 @@ pub struct Loss {
     pub lost: BTreeSet<String>,
     /// The variables that the interpreter may hold with a wrong value.
     pub forget: BTreeSet<String>,
+    /// The cells whose code a rebuild left out, so that any settings that they made are gone.
+    pub skipped: BTreeSet<u32>,
 }
 
 /// Noted when a cell starts.
@@ -99,7 +127,9 @@ pub struct Loss {
 pub struct Opening {
     pub is_command: bool,
     /// Whatever comes from other rows than these is named as earlier.
-    pub latest: Option<Source>,
+    pub latest: Option<Batch>,
+    /// The key of the conversation's newest query result, of any turn.
+    pub newest_result: i64,
     pub given: Option<Binding>,
     /// The earlier turns' tables that it asked for.
     pub tables: Vec<(String, Source)>,
@@ -115,6 +145,15 @@ pub struct Opening {
 }
 
 impl Opening {
+    /// What a request's rows decide of its cell's opening. They are those of `turn_id`.
+    pub fn with_rows(inputs: &[Part], sources: &Sources, turn_id: Option<&str>) -> Self {
+        let tables = sources.tables.iter().filter_map(|table| {
+            let (batch, name) = (Batch::Turn(table.turn_id.clone()?), table.table_name.clone());
+            Some((name.clone(), Source { batch, call: None, is_incomplete: sources.partial.contains(&name) }))
+        });
+        Self { given: Binding::of(inputs, sources, turn_id), tables: tables.collect(), ..Self::default() }
+    }
+
     pub(super) fn table(&self, name: &str) -> Option<&Source> {
         self.tables.iter().find(|(table, _)| table.eq_ignore_ascii_case(name)).map(|(_, source)| source)
     }
@@ -136,12 +175,19 @@ pub struct Effects {
     pub trace: Trace,
     /// For each changed name that comes from rows.
     pub sources: BTreeMap<String, Source>,
-    /// It goes into the record.
+    /// These two go into the record.
     #[serde(skip)]
     pub earlier: Vec<EarlierName>,
+    #[serde(skip)]
+    pub warnings: Vec<String>,
 }
 
 impl Effects {
+    /// The paths of the workspace's files that the cell wrote, whether or not their content changed.
+    pub fn files_written(&self) -> impl Iterator<Item = &str> {
+        self.trace.changed.keys().filter_map(|name| name.strip_prefix(FILE))
+    }
+
     pub fn origin_of_file(&self, path: &str, cell: u32) -> Option<Origin> {
         self.sources.get(&format!("{FILE}{path}")).map(|source| Origin { source: source.clone(), cell })
     }

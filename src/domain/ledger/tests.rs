@@ -3,14 +3,11 @@ use serde_json::json;
 use super::*;
 use crate::domain::hash::Sha256;
 
-fn turn(id: &str) -> Source {
-    Source::Turn(id.into())
-}
-
 /// A request in the turn `id`, with its rows if it has a query.
 fn asked(id: &str, has_query: bool) -> Opening {
-    let given = Binding { source: turn(id), chosen: Some(Sha256::of(id)), all: Some(Sha256::of(id)) };
-    Opening { latest: Some(turn(id)), given: has_query.then_some(given), ..Opening::default() }
+    let source = Source { batch: Batch::Turn(id.into()), call: Some(id.into()), is_incomplete: false };
+    let given = Binding { source, chosen: Some(Sha256::of(id)), all: Some(Sha256::of(id)) };
+    Opening { latest: Some(Batch::Turn(id.into())), given: has_query.then_some(given), ..Opening::default() }
 }
 
 /// Each change is a name, the names that flowed into it, and its digest unless that is empty.
@@ -58,7 +55,7 @@ fn a_value_that_mixes_old_and_new_rows_stays_old_on_any_replica() {
 #[test]
 fn rows_and_a_loss_that_a_dropped_cell_had_are_given_to_the_next_again() {
     let lost = BTreeSet::from(["x".to_owned()]);
-    let mut ledger = Ledger::default().successor(Loss { lost: lost.clone(), ..Loss::default() });
+    let mut ledger = Ledger { untold: Loss { lost: lost.clone(), ..Loss::default() }, ..Ledger::default() };
     let openings = [OnRebuild::Drop, OnRebuild::Rerun, OnRebuild::Rerun]
         .map(|on_rebuild| run(&mut ledger, asked("a", true), Trace::default(), on_rebuild).opening);
     let seen = openings.map(|opening| (opening.rows, opening.loss.lost == lost, opening.previous));
@@ -93,4 +90,42 @@ fn doubt_spreads_to_what_has_no_fingerprint_and_ends_with_a_clean_assignment() {
     let third = trace(&[], &[("clock", &[], "4"), ("printed_beside", &[], "")]);
     doubts.check(&opening, &third, &third, false);
     assert_eq!(names(&doubts), ["model", "printed_beside"]);
+}
+
+#[test]
+fn a_partial_fingerprint_or_none_is_not_enough_for_what_comes_from_the_clock() {
+    let mut doubts = Doubts::default();
+    let changes: [(_, &[_], _); 4] =
+        [("year", &["?"], "1"), ("ages", &["?"], "~2"), ("log", &["?"], ""), ("model", &[], "~3")];
+    let cell = trace(&["?"], &changes);
+    doubts.check(&Opening::default(), &cell, &cell, false);
+    assert_eq!(Vec::from_iter(doubts.names()), ["ages", "log"]);
+}
+
+#[test]
+fn an_unexplained_difference_puts_what_was_read_on_trust_in_doubt_with_its_relatives() {
+    let (mut doubts, opening) = (Doubts::default(), Opening::default());
+    for cell in [
+        trace(&[], &[("sample", &[], ""), ("apart", &[], ""), ("seen", &[], "1")]),
+        trace(&["sample"], &[("half", &["sample"], ""), ("other_half", &["sample"], "")]),
+    ] {
+        doubts.check(&opening, &cell, &cell, true);
+    }
+    let printing = trace(&["half", "seen"], &[]);
+    doubts.check(&opening, &printing, &printing, false);
+    assert_eq!(Vec::from_iter(doubts.names()), ["half", "other_half", "sample"]);
+}
+
+#[test]
+fn binding_lost_rows_again_reports_only_the_changes_that_it_undoes() {
+    let mut ledger = Ledger::default();
+    let cleaning = trace(&[], &[("df", &["df"], "1"), ("data", &["data"], "2"), ("results", &[], "given")]);
+    let notes = run(&mut ledger, asked("a", true), cleaning.clone(), OnRebuild::Rerun);
+    let mut doubts = Doubts::default();
+    let again = trace(&[], &[("df", &["df"], "1"), ("data", &["data"], "9"), ("results", &[], "given")]);
+    doubts.check(&notes.opening, &cleaning, &again, true);
+    ledger.lose(&doubts);
+    let next = ledger.next(asked("a", true));
+    assert_eq!((next.rows, Vec::from_iter(next.loss.lost)), (RowsChange::New, vec!["data".into(), "df".into()]));
+    assert_eq!(Vec::from_iter(ledger.lost().next(asked("a", true)).loss.lost), ["data", "df"]);
 }

@@ -144,6 +144,8 @@ pub struct Cell {
     pub state: Option<CellState>,
     /// The variables that are gone, and any files that were too large to be stored.
     pub lost: Vec<String>,
+    /// Earlier cells whose code a rebuild has just left out. Any settings that they made are gone.
+    pub skipped: Vec<u32>,
     /// What the cell read that comes from an earlier turn's rows.
     pub earlier: Vec<EarlierName>,
     /// The cell with which the interpreter started empty, and with which a replay starts.

@@ -204,6 +204,7 @@ impl Record {
         }
 
         let why = if self.secrets.is_empty() { "it is malformed" } else { "it is malformed, or holds a secret" };
+        fields.warnings.extend(ending.cell.effects.warnings.iter().cloned());
         fields.warnings.extend(traffic.warnings.iter().cloned());
         fields.warnings.extend(outputs.malformed.iter().map(|name| format!("`{name}` was withheld: {why}.")));
         fields.warnings.extend(outcome.warnings.iter().cloned().chain(hints::near_limits(outcome, self)));

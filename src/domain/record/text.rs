@@ -135,12 +135,16 @@ fn notebook(record: &RecordFields) -> Option<String> {
     let left = match cell.on_rebuild {
         _ if cell.is_aside || record.is_command() || !record.status.is_final() => "",
         OnRebuild::Drop => " The interpreter ended with it, so the next cell finds none of its changes to variables.",
-        _ if record.status != Status::Succeeded => {
-            " Variables are kept, with any changes that it made before it ended."
-        }
+        _ if record.status != Status::Succeeded => " What it changed before it ended is kept.",
         _ => "",
     };
-    Some(format!("Notebook cell {} {found}{left}", cell.cell))
+    let skipped = match list(cell.skipped.iter().map(u32::to_string), 200) {
+        numbers if numbers.is_empty() || cell.is_aside => String::new(),
+        numbers => {
+            format!(" Not run again, so any options, random state or processes from there are gone: cell {numbers}.")
+        }
+    };
+    Some(format!("Notebook cell {} {found}{skipped}{left}", cell.cell))
 }
 
 /// What a reader of a cell's output has to know beside it, if anything.

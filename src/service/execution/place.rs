@@ -11,12 +11,12 @@ use crate::{
         json,
         ledger::{Ledger, Opening},
         limits::Limits,
-        notebook::{self, Carried, MAX_CELLS, NotebookSettings},
+        notebook::{self, Carried, MAX_CELLS},
         part::InputName,
         record::Cell,
-        request::{Defaults, ExecRequest},
+        request::ExecRequest,
     },
-    store::{Conversation, Input, Notebook, Store, if_found},
+    store::{Conversation, Input, Notebook, Store},
 };
 
 #[derive(Default)]
@@ -123,17 +123,6 @@ impl<'a> Place<'a> {
         }
     }
 
-    pub async fn defaults(&self, store: &Store, caller: &Principal, defaults: Defaults) -> Result<Defaults, Refusal> {
-        Ok(match self {
-            Self::In(notebook) => notebook.settings.over(defaults),
-            Self::Aside(_, cell) => {
-                let notebook = if_found(store.notebook(caller, &cell.id).await)?;
-                notebook.map_or_else(NotebookSettings::default, |notebook| notebook.settings).over(defaults)
-            }
-            Self::Alone | Self::InNew(_) => defaults,
-        })
-    }
-
     /// The files to stage. Those `from_defaults` are staged once, so that a cell's changes to them last.
     pub async fn files_to_stage(
         &self,
@@ -208,12 +197,9 @@ async fn aside(
     if ledger.has_gap {
         return Err(erased());
     }
-    if let Some(granted) = &asked.may_know {
-        let defaults = Defaults { secrets: Some(granted.clone()), ..Defaults::default() };
-        defaults.require_covers(&Vec::from_iter(ledger.secrets.iter().cloned()), &[])?;
-    }
+    ledger.require_secrets_apart(&asked).map_err(|why| Code::Forbidden.refuse(why))?;
     ledger.start(cell.cell, &own.opening);
-    let opening = ledger.next(asked);
+    let opening = ledger.next(Opening { newest_result: own.opening.newest_result, ..asked });
 
     // An edit may have other rows than its parent had.
     let own_input = parent.inherit(|name| *name == InputName::Cell).pop().ok_or_else(erased)?;

@@ -18,7 +18,7 @@ use crate::{
         content::Content,
         environment::HintRule,
         ids::ConversationId,
-        ledger::{Binding, Opening, Source},
+        ledger::{Batch, Opening},
         limits::{self, Limits},
         notebook::Carried,
         part::InputName,
@@ -130,8 +130,9 @@ impl Planner {
         let named = named_notebook(&self.store, caller, &mut request, parent).await?;
         let (conversation_id, conversation) = self.conversation_for(caller, &mut request, &intent).await?.unzip();
         let place = Place::find(&self.store, &request, (named, conversation.as_ref()), parent).await?;
-        let defaults = conversation.as_ref().map(|conversation| conversation.defaults.clone()).unwrap_or_default();
-        let mut defaults = place.defaults(&self.store, caller, defaults).await?;
+        let granted = conversation.as_ref().map(|conversation| conversation.defaults.clone()).unwrap_or_default();
+        let mut defaults =
+            place.notebook().map_or_else(|| granted.clone(), |found| found.settings.over(granted.clone()));
         let lasting = defaults.variables.take_if(|_| place.is_next_cell()).filter(|_| !is_command);
         let has_own_files = request.files.is_some() || parent.is_some();
         intent.complete(&mut request, &defaults, caller);
@@ -142,7 +143,7 @@ impl Planner {
         let secret_names = request.secrets.take().unwrap_or_default();
         let allowed_hosts = request.network.take().unwrap_or_default();
         if caller.is_token() {
-            defaults.require_covers(&secret_names, &allowed_hosts)?;
+            granted.require_covers(&secret_names, &allowed_hosts)?;
         }
         let profile = request.profile.unwrap_or_default();
         let limits = self.settings.limits().of(profile).with_timeout(request.timeout_seconds);
@@ -159,8 +160,8 @@ impl Planner {
         let files = match (request.files.take(), parent) {
             (None, Some(parent)) => parent.inherit(|name| matches!(name, InputName::File(_))),
             (ids, _) => {
-                let granted = defaults.files.as_deref().unwrap_or_default();
-                self.staged_files(caller, &ids.unwrap_or_default(), granted).await?
+                self.staged_files(caller, &ids.unwrap_or_default(), granted.files.as_deref().unwrap_or_default())
+                    .await?
             }
         };
         // A cell's parent had the workspace's files too, which have a limit of their own.
@@ -208,17 +209,17 @@ impl Planner {
         // 32 bits, so that it can be typed into any library or read by JavaScript.
         let seed = request.seed.unwrap_or_else(|| rand::random::<u32>().into());
         let latest = if place.is_next_cell() { turn.map(|turn| &turn.id) } else { rows.turn_id.as_ref() };
-        let earlier = rows.sources.tables.iter();
+        let newest_result = match (turn.and_then(|turn| turn.results.iter().map(|result| result.key).max()), &place) {
+            (None, Place::In(notebook)) if turn.is_some() => self.store.newest_result(notebook.key.scope).await?,
+            (key, _) => key.unwrap_or(0),
+        };
         let asked = Opening {
             is_command,
-            latest: latest.cloned().map(Source::Turn),
-            given: Binding::of(&parts_of(&rows.inputs), &rows.sources, rows.turn_id.as_deref()),
-            tables: earlier
-                .filter_map(|table| Some((table.table_name.clone(), Source::Turn(table.turn_id.clone()?))))
-                .collect(),
+            latest: latest.cloned().map(Batch::Turn),
+            newest_result,
             secrets: secret_names.clone(),
-            may_know: caller.is_token().then(|| defaults.secrets.clone().unwrap_or_default()),
-            ..Opening::default()
+            may_know: caller.is_token().then(|| granted.secrets.clone().unwrap_or_default()),
+            ..Opening::with_rows(&parts_of(&rows.inputs), &rows.sources, rows.turn_id.as_deref())
         };
         let chosen = Carried { environment: request.environment.clone(), profile: request.profile, seed: Some(seed) };
         let scope = place.scope().or(conversation.as_ref().map(|conversation| conversation.scope));

@@ -46,7 +46,13 @@ pub struct Workspaces {
 impl Workspaces {
     /// By path.
     pub async fn list(&self, caller: &Principal, id: &NotebookId) -> Result<Vec<WorkspaceEntry>, Refusal> {
-        let files = self.store.workspace(&self.synced(caller, id).await?.key).await?;
+        self.synced(caller, id).await?;
+        self.stored(caller, id).await
+    }
+
+    /// As `list`, without asking the sandbox what its background processes have written.
+    pub async fn stored(&self, caller: &Principal, id: &NotebookId) -> Result<Vec<WorkspaceEntry>, Refusal> {
+        let files = self.store.workspace(&self.store.notebook(caller, id).await?.key).await?;
         Ok(files.iter().filter_map(|file| Some((&file.blob.as_ref()?.part).into())).collect())
     }
 

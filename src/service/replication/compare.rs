@@ -12,6 +12,7 @@ use utoipa::ToSchema;
 use crate::{
     domain::{
         Code, Refusal,
+        cell::OnRebuild,
         content::Content,
         ids::TenantId,
         limits::Limits,
@@ -74,6 +75,33 @@ pub(super) fn facts(record: &RecordFields) -> serde_json::Value {
     json!({ "runner": record.runner, "image": image, "backend": record.backend, "python": found.python, "arch": found.arch, "packages": found.packages })
 }
 
+/// The Python cells that ran before a notebook's cell, any of which may explain a difference in it.
+#[derive(Default)]
+pub(super) struct EarlierCells {
+    rerun: Vec<serde_json::Value>,
+    code_bytes: usize,
+    skipped: Vec<u32>,
+    had_secrets: bool,
+}
+
+impl EarlierCells {
+    const MAX_CODE_BYTES: usize = 4 << 20;
+
+    pub fn and(mut self, record: &RecordFields) -> Self {
+        let Some(cell) = record.notebook.as_ref().filter(|_| !record.is_command()) else { return self };
+        match cell.on_rebuild {
+            OnRebuild::Rerun if self.code_bytes < Self::MAX_CODE_BYTES => {
+                self.code_bytes += record.code.len();
+                self.had_secrets |= !record.secrets.is_empty();
+                self.rerun.push(json!({ "cell": cell.cell, "code": record.code }));
+            }
+            OnRebuild::Skip => self.skipped.push(cell.cell),
+            _ => {}
+        }
+        self
+    }
+}
+
 pub(in crate::service) struct Comparer {
     pub store: Store,
     pub engine: Arc<Engine>,
@@ -84,10 +112,10 @@ pub(in crate::service) struct Comparer {
 
 impl Comparer {
     /// Compares two runs' outputs, part by part.
-    pub async fn compare(
+    pub(super) async fn compare(
         &self,
         tenant: &TenantId,
-        original: &RecordFields,
+        (original, earlier): (&RecordFields, EarlierCells),
         before: Vec<Input>,
         rerun: &RecordFields,
         after: Vec<Input>,
@@ -119,8 +147,11 @@ impl Comparer {
             });
         }
         let (network, secrets) = (!original.network.allowed.is_empty(), !original.secrets.is_empty());
-        let facts =
-            json!({ "original": facts(original), "replay": facts(rerun), "network": network, "secrets": secrets });
+        let facts = json!({
+            "original": facts(original), "replay": facts(rerun), "network": network,
+            "secrets": secrets || earlier.had_secrets, "command": original.is_command(),
+            "earlier_cells": earlier.rerun, "skipped_cells": earlier.skipped,
+        });
         let question = json!({ "question": { "parts": differing, "code": original.code, "facts": facts } });
         staged.push(Content::new(InputName::Variables, question.to_string()).into());
 

@@ -68,7 +68,7 @@ impl Package {
     }
 
     /// A notebook's cells that started, in order.
-    pub(super) fn cells(&self, notebook: &NotebookId, numbers: Range<u32>) -> impl Iterator<Item = &Record> {
+    pub(super) fn cells(&self, notebook: &NotebookId, numbers: Range<u32>) -> impl DoubleEndedIterator<Item = &Record> {
         let (start, end) = ((notebook.clone(), numbers.start), (notebook.clone(), numbers.end.max(numbers.start)));
         self.cells.range(start..end).map(|(_, record)| record)
     }
@@ -204,7 +204,17 @@ impl Package {
             None if link.cell < cell.first_cell => None,
             None => Some(format!("it builds on cell {}, which is missing", link.cell)),
         });
-        broken.collect()
+        let is_fresh = |record: &Record| record.notebook.as_ref().is_some_and(|cell| cell.first_cell == cell.cell);
+        let first = self.cells(&cell.id, 0..cell.cell).rfind(|earlier| is_fresh(earlier));
+        let starts_there =
+            first.and_then(|first| first.notebook.as_ref()).is_some_and(|first| first.cell == cell.first_cell);
+        let wrong_start = (!hashed.fresh && !starts_there).then(|| {
+            format!("it builds on cell {}, which is missing or did not start its interpreter", cell.first_cell)
+        });
+        let is_doubled =
+            !cell.is_aside && self.cells.get(&(cell.id.clone(), cell.cell)).is_some_and(|own| own.id != record.id);
+        let doubled = is_doubled.then(|| format!("another execution is cell {} of the same notebook", cell.cell));
+        broken.chain(wrong_start).chain(doubled).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use super::{
-    compare::{Comparer, Comparison},
+    compare::{Comparer, Comparison, EarlierCells},
     stored::verified_parts,
 };
 use crate::{
@@ -43,7 +43,14 @@ impl Replays {
         let stored = |of: &Execution, parts: &[Part]| parts.iter().map(|part| of.blob(part).into()).collect();
         let before = stored(&parent.execution, &parts.outputs);
         let after = stored(&execution, &self.store.parts(&execution.key).await?.outputs);
-        let comparison = self.comparer.compare(&caller.tenant, original, before, &rerun, after).await?;
+        let mut earlier = EarlierCells::default();
+        if let Some(cell) = original.notebook.as_ref().filter(|_| original.hashes.result != rerun.hashes.result) {
+            let notebook = self.store.notebook_of_record(execution.key.scope, &cell.id).await?;
+            for id in self.store.cell_ids(&notebook, cell.first_cell, cell.cell - 1).await? {
+                earlier = earlier.and(&*self.store.execution(caller, &id).await?.record()?);
+            }
+        }
+        let comparison = self.comparer.compare(&caller.tenant, (original, earlier), before, &rerun, after).await?;
         Ok(Replay { comparison, execution })
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
-    compare::{Comparer, Comparison},
+    compare::{Comparer, Comparison, EarlierCells},
     package::Package,
 };
 use crate::{
@@ -48,7 +48,8 @@ pub struct Reruns {
 }
 
 impl Reruns {
-    /// Reruns one execution of a verified package, and compares. `None` for one that has no answer to compare with.
+    /// Reruns one execution of a verified package, and compares. `None` for one that has no answer to compare with,
+    /// or a cell that cannot be repeated.
     /// `notebook` carries an interpreter from one cell to the next, so that a notebook takes one pass.
     pub async fn rerun<'a>(
         &'a self,
@@ -56,7 +57,8 @@ impl Reruns {
         original: &Record,
         notebook: &mut Option<OpenNotebook<'a>>,
     ) -> Result<Option<Comparison>, Refusal> {
-        if !original.has_answer() || original.notebook.as_ref().is_some_and(|cell| cell.state.is_none()) {
+        let is_skipped = |cell: &Cell| !cell.is_aside && cell.on_rebuild != OnRebuild::Rerun;
+        if !original.has_answer() || original.notebook.as_ref().is_some_and(is_skipped) {
             return Ok(None);
         }
         let runtime = self.runtime_of(original).await?;
@@ -84,7 +86,9 @@ impl Reruns {
             ..RecordFields::default()
         };
         let before = package.inputs(&original.id, "outputs");
-        self.comparer.compare(&TenantId::administrators(), original, before, &here, after).await.map(Some)
+        let cells = original.notebook.iter().flat_map(|cell| package.cells(&cell.id, cell.first_cell..cell.cell));
+        let earlier = cells.fold(EarlierCells::default(), |earlier, record| earlier.and(record));
+        self.comparer.compare(&TenantId::administrators(), (original, earlier), before, &here, after).await.map(Some)
     }
 
     async fn rerun_cell<'a>(
@@ -114,7 +118,7 @@ impl Reruns {
             rerun.pass(&past(earlier), Some(BTreeMap::new())).await?;
         }
         let own = past(original);
-        if cell.is_aside || cell.on_rebuild != OnRebuild::Rerun {
+        if cell.is_aside {
             return rerun.run(spec, original.is_command(), &own.inputs, &LiveJob::default()).await;
         }
         let report = rerun.pass(&own, Some(BTreeMap::new())).await?;

@@ -14,7 +14,7 @@ from .request import Request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ...shared.messages import Ending, JobUsage, Run, Usage
+    from ...shared.messages import Cell, Ending, JobUsage, Run, Usage
     from ..fork import WorkerProcess
     from ..proxy import Proxy
     from .cell_relay import CellRelay
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 
 class Command(Request):
-    def __init__(self, sandbox: Sandbox, reply: Reply, remove: list[str]) -> None:
-        super().__init__(sandbox, reply, remove)
+    def __init__(self, sandbox: Sandbox, reply: Reply, cell: Cell) -> None:
+        super().__init__(sandbox, reply, cell)
         self._to_worker += frames.encode_json(frames.OPEN, {"command": True})
         self._interrupted: set[int] = set()
 

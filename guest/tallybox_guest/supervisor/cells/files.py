@@ -44,6 +44,7 @@ class Files:
         self._saved: set[str] = set()
         self._unsaved: set[str] = set()
         self._given: set[str] = set()
+        self._replaced_modules: set[str] = set()
         self._have_names_changed = False
         self._last_warnings: list[str] = []
         self._staging: _Staging | None = None
@@ -69,14 +70,15 @@ class Files:
             return None
         self._have_names_changed = False
         modules = sorted(name for name in self._seen if name.endswith(".py"))
-        return {"given": sorted(self._given)[:_MOST_LISTED], "modules": modules[:_MOST_LISTED]}
+        given, replaced, self._replaced_modules = sorted(self._given), sorted(self._replaced_modules), set()
+        return {"given": given[:_MOST_LISTED], "modules": modules[:_MOST_LISTED], "replaced": replaced[:_MOST_LISTED]}
 
     def remove(self, name: str) -> None:
         placing.delete(self._workspace, name)
         self._forget(name)
 
-    def begin_staging(self, name: str) -> None:
-        self._staging = _Staging(name, placing.create(self._workspace, name))
+    def begin_staging(self, name: str, *, in_place: bool) -> None:
+        self._staging = _Staging(name, placing.create(self._workspace, name, in_place=in_place))
 
     def stage(self, piece: bytes | bytearray) -> None:
         assert self._staging
@@ -87,6 +89,8 @@ class Files:
         name, seen = self._staging.name, self._staging.close()
         self._staging = None
         if "__pycache__" not in name.split("/"):  # Such files are never collected, so they would count as removed.
+            if name.endswith(".py") and name in self._seen and self._seen[name].digest != seen.digest:
+                self._replaced_modules.add(name)
             self._note(name, seen)
             self._given.add(name)
             self._have_names_changed = True
@@ -97,11 +101,17 @@ class Files:
             os.close(staging.fd)
             placing.delete(self._workspace, staging.name)
 
-    def collect(self, reply: Outlet, limits: Limits, used_bytes: int, *, are_rows_in_use: bool) -> Collector:
-        """Send what has changed since the last call, and `removed.json`. The collector holds the notes for `Exit`."""
+    def collect(
+        self, reply: Outlet, limits: Limits, used_bytes: int, *, are_rows_in_use: bool, since_ns: int
+    ) -> Collector:
+        """Send what has changed since the last call, and `removed.json`. The collector holds the notes for `Exit`.
+
+        Files that were last written before `since_ns` are left for another request.
+        """
         collector, now = Collector(self._workspace, reply), time_ns()
         present = dict(collector.walk())
         ignored = {self._staging.name} if self._staging else set()
+        ignored.update(name for name, status in present.items() if status.st_ctime_ns < since_ns - CLOCK_TICK_NS)
         may_hold_rows = DATA_FILE in present and not self.has_own_data_file
         if may_hold_rows and (are_rows_in_use or self._take_rows_away(collector, present[DATA_FILE])):
             ignored.add(DATA_FILE)

@@ -15,11 +15,13 @@ from .. import wipe
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-def create(workspace: str, name: str) -> int:
-    """Returns the descriptor of a new, empty file."""
+def create(workspace: str, name: str, *, in_place: bool) -> int:
+    """Returns the descriptor of an empty file. It is a new one, unless `in_place` and there is a plain one to empty."""
     folder, last = _open_parent(workspace, name, make=True)
     try:
         mode = _mode(folder, last)
+        if in_place and stat.S_ISREG(mode) and (fd := _emptied(folder, last)) is not None:
+            return fd
         if stat.S_ISDIR(mode):
             wipe.empty(_open_folder(last, folder))
             os.rmdir(last, dir_fd=folder)
@@ -41,6 +43,20 @@ def delete(workspace: str, name: str) -> None:
             os.unlink(last, dir_fd=folder)
     finally:
         os.close(folder)
+
+
+def _emptied(folder: int, name: str) -> int | None:
+    """None if the file cannot be written to, or has another name as well."""
+    try:
+        fd = os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    except OSError:
+        return None
+    status = os.fstat(fd)
+    if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
+        os.close(fd)
+        return None
+    os.ftruncate(fd, 0)
+    return fd
 
 
 def _open_parent(workspace: str, name: str, *, make: bool) -> tuple[int, str]:

@@ -13,7 +13,7 @@ from .request import Request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ...shared.messages import CellSetting, Ending, JobUsage, Run
+    from ...shared.messages import Cell, CellSetting, Ending, JobUsage, Run
     from ..fork import WorkerProcess
     from ..proxy import Proxy
     from .cell_relay import CellRelay
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 
 class PythonCell(Request):
-    def __init__(self, sandbox: Sandbox, reply: Reply, remove: list[str]) -> None:
-        super().__init__(sandbox, reply, remove)
+    def __init__(self, sandbox: Sandbox, reply: Reply, cell: Cell) -> None:
+        super().__init__(sandbox, reply, cell)
         # The processes that an interrupt leaves alone: those of earlier cells, and those that have had theirs.
         self._spared = set(sandbox.background)
 

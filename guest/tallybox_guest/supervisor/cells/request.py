@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from select import POLLIN, POLLOUT
 from time import monotonic
 
@@ -20,7 +21,7 @@ from .files import DATA_FILE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ...shared.messages import CellSetting, Ending, JobUsage, NotebookExit, Run
+    from ...shared.messages import Cell, CellSetting, Ending, JobUsage, NotebookExit, Run
     from ..fork import WorkerProcess
     from ..host import Watches
     from ..proxy import Proxy
@@ -35,13 +36,15 @@ _FILES = b"files/"
 
 
 class Request:
-    def __init__(self, sandbox: Sandbox, reply: Reply, remove: list[str]) -> None:
+    def __init__(self, sandbox: Sandbox, reply: Reply, cell: Cell) -> None:
         self.run: Run | None = None
         self.deadline = NEVER
         self.worker: WorkerProcess | None = None
         self.proxy: Proxy | None = None
         self._sandbox = sandbox
         self._reply = reply
+        self._in_place = cell["in_place"]
+        self._began_ns = time.time_ns()
         self._relay: CellRelay | None = None
         self._captures: list[Capture] = []
         self._to_worker = bytearray()
@@ -55,7 +58,7 @@ class Request:
         self._kill_at = NEVER
         self._was_killed = False
         try:
-            for name in remove:
+            for name in cell["remove"]:
                 sandbox.files.remove(name)
         except OSError as error:
             self._fail_to_stage(error)
@@ -127,7 +130,7 @@ class Request:
             files.discard_staging()
             if kind != frames.PART_BEGIN or not payload.startswith(_FILES):
                 return False
-            files.begin_staging(payload[len(_FILES) :].decode())
+            files.begin_staging(payload[len(_FILES) :].decode(), in_place=self._in_place)
         return True
 
     def _fail_to_stage(self, error: OSError) -> None:
@@ -249,11 +252,14 @@ class Request:
             self.proxy.close()
         ending, usage, loading = self._finish()
         self.note_data_file()
+        # What was written before a command began belongs in the record of the Python cell beside it.
+        is_beside_python = any(other.worker is sandbox.interpreter for other in others)
         files = sandbox.files.collect(
             self._reply,
             self.run["limits"],
             relay.output_bytes if relay else 0,
             are_rows_in_use=any(other.may_use_data_file for other in others),
+            since_ns=self._began_ns if is_beside_python else 0,
         )
         ending["warnings"] += files.warnings
         ending["left_out"] += files.left_out

@@ -121,4 +121,4 @@ class Server:
             raise frames.ProtocolError("the host interleaved the inputs of two requests")
         if sum(isinstance(request, kind) for request in under_way) >= most:
             raise frames.ProtocolError("the host sent too many requests at once")
-        self._requests[tag] = kind(self._sandbox, Reply(self._host, tag), cell["remove"])
+        self._requests[tag] = kind(self._sandbox, Reply(self._host, tag), cell)

@@ -100,6 +100,11 @@ class State:
     def _note_files(self, names: WorkspaceNames) -> None:
         self.inputs.staged = names["given"]
         self.inputs.set_modules(names["modules"])
+        # A module that the application has replaced is imported anew, since the record now has its new text.
+        if replaced := {f"{self.inputs.workspace}/{name}" for name in names["replaced"]}:
+            for name, module in list(sys.modules.items()):
+                if type(module) is type(sys) and name != "__main__" and vars(module).get("__file__") in replaced:
+                    del sys.modules[name]
         importlib.invalidate_caches()  # A folder's time is too coarse to show that it has a new module.
         if linecache := sys.modules.get("linecache"):
             for name in names["modules"]:

@@ -13,7 +13,7 @@ use crate::{
     domain::{
         Refusal,
         cell::{CellState, OnRebuild},
-        ledger::{Doubts, Ledger, Loss},
+        ledger::{Doubts, Ledger},
     },
     engine::{Engine, Holding, JobSpec},
     metrics::Metrics,
@@ -45,12 +45,12 @@ impl From<StoreError> for Stuck {
 }
 
 impl Rebuilder {
-    /// An interpreter for the admitted cell `spec`, and how its variables stand.
+    /// An interpreter for the admitted cell `spec`.
     pub(super) async fn interpreter(
         &self,
         notebook: &Notebook,
         spec: &JobSpec,
-    ) -> Result<(Arc<Interpreter>, Holding, CellState), Refusal> {
+    ) -> Result<(Arc<Interpreter>, Holding), Refusal> {
         let began = Instant::now();
         let Notebook { key, first_cell, last_started, .. } = notebook;
         let history = History { notebook: key.clone(), first_cell: (*first_cell).max(1), last_cell: *last_started };
@@ -86,14 +86,18 @@ impl Rebuilder {
                 (holding, CellState::Rebuilt)
             }
             None => {
-                let loss = if is_new { Loss::default() } else { ledger.everything() };
-                let state = if is_new { CellState::New } else { CellState::Lost };
-                ledger = ledger.successor(loss);
+                let state = match (is_new, ledger.has_gap) {
+                    (true, _) => CellState::New,
+                    (_, true) => CellState::Lost,
+                    // It counts as lost if there proves to be anything to name.
+                    _ => CellState::Rebuilt,
+                };
+                ledger = if is_new { ledger.restarted() } else { ledger.lost() };
                 (self.open(notebook, spec).await?, state)
             }
         };
         files.iter().for_each(|file| ledger.set_file(&file.path, file.origin.clone()));
-        Ok((Arc::new(Interpreter::new(&holding, ledger, notebook.resets, spec)), holding, state))
+        Ok((Arc::new(Interpreter::new(&holding, (ledger, state), notebook.resets, spec)), holding))
     }
 
     /// Runs the cells again, and checks each against its record.
@@ -107,14 +111,16 @@ impl Rebuilder {
             let passed = rerun.pass(&cell, secrets).await;
             let report =
                 passed.map_err(|why| Stuck::Cell(format!("Cell {} could not be run again. {why}", notes.number)))?;
-            if let Some((report, closing)) = report.zip(notes.closing) {
-                let gave_the_same = is_run && cell.is_repeated_by(&report);
-                doubts.check(
-                    &notes.opening,
-                    &closing.effects.trace,
-                    &report.outcome.cell.unwrap_or_default(),
-                    gave_the_same,
+            if cell.record.is_command() && cell.on_rebuild() == OnRebuild::Skip {
+                doubts.skipped.extend(
+                    notes.closing.as_ref().filter(|end| end.effects.trace.has_background).map(|_| notes.number),
                 );
+            }
+            let Some((report, closing)) = report.zip(notes.closing) else { continue };
+            let (first, again) = (&closing.effects.trace, report.outcome.cell.clone().unwrap_or_default());
+            match is_run {
+                true => doubts.check(&notes.opening, first, &again, cell.is_repeated_by(&report)),
+                false => doubts.skip(notes.number, &notes.opening, first, &again),
             }
         }
         Ok(doubts)

@@ -152,7 +152,7 @@ impl<'a> Rerun<'a> {
     async fn send(&mut self, spec: JobSpec, command: bool, mut inputs: Vec<Input>, live: &LiveJob) -> Report {
         let (files, remove) = self.differences();
         inputs.extend(files);
-        let (spec, cell) = (JobSpec { inputs: parts_of(&inputs), ..spec }, Cell { command, remove });
+        let (spec, cell) = (JobSpec { inputs: parts_of(&inputs), ..spec }, Cell { command, remove, in_place: true });
         let report = self.engine.run_cell(&self.sandbox, (&spec, cell), reader(self.store, inputs), live, ()).await;
 
         self.actual = self.recorded.iter().map(|(path, file)| (path.clone(), file.part.sha256)).collect();
@@ -164,6 +164,8 @@ impl<'a> Rerun<'a> {
                 removed.iter().flatten().for_each(|path| _ = self.actual.remove(path));
             }
         }
+        // Such a file is left alone, as it was the first time.
+        report.outcome.cell.iter().flat_map(|trace| &trace.unsaved).for_each(|path| _ = self.actual.remove(path));
         report
     }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::{OwnedMutexGuard, oneshot};
 
 use super::{
     job::CellJob,
@@ -33,6 +33,7 @@ use crate::{
         inputs::reader,
     },
     store::{Execution, ExecutionKey, Idempotency, NewCell, NewExecution, Notebook, StoreError},
+    tasks::Tasks,
 };
 
 /// How many unfinished cells one replica takes for one notebook.
@@ -43,6 +44,7 @@ pub struct CellRunner {
     pub sessions: Arc<Sessions>,
     pub line: Arc<Line>,
     pub rebuilder: Arc<Rebuilder>,
+    pub tasks: Tasks,
 }
 
 /// All that a cell holds in order to run.
@@ -148,12 +150,15 @@ impl CellRunner {
         else {
             return Ok(None);
         };
+        if *interpreter.next_finds.lock() != CellState::Kept {
+            return Ok(None);
+        }
         // A sync may have come after the notebook was read.
         let files = match notebook.has_pending_files || interpreter.syncs.load(SeqCst) > 0 {
             true => self.jobs.store.pending_files(&notebook.key).await?,
             false => Vec::new(),
         };
-        let Ok(start) = Start::of(cell, notebook.cells + 1, (&interpreter, CellState::Kept), &files) else {
+        let Ok(start) = Start::of(cell, notebook.cells + 1, &interpreter, &files) else {
             return Ok(None);
         };
         Ok(admitted.take_if(|admitted| admitted.may_start()).map(|admitted| {
@@ -205,8 +210,11 @@ impl CellRunner {
         admitted: Option<AdmittedJob>,
     ) -> Result<(Place, Start), Box<Outcome>> {
         let JobRunner { engine, store, .. } = &*self.jobs;
-        let python = if cell.asked.is_command { None } else { Some(session.python.clone().lock_owned().await) };
-        let starting = session.starting.clone().lock_owned().await;
+        let turns = async {
+            let python = if cell.asked.is_command { None } else { Some(session.python.clone().lock_owned().await) };
+            (python, session.starting.clone().lock_owned().await)
+        };
+        let (python, starting) = job.live.stop.run_until_cancelled(turns).await.ok_or_else(Outcome::stopped)?;
         let slot = match session.running_slot() {
             Some(slot) => slot,
             None => {
@@ -218,22 +226,45 @@ impl CellRunner {
         // The wait for a slot may have been long enough for a restart.
         let notebook =
             &store.reread_notebook(&notebook.key).await.map_err(interrupted)?.ok_or_else(Outcome::stopped)?;
-        let (interpreter, holding, found) = match session.interpreter_for(notebook, &cell.spec) {
-            Some((interpreter, holding)) => (interpreter, holding, CellState::Kept),
+        let ((interpreter, holding), (slot, starting)) = match session.interpreter_for(notebook, &cell.spec) {
+            Some(found) => (found, (slot, starting)),
             None => {
-                session.set_interpreter(None);
-                let made = job.live.stop.run_until_cancelled(self.rebuilder.interpreter(notebook, &cell.spec)).await;
-                made.ok_or_else(Outcome::stopped)?.map_err(|why| Outcome::by_host(Kind::SandboxLost, why.detail))?
+                let made =
+                    job.live.stop.run_until_cancelled(self.make_interpreter(notebook, cell, (slot, starting))).await;
+                made.ok_or_else(Outcome::stopped)??
             }
         };
         let is_fresh = interpreter.ledger.lock().first_cell == 0;
         let files =
             if is_fresh { store.workspace(&notebook.key).await } else { store.pending_files(&notebook.key).await };
-        let start = Start::of(cell, cell.number(), (&interpreter, found), &files.map_err(interrupted)?)?;
+        let start = Start::of(cell, cell.number(), &interpreter, &files.map_err(interrupted)?)?;
         let marked = store.mark_cell_running((key, &notebook.key), &start.record, &start.added, &start.stored);
         marked.await.map_err(interrupted)?;
-        session.set_interpreter(Some(interpreter.clone()));
         Ok((Place { interpreter, holding, slot, starting, python }, start))
+    }
+
+    /// It goes on in a task of its own, which keeps what is `held`. So a caller who gives up on a long rebuild finds it
+    /// done when trying again.
+    async fn make_interpreter<H: Send + 'static>(
+        &self,
+        notebook: &Notebook,
+        cell: &CellJob,
+        held: H,
+    ) -> Result<((Arc<Interpreter>, Holding), H), Box<Outcome>> {
+        let (session, rebuilder) = (self.sessions.visit(&notebook.key), self.rebuilder.clone());
+        let (notebook, spec, (done, made)) = (notebook.clone(), cell.spec.clone(), oneshot::channel());
+        self.tasks.spawn(async move {
+            session.set_interpreter(None);
+            let made = tokio::select! {
+                made = rebuilder.interpreter(&notebook, &spec) => made,
+                () = session.ended.notified() => return,
+            };
+            session.set_interpreter(made.as_ref().ok().map(|(interpreter, _)| interpreter.clone()));
+            drop(session);
+            let _ = done.send(made.map(|made| (made, held)));
+        });
+        let made = made.await.map_err(|_| interrupted("The notebook was restarted, or the service shut down."))?;
+        Ok(made.map_err(|why| Outcome::by_host(Kind::SandboxLost, why.detail))?)
     }
 
     async fn run(&self, job: &ActiveJob, session: &Session, cell: &CellJob, place: Place, start: Start) -> Ran {

@@ -11,10 +11,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{Mutex as Turn, watch};
+use tokio::sync::{Mutex as Turn, Notify, watch};
 
 use crate::{
-    domain::{ids::ScopeId, ledger::Ledger},
+    domain::{cell::CellState, ids::ScopeId, ledger::Ledger},
     engine::{AdmittedJob, Holding, JobSpec, NotebookSandbox},
     store::{Notebook, NotebookKey, Store, StoreError},
 };
@@ -28,6 +28,8 @@ pub struct Interpreter {
     pub ledger: Mutex<Ledger>,
     /// The notebook's count of resets when the sandbox was opened.
     pub resets: i64,
+    /// How the next cell is to be told that the variables stand.
+    pub next_finds: Mutex<CellState>,
     /// How many cells are running in it.
     pub running: AtomicUsize,
     /// Processes were still running when it last reported.
@@ -39,11 +41,12 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
-    pub fn new(sandbox: &Holding, ledger: Ledger, resets: i64, spec: &JobSpec) -> Self {
+    pub fn new(sandbox: &Holding, (ledger, state): (Ledger, CellState), resets: i64, spec: &JobSpec) -> Self {
         Self {
             sandbox: Arc::clone(sandbox),
             ledger: ledger.into(),
             resets,
+            next_finds: state.into(),
             running: 0.into(),
             has_background: false.into(),
             syncs: 0.into(),
@@ -65,6 +68,8 @@ pub struct Session {
     pub starting: Arc<Turn<()>>,
     /// Signals that a cell has started or ended here.
     pub changed: watch::Sender<()>,
+    /// Signals that the notebook was restarted or erased, which makes a rebuild pointless.
+    pub ended: Notify,
     interpreter: Mutex<Option<Arc<Interpreter>>>,
     slot: Mutex<Option<(Weak<Mutex<AdmittedJob>>, Instant)>>,
     visitors: AtomicUsize,
@@ -173,6 +178,7 @@ impl Sessions {
 
     fn end_where(&self, is_meant: impl Fn(&NotebookKey) -> bool) {
         for (_, session) in self.all.lock().iter().filter(|(key, _)| is_meant(key)) {
+            session.ended.notify_waiters();
             session.live_interpreter().inspect(|interpreter| interpreter.sandbox.end());
         }
     }

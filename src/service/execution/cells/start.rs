@@ -8,7 +8,7 @@ use crate::{
         cell::{CellInput, CellState, OnRebuild, RowsChange},
         content::Content,
         json,
-        ledger::{Ledger, Opening},
+        ledger::{Ledger, Loss, Opening},
         part::{InputName, Part},
         record::{Cell, CellEnding, Record},
         report::{Kind, Outcome, Report},
@@ -38,11 +38,14 @@ impl Start {
     pub fn of(
         job: &CellJob,
         number: u32,
-        (interpreter, found): (&Interpreter, CellState),
+        interpreter: &Interpreter,
         files: &[WorkspaceFile],
     ) -> Result<Self, Box<Outcome>> {
-        let ledger = interpreter.ledger.lock();
-        require_known_secrets(&ledger, &job.asked)?;
+        let (ledger, found) = (interpreter.ledger.lock(), *interpreter.next_finds.lock());
+        ledger.require_secrets_apart(&job.asked).map_err(|why| {
+            let hint = "Tell the user that the application has to restart the notebook first.";
+            Outcome { hint: Some(hint.into()), ..Outcome::by_host(Kind::Blocked, why) }
+        })?;
         let (opening, is_fresh) = (ledger.next(job.asked.clone()), ledger.first_cell == 0);
         let staged: Vec<_> = job.spec.inputs.iter().filter(|part| part.file_path().is_some()).cloned().collect();
         let is_staged = |file: &&WorkspaceFile| staged.iter().any(|part| part.file_path() == Some(&file.path));
@@ -69,12 +72,13 @@ impl Start {
         let remove = deleted.iter().filter(is_news).map(|file| file.path.clone()).collect();
 
         // A command is the application's, so the model has still to hear of a loss that one has reported.
-        let tells_loss = !opening.loss.lost.is_empty() && (found != CellState::Kept || !opening.is_command);
-        let state = if tells_loss { CellState::Lost } else { found };
+        let told = if found != CellState::Kept || !opening.is_command { opening.loss.clone() } else { Loss::default() };
+        let state = if told.lost.is_empty() { found } else { CellState::Lost };
         let cell = Cell {
             cell: number,
             state: Some(state),
-            lost: opening.loss.lost.iter().filter(|_| tells_loss).cloned().collect(),
+            lost: told.lost.into_iter().collect(),
+            skipped: told.skipped.into_iter().collect(),
             first_cell: if is_fresh { number } else { ledger.first_cell },
             ..job.record.notebook.clone().unwrap_or_default()
         };
@@ -84,7 +88,7 @@ impl Start {
         Ok(Self {
             brought: put.chain(staged.iter().filter_map(Part::file_path)).map(String::from).collect(),
             record: job.record.running_as(cell, &all, job.accepted.elapsed()),
-            message: protocol::Cell { command: opening.is_command, remove },
+            message: protocol::Cell { command: opening.is_command, remove, in_place: false },
             stored: CellStart { opening, resets: interpreter.resets, files_taken, staged },
             added,
             state,
@@ -104,22 +108,10 @@ impl Start {
         ledger.start(number, &self.stored.opening);
         self.brought.iter().for_each(|path| ledger.set_file(path, None));
         drop(ledger);
+        *interpreter.next_finds.lock() = CellState::Kept;
         let has_company = interpreter.running.fetch_add(1, SeqCst) > 0;
         let (opening, syncs) = (self.stored.opening.clone(), interpreter.syncs.load(SeqCst));
         Running { interpreter, number, opening, has_company, syncs, is_recorded: false }
-    }
-}
-
-/// A variable can hold a secret that an earlier cell was given.
-pub fn require_known_secrets(ledger: &Ledger, asked: &Opening) -> Result<(), Box<Outcome>> {
-    let Some(granted) = &asked.may_know else { return Ok(()) };
-    match ledger.secrets.iter().find(|name| !granted.iter().any(|granted| granted.eq_ignore_ascii_case(name))) {
-        None => Ok(()),
-        Some(name) => {
-            let why = format!("An earlier cell was given the secret `{name}`, which this token may not use.");
-            let hint = "Tell the user that the application has to restart the notebook.";
-            Err(Outcome { hint: Some(hint.into()), ..Outcome::by_host(Kind::Blocked, why) }.into())
-        }
     }
 }
 

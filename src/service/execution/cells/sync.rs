@@ -97,13 +97,13 @@ impl FileSync {
         let spec = JobSpec { inputs: parts_of(&inputs), ..interpreter.empty_job.clone() };
 
         interpreter.syncs.fetch_add(1, SeqCst);
-        let (cell, live) = (Cell { command: true, remove }, LiveJob::default());
+        let (cell, live) = (Cell { command: true, remove, in_place: false }, LiveJob::default());
         let report = self.engine.run_cell(&holding, (&spec, cell), reader(&self.store, inputs), &live, ()).await;
-        let Some(trace) = report.outcome.cell.as_ref().filter(|_| report.outcome.reusable) else { return Ok(()) };
+        let Some(trace) = report.outcome.cell.clone().filter(|_| report.outcome.reusable) else { return Ok(()) };
         interpreter.has_background.store(trace.has_background, SeqCst);
         let ending = Ending::new(report, Vec::new());
         let written = Vec::from_iter(ending.parts().iter().filter_map(|content| content.part.file_path()));
-        if put.is_empty() && written.is_empty() && ending.removed().is_empty() {
+        if put.is_empty() && written.is_empty() && ending.removed().is_empty() && trace.unsaved.is_empty() {
             return Ok(());
         }
         let origin = {
@@ -115,6 +115,9 @@ impl FileSync {
         };
         let delivered = put.iter().map(|file| file.pending).max().unwrap_or(0);
         // Without the commit, the sandbox would have files that no record can ever show.
-        self.store.sync_workspace(key, (&ending, origin), delivered).await.inspect_err(|_| holding.end())
+        self.store
+            .sync_workspace(key, (&ending, &trace.unsaved, origin), delivered)
+            .await
+            .inspect_err(|_| holding.end())
     }
 }

@@ -1,0 +1,129 @@
+//! Following rows through one cell: which went into all that it changed, and what to tell the model of those that it read.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::notes::{Binding, Effects, FILE, Opening, Origin, ROWS_FILE, Source, TABLE, shown};
+use crate::domain::{
+    cell::{EarlierName, Trace},
+    shorten::list,
+};
+
+const MAX_EARLIER: usize = 1000;
+
+/// Where each name comes from, as one cell finds it.
+pub(super) struct Origins<'a> {
+    pub known: &'a HashMap<String, Option<Origin>>,
+    /// The rows that the interpreter held before this cell, and the cell that brought them.
+    pub bound: Option<&'a (Binding, u32)>,
+    pub cell: u32,
+    pub opening: &'a Opening,
+}
+
+impl Origins<'_> {
+    pub fn effects(&self, mut trace: Trace, written: &[&str]) -> Effects {
+        let rows_file = self.opening.given.as_ref().map(|_| ROWS_FILE.to_owned());
+        let files = || self.known.keys().filter(|name| name.starts_with(FILE));
+        // Nothing is seen of what another process reads, so that may be any file.
+        let read: Vec<_> = match self.opening.is_command {
+            true => files().chain(&rows_file).collect(),
+            false => trace.read.iter().collect(),
+        };
+        let from_all_read = self.merged(read.iter().copied());
+        let mut sources = BTreeMap::new();
+        for (name, change) in &trace.changed {
+            let source = match &change.from[..] {
+                [] if self.opening.rebound().contains(&name.as_str()) => self.merged([name]),
+                from if from.iter().any(|name| name == "*") => from_all_read.clone(),
+                from => self.merged(from),
+            };
+            sources.extend(source.map(|source| (name.clone(), source)));
+        }
+        let unseen =
+            written.iter().map(|path| format!("{FILE}{path}")).filter(|name| !trace.changed.contains_key(name));
+        let unseen: Vec<_> = unseen.collect();
+        let source = unseen.first().and_then(|_| self.merged(read.iter().copied().chain(files())));
+        sources.extend(source.iter().flat_map(|source| unseen.iter().map(|name| (name.clone(), source.clone()))));
+
+        let (earlier, warnings) = self.caveats(&read);
+        trace.changed.extend(unseen.into_iter().map(|name| (name, Default::default())));
+        Effects { trace, sources, earlier, warnings }
+    }
+
+    /// One source for several names: the one that most needs mentioning, and incomplete if any is.
+    pub fn merged<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Option<Source> {
+        let origins: Vec<_> = names.into_iter().filter_map(|name| self.of(name)).collect();
+        let rank = |origin: &&Origin| {
+            let source = &origin.source;
+            (
+                self.is_older(source),
+                self.is_of_other_query(source),
+                source.call.is_some(),
+                std::cmp::Reverse(origin.cell),
+            )
+        };
+        let is_incomplete = origins.iter().any(|origin| origin.source.is_incomplete);
+        Some(Source { is_incomplete, ..origins.iter().max_by_key(rank)?.source.clone() })
+    }
+
+    /// The names from earlier turns, and warnings about others. The record's `sources` already covers the cell's own rows.
+    fn caveats(&self, read: &[&String]) -> (Vec<EarlierName>, Vec<String>) {
+        let is_asked_for = |name: &str| name.strip_prefix(TABLE).is_some_and(|name| self.opening.table(name).is_some());
+        let origins =
+            read.iter().filter(|name| !is_asked_for(name)).filter_map(|name| Some((shown(name), self.of(name)?)));
+        let origins: BTreeMap<_, _> = origins.collect();
+        let those =
+            |test: &dyn Fn(&Source) -> bool| Vec::from_iter(origins.iter().filter(|(_, origin)| test(&origin.source)));
+
+        let earlier = those(&|source| self.is_older(source)).into_iter().take(MAX_EARLIER).map(|(name, origin)| {
+            EarlierName { name: (*name).into(), cell: origin.cell, turn_id: origin.source.batch.turn_id() }
+        });
+        let mut warnings = Vec::new();
+        let is_told = self.opening.given.as_ref().is_some_and(|given| given.source.is_incomplete);
+        if let names @ [_, ..] = &those(&|source| source.is_incomplete && !is_told)[..] {
+            warnings.push(format!(
+                "The data is incomplete: {} came from a query that held only part of the rows. Say so in the answer.",
+                list(names.iter().map(|(name, _)| name), 700)
+            ));
+        }
+        if let names @ [_, ..] = &those(&|source| self.is_of_other_query(source))[..] {
+            let named = names
+                .iter()
+                .map(|(name, origin)| format!("{name} ({})", origin.source.call.as_deref().unwrap_or_default()));
+            warnings.push(format!(
+                "These came from another of this turn's queries than `data` now holds, so compute them again if that one \
+                 has been replaced: {}.",
+                list(named, 700)
+            ));
+        }
+        (earlier.collect(), warnings)
+    }
+
+    fn is_older(&self, source: &Source) -> bool {
+        self.opening.latest.as_ref().is_some_and(|latest| *latest != source.batch)
+    }
+
+    fn is_of_other_query(&self, source: &Source) -> bool {
+        let chosen = self.opening.given.as_ref().map(|given| &given.source).filter(|given| given.batch == source.batch);
+        source.call.is_some() && chosen.is_some_and(|chosen| chosen.call != source.call)
+    }
+
+    fn of(&self, name: &str) -> Option<Origin> {
+        let Self { opening, cell, .. } = *self;
+        let rows = |name: &str| {
+            let (rows, cell) =
+                opening.given.as_ref().map(|given| (given, cell)).or(self.bound.map(|(rows, cell)| (rows, *cell)))?;
+            Some(Origin { source: rows.source_of(name)?, cell })
+        };
+        match (name.strip_prefix(TABLE), self.known.get(name)) {
+            (Some(table), _) if let Some(source) = opening.table(table) => {
+                Some(Origin { source: source.clone(), cell })
+            }
+            // A table that no cell has made is one of the rows that are bound.
+            (Some(table), None) => rows(table),
+            _ if name == ROWS_FILE => rows("data"),
+            _ if opening.rebound().contains(&name) && !opening.is_command => rows(name),
+            _ if opening.loss.forget.contains(name) => None,
+            (_, known) => known?.clone(),
+        }
+    }
+}
