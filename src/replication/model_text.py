@@ -199,8 +199,8 @@ def earlier_lines(record: Any) -> list[str]:
         f"{each['name']} (cell {plain(each['cell'])})" for each in (record.get("notebook") or {}).get("earlier", [])
     ]
     line = (
-        f"Read by this cell, and from earlier rows that were not queried again: {listing(names, 2000)}. If the question "
-        "is about current rows, compute these again from those. Otherwise say that the answer uses the earlier ones."
+        f"Read by this cell, and from earlier rows that were not queried again: {listing(names, 2000)}. If the "
+        "question is about current rows, compute these again from those. Otherwise say that the answer uses the earlier ones."
     )
     return [line] if names else []
 

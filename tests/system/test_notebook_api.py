@@ -291,6 +291,14 @@ def test_any_cell_replays_or_is_edited_apart_from_its_notebook(service):
     assert (last["result"], last["notebook"]["cell"]) == (cells[1]["result"], 5)
 
 
+def test_an_edit_that_joins_the_notebook_leaves_its_files_as_they_are_now(service):
+    notebook = Notebook(service)
+    notebook.call("PUT", "/files/a.txt", content="old")
+    first = notebook.run("open('a.txt', 'w').write('new')")
+    edit = notebook.run("open('a.txt').read()", edited_from=first["id"])
+    assert (edit["result"], edit["notebook"]["cell"], edit["notebook"]["is_aside"]) == ("new", 2, False)
+
+
 def test_erasing_a_cell_takes_what_it_computed_out_of_the_notebook(service):
     notebook = Notebook(service)
     notebook.run("a = 1")

@@ -39,8 +39,8 @@ def hint_for_name(name: str, job: FailedJob) -> str | None:
         )
     if name in ("data", "df") and not tables.chosen and job.inputs.is_notebook:
         return (
-            f"`{name}` is undefined, since this notebook does not hold the latest query's rows. Run a query, or name an "
-            "earlier turn's table in `earlier` and read it with `import tallybox; tallybox.frame(name)`."
+            f"`{name}` is undefined, since this notebook does not hold the latest query's rows. Run a query, or name "
+            "an earlier turn's table in `earlier` and read it with `import tallybox; tallybox.frame(name)`."
         )
     if name != "data" and (table := tables.find(name)):
         return f"`{table.name}` is a table, not a variable. {_how_to_read(table.name)}"

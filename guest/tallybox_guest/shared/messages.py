@@ -169,7 +169,7 @@ class Role(TypedDict):
 
 
 class WorkspaceNames(TypedDict):
-    """The files that the host staged and that still exist, all Python files, and those of them that it has just changed."""
+    """The files that the host staged and that exist, all Python files, and those that it has just replaced."""
 
     given: list[str]
     modules: list[str]

@@ -5,12 +5,14 @@
 mod active;
 mod cells;
 mod follow;
+mod intent;
 mod key_locks;
 mod parent;
 mod place;
 mod plan;
 mod rows;
 mod run;
+mod staging;
 mod submit;
 
 pub(super) use active::ActiveJobs;

@@ -1,6 +1,6 @@
 //! The part of a plan that depends on where a request runs: alone, as a notebook's next cell, or aside from a notebook.
 
-use super::{cells::History, parent::Parent};
+use super::{cells::History, intent::Intent, parent::Parent, rows::ChosenRows};
 use crate::{
     domain::{
         Code, Refusal,
@@ -8,14 +8,16 @@ use crate::{
         cell::CellInput,
         content::Content,
         ids::ScopeId,
-        json,
-        ledger::{Ledger, Opening},
-        limits::Limits,
-        notebook::{self, Carried, MAX_CELLS},
+        json::{self, Raw},
+        ledger::{Batch, Ledger, Opening},
+        notebook::{Carried, MAX_CELLS},
         part::InputName,
         record::Cell,
-        request::ExecRequest,
+        request::{Defaults, ExecRequest},
+        selection::RequireData,
+        turn::Turn,
     },
+    service::inputs::parts_of,
     store::{Conversation, Input, Notebook, Store},
 };
 
@@ -105,12 +107,30 @@ impl<'a> Place<'a> {
         }
     }
 
-    pub fn is_next_cell(&self) -> bool {
+    fn is_next_cell(&self) -> bool {
         matches!(self, Self::In(_) | Self::InNew(_))
     }
 
-    pub fn notebook(&self) -> Option<&Notebook> {
-        if let Self::In(notebook) = self { Some(notebook) } else { None }
+    /// Fills in what `request` leaves out. Returns the defaults' variables, if they are a notebook's lasting ones.
+    pub fn complete(
+        &self,
+        request: &mut ExecRequest,
+        intent: &Intent<'_>,
+        mut defaults: Defaults,
+        caller: &Principal,
+    ) -> Option<Raw> {
+        if let Self::In(notebook) = self {
+            defaults = notebook.settings.over(defaults);
+        }
+        let lasting = defaults.variables.take_if(|_| self.is_next_cell());
+        intent.complete(request, &defaults, caller);
+        if let Self::In(notebook) = self {
+            notebook.carried.fill(request);
+        }
+        if !matches!(self, Self::Alone) {
+            request.require_data.get_or_insert(RequireData::IfQueried);
+        }
+        lasting
     }
 
     /// The scope that the execution belongs to even outside a conversation.
@@ -123,35 +143,18 @@ impl<'a> Place<'a> {
         }
     }
 
-    /// The files to stage. Those `from_defaults` are staged once, so that a cell's changes to them last.
-    pub async fn files_to_stage(
-        &self,
-        store: &Store,
-        mut files: Vec<Input>,
-        from_defaults: bool,
-        limits: &Limits,
-    ) -> Result<Vec<Input>, Refusal> {
-        match self {
-            Self::In(notebook) if !files.is_empty() => {
-                let workspace = store.workspace(&notebook.key).await?;
-                let is_known = |Input { part, .. }: &Input| {
-                    workspace
-                        .iter()
-                        .any(|file| part.file_path() == Some(&file.path) && file.staged == Some(part.sha256))
-                };
-                files.retain(|file| !(from_defaults && is_known(file)));
-                let held = workspace.iter().filter_map(|file| Some(&file.blob.as_ref()?.part));
-                notebook::require_room(held, &Vec::from_iter(files.iter().map(|file| &file.part)), limits)?;
-            }
-            // The parent's files include the workspace's, which other `files` must not take away.
-            Self::Aside(parent, _) => {
-                let mut inherited = parent.inherit(|name| matches!(name, InputName::File(_)));
-                inherited.retain(|old| files.iter().all(|new| new.part.name != old.part.name));
-                files.extend(inherited);
-            }
-            _ => {}
+    /// What a request decides of its cell's opening, apart from who sent it. `turn` is the conversation's current one.
+    pub async fn opening(&self, store: &Store, turn: Option<&Turn>, rows: &ChosenRows) -> Result<Opening, Refusal> {
+        if matches!(self, Self::Alone) {
+            return Ok(Opening::default());
         }
-        Ok(files)
+        let latest = if self.is_next_cell() { turn.map(|turn| &turn.id) } else { rows.turn_id.as_ref() };
+        let newest_result = match (turn.map(|turn| turn.results.iter().map(|result| result.key).max()), self) {
+            (Some(None), Self::In(notebook)) => store.newest_result(notebook.key.scope).await?,
+            (key, _) => key.flatten().unwrap_or(0),
+        };
+        let opening = Opening::with_rows(&parts_of(&rows.inputs), &rows.sources, rows.turn_id.as_deref());
+        Ok(Opening { latest: latest.cloned().map(Batch::Turn), newest_result, ..opening })
     }
 
     /// Settles the target, and adds to `inputs` those that come with it. `asked` is what the request decides of a cell's

@@ -4,90 +4,41 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
+    intent::{Intent, reads_rows},
     parent::Parent,
     place::{Place, Target, named_notebook},
     rows::{ChosenRows, RowChooser, bytes_of, raw_content},
+    staging::Staging,
 };
 use crate::{
     domain::{
-        Code, Refusal,
+        Refusal,
         access::Principal,
-        cell::Call,
         clock::now,
         code_use::CodeUse,
-        content::Content,
         environment::HintRule,
         ids::ConversationId,
-        ledger::{Batch, Opening},
-        limits::{self, Limits},
+        json::Raw,
+        ledger::Opening,
+        limits::Limits,
         notebook::Carried,
         part::InputName,
-        record::{Acceptance, AppliedLimits, CheckRun, Record, Runner},
-        request::{Defaults, ExecRequest},
+        record::{Acceptance, AppliedLimits, Record, Runner},
+        request::ExecRequest,
         selection::{RequireData, Selection, Wanted},
         shorten::clip,
         turn::{self, Turn},
     },
-    engine::{JobSpec, Purpose},
+    engine::JobSpec,
     sandbox::guest,
     service::{
-        checks::VerifiedCheck, inputs::parts_of, parsing::Permit, refused::RefusedRequests, runtimes::Runtimes,
-        secrets::Secrets, settings::Settings,
+        inputs::parts_of, parsing::Permit, refused::RefusedRequests, runtimes::Runtimes, secrets::Secrets,
+        settings::Settings,
     },
     store::{Conversation, Input, Store, TurnRefusal},
 };
 
 const NOTE_WAIT: Duration = Duration::from_secs(2);
-
-/// What a request is for.
-pub(in crate::service) enum Intent<'a> {
-    Run,
-    /// Running other code on what an earlier execution was given.
-    Edit(&'a Parent),
-    Replay(&'a Parent),
-    Check(VerifiedCheck),
-}
-
-impl<'a> Intent<'a> {
-    pub fn parent(&self) -> Option<&'a Parent> {
-        match self {
-            Self::Edit(parent) | Self::Replay(parent) => Some(parent),
-            Self::Run | Self::Check(_) => None,
-        }
-    }
-
-    /// Fills in what `request` leaves out.
-    fn complete(&self, request: &mut ExecRequest, defaults: &Defaults, caller: &Principal) {
-        match self.parent() {
-            None => defaults.fill_inheritable(request),
-            Some(Parent { record, .. }) => {
-                request.seed.get_or_insert(record.seed);
-                request.profile.get_or_insert(record.profile);
-                request.earlier.get_or_insert_with(|| record.sources.earlier.clone());
-            }
-        }
-        if !matches!(self, Self::Replay(_)) {
-            defaults.fill_rest(request, caller.is_token());
-        }
-        if matches!(self, Self::Check(_)) {
-            // A variable from the conversation's defaults could stand in for a built-in, and so alter the script.
-            (request.variables, request.return_var) = (None, None);
-        }
-    }
-
-    /// What the engine is told, what the record says of a check, and that check's inputs.
-    fn into_parts(self) -> (Purpose, Option<CheckRun>, Vec<Input>) {
-        match self {
-            Self::Run | Self::Edit(_) => (Purpose::Code, None, Vec::new()),
-            Self::Check(check) => (Purpose::Check, Some(check.run), check.inputs),
-            Self::Replay(parent) => {
-                let check = parent.record.check.clone().map(|check| CheckRun { passed: None, ..check });
-                let purpose = Purpose::Replay { preloaded: parent.record.preloaded.clone(), of_check: check.is_some() };
-                (purpose, check, parent.inherit(InputName::belongs_to_check))
-            }
-        }
-    }
-}
 
 /// An execution that is ready to be admitted.
 pub(in crate::service) struct Plan {
@@ -125,21 +76,14 @@ impl Planner {
         permit: Permit,
     ) -> Result<Plan, Refusal> {
         let parent = intent.parent();
-        let (call, call_input) = self.call_of(caller, &mut request, &intent)?;
+        let (call, call_input) = intent.take_call(&mut request, caller, &self.settings.policy)?;
         let is_command = call.as_ref().is_some_and(|call| call.command);
         let named = named_notebook(&self.store, caller, &mut request, parent).await?;
         let (conversation_id, conversation) = self.conversation_for(caller, &mut request, &intent).await?.unzip();
         let place = Place::find(&self.store, &request, (named, conversation.as_ref()), parent).await?;
         let granted = conversation.as_ref().map(|conversation| conversation.defaults.clone()).unwrap_or_default();
-        let mut defaults =
-            place.notebook().map_or_else(|| granted.clone(), |found| found.settings.over(granted.clone()));
-        let lasting = defaults.variables.take_if(|_| place.is_next_cell()).filter(|_| !is_command);
-        let has_own_files = request.files.is_some() || parent.is_some();
-        intent.complete(&mut request, &defaults, caller);
-        place.notebook().inspect(|notebook| notebook.carried.fill(&mut request));
-        if !matches!(place, Place::Alone) {
-            request.require_data.get_or_insert(RequireData::IfQueried);
-        }
+        let from_defaults = request.files.is_none() && parent.is_none();
+        let lasting = place.complete(&mut request, &intent, granted.clone(), caller).filter(|_| !is_command);
         let secret_names = request.secrets.take().unwrap_or_default();
         let allowed_hosts = request.network.take().unwrap_or_default();
         if caller.is_token() {
@@ -148,27 +92,11 @@ impl Planner {
         let profile = request.profile.unwrap_or_default();
         let limits = self.settings.limits().of(profile).with_timeout(request.timeout_seconds);
 
-        let folder = &self.settings.engine.spool_folder;
-        let mut variables = match (request.variables.take(), parent) {
-            (Some(variables), _) => vec![raw_content(InputName::Variables, variables, folder).await?.into()],
-            (None, Some(parent)) => parent.inherit(|name| *name == InputName::Variables),
-            (None, None) => Vec::new(),
-        };
-        if let Some(lasting) = lasting {
-            variables.push(raw_content(InputName::LastingVariables, lasting, folder).await?.into());
-        }
-        let files = match (request.files.take(), parent) {
-            (None, Some(parent)) => parent.inherit(|name| matches!(name, InputName::File(_))),
-            (ids, _) => {
-                self.staged_files(caller, &ids.unwrap_or_default(), granted.files.as_deref().unwrap_or_default())
-                    .await?
-            }
-        };
-        // A cell's parent had the workspace's files too, which have a limit of their own.
-        if !matches!(place, Place::Aside(..)) {
-            require_stageable(&files, &limits)?;
-        }
-        let files = place.files_to_stage(&self.store, files, !has_own_files, &limits).await?;
+        let variables = self.variables(request.variables.take(), lasting, parent).await?;
+        let granted_files = granted.files.as_deref().unwrap_or_default();
+        let staging =
+            Staging { store: &self.store, caller, granted: granted_files, parent, place: &place, limits: &limits };
+        let files = staging.files(request.files.take(), from_defaults).await?;
         let turn = conversation.as_ref().and_then(|found| Some((found.scope, found.turn.as_ref()?)));
         let has_modules =
             matches!(intent, Intent::Check(_)) || files.iter().any(|file| file.part.name.ends_with(".py"));
@@ -182,7 +110,7 @@ impl Planner {
             },
             limits: &limits,
             used: bytes_of(&variables),
-            spool_folder: folder,
+            spool_folder: &self.settings.engine.spool_folder,
         };
         let rows = match &intent {
             Intent::Replay(parent) => chooser.again(&request, parent),
@@ -208,19 +136,9 @@ impl Planner {
 
         // 32 bits, so that it can be typed into any library or read by JavaScript.
         let seed = request.seed.unwrap_or_else(|| rand::random::<u32>().into());
-        let latest = if place.is_next_cell() { turn.map(|turn| &turn.id) } else { rows.turn_id.as_ref() };
-        let newest_result = match (turn.and_then(|turn| turn.results.iter().map(|result| result.key).max()), &place) {
-            (None, Place::In(notebook)) if turn.is_some() => self.store.newest_result(notebook.key.scope).await?,
-            (key, _) => key.unwrap_or(0),
-        };
-        let asked = Opening {
-            is_command,
-            latest: latest.cloned().map(Batch::Turn),
-            newest_result,
-            secrets: secret_names.clone(),
-            may_know: caller.is_token().then(|| granted.secrets.clone().unwrap_or_default()),
-            ..Opening::with_rows(&parts_of(&rows.inputs), &rows.sources, rows.turn_id.as_deref())
-        };
+        let may_know = caller.is_token().then(|| granted.secrets.clone().unwrap_or_default());
+        let opening = place.opening(&self.store, turn, &rows).await?;
+        let asked = Opening { is_command, secrets: secret_names.clone(), may_know, ..opening };
         let chosen = Carried { environment: request.environment.clone(), profile: request.profile, seed: Some(seed) };
         let scope = place.scope().or(conversation.as_ref().map(|conversation| conversation.scope));
         let mut inputs = [variables, rows.inputs, files, call_input].concat();
@@ -277,34 +195,21 @@ impl Planner {
         Ok(Plan { spec, record, inputs, turn: turn.map(|turn| turn.key), hints: runtime.hints, target })
     }
 
-    /// What runs if that is not `request.code` as Python, and the input that says so.
-    fn call_of(
+    async fn variables(
         &self,
-        caller: &Principal,
-        request: &mut ExecRequest,
-        intent: &Intent<'_>,
-    ) -> Result<(Option<Call>, Vec<Input>), Refusal> {
-        let (call, input) = match intent {
-            Intent::Replay(parent) => (parent.record.call.clone(), parent.inherit(|name| *name == InputName::Call)),
-            _ => {
-                let (call, args) = (request.take_call(), request.args.take());
-                let input = call.iter().map(|call| Content::new(InputName::Call, call.to_json(args.as_ref())).into());
-                let input = input.collect();
-                (call, input)
-            }
-        };
-        if call.as_ref().is_some_and(|call| call.command) {
-            caller.require_key()?;
-            if self.settings.policy.iter().any(|rule| rule == "process_spawn") {
-                return Err(
-                    Code::Forbidden.refuse("`command` is turned off by `process_spawn` in TALLYBOX_POLICY_DENY.")
-                );
-            }
-            if !reads_rows(request) {
-                request.require_data = Some(RequireData::Never);
+        own: Option<Raw>,
+        lasting: Option<Raw>,
+        parent: Option<&Parent>,
+    ) -> Result<Vec<Input>, Refusal> {
+        let inherited =
+            parent.filter(|_| own.is_none()).map(|parent| parent.inherit(|name| *name == InputName::Variables));
+        let mut inputs = inherited.unwrap_or_default();
+        for (name, json) in [(InputName::Variables, own), (InputName::LastingVariables, lasting)] {
+            if let Some(json) = json {
+                inputs.push(raw_content(name, json, &self.settings.engine.spool_folder).await?.into());
             }
         }
-        Ok((call, input))
+        Ok(inputs)
     }
 
     /// It also settles whether the request goes to the conversation's notebook.
@@ -375,54 +280,4 @@ impl Planner {
         }
         refusal
     }
-
-    async fn staged_files(
-        &self,
-        caller: &Principal,
-        ids: &[String],
-        granted: &[String],
-    ) -> Result<Vec<Input>, Refusal> {
-        // The application may grant a token any of the tenant's files, through the conversation's defaults.
-        let tenant = caller.whole_tenant();
-        let mut inputs = Vec::new();
-        for id in ids.iter().collect::<indexmap::IndexSet<_>>() {
-            let file = self.store.file(if granted.contains(id) { &tenant } else { caller }, id).await?;
-            inputs.push(file.blob(InputName::File(file.name.clone()).into()).into());
-        }
-        Ok(inputs)
-    }
-}
-
-/// A command can get at rows only through that file, so most need no query.
-fn reads_rows(command: &ExecRequest) -> bool {
-    command.code.contains(&InputName::InlineRows.to_string()) || command.data.is_some() || command.data_ref.is_some()
-}
-
-fn require_stageable(files: &[Input], limits: &Limits) -> Result<(), Refusal> {
-    if bytes_of(files) > limits.staged_bytes {
-        return Err(Code::TooLarge
-            .refuse(format!(
-                "The files take {}, over this profile's limit of {} (`staged_bytes`).",
-                limits::size(bytes_of(files)),
-                limits::size(limits.staged_bytes)
-            ))
-            .with_remedy("Stage fewer, or use the `heavy` profile."));
-    }
-    let within = |inner: &str, outer: &str| std::path::Path::new(inner).starts_with(outer);
-    let mut names: Vec<String> = Vec::new();
-    for input in files {
-        let Some(InputName::File(name)) = input.part.input_name() else { continue };
-        if let Some(other) = names.iter().find(|other| within(other, &name) || within(&name, other)) {
-            return Err(Refusal::invalid(format!(
-                "`files`: `{other}` and `{name}` would take the same place in /workspace."
-            )));
-        }
-        names.push(name);
-    }
-    if names.iter().any(|name| within(name, &InputName::InlineRows.to_string())) {
-        return Err(Refusal::invalid(
-            "`files`: /workspace/data.json holds the query's rows. Upload that file under another name.",
-        ));
-    }
-    Ok(())
 }

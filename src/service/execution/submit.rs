@@ -17,10 +17,11 @@ use super::{
     active::ActiveJob,
     cells::{AsideRunner, CellRunner},
     follow::{Event, Following},
+    intent::Intent,
     key_locks::KeyLocks,
     parent::Parent,
     place::Target,
-    plan::{Intent, Plan, Planner},
+    plan::{Plan, Planner},
     run::JobRunner,
 };
 use crate::{
