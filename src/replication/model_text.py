@@ -200,7 +200,8 @@ def earlier_lines(record: Any) -> list[str]:
     ]
     line = (
         f"Read by this cell, and from earlier rows that were not queried again: {listing(names, 2000)}. If the "
-        "question is about current rows, compute these again from those. Otherwise say that the answer uses the earlier ones."
+        "question is about current rows, compute these again from those. Otherwise say that the answer uses the "
+        "earlier ones."
     )
     return [line] if names else []
 

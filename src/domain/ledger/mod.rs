@@ -184,7 +184,9 @@ impl Ledger {
         let origin = |source: &Source| Origin { source: source.clone(), cell: link.cell };
         let is_kept = |name: &&String| *on_rebuild != OnRebuild::Drop || !is_transient(name);
         if *on_rebuild != OnRebuild::Drop && !opening.is_command {
-            self.names.retain(|name, _| !(is_transient(name) && opening.loss.lost.contains(shown(name))));
+            if !opening.loss.lost.is_empty() {
+                self.names.retain(|name, _| !(is_transient(name) && opening.loss.lost.contains(shown(name))));
+            }
             self.untold = Loss::default();
             self.newest_result = opening.newest_result;
             self.told_skipped.extend(&opening.loss.skipped);
