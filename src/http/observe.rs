@@ -22,7 +22,8 @@ const METHODS: [&str; 6] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"];
 
 pub async fn observe(State(api): State<Api>, request: Request, next: Next) -> Response {
     let (started, matched) = (Instant::now(), request.extensions().get::<MatchedPath>().cloned());
-    let route = matched.as_ref().map_or("unmatched", MatchedPath::as_str);
+    // As the OpenAPI document spells it.
+    let route = &*matched.as_ref().map_or("unmatched", MatchedPath::as_str).replace("{*", "{");
     let method = METHODS.into_iter().find(|method| *method == request.method()).unwrap_or("other");
     let is_plain = |id: &&str| (1..=128).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_graphic());
     let id = request

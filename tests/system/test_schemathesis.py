@@ -43,6 +43,14 @@ def subject(start_service, engine, request):
         )
 
 
+def notebook_with_a_cell(service):
+    notebook = service.call("POST", "/v1/notebooks", json={})
+    service.call("PUT", f"/v1/notebooks/{notebook['id']}/files/spare", content="text")
+    cell = service.exec("open('kept', 'w').write('text')", notebook_id=notebook["id"])
+    assert cell["status"] == "succeeded", cell["text"]
+    return notebook
+
+
 def store_one_of_everything(service):
     """Returns the ids that schemathesis.toml asks for."""
     rows = {"tool_call_id": "q", "data": [{"rid": "r1", "kg": 70}]}
@@ -64,6 +72,8 @@ def store_one_of_everything(service):
         "FILE": service.call("POST", "/v1/files?name=kept.csv", content="a\n1\n"),
         "SPARE_FILE": service.call("POST", "/v1/files?name=spare.csv", content="a\n1\n"),
         "SPARE_KEY": service.call("POST", "/v1/keys", json={"tenant": "spare"}),
+        "NOTEBOOK": notebook_with_a_cell(service),
+        "SPARE_NOTEBOOK": service.call("POST", "/v1/notebooks", json={}),
     }
     return {name: thing["id"] for name, thing in stored.items()}
 

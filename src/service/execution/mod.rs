@@ -5,6 +5,7 @@
 mod active;
 mod cells;
 mod follow;
+mod history;
 mod intent;
 mod key_locks;
 mod parent;
@@ -16,10 +17,11 @@ mod staging;
 mod submit;
 
 pub(super) use active::ActiveJobs;
-pub(super) use cells::{AsideRunner, CellRunner, FileSync, Line, PastCell, Rebuilder, Rerun, Sessions};
+pub(super) use cells::{AsideRunner, CellRunner, FileSync, Line, Rebuilder, Rerun, Sessions};
 pub use cells::{Handover, WAKE_PATH};
 pub use follow::{Event, Following};
 pub(super) use follow::{POLL, encode_live_output};
+pub(super) use history::PastCell;
 pub(super) use parent::Parent;
 pub(super) use plan::{Planner, runner};
 pub(super) use run::JobRunner;

@@ -1,6 +1,6 @@
 //! The part of a plan that depends on where a request runs: alone, as a notebook's next cell, or aside from a notebook.
 
-use super::{cells::History, intent::Intent, parent::Parent, rows::ChosenRows};
+use super::{history::History, intent::Intent, parent::Parent, rows::ChosenRows};
 use crate::{
     domain::{
         Code, Refusal,

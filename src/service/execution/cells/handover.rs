@@ -8,11 +8,16 @@ use std::{
 use tokio::sync::Notify;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{history::History, job::CellJob, rerun::PastCell, run::CellRunner, sync::FileSync};
+use super::{job::CellJob, run::CellRunner, sync::FileSync};
 use crate::{
     domain::{Refusal, egress::AllowList},
     engine::JobSpec,
-    service::{execution::active::ActiveJobs, inputs::parts_of, runtimes::Runtimes, secrets::Secrets},
+    service::{
+        execution::{active::ActiveJobs, history::PastCell},
+        inputs::parts_of,
+        runtimes::Runtimes,
+        secrets::Secrets,
+    },
     store::ForeignCell,
 };
 
@@ -77,7 +82,7 @@ impl Handover {
     /// The job that the other replica planned, from its record.
     async fn job_of(&self, foreign: &ForeignCell) -> Result<CellJob, Refusal> {
         let ForeignCell { execution, notebook, turn, asked, .. } = foreign;
-        let PastCell { record, inputs, .. } = History::cell(&self.cells.jobs.store, execution).await?;
+        let PastCell { record, inputs, .. } = PastCell::read(&self.cells.jobs.store, execution).await?;
         let runtime = self.runtimes.recorded_runtime(&record.environment).await?;
         let hosts = self.egress.grant(&record.network.allowed)?;
         let spec = JobSpec {

@@ -6,7 +6,6 @@
 
 mod aside;
 mod handover;
-mod history;
 mod job;
 mod line;
 mod rebuild;
@@ -18,11 +17,10 @@ mod sync;
 
 pub(in crate::service) use aside::AsideRunner;
 pub use handover::Handover;
-pub(in crate::service) use history::History;
 pub(in crate::service) use line::Line;
 pub use line::WAKE_PATH;
 pub(in crate::service) use rebuild::Rebuilder;
-pub(in crate::service) use rerun::{PastCell, Rerun};
+pub(in crate::service) use rerun::Rerun;
 pub(in crate::service) use run::CellRunner;
 pub(in crate::service) use sessions::Sessions;
 pub(in crate::service) use sync::FileSync;

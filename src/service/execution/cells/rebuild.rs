@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::TryStreamExt;
 
-use super::{history::History, rerun::Rerun, sessions::Interpreter};
+use super::{rerun::Rerun, sessions::Interpreter};
 use crate::{
     domain::{
         Refusal,
@@ -17,7 +17,11 @@ use crate::{
     },
     engine::{Engine, Holding, JobSpec},
     metrics::Metrics,
-    service::{error::unavailable, secrets::Secrets},
+    service::{
+        error::unavailable,
+        execution::history::{History, PastCell},
+        secrets::Secrets,
+    },
     store::{Input, Notebook, Store, StoreError},
 };
 
@@ -104,7 +108,7 @@ impl Rebuilder {
     pub(super) async fn run_through(&self, history: &History, rerun: &mut Rerun<'_>) -> Result<Doubts, Stuck> {
         let (mut doubts, mut all) = (Doubts::default(), pin!(history.notes(&self.store)));
         while let Some((notes, key)) = all.try_next().await? {
-            let cell = History::cell(&self.store, &key).await?;
+            let cell = PastCell::read(&self.store, &key).await?;
             // A cell whose secret has been deleted is skipped.
             let secrets = self.secrets.reveal(&key.tenant, &cell.record.secrets).await.ok();
             let is_run = secrets.is_some() && cell.on_rebuild() == OnRebuild::Rerun;

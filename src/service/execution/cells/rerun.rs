@@ -15,35 +15,16 @@ use crate::{
         content::Content,
         hash::Sha256,
         part::{self, InputName, Part},
-        record::Record,
         report::Report,
     },
     engine::{Engine, Holding, JobSpec, LiveJob},
     sandbox::protocol::Cell,
-    service::inputs::{parts_of, reader},
+    service::{
+        execution::history::PastCell,
+        inputs::{parts_of, reader},
+    },
     store::{Input, Store},
 };
-
-pub struct PastCell {
-    pub record: Record,
-    pub inputs: Vec<Input>,
-    pub outputs: Vec<Input>,
-}
-
-impl PastCell {
-    pub fn on_rebuild(&self) -> OnRebuild {
-        self.record.notebook.as_ref().map(|cell| cell.on_rebuild).unwrap_or_default()
-    }
-
-    /// Whether a rerun gave the same output. Files do not count, since they are put back from the records.
-    pub fn is_repeated_by(&self, report: &Report) -> bool {
-        fn hashes<'a>(parts: impl Iterator<Item = &'a Part>) -> BTreeMap<&'a str, Sha256> {
-            let answers = parts.filter(|part| part.file_path().is_none() && part.name != part::REMOVED);
-            answers.map(|part| (part.name.as_str(), part.sha256)).collect()
-        }
-        hashes(self.outputs.iter().map(|output| &output.part)) == hashes(report.parts.iter().map(|each| &each.part))
-    }
-}
 
 pub struct Rerun<'a> {
     engine: &'a Engine,

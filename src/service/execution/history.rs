@@ -1,11 +1,19 @@
 //! Reading a notebook's past cells from the store, a page at a time.
 
+use std::collections::BTreeMap;
+
 use futures_util::{Stream, TryStreamExt, stream};
 
-use super::rerun::PastCell;
 use crate::{
-    domain::ledger::{CellNotes, Ledger},
-    store::{ExecutionKey, NotebookKey, Store, StoreError},
+    domain::{
+        cell::OnRebuild,
+        hash::Sha256,
+        ledger::{CellNotes, Ledger},
+        part::{self, Part},
+        record::Record,
+        report::Report,
+    },
+    store::{ExecutionKey, Input, NotebookKey, Store, StoreError},
 };
 
 /// The cells that one interpreter has started.
@@ -37,11 +45,32 @@ impl History {
         ledger.last_started = self.last_cell;
         Ok(ledger)
     }
+}
 
-    pub async fn cell(store: &Store, key: &ExecutionKey) -> Result<PastCell, StoreError> {
+pub struct PastCell {
+    pub record: Record,
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<Input>,
+}
+
+impl PastCell {
+    pub async fn read(store: &Store, key: &ExecutionKey) -> Result<Self, StoreError> {
         let (execution, parts) = (store.reread(key).await?, store.parts(key).await?);
         let [inputs, outputs] =
             [parts.inputs, parts.outputs].map(|parts| parts.iter().map(|part| execution.blob(part).into()).collect());
-        Ok(PastCell { record: execution.record()?, inputs, outputs })
+        Ok(Self { record: execution.record()?, inputs, outputs })
+    }
+
+    pub fn on_rebuild(&self) -> OnRebuild {
+        self.record.notebook.as_ref().map(|cell| cell.on_rebuild).unwrap_or_default()
+    }
+
+    /// Whether a rerun gave the same output. Files do not count, since they are put back from the records.
+    pub fn is_repeated_by(&self, report: &Report) -> bool {
+        fn hashes<'a>(parts: impl Iterator<Item = &'a Part>) -> BTreeMap<&'a str, Sha256> {
+            let answers = parts.filter(|part| part.file_path().is_none() && part.name != part::REMOVED);
+            answers.map(|part| (part.name.as_str(), part.sha256)).collect()
+        }
+        hashes(self.outputs.iter().map(|output| &output.part)) == hashes(report.parts.iter().map(|each| &each.part))
     }
 }
