@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from string import Template
 
 import pytest
 from harness.jobs import sha256, start_waiting_job
@@ -87,7 +88,9 @@ def replies(service):
 
 
 def test_generated_requests_get_no_server_error_and_no_reply_that_breaks_the_schema(subject, tmp_path):
-    variables = store_one_of_everything(subject) | {"KEY": subject.key, "NO_PROXY": "127.0.0.1"}
+    # Schemathesis itself fills in no variables in a dictionary's values.
+    config = Template(Path(__file__).with_name("schemathesis.toml").read_text())
+    (tmp_path / "config.toml").write_text(config.substitute(store_one_of_everything(subject), KEY=subject.key))
     before = replies(subject)
     options = {
         "max-examples": ("FUZZ_EXAMPLES", 5),
@@ -96,13 +99,13 @@ def test_generated_requests_get_no_server_error_and_no_reply_that_breaks_the_sch
     }
     command = [
         Path(sys.executable).with_name("schemathesis"),
-        f"--config-file={Path(__file__).with_name('schemathesis.toml')}",
+        "--config-file=config.toml",
         "run",
         f"{subject.url}/openapi.json",
         *(f"--{option}={os.environ.get(*setting)}" for option, setting in options.items()),
     ]
     done = subprocess.run(
-        command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True, timeout=3600
+        command, cwd=tmp_path, env=os.environ | {"NO_PROXY": "127.0.0.1"}, capture_output=True, text=True, timeout=3600
     )
     print(done.stdout, done.stderr)
     assert done.returncode == 0
