@@ -93,15 +93,15 @@ def _against_jupyter(subject: Subject, kernel: jupyter.Kernel, work: Work, sampl
     return [title, ours, "jupyter-server's WebSocket", theirs, *at_most(ours.median / theirs.median, 2)]
 
 
-def _late_against_early(subject: Subject, work: Work) -> Line:
-    """Two notebooks are brought to just before their cell. Each cell leaves a new variable, as an analysis does."""
+def _late_against_early(subject: Subject, work: Work, *, adds_variables: bool) -> Line:
+    """Two notebooks are brought to just before their cell. Each cell assigns one variable: the same, or a new one."""
 
     def bring_to(cell: int) -> tuple[Chat, Callable[[], Any]]:
         progress(f"notebooks: up to cell {cell}")
         chat, numbers = _chat_with_frame(subject, work), iter(range(2, cell + NEIGHBOURS + 1))
 
         def next_cell() -> Any:
-            name = f"means_{next(numbers)}"
+            name = f"means_{next(numbers)}" if adds_variables else "means"
             return chat.run_live(f"{name} = {GROUP_BY}\n{name}")
 
         # The cell just before the neighbours is the discarded round.
@@ -118,7 +118,8 @@ def _late_against_early(subject: Subject, work: Work) -> Line:
     late, early = _alternate(work, 2 * NEIGHBOURS + 1, late_cell, early_cell)
     for chat in chats:
         chat.erase()
-    title = f"Cell {LATE_CELL} and the {NEIGHBOURS} on each side"
+    variable = "a new" if adds_variables else "the same"
+    title = f"Cell {LATE_CELL} and the {NEIGHBOURS} on each side, each assigning {variable} variable"
     return [title, late, f"Cell {EARLY_CELL} and its neighbours", early, *at_most(late.median / early.median, 1)]
 
 
@@ -164,7 +165,7 @@ def measure(options: Options) -> None:
     with serving() as subject:
         with jupyter.kernel() as kernel:
             lines = [_against_jupyter(subject, kernel, WORKS[name], samples) for name in ("group", "large")]
-        lines.append(_late_against_early(subject, WORKS["group"]))
+        lines += [_late_against_early(subject, WORKS["group"], adds_variables=adds) for adds in (False, True)]
         table(
             f"Milliseconds, median / p99. Each group-by ran {samples} times. Tallybox's time includes the commit.",
             ["Work", "Tallybox", "Against", "Its time", "Measured", "Target", "Met"],
