@@ -1,9 +1,15 @@
 //! A notebook's sandbox, whose one stream carries several requests at once. Each request has a lane, which is used
 //! just as a whole sandbox is by a stateless job.
 
-use std::{collections::HashMap, future::ready, io, sync::Arc};
+use std::{
+    collections::HashMap,
+    io,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
 
-use futures_util::{SinkExt, StreamExt, stream};
+use futures_util::{Sink, SinkExt, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, PollSender};
@@ -62,8 +68,7 @@ impl SharedSandbox {
         let id = routes.last_id;
         routes.lanes.retain(|_, lane| !lane.is_closed());
         routes.lanes.extend(self.is_alive().then_some((id, sender)));
-        let outbox = PollSender::new(self.outbox.clone()).sink_map_err(|_| io::Error::from(io::ErrorKind::BrokenPipe));
-        let to_guest = ToGuest::new(outbox.with(move |frame: Frame| ready(io::Result::Ok(frame.tagged(id)))));
+        let to_guest = ToGuest::new(LaneWriter { id, outbox: PollSender::new(self.outbox.clone()) });
         let frames = stream::poll_fn(move |context| inbox.poll_recv(context)).map(Ok).boxed();
         (to_guest, FromGuest::new(frames, self.stderr.clone()))
     }
@@ -85,6 +90,33 @@ impl SharedSandbox {
 impl Drop for SharedSandbox {
     fn drop(&mut self) {
         self.end();
+    }
+}
+
+/// Tags one request's frames. Once the sandbox has gone it fails every time, where `sink_map_err` would panic the second.
+struct LaneWriter {
+    id: u32,
+    outbox: PollSender<Frame>,
+}
+
+impl Sink<Frame> for LaneWriter {
+    type Error = io::Error;
+
+    fn poll_ready(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.outbox.poll_reserve(context).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+
+    fn start_send(mut self: Pin<&mut Self>, frame: Frame) -> io::Result<()> {
+        let tagged = frame.tagged(self.id);
+        self.outbox.send_item(tagged).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -110,4 +142,30 @@ async fn write(mut to_guest: ToGuest, open: Open, mut queued: mpsc::Receiver<Fra
     to_guest.frames.send(HostMessage::Open(open).into()).await?;
     let mut frames = stream::poll_fn(|context| queued.poll_recv(context)).map(Ok);
     to_guest.frames.send_all(&mut frames).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        domain::limits::Limits,
+        sandbox::{
+            Preload,
+            fake::{FakeLauncher, image},
+        },
+    };
+
+    #[tokio::test]
+    async fn a_sandbox_that_goes_while_a_cell_is_being_sent_is_reported_by_the_reader() {
+        let (launcher, limits) = (FakeLauncher::default(), Limits::standard());
+        let sandbox = Sandbox::start(&launcher, &image("any"), &limits, Preload::Nothing, false).await.unwrap();
+        let (shared, carry) = SharedSandbox::open(sandbox, Open { idle_seconds: 1, idle_cpu_seconds: 1.0 });
+        let (mut to_guest, mut from_guest) = shared.lane();
+        shared.end();
+        carry.await;
+        for _ in 0..3 {
+            to_guest.send(HostMessage::PartEnd).await.unwrap();
+        }
+        assert!(from_guest.next().await.is_err());
+    }
 }

@@ -60,7 +60,7 @@ impl Recovery {
     /// is safe, since a final record is never overwritten.
     async fn close_abandoned(&self) -> Result<(), StoreError> {
         for (id, _) in self.store.unfinished(&self.instance).await? {
-            if self.following.jobs.get(&id).is_none() {
+            if !self.following.jobs.contains(&id) {
                 self.interrupt(&id, "The database did not take the job's output.").await?;
             }
         }

@@ -26,6 +26,8 @@ pub struct ActiveJob {
     pub scope: OnceLock<ScopeId>,
     pub live: LiveJob,
     is_movable: AtomicBool,
+    /// It stands for another replica's cell, which this one is still trying to claim.
+    is_unclaimed: AtomicBool,
     end: watch::Sender<Option<Result<Execution, Refusal>>>,
 }
 
@@ -33,6 +35,11 @@ impl ActiveJob {
     /// Says whether it is a cell that another replica may claim, or has claimed.
     pub fn set_movable(&self, is_movable: bool) {
         self.is_movable.store(is_movable, SeqCst);
+    }
+
+    pub fn set_claimed(&self, scope: ScopeId) {
+        let _ = self.scope.set(scope);
+        self.is_unclaimed.store(false, SeqCst);
     }
 
     /// Only the first call counts.
@@ -71,13 +78,26 @@ impl Drop for Registration {
 
 impl ActiveJobs {
     pub fn register(self: &Arc<Self>, id: &ExecutionId) -> Registration {
-        let job = Arc::new(ActiveJob::default());
+        self.add(id, ActiveJob::default())
+    }
+
+    /// Callers follow and stop it through the store until `set_claimed`, since the claim may fail.
+    pub fn register_unclaimed(self: &Arc<Self>, id: &ExecutionId) -> Registration {
+        self.add(id, ActiveJob { is_unclaimed: true.into(), ..ActiveJob::default() })
+    }
+
+    fn add(self: &Arc<Self>, id: &ExecutionId, job: ActiveJob) -> Registration {
+        let job = Arc::new(job);
         self.0.lock().insert(id.clone(), job.clone());
         Registration { job, id: id.clone(), jobs: self.clone() }
     }
 
+    pub fn contains(&self, id: &ExecutionId) -> bool {
+        self.0.lock().contains_key(id)
+    }
+
     pub fn get(&self, id: &ExecutionId) -> Option<Arc<ActiveJob>> {
-        self.0.lock().get(id).cloned()
+        self.0.lock().get(id).filter(|job| !job.is_unclaimed.load(SeqCst)).cloned()
     }
 
     /// Those whose first record is committed, and that are to run here.
@@ -89,5 +109,19 @@ impl ActiveJobs {
 
     pub fn stop_all_of(&self, scope: ScopeId) {
         self.0.lock().values().filter(|job| job.scope.get() == Some(&scope)).for_each(|job| job.live.stop.cancel());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cell_that_is_being_claimed_is_known_to_recovery_but_cannot_be_followed_yet() {
+        let (jobs, id) = (Arc::new(ActiveJobs::default()), ExecutionId::default());
+        let registration = jobs.register_unclaimed(&id);
+        assert!(jobs.contains(&id) && jobs.get(&id).is_none());
+        registration.job.set_claimed(ScopeId(1));
+        assert!(jobs.get(&id).is_some());
     }
 }

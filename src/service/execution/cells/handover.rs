@@ -61,15 +61,15 @@ impl Handover {
     }
 
     async fn claim(&self, foreign: ForeignCell) -> Result<(), Refusal> {
-        if self.active.get(&foreign.id).is_some() {
+        if self.active.contains(&foreign.id) {
             return Ok(());
         }
         let (cell, cells) = (self.job_of(&foreign).await?, self.cells.clone());
         // First, or recovery could take it for one whose task has given up.
-        let registration = self.active.register(&foreign.id);
+        let registration = self.active.register_unclaimed(&foreign.id);
         let session = cells.sessions.visit(&foreign.notebook);
         if cells.jobs.store.claim_cell(&foreign).await? {
-            let _ = registration.job.scope.set(foreign.notebook.scope);
+            registration.job.set_claimed(foreign.notebook.scope);
             self.job_tasks.spawn(async move {
                 let registration = registration;
                 let job = &registration.job;
