@@ -1,7 +1,9 @@
 """The database goes away, or the disk under it fills up."""
 
+import contextlib
 import os
 import resource
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -151,3 +153,16 @@ def test_a_file_size_limit_is_survived_like_a_full_disk(start_service):
     service.kill()
     service.start()
     assert_nothing_lost(service, before, unkept)
+
+
+def test_a_job_with_an_idempotency_key_runs_while_its_first_record_waits_for_the_database(start_service):
+    service = start_service()
+    (file,) = (service.folder / "data").glob("*.db")
+    with contextlib.closing(sqlite3.connect(file, isolation_level=None)) as other, ThreadPoolExecutor() as threads:
+        other.execute("BEGIN IMMEDIATE")
+        reply = threads.submit(service.exec, "6 * 7", headers={"Idempotency-Key": "once"})
+        until(lambda: service.metric('tallybox_sandbox_starts_total{start="cold"}') == 1, "the job to have run", 9)
+        assert not reply.done()
+        other.execute("ROLLBACK")
+        assert reply.result()["result"] == 42
+    assert service.exec("6 * 7", headers={"Idempotency-Key": "once"}) == reply.result()

@@ -59,7 +59,7 @@ impl JobRunner {
         let first = if has_sandbox { record.running(Duration::ZERO) } else { record.clone() };
         let commit = self.commit_first(job, &spec, first, inputs.clone(), idempotency, committed);
 
-        let (report, key) = if has_sandbox && idempotency.is_none() && can_be_undone(&spec, &inputs) {
+        let (report, key) = if has_sandbox && can_be_undone(&spec, &inputs) {
             let run = self.engine.run(&spec, &mut admitted, reader(&self.store, inputs), &job.live);
             tokio::try_join!(biased; run.map(Ok), commit)?
         } else {
@@ -169,7 +169,8 @@ impl JobRunner {
 }
 
 /// Whether the job may run while its first record is still being committed, and be thrown away if that fails: nothing
-/// that it does can be seen outside its sandbox, and if an input is deleted under it, the commit fails too.
+/// that it does can be seen outside its sandbox, and if an input is deleted under it, the commit fails too. So does that
+/// of a retry which another replica took at the same moment.
 pub(super) fn can_be_undone(spec: &JobSpec, inputs: &[Input]) -> bool {
     let stays = |Input { part, origin }: &Input| match origin {
         Origin::Request(_) => true,

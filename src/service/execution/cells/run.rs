@@ -105,7 +105,7 @@ impl CellRunner {
         if is_next && let Some((place, start)) = self.ready_now(&session, &notebook, &cell, &mut admitted).await? {
             let new = new_execution(&cell, Some(&start));
             // Only a replica that has the database to itself knows that the number is still free.
-            if !self.jobs.store.is_shared() && idempotency.is_none() && can_be_undone(&cell.spec, &new.inputs) {
+            if !self.jobs.store.is_shared() && can_be_undone(&cell.spec, &new.inputs) {
                 *numbering = notebook.cells + 1;
                 let commit = async move {
                     let _numbering = numbering;
