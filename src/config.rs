@@ -20,7 +20,7 @@ use crate::{
         hash::Sha256,
         limits::{Limits, MIB, Profiles, parse_size},
     },
-    engine::{EngineSettings, PoolSettings},
+    engine::{self, EngineSettings, PoolSettings},
     http::HttpSettings,
     sandbox::{
         Machine,
@@ -63,8 +63,12 @@ pub enum Pull {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Reuse {
+    /// A new sandbox for each job
     Never,
+    /// A sandbox serves one conversation's jobs in turn, each in a fresh fork
     Conversation,
+    /// A sandbox serves one tenant's jobs in turn, each in a fresh fork
+    Tenant,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -199,16 +203,28 @@ pub struct Config {
     /// What each tenant may store, such as `10GiB` [default: no limit]
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_TENANT_STORAGE", value_parser = parse_size)]
     pub tenant_storage: Option<u64>,
-    /// Waiting sandboxes for the default environment; 0 turns the pool off [default: that CPU count, 2 to 8]
+    /// Sandboxes that always wait, for the default environment; 0 turns the pool off [default: that CPU count, 2 to 8]
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_POOL_SIZE")]
     pub pool_size: Option<u16>,
     /// Further sandboxes that load a turn's rows before its code arrives [default: 2, or 0 without a pool]
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_PRELOAD_SLOTS")]
     pub preload_slots: Option<u16>,
-    /// Whether a conversation keeps its sandbox between jobs
+    /// Memory for further sandboxes, of the kinds that recent jobs needed [default: a tenth of the machine's]
+    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_POOL_MEMORY", value_parser = parse_size)]
+    pub pool_memory: Option<u64>,
+    /// How long after the last job of a kind the pool keeps sandboxes for that kind
+    #[arg(
+        long,
+        help_heading = heading::CAPACITY,
+        env = "TALLYBOX_POOL_IDLE",
+        default_value = "5m",
+        value_parser = duration
+    )]
+    pub pool_idle: Duration,
+    /// Whether a sandbox serves more than one job
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_REUSE", default_value = "never")]
     pub reuse: Reuse,
-    /// How long a sandbox that holds a conversation's rows, or is kept for it, waits
+    /// How long a sandbox that holds a conversation's rows, or is kept for reuse, waits
     #[arg(
         long,
         help_heading = heading::CAPACITY,
@@ -409,7 +425,13 @@ impl Config {
                     size: pool_size,
                     preload_slots: self.preload_slots.map_or(machine.preload_slots(pool_size), usize::from),
                     hold_time: self.hold_time,
-                    reuse: self.reuse == Reuse::Conversation,
+                    memory_bytes: self.pool_memory.unwrap_or(machine.pool_memory()),
+                    idle: self.pool_idle,
+                    reuse: match self.reuse {
+                        Reuse::Never => engine::Reuse::Never,
+                        Reuse::Conversation => engine::Reuse::Conversation,
+                        Reuse::Tenant => engine::Reuse::Tenant,
+                    },
                     cpus,
                 },
                 max_notebooks: self.max_notebooks.into(),

@@ -31,6 +31,8 @@ pub struct Metrics {
     pub jobs: IntGaugeVec,
     pub parses: IntGaugeVec,
     pub pool: IntGaugeVec,
+    pub pool_starting: IntGauge,
+    pub pool_bytes: IntGauge,
     pub notebooks: IntGaugeVec,
     pub notebook_cells: IntCounterVec,
     pub notebook_evictions: IntCounterVec,
@@ -50,6 +52,7 @@ impl Default for Metrics {
         let options = |name: &str, help: &str| Opts::new(name, help).namespace("tallybox");
         let counter = |name, help, labels| add(&registry, IntCounterVec::new(options(name, help), labels));
         let gauge = |name, help, labels| add(&registry, IntGaugeVec::new(options(name, help), labels));
+        let number = |name, help| add(&registry, IntGauge::with_opts(options(name, help)));
         let histogram = |name, help, labels| {
             add(&registry, HistogramVec::new(HistogramOpts::from(options(name, help)).buckets(SECONDS.into()), labels))
         };
@@ -82,6 +85,8 @@ impl Default for Metrics {
             jobs: gauge("jobs", "Jobs that are running or queued.", &["state"]),
             parses: gauge("parses", "Large bodies and outputs that are being parsed or wait for that.", &["state"]),
             pool: gauge("pool_sandboxes", "Sandboxes that wait for a job.", &["state"]),
+            pool_starting: number("pool_starting_sandboxes", "Sandboxes that the pool is starting."),
+            pool_bytes: number("pool_memory_bytes", "The memory of the waiting sandboxes, without their rows."),
             notebooks: gauge("notebooks", "Notebooks that have a sandbox.", &["state"]),
             notebook_cells: counter(
                 "notebook_cells_total",
@@ -95,10 +100,7 @@ impl Default for Metrics {
             ),
             ready: gauge("ready", "1 while a part of the service works.", &["part"]),
             storage: gauge("storage_bytes", "What all tenants store, and the largest of them.", &["of"]),
-            storage_quota: add(
-                &registry,
-                IntGauge::with_opts(options("tenant_storage_quota_bytes", "What a tenant may store; 0 for no limit.")),
-            ),
+            storage_quota: number("tenant_storage_quota_bytes", "What a tenant may store; 0 for no limit."),
             registry,
         };
         // A counter that first appears at 1 has no increase for an alert to see.

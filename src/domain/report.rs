@@ -122,7 +122,7 @@ pub enum Start {
     Warm,
     /// It was waiting with this turn's rows already parsed.
     Loaded,
-    /// The conversation had kept it from an earlier job.
+    /// It was kept from an earlier job of the conversation or the tenant.
     Reused,
 }
 

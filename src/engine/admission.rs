@@ -15,7 +15,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{sync::oneshot, time::Instant};
+use tokio::sync::oneshot;
 
 use crate::domain::ids::TenantId;
 
@@ -56,7 +56,6 @@ struct State {
     overtakers: HashMap<u64, u64>,
     /// Orders all arrivals, starts and ends.
     counter: u64,
-    last_start: Option<Instant>,
 }
 
 struct Tenant {
@@ -109,11 +108,6 @@ impl Admission {
         self.advance(&mut state);
     }
 
-    /// Whether a tenant that is running nothing would find a slot now.
-    pub fn has_free_slot(&self) -> bool {
-        self.counts().0 < self.capacity.max_running.saturating_add(self.capacity.spare_running)
-    }
-
     /// How many jobs are running, and how many are queued.
     pub fn counts(&self) -> (usize, usize) {
         self.state.lock().counts()
@@ -123,10 +117,6 @@ impl Admission {
     pub fn free_memory(&self) -> u64 {
         let state = self.state.lock();
         state.memory_limit.map_or(u64::MAX, |limit| limit.ordinary.saturating_sub(state.memory_used))
-    }
-
-    pub fn last_start(&self) -> Option<Instant> {
-        self.state.lock().last_start
     }
 
     pub fn enter(self: &Arc<Self>, tenant: &TenantId, memory: u64) -> Result<Ticket, QueueFull> {
@@ -158,7 +148,6 @@ impl Admission {
             tenant.waiting_since = now;
             state.memory_used += waiter.memory;
             state.overtakers.extend(overtakes.then_some((waiter.number, waiter.memory)));
-            state.last_start = Some(Instant::now());
             let _ = waiter.admit.send(());
         }
     }

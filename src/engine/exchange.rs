@@ -163,7 +163,7 @@ impl<'a> Exchange<'a> {
                     self.began = true;
                     deadline = Instant::now() + max_wait(self.spec);
                 }
-                GuestMessage::Began | GuestMessage::Ready(_) => {}
+                GuestMessage::Began | GuestMessage::Ready(_) | GuestMessage::Compiled(_) => {}
                 GuestMessage::Stdout(bytes) => self.capture.print(0, &bytes, false)?,
                 GuestMessage::Stderr(bytes) => self.capture.print(1, &bytes, false)?,
                 GuestMessage::Progress(progress) => self.capture.progress(progress),

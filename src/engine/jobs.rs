@@ -11,7 +11,7 @@ use super::{
     exchange::{Exchange, max_wait},
     live::{LiveJob, LiveOutput},
     notebooks::{Holding, LiveNotebooks},
-    policy::{self, Wanted},
+    policy::{self, Owner, Wanted},
     pool::{Pool, Taken},
     settings::EngineSettings,
     spec::{JobSpec, Reach, ReadInput, rows_hash},
@@ -24,7 +24,7 @@ use crate::{
     },
     metrics::Metrics,
     sandbox::{
-        self, Launcher, Preload, Sandbox, SharedSandbox,
+        self, Launcher, Order, Preload, SharedSandbox, Starter,
         protocol::{Cell, Open},
     },
     tasks::Tasks,
@@ -36,7 +36,7 @@ pub struct Engine {
     pub pool: Arc<Pool>,
     pub notebooks: Arc<LiveNotebooks>,
     settings: EngineSettings,
-    launcher: Arc<dyn Launcher>,
+    starter: Arc<Starter>,
     admission: Arc<Admission>,
     tasks: Tasks,
     metrics: Metrics,
@@ -47,6 +47,7 @@ pub struct AdmittedJob {
     /// Its place in the queue, and then among the running jobs. `None` once it has run.
     ticket: Option<Ticket>,
     sandbox: Option<(Taken, Start)>,
+    arrival: Instant,
     queued: Duration,
     /// Its supervisor has said that the sandbox can take another job.
     is_reusable: bool,
@@ -66,11 +67,12 @@ impl AdmittedJob {
 impl Engine {
     pub fn start(settings: EngineSettings, launcher: Arc<dyn Launcher>, tasks: Tasks, metrics: Metrics) -> Self {
         let admission = Admission::new(settings.capacity());
-        let pool = Arc::new(Pool::new(&settings, launcher.clone(), admission.clone(), metrics.clone()));
+        let starter = Arc::new(Starter::new(launcher));
+        let pool = Arc::new(Pool::new(&settings, starter.clone(), admission.clone(), metrics.clone()));
         tasks.spawn_loop("pool", &pool, Pool::keep_ready);
         let notebooks = Arc::new(LiveNotebooks::new(settings.max_notebooks, admission.clone(), metrics.clone()));
         tasks.spawn_loop("notebook_sandboxes", &notebooks, LiveNotebooks::keep_evicting);
-        Self { pool, notebooks, settings, launcher, admission, tasks, metrics }
+        Self { pool, notebooks, settings, starter, admission, tasks, metrics }
     }
 
     /// Sets the memory of the machine that runs the sandboxes, if known.
@@ -86,13 +88,19 @@ impl Engine {
     /// Puts a job in the queue.
     pub fn admit(&self, spec: &JobSpec) -> Result<AdmittedJob, QueueFull> {
         let ticket = self.admission.enter(&spec.tenant, spec.limits.memory_bytes)?;
-        Ok(AdmittedJob { ticket: Some(ticket), sandbox: None, queued: Duration::ZERO, is_reusable: false })
+        Ok(AdmittedJob {
+            ticket: Some(ticket),
+            sandbox: None,
+            arrival: Instant::now(),
+            queued: Duration::ZERO,
+            is_reusable: false,
+        })
     }
 
     /// Gives the job a sandbox if it is its turn already, and says whether it was.
     pub async fn try_start(&self, spec: &JobSpec, admitted: &mut AdmittedJob) -> Result<bool, sandbox::Error> {
         if admitted.may_start() {
-            admitted.sandbox = Some(self.sandbox_for(spec).await?);
+            admitted.sandbox = Some(self.sandbox_for(spec, self.wanted(spec), admitted.arrival).await?);
         }
         Ok(admitted.sandbox.is_some())
     }
@@ -127,7 +135,7 @@ impl Engine {
             && !exchange.began
             && *start != Start::Cold
             && began.elapsed() < max_wait(spec)
-            && let Ok(fresh) = self.new_sandbox(spec).await
+            && let Ok(fresh) = self.pool.start_for(&self.wanted(spec), max_wait(spec)).await
         {
             (*taken, *start) = fresh;
             outcome = exchange.run(&mut taken.sandbox, &read, false).await;
@@ -140,7 +148,7 @@ impl Engine {
         self.metrics.sandbox_starts.with_label_values(&[start.to_string()]).inc();
         admitted.ticket = None;
         admitted.is_reusable = outcome.reusable;
-        let preloaded = taken.sandbox.from_guest.preloaded.clone();
+        let preloaded = taken.sandbox.from_guest.preloaded().to_vec();
         Report { queued: admitted.queued, start: Some(*start), preloaded, ..exchange.finish(outcome) }
     }
 
@@ -160,11 +168,11 @@ impl Engine {
         capture.finish(outcome)
     }
 
-    /// Destroys the job's sandbox, unless `may_keep` and it can serve the job's conversation again.
+    /// Destroys the job's sandbox, unless `may_keep` and it can serve another job.
     pub fn release(&self, spec: &JobSpec, admitted: AdmittedJob, may_keep: bool) {
-        let keeps = may_keep && self.settings.pool.reuse && admitted.is_reusable && spec.reach() != Reach::Granted;
-        match (spec.scope.filter(|_| keeps), admitted.sandbox) {
-            (Some(scope), Some((taken, _))) => self.pool.job_ended(Some((scope, taken))),
+        let keeps = may_keep && admitted.is_reusable && spec.reach() != Reach::Granted;
+        match (self.owner(spec).filter(|_| keeps), admitted.sandbox) {
+            (Some(owner), Some((taken, _))) => self.pool.job_ended(Some((owner, taken))),
             (_, sandbox) => {
                 self.tasks.spawn(tokio::time::sleep(policy::DESTROY_DELAY).map(|()| drop(sandbox)));
                 self.pool.job_ended(None);
@@ -174,9 +182,9 @@ impl Engine {
 
     /// Runs a job in a new sandbox of its own, outside the pool and the queue.
     pub async fn run_alone(&self, spec: &JobSpec, read: ReadInput) -> Result<Report, sandbox::Error> {
-        let preload = Preload::covering(spec.required_imports().unwrap_or_default());
-        let mut sandbox = Sandbox::start(&*self.launcher, &spec.image, &spec.limits, preload, false).await?;
-        sandbox.ready().await?;
+        let (image, limits, preload) = (&spec.image, &spec.limits, &spec.required_imports().unwrap_or_default());
+        let order = Order { image, limits, preload, reuse: false, max_wait: Duration::MAX };
+        let mut sandbox = self.starter.start_ready(order).await?;
         let live = LiveJob::default();
         let mut exchange = Exchange::new(spec, spec.masker(), &live, &self.settings, &self.tasks, &self.metrics);
         let outcome = exchange.run(&mut sandbox, &read, false).await;
@@ -185,8 +193,13 @@ impl Engine {
 
     /// Starts a notebook's sandbox for the admitted cell `spec`. It is destroyed after `idle` without a cell.
     pub async fn open_notebook(&self, spec: &JobSpec, idle: Duration) -> Result<Holding, sandbox::Error> {
-        // What the pool has loaded or kept for the conversation is for stateless jobs.
-        let (taken, start) = self.sandbox_for(&JobSpec { scope: None, ..spec.clone() }).await?;
+        // What the pool has loaded or kept is for stateless jobs.
+        let mut wanted = Wanted { scope: None, owner: None, ..self.wanted(spec) };
+        if !wanted.exactly {
+            // Later cells may import anything.
+            wanted.kind.imports = wanted.kind.imports.with_common_of(&Preload::all_common());
+        }
+        let (taken, start) = self.sandbox_for(spec, wanted, Instant::now()).await?;
         // The supervisor's own limit is for when this service has gone.
         let open = Open { idle_seconds: idle.as_secs() + 60, idle_cpu_seconds: spec.limits.max_timeout_seconds };
         let (sandbox, carry) = SharedSandbox::open(taken.sandbox, open);
@@ -205,6 +218,7 @@ impl Engine {
     ) -> Report {
         let began = Instant::now();
         live.start();
+        self.pool.job_began();
         let masker = notebook.masker_with(&spec.secrets);
         let mut exchange = Exchange::new(spec, masker, live, &self.settings, &self.tasks, &self.metrics);
         let (mut to_guest, mut from_guest) = notebook.sandbox.lane();
@@ -225,37 +239,31 @@ impl Engine {
         Report { start: Some(notebook.start), preloaded: notebook.sandbox.preloaded(), ..exchange.finish(outcome) }
     }
 
-    async fn sandbox_for(&self, spec: &JobSpec) -> Result<(Taken, Start), sandbox::Error> {
-        let began = Instant::now();
-        self.notebooks.make_room();
-        let imports = match spec.required_imports() {
-            Some(libraries) => Preload::covering(libraries),
-            None if self.settings.pool.reuse => Preload::for_code(&spec.code),
-            None => Preload::Nothing,
-        };
-        let exactly = spec.required_imports().is_some();
-        let wanted = Wanted {
-            class: spec.class(),
-            scope: spec.scope,
-            rows: rows_hash(&spec.inputs_to_send()),
-            imports,
-            exactly,
-        };
-        let found = match self.pool.take(&wanted) {
-            Some(waiting) => waiting,
-            None => self.new_sandbox(spec).await?,
-        };
-        self.metrics.phase("sandbox", began.elapsed());
-        Ok(found)
+    fn owner(&self, spec: &JobSpec) -> Option<Owner> {
+        Owner::of(self.settings.pool.reuse, &spec.tenant, spec.scope)
     }
 
-    async fn new_sandbox(&self, spec: &JobSpec) -> Result<(Taken, Start), sandbox::Error> {
-        let (preload, reuse) = match spec.required_imports() {
-            Some(libraries) => (Preload::covering(libraries), false),
-            // Importing ahead only pays in a sandbox that will be kept.
-            None if self.settings.pool.reuse && spec.scope.is_some() => (Preload::Everything, true),
-            None => (Preload::Nothing, false),
-        };
-        Ok((self.pool.start(spec.class(), preload, reuse, max_wait(spec)).await?, Start::Cold))
+    fn wanted(&self, spec: &JobSpec) -> Wanted {
+        let required = spec.required_imports();
+        Wanted {
+            exactly: required.is_some(),
+            kind: policy::Kind { class: spec.class(), imports: required.unwrap_or_else(|| spec.likely_imports()) },
+            scope: spec.scope,
+            rows: rows_hash(&spec.inputs_to_send()),
+            owner: self.owner(spec),
+        }
+    }
+
+    async fn sandbox_for(
+        &self,
+        spec: &JobSpec,
+        wanted: Wanted,
+        arrival: Instant,
+    ) -> Result<(Taken, Start), sandbox::Error> {
+        let began = Instant::now();
+        self.notebooks.make_room();
+        let found = self.pool.get(wanted, arrival, max_wait(spec)).await?;
+        self.metrics.phase("sandbox", began.elapsed());
+        Ok(found)
     }
 }

@@ -1,8 +1,14 @@
 //! Every decision about the pool, as pure functions of what it holds and of the time. `pool` carries them out.
 //!
-//! A *blank* sandbox has seen no user data and can go to any job. One that has a conversation's rows loaded, or has run
-//! its jobs, goes to that conversation or is destroyed. It never becomes blank again.
+//! A *blank* sandbox has seen no user data and can go to any job. One that has a conversation's rows loaded goes to that
+//! conversation, and one that has run a job to that job's `Owner`, or they are destroyed. Neither becomes blank again.
+//!
+//! `stock` says which blank sandboxes there should be, from the `demand` of recent jobs. `plan` works towards that, and
+//! `choice` picks one for a job.
 
+mod choice;
+mod demand;
+mod stock;
 #[cfg(test)]
 mod tests;
 
@@ -10,9 +16,17 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::settings::PoolSettings;
+pub use self::{
+    choice::{Wanted, choose},
+    demand::{Demand, Demands},
+};
+use super::settings::{PoolSettings, Reuse};
 use crate::{
-    domain::{hash::Sha256, ids::ScopeId, limits::Profile, report::Start},
+    domain::{
+        hash::Sha256,
+        ids::{ScopeId, TenantId},
+        limits::Profile,
+    },
     sandbox::{IDLE_LIMIT, Image, Preload},
 };
 
@@ -21,14 +35,14 @@ const WORTH_LOADING: u64 = 32 << 10;
 /// Jobs that are sent back to back, and the results of parallel queries, leave no gap this long. Waiting for one keeps
 /// a refill from slowing those jobs, and rows from being loaded just before the next result outdates them.
 const QUIET: Duration = Duration::from_millis(40);
-/// Jobs that have all run this long no longer hold up a refill on a free core.
-const LONG_JOB: Duration = Duration::from_secs(2);
-/// No model writes its next job this soon after the last.
-const BACK_TO_BACK: Duration = Duration::from_millis(250);
-/// This many jobs back to back, each needing fewer imports than its sandbox has, are worth a further sandbox.
-const LONG_STREAK: u32 = 8;
-/// Rows for which no sandbox could be spared in this time are dropped.
-const MAX_WAIT_TO_LOAD: Duration = Duration::from_secs(120);
+/// Most jobs that find a sandbox end sooner. Until then, starting another would slow them more than it gains.
+const SHORT_JOB: Duration = Duration::from_millis(250);
+/// For about this long a job that found no sandbox is busy starting one.
+const COLD_START: Duration = Duration::from_secs(2);
+/// A job that has not come this long after its turn, its query or its rows is no longer expected.
+const MAX_EXPECTATION: Duration = Duration::from_secs(120);
+/// A blank sandbox that is no longer wanted stays until it is this old, in case it soon is again.
+const SURPLUS_AGE: Duration = Duration::from_secs(20);
 const PAUSE_AFTER_FAILED_START: Duration = Duration::from_secs(5);
 /// How often the pool is looked at when nothing happens, to notice sandboxes that have died or waited too long.
 const IDLE_CHECK: Duration = Duration::from_secs(1);
@@ -36,52 +50,62 @@ const IDLE_CHECK: Duration = Duration::from_secs(1);
 pub const BACKGROUND_START: Duration = Duration::from_secs(60);
 /// Ending a used sandbox takes more CPU than its job's reply does, so the reply gets this head start.
 pub const DESTROY_DELAY: Duration = Duration::from_millis(5);
+/// A tenant's sandbox takes no job this long after its first. Its supervisor's freed memory may hold bytes of every job.
+pub const TENANT_SANDBOX_LIFE: Duration = Duration::from_secs(600);
+/// What a waiting sandbox takes besides its interpreter: its supervisor, and the engine's processes for it.
+pub const SANDBOX_OVERHEAD_BYTES: u64 = 16 << 20;
 
-/// How many sandboxes of each kind the pool holds at most.
-#[derive(Clone, Copy, Debug)]
-pub struct Sizes {
-    pub blank: usize,
-    pub preload_slots: usize,
-    pub kept: usize,
-    pub hold_time: Duration,
-    pub cpus: usize,
-}
-
-impl Sizes {
-    pub fn new(settings: &PoolSettings, max_running: usize) -> Self {
-        Self {
-            blank: settings.size,
-            preload_slots: settings.preload_slots,
-            kept: (2 * max_running).max(8),
-            hold_time: settings.hold_time,
-            cpus: settings.cpus,
-        }
-    }
-}
-
-/// Sandboxes of one class are interchangeable.
+/// Sandboxes of one class have the same files and limits.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Class {
     pub image: Image,
     pub profile: Profile,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a job needs, or what a sandbox has. Blank sandboxes of one kind are interchangeable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Kind {
+    pub class: Class,
+    pub imports: Preload,
+}
+
+impl Kind {
+    /// Whether a sandbox of this kind may go to a job that `needs` that.
+    fn is_allowed_for(&self, needs: &Self) -> bool {
+        self.class == needs.class && self.imports.is_allowed_for(&needs.imports)
+    }
+
+    /// Whether it may, and leaves that job nothing to import.
+    fn covers(&self, needs: &Self) -> bool {
+        self.is_allowed_for(needs) && needs.imports.beyond(&self.imports) == 0
+    }
+}
+
+/// Whose jobs a sandbox may serve once it has run one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Conversation(ScopeId),
+    Tenant(TenantId),
+}
+
+impl Owner {
+    /// For a job of this tenant and conversation. `None` if its sandbox is not to be kept.
+    pub fn of(reuse: Reuse, tenant: &TenantId, scope: Option<ScopeId>) -> Option<Self> {
+        match reuse {
+            Reuse::Never => None,
+            Reuse::Conversation => scope.map(Self::Conversation),
+            Reuse::Tenant => Some(Self::Tenant(tenant.clone())),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Contents {
     Blank,
     /// It has loaded the rows with this hash, ahead of the conversation's job.
     Loaded(ScopeId, Sha256),
-    /// It has run this conversation's jobs, or was started for them.
-    Kept(ScopeId),
-}
-
-impl Contents {
-    pub fn scope(self) -> Option<ScopeId> {
-        match self {
-            Self::Blank => None,
-            Self::Loaded(scope, _) | Self::Kept(scope) => Some(scope),
-        }
-    }
+    /// It has run this owner's jobs.
+    Kept(Owner),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -91,72 +115,79 @@ pub struct SandboxId(pub u64);
 #[derive(Clone, Debug)]
 pub struct Waiting {
     pub id: SandboxId,
-    pub class: Class,
+    pub kind: Kind,
     pub contents: Contents,
-    /// What it was asked to import, whether or not its image has it.
-    pub asked: Preload,
-    pub imported: Preload,
+    pub bytes: u64,
     pub since: Instant,
-    /// See `streak`.
-    pub streak: u32,
     pub is_alive: bool,
 }
 
-/// A conversation whose latest rows could be loaded before its code arrives.
+/// A conversation that is likely to send a job soon, since a turn or a query has begun or rows have come.
 #[derive(Clone, Debug)]
-pub struct NewRows {
+pub struct Expected {
     pub scope: ScopeId,
-    pub profile: Profile,
-    pub bytes: u64,
+    pub owner: Option<Owner>,
+    /// What its job is likely to need.
+    pub likely: Kind,
+    /// The size of its rows, and the best kind to load them into, while they wait to be loaded.
+    pub rows: Option<(u64, Kind)>,
     pub since: Instant,
 }
 
-/// A kept sandbox was just given a job, which makes its streak this long.
-#[derive(Clone, Debug)]
-pub struct Streak {
-    pub scope: ScopeId,
-    pub class: Class,
-    pub needs: Preload,
-    pub length: u32,
+/// How busy jobs keep the cores.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    /// Running or queued.
+    pub jobs: usize,
+    pub last_start: Option<Instant>,
+    pub last_end: Option<Instant>,
+    pub last_cold_start: Option<Instant>,
+    /// When a job last came after a gap.
+    pub busy_since: Option<Instant>,
+}
+
+impl Load {
+    pub fn note_start(&mut self, jobs: usize, now: Instant) {
+        if jobs <= 1 && age(self.last_end, now) >= QUIET {
+            self.busy_since = Some(now);
+        }
+        self.last_start = Some(now);
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Observed {
-    pub sizes: Sizes,
-    /// What blank sandboxes start from. `None` while no job can run.
-    pub default_image: Option<Image>,
+    pub settings: PoolSettings,
+    /// How many kept sandboxes there may be.
+    pub max_kept: usize,
+    /// For the sandboxes beyond the standing ones.
+    pub memory_bytes: u64,
+    /// The kind of the standing sandboxes, which wait whatever the demand. `None` while no job can run.
+    pub standing: Option<Kind>,
+    pub demands: Vec<Demand>,
+    /// Oldest first.
+    pub expected: Vec<Expected>,
     /// Oldest first.
     pub waiting: Vec<Waiting>,
-    /// Oldest first.
-    pub new_rows: Vec<NewRows>,
-    pub streaks: Vec<Streak>,
-    /// Blank sandboxes on their way.
-    pub starting: usize,
-    /// The conversations whose rows are being loaded.
-    pub loading: Vec<ScopeId>,
-    pub running_jobs: usize,
-    pub queued_jobs: usize,
-    /// A job of a tenant that is running nothing would start at once.
-    pub has_free_slot: bool,
-    pub last_job_start: Option<Instant>,
-    pub last_job_end: Option<Instant>,
+    /// Blank sandboxes on their way, which no job has claimed.
+    pub starting: Vec<Kind>,
+    /// The conversations whose rows are being loaded, and the kinds of their sandboxes.
+    pub loading: Vec<(ScopeId, Kind)>,
+    pub load: Load,
     pub last_failed_start: Option<Instant>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     Destroy(SandboxId),
-    Start {
-        class: Class,
-        preload: Preload,
-        contents: Contents,
-    },
+    Start(Kind),
     Load {
         scope: ScopeId,
         into: SandboxId,
     },
     /// The conversation's job will load its rows itself.
     SkipLoading(ScopeId),
+    StopExpecting(ScopeId),
     /// Plan again after this long at the latest. It is always the last action.
     Wait(Duration),
 }
@@ -164,63 +195,52 @@ pub enum Action {
 pub fn plan(observed: &Observed, now: Instant) -> Vec<Action> {
     let (mut waiting, destroyed) = survivors(observed, now);
     let mut actions: Vec<_> = destroyed.into_iter().map(Action::Destroy).collect();
-    let mut loaded =
-        observed.loading.len() + waiting.iter().filter(|each| matches!(each.contents, Contents::Loaded(..))).count();
-    let mut is_pending = false;
+    let overdue = observed.expected.iter().filter(|expected| now - expected.since > MAX_EXPECTATION);
+    actions.extend(overdue.map(|expected| Action::StopExpecting(expected.scope)));
+    let mut is_pending = observed.expected.iter().any(|expected| now - expected.since < QUIET);
 
+    let mut loading: Vec<_> = observed.loading.iter().map(|(_, kind)| kind).collect();
     // The newest rows are the likeliest to be wanted.
-    for (age, rows) in observed.new_rows.iter().rev().enumerate() {
-        let is_too_old = now - rows.since > MAX_WAIT_TO_LOAD;
-        if age >= observed.sizes.preload_slots || rows.bytes < WORTH_LOADING || is_too_old {
-            actions.push(Action::SkipLoading(rows.scope));
-        } else if now - rows.since < QUIET || observed.loading.contains(&rows.scope) {
-            is_pending = true;
-        } else if let Some(index) = spare_for(rows, &waiting, observed) {
-            actions.push(Action::Load { scope: rows.scope, into: waiting.remove(index).id });
-            loaded += 1;
+    let with_rows = observed.expected.iter().rev().filter_map(|expected| Some((expected, expected.rows.as_ref()?)));
+    for (place, (expected, (bytes, best))) in with_rows.enumerate() {
+        let scope = expected.scope;
+        if place >= observed.settings.preload_slots || *bytes < WORTH_LOADING {
+            actions.push(Action::SkipLoading(scope));
+        } else if now - expected.since >= QUIET
+            && !observed.loading.iter().any(|(other, _)| *other == scope)
+            && let Some(index) = choice::spare_for(expected.owner.as_ref(), best, &waiting, observed)
+        {
+            let into = waiting.remove(index);
+            actions.push(Action::Load { scope, into: into.id });
+            loading.push(&into.kind);
         }
     }
 
-    if let Some(class) = default_class(observed) {
-        // Loaded rows mean that a job is near, which a refill would slow down. So their slot is refilled after that
-        // job, unless the next conversation would find none.
-        let slots = observed.sizes.preload_slots;
-        let wanted = observed.sizes.blank + slots.saturating_sub(loaded).max(slots.min(1));
-        let missing = wanted.saturating_sub(count_blank(&waiting));
-        let at_least = usize::from(count_blank(&waiting) == 0 && is_worth_a_busy_core(observed, now));
-        let count = missing.min(spare_cores(observed, now).max(at_least)).saturating_sub(observed.starting);
-        let start = Action::Start { class, preload: Preload::Everything, contents: Contents::Blank };
-        actions.extend(std::iter::repeat_n(start, count));
-        is_pending |= missing > observed.starting + count;
-    }
-
-    for Streak { scope, class, needs, .. } in observed.streaks.iter().filter(|streak| streak.length == LONG_STREAK) {
-        actions.push(Action::Start { class: class.clone(), preload: *needs, contents: Contents::Kept(*scope) });
-    }
+    let stock = stock::compare(observed, &waiting, &loading, now);
+    let is_spent = |each: &&&Waiting| now - each.since >= SURPLUS_AGE || !stock.has_room;
+    actions.extend(stock.surplus.iter().filter(is_spent).map(|each| Action::Destroy(each.id)));
+    let starts = starts(observed, &stock.missing, &waiting, now);
+    is_pending |= starts.len() < stock.missing.len();
+    actions.extend(starts.into_iter().cloned().map(Action::Start));
     actions.push(Action::Wait(if is_pending { QUIET } else { IDLE_CHECK }));
     actions
 }
 
-fn default_class(observed: &Observed) -> Option<Class> {
-    observed.default_image.clone().map(|image| Class { image, profile: Profile::Standard })
+fn age(moment: Option<Instant>, now: Instant) -> Duration {
+    moment.map_or(Duration::MAX, |moment| now - moment)
 }
 
-fn count_blank(waiting: &[&Waiting]) -> usize {
-    waiting.iter().filter(|each| each.contents == Contents::Blank).count()
-}
-
-/// The sandboxes to keep, oldest first, and those that are dead, outdated, too old or too many.
+/// The sandboxes to keep, oldest first, and those that are dead, too old or too many.
 fn survivors(observed: &Observed, now: Instant) -> (Vec<&Waiting>, Vec<SandboxId>) {
-    let Sizes { mut preload_slots, mut kept, hold_time, .. } = observed.sizes;
+    let (PoolSettings { mut preload_slots, hold_time, .. }, mut kept) = (observed.settings, observed.max_kept);
     // Well before the supervisor would end it, so that no job meets one that is about to go.
     let max_age = IDLE_LIMIT * 9 / 10;
-    let default_class = default_class(observed);
     let take_one = |room: &mut usize| room.checked_sub(1).map(|left| *room = left).is_some();
     let stays = |each: &&Waiting| {
         let age = now - each.since;
         match each.contents {
             _ if !each.is_alive || age >= max_age => false,
-            Contents::Blank => Some(&each.class) == default_class.as_ref(),
+            Contents::Blank => observed.standing.is_some(),
             _ if age >= hold_time => false,
             Contents::Loaded(..) => take_one(&mut preload_slots),
             Contents::Kept(_) => take_one(&mut kept),
@@ -231,71 +251,23 @@ fn survivors(observed: &Observed, now: Instant) -> (Vec<&Waiting>, Vec<SandboxId
     (staying, going.into_iter().map(|each| each.id).collect())
 }
 
-/// The index of a sandbox to load `rows` into, if one can be had without taking it from a job.
-fn spare_for(rows: &NewRows, waiting: &[&Waiting], observed: &Observed) -> Option<usize> {
-    let class = Class { image: observed.default_image.clone()?, profile: rows.profile };
-    let find = |contents| {
-        waiting
-            .iter()
-            .position(|each| each.contents == contents && each.class == class && each.asked == Preload::Everything)
-    };
-    find(Contents::Kept(rows.scope))
-        .or_else(|| find(Contents::Blank).filter(|_| count_blank(waiting) > observed.sizes.blank))
-}
-
-/// How many sandboxes may be starting now without taking a core from a job.
-fn spare_cores(observed: &Observed, now: Instant) -> usize {
-    let since = |moment: Option<Instant>| moment.map_or(Duration::MAX, |moment| now - moment);
-    let cpus = observed.sizes.cpus;
-    match (observed.running_jobs, observed.queued_jobs) {
-        _ if since(observed.last_failed_start) < PAUSE_AFTER_FAILED_START => 0,
-        (0, 0) if since(observed.last_job_end) >= QUIET => cpus.div_ceil(2),
-        (running @ 1.., 0) if since(observed.last_job_start) >= LONG_JOB => cpus.saturating_sub(running).div_ceil(2),
-        (running, queued) => (cpus / 2).saturating_sub(running + queued + 1),
+/// Which of the `missing` sandboxes to start now: as many as there are cores that jobs leave free.
+fn starts<'a>(observed: &Observed, missing: &'a [Kind], waiting: &[&Waiting], now: Instant) -> Vec<&'a Kind> {
+    let (load, starting) = (observed.load, observed.starting.len());
+    if age(observed.last_failed_start, now) < PAUSE_AFTER_FAILED_START {
+        return Vec::new();
     }
-}
-
-/// Whether an empty pool gets one sandbox although no core is free. Long jobs hardly notice that, and without it every
-/// other tenant would start cold for as long as they run.
-fn is_worth_a_busy_core(observed: &Observed, now: Instant) -> bool {
-    observed.has_free_slot
-        && observed.running_jobs > 0
-        && observed.last_job_start.is_some_and(|start| now - start >= LONG_JOB)
-        && observed.last_failed_start.is_none_or(|failed| now - failed >= PAUSE_AFTER_FAILED_START)
-}
-
-/// What a job needs of a sandbox.
-#[derive(Clone, Debug)]
-pub struct Wanted {
-    pub class: Class,
-    pub scope: Option<ScopeId>,
-    /// The hash of its rows.
-    pub rows: Option<Sha256>,
-    pub imports: Preload,
-    /// More imports will not do, because the job is a replay.
-    pub exactly: bool,
-}
-
-/// The best sandbox for a job: one with its rows, else one of its conversation, else a blank one.
-pub fn choose<'a>(waiting: impl IntoIterator<Item = &'a Waiting>, wanted: &Wanted) -> Option<(SandboxId, Start)> {
-    let suits = |each: &&Waiting| {
-        let has_imports = if wanted.exactly { each.imported == wanted.imports } else { each.asked >= wanted.imports };
-        each.is_alive && each.class == wanted.class && has_imports
-    };
-    let ranked = waiting.into_iter().filter(suits).filter_map(|each| match each.contents {
-        // The fewer its imports, the faster it forks.
-        Contents::Loaded(scope, rows) if (Some(scope), Some(rows)) == (wanted.scope, wanted.rows) => {
-            Some(((0, each.imported), each.id, Start::Loaded))
-        }
-        Contents::Kept(scope) if Some(scope) == wanted.scope => Some(((1, each.imported), each.id, Start::Reused)),
-        Contents::Blank => Some(((2, Preload::Nothing), each.id, Start::Warm)),
-        _ => None,
-    });
-    ranked.min_by_key(|(rank, ..)| *rank).map(|(_, id, start)| (id, start))
-}
-
-/// How many jobs in a row, this one included, have come to a kept sandbox back to back and needed fewer imports than it
-/// has. Such jobs wait for each fork, which takes longer the more is imported.
-pub fn streak(taken: &Waiting, needs: Preload, now: Instant) -> u32 {
-    if taken.imported > needs && now - taken.since < BACK_TO_BACK { taken.streak + 1 } else { 0 }
+    // A core's twin shares its caches and often its execution units, so a short job is left two.
+    let is_short_job_near = age(load.last_end, now) < QUIET || (load.jobs > 0 && age(load.last_start, now) < SHORT_JOB);
+    let free = observed.settings.cpus.saturating_sub(load.jobs + if is_short_job_near { 2 } else { 0 });
+    // A pool that lacks little is in no hurry.
+    let at_once = free.min((missing.len() + starting).div_ceil(2));
+    if at_once > 0 || starting > 0 {
+        return missing.iter().take(at_once.saturating_sub(starting)).collect();
+    }
+    // Jobs may never leave a core free. Then a kind that has nothing gets one sandbox, unless it is starting sandboxes
+    // that keeps the cores busy.
+    let is_lasting = age(load.busy_since, now) >= SHORT_JOB && age(load.last_cold_start, now) >= COLD_START;
+    let has_none = |kind: &&Kind| !waiting.iter().any(|each| each.contents == Contents::Blank && each.kind == **kind);
+    missing.iter().filter(has_none).take(usize::from(is_lasting)).collect()
 }

@@ -1,111 +1,61 @@
 //! The sandboxes that wait for a job. `policy` decides what to start, load and destroy; this holds them and does it.
 
+mod state;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, watch},
+    sync::{Notify, oneshot, watch},
     time::Instant,
 };
 
+use self::state::State;
+pub(super) use self::state::Taken;
 use super::{
     admission::Admission,
-    exchange::send_rows,
-    policy::{self, Action, Class, Contents, NewRows, Observed, SandboxId, Sizes, Streak, Waiting, Wanted},
-    settings::EngineSettings,
-    spec::{ReadInput, rows_hash},
+    policy::{self, Class, Contents, Expected, Kind, Owner, Wanted},
+    settings::{EngineSettings, PoolSettings},
+    spec::ReadInput,
 };
 use crate::{
     domain::{
-        ids::ScopeId,
+        ids::{ScopeId, TenantId},
         limits::{Profile, Profiles},
         part::Part,
         report::Start,
     },
     metrics::Metrics,
-    sandbox::{self, Image, Launcher, Preload, Sandbox},
+    sandbox::{self, Image, Order, Preload, Starter},
 };
 
-/// A conversation's latest rows, as its next job would get them in the default environment.
+/// A conversation's latest rows, as its next job would get them.
 pub struct Rows {
-    pub profile: Profile,
-    pub memory_bytes: u64,
     pub parts: Vec<Part>,
     pub read: ReadInput,
 }
 
-/// A sandbox that has left the pool, or has not entered it yet.
-pub(super) struct Taken {
-    pub sandbox: Sandbox,
-    class: Class,
-    asked: Preload,
-    streak: u32,
-}
-
-/// How many sandboxes wait, by what they hold.
+/// How many sandboxes wait, by what they hold, and how many are on their way.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct PoolCounts {
     pub blank: usize,
     pub loaded: usize,
     pub kept: usize,
-}
-
-#[derive(Default)]
-struct State {
-    /// Oldest first.
-    waiting: Vec<(Waiting, Sandbox)>,
-    /// Oldest first.
-    new_rows: Vec<(NewRows, Rows)>,
-    streaks: Vec<Streak>,
-    default_image: Option<Image>,
-    last_job_end: Option<Instant>,
-    last_failed_start: Option<Instant>,
-    next_id: u64,
-    is_closed: bool,
-}
-
-impl State {
-    /// Takes in what each sandbox has said since it was last looked at.
-    fn refresh(&mut self) {
-        for (waiting, sandbox) in &mut self.waiting {
-            waiting.is_alive = waiting.is_alive && sandbox.is_alive();
-            waiting.imported = sandbox.imported();
-        }
-    }
-
-    fn remove(&mut self, id: SandboxId) -> Option<(Waiting, Taken)> {
-        let (waiting, sandbox) = self.waiting.extract_if(.., |(waiting, _)| waiting.id == id).next()?;
-        let taken = Taken { sandbox, class: waiting.class.clone(), asked: waiting.asked, streak: waiting.streak };
-        Some((waiting, taken))
-    }
-
-    fn take_rows(&mut self, scope: ScopeId) -> Option<Rows> {
-        self.new_rows.extract_if(.., |(new, _)| new.scope == scope).next().map(|(_, rows)| rows)
-    }
-
-    fn destroy_loaded(&mut self, scope: ScopeId) {
-        self.waiting.retain(|(waiting, _)| !matches!(waiting.contents, Contents::Loaded(of, _) if of == scope));
-    }
-}
-
-/// Work that the pool's loop has under way.
-#[derive(Clone, Copy, PartialEq)]
-enum Work {
-    Starting(Contents),
-    Loading(ScopeId),
+    pub starting: usize,
+    /// The memory of those that wait.
+    pub bytes: u64,
 }
 
 pub struct Pool {
-    launcher: Arc<dyn Launcher>,
+    starter: Arc<Starter>,
     admission: Arc<Admission>,
     metrics: Metrics,
-    sizes: Sizes,
+    settings: PoolSettings,
+    max_kept: usize,
     limits: Profiles,
-    reuse: bool,
     state: Mutex<State>,
     changed: Notify,
     start_failures: watch::Sender<()>,
@@ -114,29 +64,37 @@ pub struct Pool {
 impl Pool {
     pub(super) fn new(
         settings: &EngineSettings,
-        launcher: Arc<dyn Launcher>,
+        starter: Arc<Starter>,
         admission: Arc<Admission>,
         metrics: Metrics,
     ) -> Self {
         Self {
-            launcher,
+            starter,
             admission,
             metrics,
-            sizes: Sizes::new(&settings.pool, settings.max_running),
+            settings: settings.pool,
+            max_kept: (2 * settings.max_running).max(8),
             limits: settings.limits.clone(),
-            reuse: settings.pool.reuse,
             state: Mutex::default(),
             changed: Notify::new(),
             start_failures: watch::Sender::default(),
         }
     }
 
-    /// Sets what blank sandboxes start from, which is `None` while no job can run.
+    /// Sets what the standing sandboxes start from, which is `None` while no job can run.
     pub fn set_default_image(&self, image: Option<Image>) {
         let before = std::mem::replace(&mut self.state.lock().default_image, image.clone());
         if before != image {
+            before.zip(image).inspect(|(outdated, _)| self.forget_image(outdated));
             self.changed.notify_one();
         }
+    }
+
+    /// Destroys the sandboxes that wait on an image, and starts no more for the jobs that it has had.
+    pub fn forget_image(&self, image: &Image) {
+        let mut state = self.state.lock();
+        state.waiting.retain(|(waiting, _)| waiting.kind.class.image.id != image.id);
+        state.stop_wanting(|kind| kind.class.image.id == image.id);
     }
 
     /// Changes whenever a sandbox fails to start.
@@ -144,40 +102,60 @@ impl Pool {
         self.start_failures.subscribe()
     }
 
-    /// Whether it is any use to pass rows to `rows_changed`.
-    pub fn loads_ahead(&self) -> bool {
-        self.sizes.preload_slots > 0
+    /// Whether it is any use to call `expect`.
+    pub fn prepares(&self) -> bool {
+        self.settings.size > 0 || self.loads_ahead()
     }
 
-    /// Destroys the sandboxes that hold a conversation's old rows, and may load its `new` ones.
-    pub fn rows_changed(&self, scope: ScopeId, new: Option<Rows>) {
+    /// Whether it is any use to pass rows to `expect`.
+    pub fn loads_ahead(&self) -> bool {
+        self.settings.preload_slots > 0
+    }
+
+    /// The image and the profile of the conversation's last job, if that is remembered.
+    pub fn last_class(&self, scope: ScopeId) -> Option<Class> {
+        self.state.lock().last_needs(scope).map(|kind| kind.class.clone())
+    }
+
+    /// Prepares for a job of this class that the conversation is likely to send, and may load its `rows`.
+    pub fn expect(&self, tenant: &TenantId, scope: ScopeId, class: Class, rows: Option<Rows>) {
         let mut state = self.state.lock();
-        state.destroy_loaded(scope);
-        state.take_rows(scope);
-        if let Some(rows) = new {
-            let bytes = rows.parts.iter().map(|part| part.bytes).sum();
-            state.new_rows.push((NewRows { scope, profile: rows.profile, bytes, since: Instant::now() }, rows));
-        }
+        let usual = state.attainable(&Kind { imports: state.demands.usual_imports(&class), class });
+        let likely = state.last_needs(scope).filter(|last| last.class == usual.class).unwrap_or(&usual).clone();
+        let to_load = rows.as_ref().map(|rows| (rows.parts.iter().map(|part| part.bytes).sum(), usual));
+        let owner = Owner::of(self.settings.reuse, tenant, Some(scope));
+        state.expect(Expected { scope, owner, likely, rows: to_load, since: Instant::now() }, rows);
         self.changed.notify_one();
     }
 
-    /// Destroys all that the pool holds of a conversation.
-    pub fn forget(&self, scope: ScopeId) {
+    /// Destroys the sandboxes that hold a conversation's rows, which are no longer current, and loads no others.
+    pub fn withdraw_rows(&self, scope: ScopeId) {
         let mut state = self.state.lock();
-        state.waiting.retain(|(waiting, _)| waiting.contents.scope() != Some(scope));
+        state.destroy_loaded(scope);
         state.take_rows(scope);
     }
 
-    /// The conversations of which it holds anything: a sandbox, or rows that wait to be loaded.
+    /// Destroys all that the pool holds of an erased conversation, and each sandbox that has had its bytes.
+    pub fn forget(&self, scope: ScopeId) {
+        self.state.lock().erase(scope);
+    }
+
+    /// The conversations for which it holds anything: a sandbox, or rows that wait to be loaded.
     pub fn scopes(&self) -> Vec<ScopeId> {
         let state = self.state.lock();
-        let with_sandbox = state.waiting.iter().filter_map(|(waiting, _)| waiting.contents.scope());
-        with_sandbox.chain(state.new_rows.iter().map(|(new, _)| new.scope)).collect()
+        let with_sandbox = state.waiting.iter().filter_map(|(waiting, _)| match waiting.contents {
+            Contents::Loaded(scope, _) | Contents::Kept(Owner::Conversation(scope)) => Some(scope),
+            Contents::Blank | Contents::Kept(Owner::Tenant(_)) => None,
+        });
+        let with_rows = state.expected.iter().filter(|(_, rows)| rows.is_some()).map(|(expected, _)| expected.scope);
+        with_sandbox.chain(with_rows).collect()
     }
 
     pub fn counts(&self) -> PoolCounts {
-        let mut counts = PoolCounts::default();
-        for (waiting, _) in &self.state.lock().waiting {
+        let state = self.state.lock();
+        let mut counts = PoolCounts { starting: state.starting.len(), ..PoolCounts::default() };
+        for (waiting, _) in &state.waiting {
+            counts.bytes += waiting.bytes;
             match waiting.contents {
                 Contents::Blank => counts.blank += 1,
                 Contents::Loaded(..) => counts.loaded += 1,
@@ -189,153 +167,126 @@ impl Pool {
 
     /// Destroys all waiting sandboxes, and any that come later.
     pub fn close(&self) {
-        *self.state.lock() = State { is_closed: true, ..State::default() };
-    }
-
-    /// The best sandbox that is waiting for a job, if any suits it.
-    pub(super) fn take(&self, wanted: &Wanted) -> Option<(Taken, Start)> {
         let mut state = self.state.lock();
-        // The job has come, so it is too late to load its rows ahead.
-        wanted.scope.and_then(|scope| state.take_rows(scope));
-        state.refresh();
-        let (id, start) = policy::choose(state.waiting.iter().map(|(waiting, _)| waiting), wanted)?;
-        let (waiting, mut taken) = state.remove(id)?;
-        if let Contents::Kept(scope) = waiting.contents {
-            taken.streak = policy::streak(&waiting, wanted.imports, Instant::now());
-            state.streaks.push(Streak { scope, class: waiting.class, needs: wanted.imports, length: taken.streak });
-        }
-        Some((taken, start))
+        *state = State::default();
+        state.is_closed = true;
     }
 
-    /// Notes that a job has ended, and with `kept` keeps its sandbox for that conversation.
-    pub(super) fn job_ended(&self, kept: Option<(ScopeId, Taken)>) {
-        if let Some((scope, taken)) = kept {
-            self.add(taken, Contents::Kept(scope));
+    /// A sandbox for a job that came at `arrival`: the best that waits, else one that is on its way, else a new one.
+    pub(super) async fn get(
+        &self,
+        mut wanted: Wanted,
+        arrival: Instant,
+        max_wait: Duration,
+    ) -> Result<(Taken, Start), sandbox::Error> {
+        let claimed = match self.take(&mut wanted, arrival) {
+            Ok(found) => return Ok(served(found, &wanted)),
+            Err(claimed) => claimed,
+        };
+        let began = Instant::now();
+        if let Some(claimed) = claimed
+            && let Ok(Ok(taken)) = tokio::time::timeout(max_wait / 2, claimed).await
+        {
+            return Ok(served((taken, Start::Cold), &wanted));
         }
-        self.state.lock().last_job_end = Some(Instant::now());
+        self.start_for(&wanted, max_wait.saturating_sub(began.elapsed())).await
+    }
+
+    /// Notes the job. If no sandbox waits for it, the error may be a claim on one that is starting.
+    fn take(&self, wanted: &mut Wanted, arrival: Instant) -> Result<(Taken, Start), Option<oneshot::Receiver<Taken>>> {
+        self.job_began();
+        let state = &mut *self.state.lock();
+        state.refresh();
+        if !wanted.exactly {
+            wanted.kind = state.attainable(&wanted.kind);
+        }
+        let chosen = policy::choose(state.waiting.iter().map(|(waiting, _)| waiting), wanted);
+        if !wanted.exactly {
+            state.demands.note(&wanted.kind, arrival, matches!(chosen, Some((_, Start::Reused))), &self.settings);
+            if let Some(scope) = wanted.scope {
+                state.note_needs(scope, &wanted.kind);
+                state.stop_expecting(scope);
+            }
+        }
+        chosen.and_then(|(id, start)| Some((state.remove(id)?, start))).ok_or_else(|| {
+            state.load.last_cold_start = Some(Instant::now());
+            let starting = state.starting.iter_mut().find(|each| each.claim.is_none() && each.kind == wanted.kind)?;
+            let (claim, claimed) = oneshot::channel();
+            starting.claim = Some(claim);
+            Some(claimed)
+        })
+    }
+
+    /// A new sandbox for a job that is waiting, giving the backend `max_wait` for that.
+    pub(super) async fn start_for(
+        &self,
+        wanted: &Wanted,
+        max_wait: Duration,
+    ) -> Result<(Taken, Start), sandbox::Error> {
+        let imports = match &wanted.owner {
+            _ if wanted.exactly => wanted.kind.imports.clone(),
+            // Importing ahead only pays in a sandbox that will be kept.
+            None => Preload::default(),
+            // No pool will follow with other kinds, so this one is to serve whatever comes next.
+            Some(_) if self.settings.size == 0 => Preload::all_common(),
+            // A further library may turn out not to be importable ahead, which no job should have to wait for.
+            Some(_) => wanted.kind.imports.only_common(),
+        };
+        let kind = Kind { class: wanted.kind.class.clone(), imports };
+        let taken = self.start(&kind, wanted.owner.is_some() && !wanted.exactly, max_wait).await?;
+        Ok(served((taken, Start::Cold), wanted))
+    }
+
+    pub(super) fn job_began(&self) {
+        let (running, queued) = self.admission.counts();
+        self.state.lock().load.note_start(running + queued, Instant::now());
+    }
+
+    /// Notes that a job has ended, and with `kept` keeps its sandbox for that owner.
+    pub(super) fn job_ended(&self, kept: Option<(Owner, Taken)>) {
+        let mut state = self.state.lock();
+        if let Some((owner, taken)) = kept {
+            let is_worn = taken.first_job.is_some_and(|first| first.elapsed() >= policy::TENANT_SANDBOX_LIFE);
+            if !(is_worn && matches!(owner, Owner::Tenant(_))) {
+                state.add(taken, Contents::Kept(owner));
+            }
+        }
+        state.load.last_end = Some(Instant::now());
         self.changed.notify_one();
     }
 
-    /// Starts a sandbox, giving the backend `max_wait` for that. If it is to import anything, this waits for the
-    /// imports too, so that no job's deadline pays for them. With `reuse`, it can run more than one job.
-    pub(super) async fn start(
-        &self,
-        class: Class,
-        preload: Preload,
-        reuse: bool,
-        max_wait: Duration,
-    ) -> Result<Taken, sandbox::Error> {
-        let start = async {
-            let starting = Sandbox::start(&*self.launcher, &class.image, self.limits.of(class.profile), preload, reuse);
-            let mut sandbox = tokio::time::timeout(max_wait, starting).await.map_err(|_| {
-                sandbox::Error::Unavailable("No sandbox started in time. Check the backend, or restart it.".into())
-            })??;
-            if preload != Preload::Nothing {
-                sandbox.ready().await?;
-            }
-            Ok(sandbox)
+    /// Starts a sandbox. If it is to import anything, this waits for the imports too.
+    async fn start(&self, kind: &Kind, reuse: bool, max_wait: Duration) -> Result<Taken, sandbox::Error> {
+        let Kind { class, imports } = kind;
+        let order =
+            Order { image: &class.image, limits: self.limits.of(class.profile), preload: imports, reuse, max_wait };
+        let started = match imports.is_empty() {
+            true => self.starter.start(order).await,
+            false => self.starter.start_ready(order).await,
         };
-        let sandbox = start.await.inspect_err(|error: &sandbox::Error| {
+        let sandbox = started.inspect_err(|error| {
             tracing::warn!(%error, "a sandbox did not start");
             self.metrics.engine_error("launch");
             self.start_failures.send_replace(());
         })?;
-        Ok(Taken { sandbox, class, asked: preload, streak: 0 })
+        let kind = Kind { class: class.clone(), imports: Preload::of(sandbox.from_guest.preloaded()) };
+        Ok(Taken { sandbox, kind, served: HashSet::new(), first_job: None })
     }
 
-    fn add(&self, Taken { sandbox, class, asked, streak }: Taken, contents: Contents) {
-        let mut state = self.state.lock();
-        if !state.is_closed {
-            state.next_id += 1;
-            let id = SandboxId(state.next_id);
-            let imported = sandbox.imported();
-            let waiting =
-                Waiting { id, class, contents, asked, imported, since: Instant::now(), streak, is_alive: true };
-            state.waiting.push((waiting, sandbox));
-        }
+    fn standing_kind(&self, state: &State) -> Option<Kind> {
+        let image = state.default_image.clone().filter(|_| !state.is_closed)?;
+        Some(
+            state.attainable(&Kind {
+                class: Class { image, profile: Profile::Standard },
+                imports: Preload::all_common(),
+            }),
+        )
     }
+}
 
-    /// The pool's loop: observe, plan, act.
-    pub(super) async fn keep_ready(self: Arc<Self>) {
-        let mut under_way = Vec::new();
-        let mut work = FuturesUnordered::new();
-        loop {
-            let (begun, pause) = self.act(&under_way);
-            for (kind, future) in begun {
-                under_way.push(kind);
-                work.push(future.map(move |()| kind));
-            }
-            tokio::select! {
-                Some(done) = work.next() => drop(under_way.extract_if(.., |kind| *kind == done).next()),
-                () = self.changed.notified() => {}
-                () = tokio::time::sleep(pause) => {}
-            }
-        }
-    }
-
-    /// Does what the policy says now. Returns the work that takes time, and when to look again.
-    fn act(&self, under_way: &[Work]) -> (Vec<(Work, BoxFuture<'_, ()>)>, Duration) {
-        let mut state = self.state.lock();
-        let observed = self.observe(&mut state, under_way);
-        let mut begun = Vec::new();
-        let mut pause = Duration::MAX;
-        for action in policy::plan(&observed, Instant::now()) {
-            match action {
-                Action::Destroy(id) => drop(state.remove(id)),
-                Action::SkipLoading(scope) => drop(state.take_rows(scope)),
-                Action::Start { class, preload, contents } => {
-                    begun.push((Work::Starting(contents), self.start_waiting(class, preload, contents).boxed()));
-                }
-                Action::Load { scope, into } => {
-                    let both = state.remove(into).zip(state.take_rows(scope));
-                    begun.extend(
-                        both.map(|((_, taken), rows)| (Work::Loading(scope), self.load(taken, scope, rows).boxed())),
-                    );
-                }
-                Action::Wait(time) => pause = time,
-            }
-        }
-        (begun, pause)
-    }
-
-    fn observe(&self, state: &mut State, under_way: &[Work]) -> Observed {
-        state.refresh();
-        let (running_jobs, queued_jobs) = self.admission.counts();
-        let loading = |work: &Work| if let Work::Loading(scope) = work { Some(*scope) } else { None };
-        Observed {
-            sizes: self.sizes,
-            default_image: state.default_image.clone().filter(|_| !state.is_closed),
-            waiting: state.waiting.iter().map(|(waiting, _)| waiting.clone()).collect(),
-            new_rows: state.new_rows.iter().map(|(new, _)| new.clone()).collect(),
-            streaks: std::mem::take(&mut state.streaks),
-            starting: under_way.iter().filter(|work| **work == Work::Starting(Contents::Blank)).count(),
-            loading: under_way.iter().filter_map(loading).collect(),
-            running_jobs,
-            queued_jobs,
-            has_free_slot: self.admission.has_free_slot(),
-            last_job_start: self.admission.last_start(),
-            last_job_end: state.last_job_end,
-            last_failed_start: state.last_failed_start,
-        }
-    }
-
-    async fn start_waiting(&self, class: Class, preload: Preload, contents: Contents) {
-        match self.start(class, preload, self.reuse, policy::BACKGROUND_START).await {
-            Ok(taken) => self.add(taken, contents),
-            Err(_) => self.state.lock().last_failed_start = Some(Instant::now()),
-        }
-    }
-
-    /// Whatever goes wrong here, the job only loads its rows itself. The sandbox goes only to a job whose rows have the
-    /// same hash, so rows that are outdated meanwhile are never used.
-    async fn load(&self, mut taken: Taken, scope: ScopeId, rows: Rows) {
-        let to_guest = &mut taken.sandbox.to_guest;
-        if send_rows(to_guest, &rows.parts, &rows.read, rows.memory_bytes).await.is_ok()
-            && to_guest.flush().await.is_ok()
-            && let Some(hash) = rows_hash(&rows.parts)
-        {
-            self.state.lock().destroy_loaded(scope);
-            self.add(taken, Contents::Loaded(scope, hash));
-        }
-    }
+/// Notes that the sandbox goes to this job.
+fn served((mut taken, start): (Taken, Start), wanted: &Wanted) -> (Taken, Start) {
+    taken.served.extend(wanted.scope);
+    taken.first_job.get_or_insert_with(Instant::now);
+    (taken, start)
 }

@@ -30,13 +30,24 @@ impl EngineSettings {
 
 #[derive(Clone, Copy, Debug)]
 pub struct PoolSettings {
-    /// How many blank sandboxes wait for jobs.
+    /// How many blank sandboxes wait whatever the demand. With none, the pool follows no demand either.
     pub size: usize,
-    /// Further blank sandboxes, the only ones that rows may be loaded into ahead of a job.
+    /// Further such sandboxes, and how many may have rows loaded ahead of a job.
     pub preload_slots: usize,
-    /// How long a sandbox that belongs to a conversation waits for it.
+    /// For the sandboxes beyond those.
+    pub memory_bytes: u64,
+    /// How long a kind of job is prepared for after the last of its kind.
+    pub idle: Duration,
+    /// How long a sandbox that belongs to a conversation or a tenant waits for it.
     pub hold_time: Duration,
-    /// A conversation keeps its sandbox between jobs.
-    pub reuse: bool,
+    pub reuse: Reuse,
     pub cpus: usize,
+}
+
+/// Whose jobs a sandbox serves after its first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reuse {
+    Never,
+    Conversation,
+    Tenant,
 }

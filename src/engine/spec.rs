@@ -16,7 +16,7 @@ use crate::{
         mask::Masker,
         part::{InputName, Part},
     },
-    sandbox::{Image, protocol::Run},
+    sandbox::{Image, Preload, protocol::Run},
 };
 
 /// Streams the bytes of one of a job's inputs. An error says why they cannot be had.
@@ -108,8 +108,33 @@ impl JobSpec {
     }
 
     /// What the sandbox must have imported, no more and no less. `None` if any imports will do.
-    pub(super) fn required_imports(&self) -> Option<&[String]> {
-        if let Purpose::Replay { preloaded, .. } = &self.purpose { Some(preloaded) } else { None }
+    pub(super) fn required_imports(&self) -> Option<Preload> {
+        if let Purpose::Replay { preloaded, .. } = &self.purpose { Some(Preload::of(preloaded)) } else { None }
+    }
+
+    /// What the job is likely to import from its image.
+    pub(super) fn likely_imports(&self) -> Preload {
+        let (mut own_modules, mut has_variables) = (Vec::new(), self.has_proxy || !self.secrets.is_empty());
+        for name in self.inputs.iter().filter_map(Part::input_name) {
+            match name {
+                // The code is elsewhere, or is no Python.
+                InputName::Call => return Preload::all_common(),
+                InputName::File(path) if path.ends_with(".py") => {
+                    own_modules.extend(path.split(['/', '.']).next().map(String::from));
+                }
+                InputName::CheckLibrary(module) => own_modules.push(module),
+                InputName::Env => has_variables = true,
+                _ => {}
+            }
+        }
+        let named = Preload::for_code(&self.code, has_variables);
+        match own_modules.is_empty() {
+            true => named,
+            // Those may import anything.
+            false => {
+                named.keeping(|name| !own_modules.iter().any(|own| own == name)).with_common_of(&Preload::all_common())
+            }
+        }
     }
 
     pub(super) fn class(&self) -> Class {

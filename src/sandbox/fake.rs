@@ -16,9 +16,12 @@ use super::{
 use crate::domain::limits::Limits;
 
 pub const START_TIME: Duration = Duration::from_secs(1);
+pub const RESIDENT_BYTES: u64 = 100 << 20;
+/// A library that no image has.
+pub const ABSENT: &str = "absent";
 
 pub fn image(id: &str) -> Image {
-    Image { id: id.into(), volumes: Vec::new() }
+    Image::local(id.into())
 }
 
 #[derive(Default)]
@@ -64,7 +67,11 @@ async fn play_guest(mut stream: DuplexStream) -> std::io::Result<()> {
     let mut frames = Framed::new(stream, Codec);
     let start: serde_json::Value = serde_json::from_slice(&frames.next().await.expect("`Start` is sent")?.payload)?;
     tokio::time::sleep(START_TIME).await;
-    let ready = serde_json::json!({ "preloaded": start["preload"] });
+    let asked = start["preload"].as_array().expect("a list");
+    let ready = serde_json::json!({
+        "preloaded": asked.iter().take_while(|name| *name != ABSENT).collect::<Vec<_>>(),
+        "resident_bytes": RESIDENT_BYTES,
+    });
     frames.send(Frame { kind: 8, payload: ready.to_string().into() }).await?;
     while frames.next().await.is_some() {}
     Ok(())

@@ -20,8 +20,6 @@ pub(super) fn variables() -> impl Iterator<Item = (&'static str, &'static str)> 
     ENVIRONMENT.lines().filter_map(|line| line.split_once('='))
 }
 
-/// What the bootstrap reads first: a length, and the modules as one JSON object.
-pub(super) static BUNDLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let modules = json::to_string(&MODULES.iter().copied().collect::<std::collections::BTreeMap<_, _>>());
-    [&(modules.len() as u32).to_be_bytes(), modules.as_bytes()].concat()
-});
+/// What the bootstrap is sent until there is bytecode for its Python: the modules as one JSON object.
+pub(super) static SOURCES: LazyLock<String> =
+    LazyLock::new(|| json::to_string(&MODULES.iter().copied().collect::<std::collections::BTreeMap<_, _>>()));

@@ -13,6 +13,16 @@ pub struct Image {
     pub id: String,
     /// Paths for which Docker would make a writable volume unless something else is mounted there.
     pub(super) volumes: Vec<String>,
+    /// It is as it was built here. One that someone has built on top of it has its module archive too, but may have
+    /// other modules.
+    pub(super) is_own: bool,
+}
+
+impl Image {
+    /// A Python on this machine.
+    pub(super) fn local(id: String) -> Self {
+        Self { id, volumes: Vec::new(), is_own: false }
+    }
 }
 
 #[derive(Clone, Debug)]

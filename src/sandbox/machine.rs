@@ -33,6 +33,11 @@ impl Machine {
         if pool_size == 0 { 0 } else { self.room_for_waiting().saturating_sub(pool_size).min(2) }
     }
 
+    /// The memory for sandboxes that follow demand, when none is set.
+    pub fn pool_memory(&self) -> u64 {
+        self.memory_bytes.map_or(1024 * MIB, |bytes| bytes / 10)
+    }
+
     /// How many waiting sandboxes fit in the fifth of the memory that running jobs may not use. At least one.
     fn room_for_waiting(&self) -> usize {
         self.memory_bytes.map_or(usize::MAX, |bytes| (bytes / 5 / WAITING_SANDBOX_BYTES).max(1) as usize)

@@ -19,6 +19,7 @@ pub mod protocol;
 pub mod recipes;
 mod session;
 mod shared;
+mod starter;
 mod stderr;
 
 pub use backend::Backend;
@@ -29,3 +30,4 @@ pub use machine::Machine;
 pub use preload::Preload;
 pub use session::{FromGuest, IDLE_LIMIT, Sandbox, ToGuest};
 pub use shared::SharedSandbox;
+pub use starter::{Order, Starter};

@@ -1,82 +1,201 @@
-//! How much a sandbox imports ahead of its job. More saves a job its imports, but makes each fork dearer.
+//! The libraries that a sandbox imports ahead of its job.
+//!
+//! Any job can be given the *common* ones, whether or not it asks for them. A *further* one takes more of the job's
+//! memory, and may be any package of the image, so it goes only to a job whose own code imports it.
 
-use std::sync::LazyLock;
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, LazyLock},
+};
 
 use regex::Regex;
 
 use crate::domain::code_use::CodeUse;
 
-/// In the order that they are imported, as far as the image has them.
-const LIBRARIES: [&str; 4] = ["stdlib", "numpy", "pandas", "matplotlib"];
-/// Modules that are known to import none of the libraries.
-const PLAIN: &str = "base64 bisect calendar collections copy csv dataclasses datetime decimal enum fractions functools \
-    hashlib heapq io itertools json math operator os pathlib pprint random re statistics string sys tallybox textwrap \
-    time typing uuid zoneinfo";
+/// In the order that they are imported. `stdlib` stands for the guest's own code and the usual standard modules.
+const COMMON: [&str; 4] = ["stdlib", "numpy", "pandas", "matplotlib"];
+/// Well-known libraries, and the others that using each one imports.
+const BRINGS: [(&str, &[&str]); 10] = [
+    ("numpy", &[]),
+    ("pandas", &["numpy"]),
+    ("matplotlib", &["numpy"]),
+    ("scipy", &["numpy"]),
+    ("plotly", &["numpy", "pandas"]),
+    ("sklearn", &["numpy", "pandas", "scipy"]),
+    ("statsmodels", &["numpy", "pandas", "scipy"]),
+    ("seaborn", &["numpy", "pandas", "matplotlib", "scipy"]),
+    ("lifelines", &["numpy", "pandas", "scipy"]),
+    ("plotnine", &["numpy", "pandas", "matplotlib", "scipy"]),
+];
+/// Quick to import, or part of the guest.
+const STANDARD: &str = "IPython abc argparse array ast asyncio atexit base64 binascii bisect builtins bz2 calendar cmath \
+    code codecs collections colorsys concurrent configparser contextlib contextvars copy csv ctypes dataclasses datetime \
+    decimal difflib dis email enum errno faulthandler fcntl fnmatch fractions functools gc getpass glob graphlib grp gzip \
+    hashlib heapq hmac html http importlib inspect io ipaddress itertools json keyword locale logging lzma marshal math \
+    mimetypes mmap multiprocessing numbers operator os pathlib pickle pkgutil platform pprint pty pwd queue random re \
+    resource runpy sched secrets select selectors shelve shlex shutil signal site socket sqlite3 ssl stat statistics string \
+    struct subprocess sys sysconfig tallybox tarfile tempfile textwrap threading time timeit token tokenize tomllib \
+    traceback tracemalloc types typing unicodedata unittest urllib uuid warnings wave weakref xml zipfile zlib zoneinfo";
+/// Code with one of these may change what a package finds as it is imported.
+const CHANGES_SURROUNDINGS: [&str; 5] = ["environ", "putenv", "sys.path", "sys.modules", "chdir"];
+const MAX_FURTHER: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Preload {
-    Nothing,
-    Stdlib,
-    Pandas,
-    Everything,
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Preload {
+    /// A bit for each of `COMMON`.
+    common: u8,
+    /// Sorted.
+    further: Arc<[String]>,
 }
 
 impl Preload {
-    pub fn libraries(self) -> Vec<String> {
-        LIBRARIES[..[0, 1, 3, 4][self as usize]].iter().map(|name| name.to_string()).collect()
+    /// From a sandbox's or a record's list.
+    pub fn of<Name: AsRef<str>>(libraries: impl IntoIterator<Item = Name>) -> Self {
+        let (mut common, mut further) = (0, BTreeSet::new());
+        for name in libraries {
+            match COMMON.iter().position(|known| *known == name.as_ref()) {
+                Some(index) => common |= 1 << index,
+                None => drop(further.insert(name.as_ref().to_owned())),
+            }
+        }
+        Self { common, further: further.into_iter().collect() }
     }
 
-    /// The least that covers what a sandbox or a record lists.
-    pub fn covering(libraries: &[String]) -> Self {
-        let of = |name: &String| match name.as_str() {
-            "stdlib" => Self::Stdlib,
-            "numpy" | "pandas" => Self::Pandas,
-            _ => Self::Everything,
-        };
-        libraries.iter().map(of).max().unwrap_or(Self::Nothing)
+    pub fn all_common() -> Self {
+        Self::of(COMMON)
+    }
+
+    /// What it takes to build `df` ahead.
+    pub fn for_tables() -> Self {
+        Self::of(["stdlib", "numpy", "pandas"])
     }
 
     /// A guess from the code's imports. A wrong one costs time, and changes no answer.
-    pub fn for_code(code: &str) -> Self {
+    ///
+    /// A package that is not well known may read its surroundings as it is imported. So it is left out if the code may
+    /// change those, or if the job `has_variables` in its environment.
+    pub fn for_code(code: &str, has_variables: bool) -> Self {
         static IMPORT: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?m)(?:^|[;:])[ \t]*(?:from[ \t]+([A-Za-z0-9_]+)|import[ \t]+([^\n;#]+))")
-                .expect("a valid pattern")
+            let name = r"[A-Za-z][A-Za-z0-9_.]{0,99}";
+            let item = format!(r"{name}(?:[ \t]+as[ \t]+[A-Za-z0-9_]+)?");
+            let pattern = format!(
+                r"(?m)(?:^|[;:])[ \t]*(?:from[ \t]+({name})[ \t]+import|import[ \t]+({item}(?:[ \t]*,[ \t]*{item})*))"
+            );
+            Regex::new(&pattern).expect("a valid pattern")
         });
-        let of = |module: &str| match module.trim_start().split([' ', '.', '\r']).next().unwrap_or_default() {
-            name if PLAIN.split(' ').any(|plain| plain == name) => Self::Stdlib,
-            // pandas imports matplotlib by itself to draw.
-            "numpy" | "pandas" if !code.contains("plot") && !code.contains(".hist(") => Self::Pandas,
-            _ => Self::Everything,
-        };
         let lists = IMPORT.captures_iter(code).filter_map(|found| found.get(1).or(found.get(2)));
-        let for_tables = CodeUse::of(code, false).reads_columns().then_some("pandas");
-        lists.flat_map(|list| list.as_str().split(',')).chain(for_tables).map(of).fold(Self::Stdlib, Self::max)
+        let packages = lists.flat_map(|list| list.as_str().split(',')).filter_map(|item| {
+            item.trim_start()
+                .split([' ', '\t', '.'])
+                .next()
+                .map(|name| if name == "pylab" { "matplotlib" } else { name })
+        });
+        let mut named: BTreeSet<_> = packages.collect();
+        named.extend(CodeUse::of(code, false).reads_columns().then_some("pandas"));
+        // pandas imports matplotlib by itself to draw.
+        let may_draw =
+            named.contains("pandas") && [".plot", ".hist(", ".boxplot("].iter().any(|call| code.contains(call));
+        named.extend(may_draw.then_some("matplotlib"));
+
+        let is_settled = !has_variables && !CHANGES_SURROUNDINGS.iter().any(|word| code.contains(word));
+        let (mut known, mut unknown) = (vec!["stdlib"], Vec::new());
+        for name in named {
+            match BRINGS.iter().find(|(library, _)| *library == name) {
+                Some((library, others)) => known.extend([library].into_iter().chain(*others)),
+                None if is_settled && !STANDARD.split(' ').any(|standard| standard == name) => unknown.push(name),
+                None => {}
+            }
+        }
+        Self::of(known.into_iter().chain(unknown.into_iter().take(MAX_FURTHER)))
     }
 
-    /// Leaves out whatever else a guest claims to have imported.
-    pub(super) fn known(libraries: &[String]) -> Vec<String> {
-        Self::Everything.libraries().into_iter().filter(|name| libraries.contains(name)).collect()
+    /// In the order that they are imported.
+    pub fn libraries(&self) -> impl Iterator<Item = &str> {
+        let common = COMMON.into_iter().enumerate().filter(|(index, _)| self.common >> index & 1 == 1);
+        common.map(|(_, name)| name).chain(self.further.iter().map(String::as_str))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.common == 0 && self.further.is_empty()
+    }
+
+    pub fn keeping(&self, is_kept: impl Fn(&str) -> bool) -> Self {
+        Self::of(self.libraries().filter(|name| is_kept(name)))
+    }
+
+    pub fn only_common(&self) -> Self {
+        Self { common: self.common, ..Self::default() }
+    }
+
+    /// With the common libraries of `other` too.
+    pub fn with_common_of(&self, other: &Self) -> Self {
+        Self { common: self.common | other.common, further: self.further.clone() }
+    }
+
+    /// The most that a sandbox can have if it is to go to a job with either of these needs.
+    pub fn for_either(&self, other: &Self) -> Self {
+        let further = self.further.iter().filter(|name| other.further.contains(name));
+        Self { common: self.common | other.common, further: further.cloned().collect() }
+    }
+
+    /// Whether a job with these `needs` may be given a sandbox that has imported this.
+    pub fn is_allowed_for(&self, needs: &Self) -> bool {
+        self.further.iter().all(|name| needs.further.contains(name))
+    }
+
+    /// How many of these libraries `other` does not have.
+    pub fn beyond(&self, other: &Self) -> usize {
+        let further = self.further.iter().filter(|name| !other.further.contains(name));
+        (self.common & !other.common).count_ones() as usize + further.count()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Preload::*, *};
+    use super::*;
+
+    fn names(preload: &Preload) -> String {
+        preload.libraries().collect::<Vec<_>>().join(" ")
+    }
 
     #[test]
-    fn code_is_given_what_it_imports_and_everything_when_in_doubt() {
+    fn code_needs_what_it_imports_and_what_that_brings() {
         for (code, wanted) in [
-            ("sum(data)  # import pandas later", Stdlib),
-            ("import json, os.path as p\r\nfrom math import pi, tau", Stdlib),
-            ("import json; import pandas as pd", Pandas),
-            ("def f():\n    from numpy.linalg import inv", Pandas),
-            ("import pandas\npandas.DataFrame(data).plot()", Everything),
-            ("df.kg.mean()", Pandas),
-            ("import math, seaborn", Everything),
-            ("import staged_module", Everything),
+            ("sum(data)  # import pandas later", ""),
+            ("import json, os.path as p\r\nfrom math import pi, tau\nfrom __future__ import annotations", ""),
+            ("import json; import pandas as pd", "numpy pandas"),
+            ("def f():\n    from numpy.linalg import inv", "numpy"),
+            ("import pandas\npandas.DataFrame(data).plot()", "numpy pandas matplotlib"),
+            ("import matplotlib.pyplot as plt\nplt.plot(1)", "numpy matplotlib"),
+            ("df.kg.mean()", "numpy pandas"),
+            ("from scipy.stats import ttest_ind", "numpy scipy"),
+            ("import math as m,\tseaborn as sns", "numpy pandas matplotlib scipy seaborn"),
+            ("import statsmodels.formula.api as smf, polars", "numpy pandas polars scipy statsmodels"),
+            ("from . import sibling\n'''\nfrom then on\n'''", ""),
         ] {
-            assert_eq!(Preload::for_code(code), wanted, "{code}");
-            assert_eq!(Preload::covering(&wanted.libraries()), wanted);
+            let needs = Preload::for_code(code, false);
+            assert_eq!(names(&needs), format!("stdlib {wanted}").trim(), "{code}");
+            assert_eq!(Preload::of(needs.libraries()), needs);
         }
+    }
+
+    #[test]
+    fn an_unknown_package_is_left_to_the_job_if_its_surroundings_may_differ() {
+        let imports = "import polars, scipy";
+        assert_eq!(names(&Preload::for_code(imports, true)), "stdlib numpy scipy");
+        let code = format!("import os\nos.environ['POLARS_MAX_THREADS'] = '2'\n{imports}");
+        assert_eq!(names(&Preload::for_code(&code, false)), "stdlib numpy scipy");
+        let many: String = (0..1000).map(|number| format!("import m{number}\n")).collect();
+        assert_eq!(Preload::for_code(&many, false).libraries().count(), 1 + MAX_FURTHER);
+    }
+
+    #[test]
+    fn a_further_library_goes_only_to_jobs_that_import_it() {
+        let [plain, t_test, fit] =
+            ["1", "import scipy", "import statsmodels"].map(|code| Preload::for_code(code, false));
+        assert!(Preload::all_common().is_allowed_for(&plain) && t_test.is_allowed_for(&fit));
+        assert!(!t_test.is_allowed_for(&plain) && !fit.is_allowed_for(&t_test));
+        assert_eq!(names(&fit.for_either(&t_test)), "stdlib numpy pandas scipy");
+        assert_eq!((fit.beyond(&t_test), t_test.beyond(&fit)), (2, 0));
     }
 }

@@ -17,6 +17,7 @@ pub struct Start {
     pub idle_seconds: u64,
     pub preload: Vec<String>,
     pub reuse: bool,
+    pub compile: bool,
     pub workspace: PathBuf,
     pub tmp: PathBuf,
     pub rlimits: Option<ResourceLimits>,
@@ -153,6 +154,7 @@ impl From<HostMessage> for Frame {
 #[derive(Deserialize)]
 pub struct Ready {
     pub preloaded: Vec<String>,
+    pub resident_bytes: u64,
 }
 
 #[derive(Deserialize)]
@@ -163,6 +165,7 @@ pub struct NetOpen {
 }
 
 pub enum GuestMessage {
+    Compiled(Bytes),
     Ready(Ready),
     Began,
     Stdout(Bytes),
@@ -196,6 +199,7 @@ impl TryFrom<Frame> for GuestMessage {
             15 => Self::NetData(payload.try_get_u32().map_err(|_| invalid())?, payload),
             16 => Self::NetClose(payload.try_get_u32().map_err(|_| invalid())?),
             17 => Self::Began,
+            21 => Self::Compiled(payload),
             _ => return Err(invalid()),
         })
     }

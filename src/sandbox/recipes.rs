@@ -18,6 +18,9 @@ use crate::domain::hash::Sha256;
 
 const PACK: &str = include_str!("recipes/pack.py");
 pub(super) const BUILD: &str = include_str!("recipes/build.py");
+const ARCHIVE_MODULES: &str = include_str!("recipes/archive_modules.py");
+/// Where an image that was built here has its module archive.
+pub(super) const MODULE_ARCHIVE: &str = "/opt/env/modules";
 /// A job's code, whose result is an `Inventory`.
 pub const INVENTORY: &str = include_str!("recipes/inventory.py");
 /// A job's code, which writes the file `plotly.js`.
@@ -68,6 +71,8 @@ impl BuildSettings {
             "requirements": requirements, "venv": venv, "font_cache": font_cache,
             "env": self.variables, "ca_pem": self.ca_pem, "timeout_seconds": self.timeout.as_secs(),
             "wheels_only": self.wheels_only, "trusted_sources": BTreeMap::from(TRUSTED_SOURCES),
+            // A virtual environment's files are the host's, which has them cached.
+            "module_archive": venv.is_none().then_some([ARCHIVE_MODULES, MODULE_ARCHIVE]),
         });
         format!("{request}\n")
     }

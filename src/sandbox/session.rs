@@ -4,6 +4,7 @@ use std::{io, path::PathBuf, pin::Pin, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, Sink, SinkExt, StreamExt, stream::BoxStream};
+use tokio::io::AsyncWriteExt;
 use tokio_util::codec::{FramedRead, FramedWrite};
 
 use super::{
@@ -11,9 +12,8 @@ use super::{
     error::Error,
     frame::{Codec, Frame},
     guest,
-    images::Image,
-    launcher::{Cleanup, Launcher},
-    protocol::{GuestMessage, HostMessage, ResourceLimits, Start},
+    launcher::{Cleanup, Launched},
+    protocol::{GuestMessage, HostMessage, Ready, ResourceLimits, Start},
     stderr::Stderr,
 };
 use crate::domain::limits::Limits;
@@ -39,25 +39,36 @@ pub struct ToGuest {
 pub struct FromGuest {
     frames: BoxStream<'static, io::Result<Frame>>,
     pub(super) stderr: Stderr,
-    /// What the latest `Ready` listed.
-    pub preloaded: Vec<String>,
+    asked: Preload,
+    /// The first `Ready`, which came before any job. Its libraries are among those that were asked for.
+    ready: Option<Ready>,
+}
+
+/// What the host has of the guest's bytecode, for the Python that is starting.
+pub(super) enum Bytecode {
+    Known(Bytes),
+    Unknown,
+    /// The sandbox is to send it.
+    Asked,
+}
+
+pub(super) struct Launch<'a> {
+    pub limits: &'a Limits,
+    pub preload: &'a Preload,
+    pub reuse: bool,
+    pub bytecode: Bytecode,
 }
 
 impl Sandbox {
-    /// Starts a sandbox. It can be sent a job at once, without waiting for `ready`.
-    pub async fn start(
-        launcher: &dyn Launcher,
-        image: &Image,
-        limits: &Limits,
-        preload: Preload,
-        reuse: bool,
-    ) -> Result<Self, Error> {
-        let launched = launcher.launch(image, limits).await?;
+    /// Sends the guest and `Start`. The sandbox can be sent a job at once, without waiting for `ready`.
+    pub(super) async fn start(mut launched: Launched, launch: Launch<'_>) -> Result<Self, Error> {
+        let Launch { limits, preload, reuse, bytecode } = launch;
         let root = launched.scratch.clone().unwrap_or_else(|| PathBuf::from("/"));
         let start = Start {
             idle_seconds: IDLE_LIMIT.as_secs(),
-            preload: preload.libraries(),
+            preload: preload.libraries().map(String::from).collect(),
             reuse,
+            compile: matches!(bytecode, Bytecode::Asked),
             workspace: root.join("workspace"),
             tmp: root.join("tmp"),
             rlimits: launched.self_limited.then_some(ResourceLimits {
@@ -68,29 +79,40 @@ impl Sandbox {
             }),
             remove_on_exit: launched.scratch,
         };
+        let modules = if let Bytecode::Known(known) = &bytecode { known } else { guest::SOURCES.as_bytes() };
+        for piece in [&(modules.len() as u32).to_be_bytes(), modules] {
+            within(MAX_WRITE_WAIT, launched.input.write_all(piece)).await.map_err(did_not_start)?;
+        }
         let mut frames = FramedWrite::new(launched.input, Codec);
         frames.set_backpressure_boundary(PIECE);
-        frames.write_buffer_mut().extend_from_slice(&guest::BUNDLE);
         let to_guest = ToGuest::new(frames);
-        let from_guest = FromGuest::new(FramedRead::new(launched.output, Codec).boxed(), launched.stderr);
+        let frames = FramedRead::new(launched.output, Codec).boxed();
+        let from_guest = FromGuest { asked: preload.clone(), ..FromGuest::new(frames, launched.stderr) };
         let mut sandbox = Self { to_guest, from_guest, cleanup: launched.cleanup };
         sandbox.to_guest.send(HostMessage::Start(start)).await.map_err(did_not_start)?;
         Ok(sandbox)
     }
 
-    /// Waits until the libraries are imported.
-    pub async fn ready(&mut self) -> Result<(), Error> {
-        match tokio::time::timeout(MAX_READY_WAIT, self.from_guest.next()).await {
-            Ok(Ok(GuestMessage::Ready(_))) => Ok(()),
-            Ok(Err(error)) => Err(did_not_start(error)),
-            Ok(Ok(_)) => Err(did_not_start(io::Error::other("it sent something else before `Ready`"))),
-            Err(_) => Err(did_not_start(io::ErrorKind::TimedOut.into())),
-        }
+    /// Waits until the libraries are imported. Returns the guest's bytecode, if the sandbox sent it.
+    pub(super) async fn ready(&mut self) -> Result<Option<Bytes>, Error> {
+        let wait = async {
+            let mut compiled = None;
+            loop {
+                match self.from_guest.next().await? {
+                    GuestMessage::Ready(_) => return Ok(compiled),
+                    // A copy, which does not keep the stream's whole buffer alive.
+                    GuestMessage::Compiled(bytecode) => compiled = Some(Bytes::copy_from_slice(&bytecode)),
+                    _ => return Err(io::Error::other("it sent something else before `Ready`")),
+                }
+            }
+        };
+        let waited = tokio::time::timeout(MAX_READY_WAIT, wait).await;
+        waited.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(did_not_start)
     }
 
-    /// What it has imported.
-    pub fn imported(&self) -> Preload {
-        Preload::covering(&self.from_guest.preloaded)
+    /// The memory of its interpreter, before any job.
+    pub fn resident_bytes(&self) -> u64 {
+        self.from_guest.ready.as_ref().map_or(0, |ready| ready.resident_bytes)
     }
 
     /// Whether an idle sandbox is still there, as far as is known without waiting.
@@ -155,7 +177,12 @@ impl ToGuest {
 
 impl FromGuest {
     pub(super) fn new(frames: BoxStream<'static, io::Result<Frame>>, stderr: Stderr) -> Self {
-        Self { frames, stderr, preloaded: Vec::new() }
+        Self { frames, stderr, asked: Preload::default(), ready: None }
+    }
+
+    /// What the sandbox has imported ahead, in that order.
+    pub fn preloaded(&self) -> &[String] {
+        self.ready.as_ref().map_or(&[], |ready| &ready.preloaded)
     }
 
     /// The next message. The end of the stream is an error, since a job ends with `Exit`. It is safe to cancel.
@@ -175,9 +202,12 @@ impl FromGuest {
 
     pub(super) fn take_in(&mut self, frame: Frame) -> io::Result<GuestMessage> {
         let message = GuestMessage::try_from(frame)?;
-        if let GuestMessage::Ready(ready) = &message {
+        if let GuestMessage::Ready(ready) = &message
+            && self.ready.is_none()
+        {
             self.stderr.mark_ready();
-            self.preloaded = Preload::known(&ready.preloaded);
+            let imported = self.asked.libraries().filter(|name| ready.preloaded.iter().any(|each| each == name));
+            self.ready = Some(Ready { preloaded: imported.map(String::from).collect(), ..*ready });
         }
         Ok(message)
     }

@@ -44,7 +44,7 @@ impl SharedSandbox {
     pub fn open(sandbox: Sandbox, open: Open) -> (Self, impl Future<Output = ()> + Send + 'static) {
         let Sandbox { to_guest, from_guest, cleanup } = sandbox;
         let (outbox, queued) = mpsc::channel(QUEUED_FRAMES);
-        let routes = Arc::new(Mutex::new(Routes { preloaded: from_guest.preloaded.clone(), ..Routes::default() }));
+        let routes = Arc::new(Mutex::new(Routes { preloaded: from_guest.preloaded().to_vec(), ..Routes::default() }));
         let ended = CancellationToken::new();
         let shared = Self { outbox, routes: routes.clone(), stderr: from_guest.stderr.clone(), ended: ended.clone() };
         let carry = async move {
@@ -130,7 +130,7 @@ async fn route(mut from_guest: FromGuest, routes: &Mutex<Routes>) -> io::Result<
                 let _ = lane.send(inner).await;
             }
         } else if let GuestMessage::Ready(_) = from_guest.take_in(frame)? {
-            routes.lock().preloaded.clone_from(&from_guest.preloaded);
+            routes.lock().preloaded = from_guest.preloaded().to_vec();
         } else {
             return Err(io::Error::other("it sent a frame that belongs to no request"));
         }
@@ -150,15 +150,16 @@ mod tests {
     use crate::{
         domain::limits::Limits,
         sandbox::{
-            Preload,
+            Order, Preload, Starter,
             fake::{FakeLauncher, image},
         },
     };
 
     #[tokio::test]
     async fn a_sandbox_that_goes_while_a_cell_is_being_sent_is_reported_by_the_reader() {
-        let (launcher, limits) = (FakeLauncher::default(), Limits::standard());
-        let sandbox = Sandbox::start(&launcher, &image("any"), &limits, Preload::Nothing, false).await.unwrap();
+        let (image, limits, preload) = (&image("any"), &Limits::standard(), &Preload::default());
+        let order = Order { image, limits, preload, reuse: false, max_wait: std::time::Duration::from_secs(1) };
+        let sandbox = Starter::new(Arc::new(FakeLauncher::default())).start(order).await.unwrap();
         let (shared, carry) = SharedSandbox::open(sandbox, Open { idle_seconds: 1, idle_cpu_seconds: 1.0 });
         let (mut to_guest, mut from_guest) = shared.lane();
         shared.end();

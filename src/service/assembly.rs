@@ -18,6 +18,7 @@ use super::{
     },
     files::Files,
     health::Health,
+    lookahead::Lookahead,
     monitor::Monitor,
     notebooks::{JupyterFiles, Notebooks, Workspaces},
     parsing::Parsing,
@@ -28,7 +29,6 @@ use super::{
     replication::{Comparer, Exports, Replays, Reruns},
     results::Results,
     retention::Retention,
-    row_loader::RowLoader,
     runtimes::Runtimes,
     secrets::Secrets,
     settings::Settings,
@@ -109,13 +109,13 @@ impl Service {
             settings.default_environment.clone(),
             &limits.standard,
         ));
-        let row_loader = Arc::new(RowLoader {
+        let lookahead = Arc::new(Lookahead {
             store: store.clone(),
             pool: engine.pool.clone(),
             runtimes: runtimes.clone(),
             limits: limits.clone(),
         });
-        let refused = Arc::new(RefusedRequests::new(store.clone(), row_loader.clone()));
+        let refused = Arc::new(RefusedRequests::new(store.clone(), lookahead.clone()));
         let jobs = Arc::new(ActiveJobs::default());
         let following = Arc::new(Following { store: store.clone(), jobs: jobs.clone() });
         let checks = Arc::new(Checks { store: store.clone() });
@@ -187,7 +187,7 @@ impl Service {
             images: backend.images.clone(),
             tasks: tasks.clone(),
             instance: instance.clone(),
-            max_job_time: Duration::from_secs_f64(limits.heavy.max_timeout_seconds),
+            max_image_use: Duration::from_secs_f64(limits.heavy.max_timeout_seconds) + settings.engine.pool.idle,
             builds: Default::default(),
             changed: Default::default(),
         });
@@ -254,7 +254,7 @@ impl Service {
             conversations: Arc::new(Conversations {
                 store: store.clone(),
                 refused: refused.clone(),
-                row_loader: row_loader.clone(),
+                lookahead: lookahead.clone(),
                 jobs: jobs.clone(),
                 pool: engine.pool.clone(),
                 sessions: sessions.clone(),
@@ -303,7 +303,7 @@ impl Service {
             results: Arc::new(Results {
                 store: store.clone(),
                 refused: refused.clone(),
-                row_loader,
+                lookahead,
                 parsing: parsing.clone(),
                 limits: limits.clone(),
             }),

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{
     error::ServiceError,
     execution::{ActiveJobs, Sessions},
+    lookahead::Lookahead,
     refused::{RefusedRequest, RefusedRequests},
-    row_loader::RowLoader,
 };
 use crate::{
     domain::{
@@ -44,7 +44,7 @@ pub(super) fn authorise(caller: &Principal, id: &ConversationId) -> Result<(), R
 pub struct Conversations {
     pub(super) store: Store,
     pub(super) refused: Arc<RefusedRequests>,
-    pub(super) row_loader: Arc<RowLoader>,
+    pub(super) lookahead: Arc<Lookahead>,
     pub(super) jobs: Arc<ActiveJobs>,
     pub(super) pool: Arc<Pool>,
     pub(super) sessions: Arc<Sessions>,
@@ -84,7 +84,7 @@ impl Conversations {
             self.store.open_turn(tenant, conversation, start.id.as_deref(), start.is_repair, question.as_deref());
         let (scope, turn) = opened.await?;
         if turn.opened {
-            self.row_loader.rows_withdrawn(scope);
+            self.lookahead.job_is_near(tenant, conversation, scope).await;
         }
         Ok(turn)
     }

@@ -128,7 +128,8 @@ pub struct Environments {
     /// This replica.
     pub(super) instance: String,
     /// The longest that any job can run.
-    pub(super) max_job_time: Duration,
+    /// The longest that a job, or a sandbox in any replica's pool, goes on using an image.
+    pub(super) max_image_use: Duration,
     /// Cancels the running build of each environment, by name.
     pub(super) builds: Mutex<HashMap<String, CancellationToken>>,
     /// Told when a build has ended, after which others may be due.
@@ -250,16 +251,19 @@ impl Environments {
         Ok(())
     }
 
-    /// An engine keeps an image while any container uses it, so this tries for as long as a job can run.
+    /// An engine keeps an image while any container uses it, so this tries for as long as one may.
     async fn discard_revision(&self, id: &str) {
         // Other deployments on the engine may be using the built-in stack's image.
         let (Ok(base), false) = (self.runtimes.base(), recipes::is_science_revision(id)) else { return };
         let (base, started) = (&base.inspected.image, Instant::now());
         loop {
+            if let Ok(Some(image)) = self.images.find(&self.images.reference(base, id)).await {
+                self.runtimes.release(&image);
+            }
             self.images.discard(base, id).await;
             self.runtimes.forget(id);
             let gone = matches!(self.images.find(&self.images.reference(base, id)).await, Ok(None));
-            if gone || started.elapsed() > self.max_job_time + Duration::from_secs(30) {
+            if gone || started.elapsed() > self.max_image_use + Duration::from_secs(30) {
                 return;
             }
             tokio::time::sleep(started.elapsed().max(Duration::from_millis(500))).await;

@@ -101,6 +101,8 @@ impl Health {
         ] {
             gauge.with_label_values(&[label]).set(value as i64);
         }
+        self.metrics.pool_starting.set(sandboxes.starting as i64);
+        self.metrics.pool_bytes.set(sandboxes.bytes as i64);
         self.metrics.render()
     }
 }

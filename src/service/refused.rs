@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
-use super::{error::ServiceError, row_loader::RowLoader};
+use super::{error::ServiceError, lookahead::Lookahead};
 use crate::{
     domain::{
         Refusal,
@@ -109,13 +109,13 @@ impl State {
 /// Refused posts and starts of turns.
 pub struct RefusedRequests {
     store: Store,
-    row_loader: Arc<RowLoader>,
+    lookahead: Arc<Lookahead>,
     state: Mutex<State>,
 }
 
 impl RefusedRequests {
-    pub(super) fn new(store: Store, row_loader: Arc<RowLoader>) -> Self {
-        Self { store: store.for_refusals(), row_loader, state: Mutex::default() }
+    pub(super) fn new(store: Store, lookahead: Arc<Lookahead>) -> Self {
+        Self { store: store.for_refusals(), lookahead, state: Mutex::default() }
     }
 
     pub(super) fn forget(&self, tenant: &TenantId, conversation: &ConversationId) {
@@ -257,7 +257,7 @@ impl RefusedRequests {
                 }
             }
         };
-        changed.into_iter().for_each(|scope| self.row_loader.rows_withdrawn(scope));
+        changed.into_iter().for_each(|scope| self.lookahead.rows_withdrawn(scope));
         Ok(())
     }
 }

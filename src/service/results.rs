@@ -10,10 +10,10 @@ use utoipa::ToSchema;
 use super::{
     conversations::authorise,
     error::ServiceError,
+    lookahead::Lookahead,
     parsing::{Parsing, Permit},
     refused::{RefusedRequest, RefusedRequests},
     result_post::{Received, ResultPost},
-    row_loader::RowLoader,
 };
 use crate::{
     domain::{
@@ -25,7 +25,7 @@ use crate::{
         limits::Profiles,
         part::Part,
         placement,
-        query_result::{Address, QueryResult, ResultSummary},
+        query_result::{Address, QueryResult, QueryStatus, ResultSummary},
         turn::{self, TurnError},
     },
     store::{AddedResult, BlobRef, Conversation, STEP, Store, StoreError},
@@ -50,7 +50,7 @@ pub struct PostedResult {
 pub struct Results {
     pub(super) store: Store,
     pub(super) refused: Arc<RefusedRequests>,
-    pub(super) row_loader: Arc<RowLoader>,
+    pub(super) lookahead: Arc<Lookahead>,
     pub(super) parsing: Arc<Parsing>,
     pub(super) limits: Profiles,
 }
@@ -106,10 +106,10 @@ impl Results {
         match self.add_result(tenant, conversation, &mut result, permit).await {
             Ok(AddedResult { scope, turn_id, table_name, changed, is_repeat }) => {
                 result.summary.table_name = table_name;
-                match (changed, result.summary.status.has_rows()) {
-                    (true, true) => self.row_loader.rows_added(tenant, conversation, scope).await,
-                    (true, false) => self.row_loader.rows_withdrawn(scope),
-                    (false, _) => {}
+                match result.summary.status {
+                    _ if !changed => {}
+                    QueryStatus::Error | QueryStatus::Rejected => self.lookahead.rows_withdrawn(scope),
+                    _ => self.lookahead.job_is_near(tenant, conversation, scope).await,
                 }
                 Ok(PostedResult { summary: result.summary, turn_id, created: !is_repeat })
             }
@@ -158,7 +158,7 @@ impl Results {
             return Ok(turn.id);
         }
         let added = self.store.add_result(tenant, conversation, &mark).await?;
-        self.row_loader.rows_withdrawn(added.scope);
+        self.lookahead.job_is_near(tenant, conversation, added.scope).await;
         Ok(added.turn_id)
     }
 

@@ -164,6 +164,11 @@ impl Runtimes {
         self.revisions.lock().remove(revision);
     }
 
+    /// Ends the sandboxes that wait on an image which is to be removed.
+    pub(super) fn release(&self, image: &Image) {
+        self.engine.pool.forget_image(image);
+    }
+
     pub(super) fn is_building(&self) -> bool {
         self.revisions.lock().values().any(|(state, _)| matches!(state, Err(NotBuilt::Building(_))))
     }

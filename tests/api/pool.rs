@@ -16,7 +16,7 @@ suite!(docker bubblewrap: [
 mod science {
     use super::*;
 
-    suite!(docker: [jobs_back_to_back_move_to_a_lighter_sandbox_and_still_replay_alike("--reuse=conversation", "--default-environment=science")]);
+    suite!(docker: [jobs_back_to_back_move_to_a_lighter_sandbox_and_still_replay_alike("--reuse=conversation", "--pool-size=1", "--preload-slots=0", "--default-environment=science")]);
 }
 
 async fn pool_has(app: &TestApp, state: &str, count: u8) {
@@ -95,7 +95,7 @@ async fn nothing_carries_over_in_a_kept_sandbox(app: &TestApp) {
                   for folder in ('/workspace', '/tmp', '/dev/shm', os.environ['HOME']): open(folder + '/left', 'w').close()\n\
                   subprocess.Popen(['sleep', '600'], start_new_session=True)\nos.chdir('/tmp')\nos.stat('/proc/1').st_ctime_ns";
     let look = "import builtins, glob, json, math, os\n\
-                others = [p for p in os.listdir('/proc') if p.isdigit() and int(p) not in (1, os.getpid())]\n\
+                others = [p for p in os.listdir('/proc') if p.isdigit() and int(p) not in (1, os.getppid(), os.getpid())]\n\
                 files = [path for folder in ('/workspace', '/tmp', '/dev/shm') for path in glob.glob(folder + '/**/left', recursive=True)]\n\
                 ['left' in globals(), hasattr(builtins, 'left'), 'LEFT' in os.environ, math.pi > 3, json.loads('1'), os.getcwd(), files, others]";
     assert_eq!(run_in(app, "c", litter).await.0, "cold");
@@ -125,14 +125,15 @@ async fn a_timeout_a_stop_or_a_secret_retires_a_kept_sandbox(app: &TestApp) {
 async fn jobs_back_to_back_move_to_a_lighter_sandbox_and_still_replay_alike(app: &TestApp) {
     let job = |code: &str| json!({ "code": code, "conversation_id": "c", "require_data": false });
     let plain = job("import sys\n'pandas' in sys.modules");
+    pool_has(app, "waiting", 1).await;
     let heavy = app.exec(plain.clone()).await;
-    let light =
-        until("a lighter sandbox", async || Some(app.exec(plain.clone()).await).filter(|r| r["result"] == false)).await;
+    until("a lighter sandbox", async || (app.exec(plain.clone()).await["result"] == false).then_some(())).await;
+    let light = app.exec(plain.clone()).await;
     assert_eq!(
         (&heavy["result"], &light["preloaded"], &light["metrics"]["start"]),
         (&json!(true), &json!(["stdlib"]), &json!("reused"))
     );
-    assert_eq!(app.exec(job("import seaborn")).await["preloaded"], heavy["preloaded"]);
+    assert_eq!(app.exec(job("import pandas, matplotlib")).await["preloaded"], heavy["preloaded"]);
     for record in [heavy, light] {
         assert_eq!(app.post_raw(&format!("{}/replay", path_of(&record)), "").await.expect(200)["verdict"], "identical");
     }

@@ -64,7 +64,7 @@ def test_packages_import_each_other_only_in_the_intended_directions():
 
 def test_the_supervisor_enters_the_worker_only_to_warm_it_up_and_to_start_it():
     crossings = {(a, b) for a, b in EDGES if (layer(a), layer(b)) == ("supervisor", "worker")}
-    assert crossings == {(f"{ROOT_PACKAGE}.supervisor.{a}", f"{ROOT_PACKAGE}.worker.main") for a in ("main", "fork")}
+    assert crossings == {(f"{ROOT_PACKAGE}.supervisor.fork", f"{ROOT_PACKAGE}.worker.main")}
 
 
 def test_modules_that_only_hold_types_are_never_loaded(warm):

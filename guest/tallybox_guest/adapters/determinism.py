@@ -41,6 +41,31 @@ def start(seed: int) -> None:
     _enter("")
 
 
+def generators_made() -> dict[str, int]:
+    """How many streams of each kind have been given out."""
+    return _counts.copy()
+
+
+def skip_generators(kind: str, count: int) -> None:
+    _counts[kind] = _counts.get(kind, 0) + count
+
+
+def rewind_global_generators() -> bool:
+    """Seed them again. Returns whether a number had been drawn from one."""
+
+    def states() -> list[object]:
+        found: list[object] = [sys.modules["random"].getstate()] if "random" in sys.modules else []
+        if "numpy.random" in sys.modules:
+            _, key, *position = sys.modules["numpy.random"].get_state()
+            found += [key.tobytes(), position]
+        return found
+
+    before = states()
+    _seed_random()
+    _seed_numpy()
+    return states() != before
+
+
 def _enter(branch: str) -> None:
     global _branch
     _branch = branch

@@ -8,7 +8,7 @@ import sys
 import warnings
 
 from ..job import paths
-from ..job.import_hooks import after_import, before_import
+from ..job.import_hooks import after_import, before_import, import_without_collecting
 from ..results import outputs
 from . import determinism
 
@@ -31,6 +31,8 @@ _NAMING_MODULES = (
     "pypdf.actions._actions",
     "pypdf.annotations._markup_annotations",
 )
+_LARGE_MODULES = """numpy pandas matplotlib matplotlib.pyplot scipy.stats seaborn sklearn statsmodels.api
+statsmodels.formula.api lifelines plotnine plotly.express sympy"""
 
 _installed = False
 
@@ -48,6 +50,7 @@ def install() -> None:
     _print_any_text()
     _shorten_warning_paths()
     determinism.install()
+    import_without_collecting(*_LARGE_MODULES.split())
     after_import("multiprocessing.context", _always_fork)
     after_import("traceback", _shorten_traceback_paths)
     after_import("threading", _report_thread_failures)

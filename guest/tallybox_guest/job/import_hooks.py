@@ -5,6 +5,7 @@ A hook runs once per process: at once if its module is already loaded, else befo
 
 from __future__ import annotations
 
+import gc
 import sys
 
 TYPE_CHECKING = False
@@ -16,6 +17,13 @@ if TYPE_CHECKING:
 
 _before: dict[str, Callable[[], None]] = {}
 _after: dict[str, list[Callable[[Any], None]]] = {}
+_large: set[str] = set()
+
+
+def import_without_collecting(*names: str) -> None:
+    """Importing one of these makes many objects and little garbage. Collecting would add a tenth to its time."""
+    _large.update(names)
+    _watch()
 
 
 def before_import(name: str, hook: Callable[[], None]) -> None:
@@ -41,7 +49,7 @@ def _watch() -> None:
 
 class _Finder:
     def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in _before and name not in _after:
+        if name not in _before and name not in _after and name not in _large:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
@@ -67,7 +75,17 @@ class _HookedLoader:
         module.__loader__ = self._spec.loader = self._loader
         if name in _before:
             _before.pop(name)()
-        self._loader.exec_module(module)
+        is_paused = name in _large and gc.isenabled()
+        if is_paused:
+            gc.disable()
+        try:
+            self._loader.exec_module(module)
+        finally:
+            if is_paused:
+                # Together these move all objects to the oldest generation, without visiting any.
+                gc.freeze()
+                gc.unfreeze()
+                gc.enable()
         for hook in _after.pop(name, ()):
             hook(module)
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 START, LOAD, RUN, STOP, PART_BEGIN, PART_DATA, PART_END, READY = range(1, 9)
 STDOUT, STDERR, PROGRESS, EXIT, NET_OPEN, NET_OPENED, NET_DATA, NET_CLOSE, BEGAN = range(9, 18)
-OPEN, TAGGED, CELL = range(18, 21)
+OPEN, TAGGED, CELL, COMPILED = range(18, 22)
 
 # Kinds between the worker and the supervisor. These values never occur in UTF-8, so stray text cannot pass for them.
 STARTED = 0xF5  # The inputs are loaded and the code is about to run.

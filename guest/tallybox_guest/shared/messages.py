@@ -17,6 +17,7 @@ class Start(TypedDict):
     idle_seconds: float
     preload: list[str]
     reuse: bool
+    compile: bool
     workspace: str
     tmp: str
     rlimits: Rlimits | None
@@ -87,6 +88,7 @@ class Ready(TypedDict):
     python: str
     arch: str
     preloaded: list[str]
+    resident_bytes: int
 
 
 class Progress(TypedDict):

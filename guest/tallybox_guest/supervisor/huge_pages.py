@@ -1,4 +1,4 @@
-"""Makes a warmed supervisor cheaper to fork.
+"""Makes the template cheaper to fork.
 
 A fork, and the exit that follows it, each visit every page of the heap, which is most of what a short job costs in a
 reused sandbox. Huge pages are visited whole, and a write still copies only one small page. Needs Linux 6.1; anywhere
@@ -8,7 +8,7 @@ else this does nothing.
 from __future__ import annotations
 
 from ..shared import libc
-from .processes import kernel_file
+from . import kernel
 
 _MADV_COLLAPSE = 25
 _HUGE_PAGE_BYTES = 2 << 20
@@ -16,7 +16,7 @@ _HUGE_PAGE_BYTES = 2 << 20
 
 def collapse_heap() -> None:
     start = end = 0
-    for words in map(bytes.split, kernel_file("/proc/self/smaps").splitlines()):
+    for words in map(bytes.split, kernel.read("self/smaps").splitlines()):
         if not words[0].endswith(b":"):
             is_heap = words[1] == b"rw-p" and words[5:] in ([], [b"[heap]"])
             start, end = (int(address, 16) for address in words[0].split(b"-")) if is_heap else (0, 0)

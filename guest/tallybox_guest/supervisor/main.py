@@ -1,25 +1,27 @@
-"""The supervisor: owns the stream, forks a worker for each job, and outlives whatever the job does.
+"""The supervisor: owns the stream, has a worker forked for each job, and outlives whatever the job does.
 
-It is one thread around one `poll`. Modules are imported as late as they can be, because each is compiled at every
-start: a single-use worker is forked first, so that the two processes compile their modules at the same time.
+It is one thread around one `poll`. Modules are imported as late as they can be, because every sandbox pays for them:
+a single-use worker is forked first, so that the two processes load their modules at the same time.
 """
 
 from __future__ import annotations
 
-import gc
 import json
 import os
 import sys
 
 from ..shared import frames
-from .fork import WorkerProcess
+from ..shared.origin import SUPERVISOR_IS_INIT
+from . import fork
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import NoReturn
 
     from ..shared.messages import Start
     from .cgroup import Counters
+    from .fork import WorkerProcess
     from .host import Host
     from .processes import ProcessTree
 
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 _HANG_UP_SECONDS = 1.0
 
 
-def main() -> NoReturn:
+def main(compile_guest: Callable[[], bytes]) -> NoReturn:
     stream = _take_stream()
     try:
         kind, payload = frames.read(stream[0])
@@ -38,10 +40,13 @@ def main() -> NoReturn:
     start: Start = json.loads(payload)
     _make_scratch(start)
     worker = None
+    # Only on Linux can the supervisor tell that no job has changed the template, and adopt a notebook's worker from it.
+    start["reuse"] = start["reuse"] and sys.platform == "linux"
     if not start["reuse"]:
         if _has_own_mounts_folder(start):
-            _link_data_folder()
-        worker = WorkerProcess(start, None, stream)
+            _link_data_folder(mounts := os.open("/mnt", os.O_RDONLY))
+            os.close(mounts)
+        worker = fork.from_supervisor(start, stream)
 
     from .cgroup import Counters
     from .host import Host, MustExit
@@ -51,6 +56,9 @@ def main() -> NoReturn:
     processes = ProcessTree()
     status = 1
     try:
+        if start["compile"]:
+            host.send(frames.encode(frames.COMPILED, compile_guest()))
+            host.drain()
         counters = Counters(in_container=processes.is_init and not start["rlimits"])
         if worker:
             _serve(start, host, processes, counters, stream, worker)
@@ -91,14 +99,14 @@ def _make_scratch(start: Start) -> None:
 
 def _has_own_mounts_folder(start: Start) -> bool:
     """A container gets an empty /mnt, since an engine cannot mount the workspace twice or add a link to an image."""
-    is_confined = os.getpid() == 1 and start["workspace"] == "/workspace"
+    is_confined = SUPERVISOR_IS_INIT and start["workspace"] == "/workspace"
     return is_confined and os.path.ismount("/mnt") and os.access("/mnt", os.W_OK)
 
 
-def _link_data_folder() -> None:
+def _link_data_folder(mounts: int) -> None:
     try:
-        os.symlink("/workspace", "/mnt/data")
-        os.chmod("/mnt", 0o555)  # A file saved beside the link would be lost in silence.
+        os.symlink("/workspace", "data", dir_fd=mounts)
+        os.chmod(mounts, 0o555)  # A file saved beside the link would be lost in silence.
     except OSError:
         pass  # The worker then points the code's own paths at the workspace.
 
@@ -113,43 +121,48 @@ def _serve(
     job = SupervisedJob(start, host, processes, counters, worker)
     is_reusable = job.serve()
     if job.opening:
+        from . import kernel
         from .cells.sandbox import Sandbox
         from .cells.server import Server
 
-        sandbox = Sandbox(start, processes, counters, worker, stream + processes.fds + counters.fds)
+        processes.end_template()
+        sandbox = Sandbox(start, processes, counters, worker, stream + processes.fds + counters.fds + kernel.fds)
         Server(host, sandbox, job.opening).serve()
         raise MustExit
     return is_reusable
 
 
 def _serve_many(start: Start, host: Host, processes: ProcessTree, counters: Counters, stream: list[int]) -> None:
-    from ..worker.main import warm_up
-    from . import supervised_job  # noqa: F401 (compiled before the heap is collapsed)
-    from .host import CannotContinue
-    from .huge_pages import collapse_heap
-    from .wipe import InitialState
+    from .host import CannotContinue, MustExit
+    from .reports import report
+    from .template import Template
+    from .wipe import InitialState, forbid_what_cannot_be_wiped
 
     has_mounts = _has_own_mounts_folder(start)
-    initial_state = InitialState(start, ["/mnt"] if has_mounts else [])
+    forbid_what_cannot_be_wiped()
+    template = Template(start, host, stream + processes.fds + counters.fds)
+    processes.set_template(template)
+    worker = template.fork_worker()
+    initial_state = InitialState(start, ["/mnt"] if has_mounts else [], template.pid)
     if initial_state.unwiped_mount:
-        from .reports import report
-
         report(f"not reusing this sandbox, since jobs can write to {initial_state.unwiped_mount}, which is not wiped")
         start["reuse"] = False
-    preloaded = warm_up(start["preload"])
-    collapse_heap()
+    tmp, mounts = initial_state.folder(start["tmp"]), initial_state.folder("/mnt") if has_mounts else None
     while True:
-        if has_mounts:
-            _link_data_folder()
-        worker = WorkerProcess(start, preloaded, stream + processes.fds + counters.fds)
-        if not _serve(start, host, processes, counters, stream, worker):
+        if mounts is not None:
+            _link_data_folder(mounts)
+        if not _serve(start, host, processes, counters, stream + template.fds + initial_state.fds, worker):
             return
         worker.close()
-        if not processes.end():
-            raise CannotContinue("a process of the last job would not end")
-        initial_state.restore()
-        os.mkdir(os.environ["HOME"])
-        gc.collect()  # The next worker must not find this job among the garbage.
+        try:
+            if not processes.end_job():
+                raise CannotContinue("a process of the last job would not end")
+            initial_state.restore()
+        except CannotContinue as why:
+            report(f"not reusing this sandbox, since {why}")
+            raise MustExit from None
+        os.mkdir("home", dir_fd=tmp)
+        worker = template.fork_worker()
 
 
 def _clean_up(start: Start, processes: ProcessTree) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 
-from .processes import kernel_file, listing
+from . import kernel
 
 # These hold the kernel's settings and terminals, not files.
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev/pts")
@@ -16,7 +16,7 @@ _MAX_ENTRIES = 2000
 def unwiped_mount(wiped: list[str]) -> str | None:
     """A mount point outside the folders `wiped`, below which this user can make or change a file."""
     options: dict[str, list[bytes]] = {}
-    for fields in map(bytes.split, kernel_file("/proc/self/mounts").splitlines()):
+    for fields in map(bytes.split, kernel.read("self/mounts").splitlines()):
         # The kernel writes a space as \040. Of two mounts on one path, the later hides the earlier.
         point = os.fsdecode(fields[1].decode("unicode_escape").encode("latin-1"))
         options[point] = fields[3].split(b",")
@@ -37,7 +37,7 @@ def _can_write_below(point: str, mount_points: set[str]) -> bool:
         if (stat.S_ISDIR(mode) or stat.S_ISREG(mode)) and os.access(path, os.W_OK):
             return True
         if stat.S_ISDIR(mode):
-            paths += {os.path.join(path, name) for name in listing(path)} - mount_points
+            paths += {os.path.join(path, name) for name in kernel.listing(path)} - mount_points
         if len(paths) > _MAX_ENTRIES:
             return True
     return False

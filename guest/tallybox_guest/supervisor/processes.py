@@ -13,10 +13,19 @@ import sys
 from time import monotonic
 
 from ..shared import libc
+from . import kernel
 from .host import MustExit
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .host import Watches
+    from .template import Template
 
 _END_SECONDS = 5
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+# It is below the supervisor, but belongs to no job.
+_template: Template | None = None
 
 
 class ProcessTree:
@@ -33,16 +42,36 @@ class ProcessTree:
             libc.prctl(libc.SET_CHILD_SUBREAPER, 1)
             for number in (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP):
                 _signal.signal(number, _exit_on_signal)
-        self.fds = list(os.pipe())
-        self.wakeup = self.fds[0]
+        self.wakeup, signalled = os.pipe()
+        self.fds = [self.wakeup, signalled]
         for fd in self.fds:
             os.set_blocking(fd, False)
-        _signal.set_wakeup_fd(self.fds[1], warn_on_full_buffer=False)
+        _signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
         _signal.signal(_signal.SIGCHLD, lambda *_: None)
         self._watched: set[int] = set()
         # For each watched child that has ended: its wait status, its CPU seconds and its peak of memory.
         self.ended: dict[int, tuple[int, float, int]] = {}
         self.begin_job(0)
+
+    def set_template(self, template: Template | None) -> None:
+        """From now on the workers are its children."""
+        global _template
+        _template = template
+
+    def end_template(self) -> None:
+        """Its children become the supervisor's."""
+        if template := _template:
+            send_signal(template.pid, _signal.SIGKILL)
+            os.waitpid(template.pid, 0)
+            self.reap()
+            self.set_template(None)
+
+    def watches(self) -> Watches:
+        """What to wait for, to learn that a process has ended."""
+        return dict.fromkeys(self._sources_of_endings(), (select.POLLIN, self.reap))
+
+    def _sources_of_endings(self) -> list[int]:
+        return [self.wakeup, _template.fd] if _template and _template.has_children else [self.wakeup]
 
     def watch(self, pid: int) -> None:
         """Keep this child's ending in `ended`, until `forget`. A notebook has several workers at once."""
@@ -60,7 +89,8 @@ class ProcessTree:
         self.worker_status: int | None = None
         self.cpu_seconds = 0.0
         self.peak_rss_bytes = 0
-        if worker:
+        self._is_killed_alone = False
+        if worker and not _template:
             self.reap()  # The worker may have ended before there was a handler to notice.
 
     def reap(self, _events: int = 0) -> bool:
@@ -69,6 +99,8 @@ class ProcessTree:
             os.read(self.wakeup, 4096)
         except BlockingIOError:
             pass
+        for ending in _template.endings() if _template else ():
+            self._note_ending(*ending)
         # The loop is bounded, or a job that makes orphans without pause could keep the supervisor from its deadline.
         for _ in range(256):
             try:
@@ -77,25 +109,69 @@ class ProcessTree:
                 return False
             if not pid:
                 return True
-            self.cpu_seconds += usage.ru_utime + usage.ru_stime
-            self.peak_rss_bytes = max(self.peak_rss_bytes, usage.ru_maxrss * _RSS_UNIT)
-            if pid == self._worker and self.worker_status is None:
-                self.worker_status = status
-            if pid in self._watched:
-                self.ended.setdefault(pid, (status, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * _RSS_UNIT))
+            if _template and pid == _template.pid:
+                self.set_template(None)
+            else:
+                self._note_ending(pid, status, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
         os.kill(os.getpid(), _signal.SIGCHLD)
         return True
 
+    def _note_ending(self, pid: int, status: int, cpu_seconds: float, max_rss: int) -> None:
+        self.cpu_seconds += cpu_seconds
+        self.peak_rss_bytes = max(self.peak_rss_bytes, max_rss * _RSS_UNIT)
+        if pid == self._worker and self.worker_status is None:
+            self.worker_status = status
+        if pid in self._watched:
+            self.ended.setdefault(pid, (status, cpu_seconds, max_rss * _RSS_UNIT))
+
     def halt(self) -> None:
         """Keep every process from running on, without waiting for any of them to end."""
-        if self.is_init:
+        if self.is_init and _template and self.worker_status is None and kernel.last_pid() == self._worker:
+            # The job has made no other process, so the template need not be disturbed.
+            send_signal(self._worker, _signal.SIGKILL)
+            self._is_killed_alone = True
+        elif self.is_init:
             # Stopping costs nothing. Killing would free the worker's memory while the reply needs the CPU.
             send_signal(-1, _signal.SIGSTOP)
         else:
             self._kill()
 
+    def end_job(self) -> bool:
+        """Like `end`, but spares the template.
+
+        A process that forks and exits can slip through a listing. But once the template has no child, that process's
+        topmost ancestor is the supervisor's child, which stays listed until it is reaped here. So an empty listing then
+        proves that nothing is left.
+        """
+        deadline = monotonic() + _END_SECONDS
+        if self._is_killed_alone:
+            self._await_ending()
+        while (_template and _template.has_children) or descendants():
+            if monotonic() > deadline:
+                return False
+            if self.is_init:
+                send_signal(-1, _signal.SIGSTOP)  # What has stopped cannot fork faster than it is killed.
+            else:
+                self._kill()
+            for pid in descendants():
+                send_signal(pid, _signal.SIGKILL)
+            self._continue_template()
+            self._await_ending()
+        self._continue_template()
+        self._worker, self._is_killed_alone = 0, False
+        return True
+
+    def _await_ending(self) -> None:
+        select.select(self._sources_of_endings(), [], [], 0.05)
+        self.reap()
+
+    def _continue_template(self) -> None:
+        if _template:
+            send_signal(_template.pid, _signal.SIGCONT)
+
     def end(self) -> bool:
         """Kill every process and wait for them. False if one is still there after some seconds."""
+        self.set_template(None)
         deadline = monotonic() + _END_SECONDS
         self._kill()
         while self.reap():
@@ -122,44 +198,29 @@ class ProcessTree:
 
 
 def descendants() -> list[int]:
-    """Every process below this one, zombies included. Empty without /proc."""
+    """Every process below this one but the template, zombies included. Empty without /proc."""
     own = os.getpid()
+    spared = (own, _template and _template.pid)
     if own == 1:
-        return [int(name) for name in listing("/proc") if name.isdigit() and name != "1"]
+        return [pid for pid in map(int, filter(str.isdigit, kernel.listing("."))) if pid not in spared]
     found = [own]
     if os.path.exists(f"/proc/{own}/task/{own}/children"):
         for pid in found:
-            for task in listing(f"/proc/{pid}/task"):
-                found += map(int, kernel_file(f"/proc/{pid}/task/{task}/children").split())
+            for task in kernel.listing(f"{pid}/task"):
+                found += map(int, kernel.read(f"{pid}/task/{task}/children").split())
     else:
         children: dict[int, list[int]] = {}
-        for name in filter(str.isdigit, listing("/proc")):
+        for name in filter(str.isdigit, kernel.listing(".")):
             if fields := status_fields(int(name)):
                 children.setdefault(int(fields[1]), []).append(int(name))
         for pid in found:
             found += children.pop(pid, ())
-    return found[1:]
+    return [pid for pid in found if pid not in spared]
 
 
 def status_fields(pid: int) -> list[bytes]:
     """The fields of /proc/PID/stat from the third on, which follow a name that may hold anything."""
-    return kernel_file(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-
-
-def kernel_file(path: str) -> bytes:
-    """Empty when the file does not exist, or its process no longer does."""
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
-    except OSError:
-        return b""
-
-
-def listing(path: str) -> list[str]:
-    try:
-        return os.listdir(path)
-    except OSError:
-        return []
+    return kernel.read(f"{pid}/stat").rpartition(b")")[2].split()
 
 
 def send_signal(target: int, number: int) -> None:

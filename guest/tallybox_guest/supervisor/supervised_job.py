@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ..shared.messages import Exit, JobUsage, Open, Run, Start
     from .cgroup import Counters
     from .fork import WorkerProcess
-    from .host import Host, Watches
+    from .host import Host
     from .processes import ProcessTree
     from .proxy import Proxy
 
@@ -91,7 +91,7 @@ class SupervisedJob:
     def _wait(self) -> None:
         relay, now = self._relay, monotonic()
         until = min(self._deadline, self._measure_at)
-        watches: Watches = {self._processes.wakeup: (POLLIN, self._processes.reap)}
+        watches = self._processes.watches()
         if self._to_worker:
             watches[self._worker.input] = (POLLOUT, self._write_to_worker)
         if not self._host.congested:
@@ -195,7 +195,7 @@ class SupervisedJob:
         if relay.report:
             processes.halt()
         else:
-            processes.end()
+            processes.end_job()
         if self._proxy:
             self._proxy.close()
 

@@ -6,7 +6,6 @@ At `Open` it becomes a notebook's interpreter instead, or the worker of one of i
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
-import gc
 import json
 import os
 import resource
@@ -16,6 +15,7 @@ import time
 
 from ..job.channel import Channel
 from ..shared import endings, frames
+from ..shared.origin import SUPERVISOR_IS_INIT
 from . import runner, usage
 from .loading import LOADING_ERRORS, Loader
 
@@ -33,37 +33,48 @@ _NO_JOB_YET_SECONDS = 0.02
 _AWAIT_KILL_SECONDS = 0.25
 
 
-def warm_up(preload: list[str]) -> list[str]:
-    """Import and rehearse. Returns what the image had of `preload`."""
-    if not preload:
-        return []
-    from . import rehearsal
+def warm_up(preload: list[str], *, will_fork: bool = False) -> bytes:
+    """Import and rehearse. Returns the `Ready` frame."""
+    preloaded: list[str] = []
+    if preload:
+        from . import rehearsal
 
-    preloaded = rehearsal.rehearse(preload)
-    gc.collect()
-    gc.freeze()
-    usage.forget_peak()
-    return preloaded
+        preloaded = rehearsal.rehearse(preload, will_fork=will_fork)
+        usage.forget_peak()
+    ready: Ready = {
+        "python": sys.version.split()[0],
+        "arch": os.uname().machine,
+        "preloaded": preloaded,
+        "resident_bytes": usage.measure()["peak_rss_bytes"],
+    }
+    return frames.encode_json(frames.READY, ready)
 
 
 def import_command_modules() -> None:
     from .cells import command  # noqa: F401
 
 
-def main(start: Start, preloaded: list[str] | None, input_fd: int, reports: int, stdout: int, stderr: int) -> NoReturn:
-    """`preloaded` is None unless this process is a fork of a supervisor that has already warmed up."""
-    forked_warm = preloaded is not None
-    _drop_supervisor_settings(forked_warm)
+def drop_supervisor_settings() -> None:
+    """Undo the settings that protect the supervisor, and become the kernel's first choice when memory runs out."""
+    _signal.set_wakeup_fd(-1)
+    for number in (_signal.SIGINT, _signal.SIGCHLD, _signal.SIGTERM, _signal.SIGHUP):
+        _signal.signal(number, _signal.SIG_DFL)
+    usage.tell_kernel("oom_score_adj", b"1000")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def main(start: Start, ready: bytes | None, input_fd: int, reports: int, stdout: int, stderr: int) -> NoReturn:
+    """Call `drop_supervisor_settings` first. `ready` is None unless this is a fork of a process that has warmed up."""
+    os.setpgid(0, 0)
+    _signal.signal(_signal.SIGINT, _signal.default_int_handler)
     channel = Channel(reports, input_fd)
-    if preloaded is None:
-        preloaded = warm_up(start["preload"])
+    frame = ready or warm_up(start["preload"])
     if start["rlimits"]:
         from . import rlimits
 
         rlimits.limit_memory(start["rlimits"])
-    ready: Ready = {"python": sys.version.split()[0], "arch": os.uname().machine, "preloaded": preloaded}
-    channel.send(frames.encode_json(frames.READY, ready))
-    if forked_warm and preloaded and _is_quiet(input_fd):
+    channel.send(frame)
+    if ready and start["preload"] and _is_quiet(input_fd):
         from . import rehearsal
 
         rehearsal.copy_pages_ahead()
@@ -71,6 +82,7 @@ def main(start: Start, preloaded: list[str] | None, input_fd: int, reports: int,
     for pipe, fd in ((stdout, 1), (stderr, 2)):
         os.dup2(pipe, fd)
         os.close(pipe)
+    _end_with_supervisor(input_fd)
     ending = _serve(start, input_fd, reports, channel)
     if channel.send(frames.encode_json(frames.REPORT, {"ending": ending, "usage": usage.measure()})):
         # Exiting would tear down the address space just while the supervisor writes the reply.
@@ -78,21 +90,13 @@ def main(start: Start, preloaded: list[str] | None, input_fd: int, reports: int,
     os._exit(ending["exit_code"] & 0xFF)
 
 
-def _drop_supervisor_settings(forked_warm: bool) -> None:
-    """Undo the settings that protect the supervisor, and become the kernel's first choice when memory runs out."""
-    os.setpgid(0, 0)
-    _signal.signal(_signal.SIGINT, _signal.default_int_handler)
-    if forked_warm:
-        _signal.set_wakeup_fd(-1)
-        for number in (_signal.SIGCHLD, _signal.SIGTERM, _signal.SIGHUP):
-            _signal.signal(number, _signal.SIG_DFL)
-    if forked_warm or os.getppid() != 1:
+def _end_with_supervisor(input_fd: int) -> None:
+    """A supervisor that is PID 1 takes all processes with it. The parent is settled once there is input."""
+    if not SUPERVISOR_IS_INIT:
         from ..shared import libc
 
-        libc.prctl(libc.SET_DUMPABLE, 1)
+        select.select([input_fd], [], [])
         libc.prctl(libc.SET_PARENT_DEATH_SIGNAL, _signal.SIGKILL)
-    usage.tell_kernel("oom_score_adj", b"1000")
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
 def _serve(start: Start, input_fd: int, reports: int, channel: Channel) -> Ending:

@@ -16,7 +16,7 @@ from ..adapters import interpreter
 from ..job import paths, source
 from ..job.inputs import Inputs
 from ..results import outputs
-from . import runner, shutdown
+from . import libraries, runner, shutdown
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,50 +24,6 @@ if TYPE_CHECKING:
 
     from ..shared.messages import Limits, Run
 
-_STANDARD = "collections csv dataclasses datetime decimal fcntl fractions functools itertools json linecache math"
-_MORE_STANDARD = "operator pathlib random re statistics string textwrap time typing tallybox"
-_MODULES = {
-    "stdlib": [*_STANDARD.split(), *_MORE_STANDARD.split()],
-    "numpy": ["numpy", "numpy.random"],
-    "pandas": ["pandas"],
-    "matplotlib": ["matplotlib.pyplot"],
-}
-
-_PLAIN_JOB = """
-import json, statistics
-values = [row["value"] for row in data if row["value"] is not None]
-text = json.dumps(data[0]) + f"{statistics.mean(values):.2f}"
-result = {"mean": sum(values) / len(values), "groups": sorted({row["group"] for row in data})}
-"""
-_GROUP_BY_JOB = """
-import pandas as pd
-frame = pd.DataFrame(data)
-means = frame.groupby("group")["value"].mean()
-totals = df.groupby("group")["count"].sum()
-result = {"means": means.round(2).to_dict(), "table": means}
-"""
-_JOBS = {
-    "stdlib": _PLAIN_JOB,
-    "numpy": """
-import numpy as np
-values = np.array([row["value"] for row in data])
-result = [values.mean(), values.std(), np.median(values), np.percentile(values, [5, 95]), str(values)]
-""",
-    "pandas": _GROUP_BY_JOB
-    + """
-frame["date"] = pd.to_datetime(frame["date"])
-summary = frame.groupby("group").agg(n=("rid", "count"), total=("value", "sum")).reset_index()
-text = [str(frame.head()), str(frame["value"].describe()), str(frame["group"].value_counts())]
-result = [summary.sort_values("total"), summary.to_dict("records"), frame[frame["value"] > 1].dropna()]
-""",
-    "matplotlib": """
-import matplotlib.pyplot as plt
-plt.plot([row["value"] for row in data], label="value")
-plt.title("Title")
-plt.xlabel("x")
-plt.legend()
-""",
-}
 _LIMITS: Limits = {
     "result_bytes": 1 << 20,
     "output_bytes": 1 << 20,
@@ -84,16 +40,20 @@ _LIMITS: Limits = {
 _rehearsed: list[str] = []
 
 
-def rehearse(preload: list[str]) -> list[str]:
-    """Import and exercise each library in `preload` that the image has, and return their names."""
-    if not preload:
-        return []
+def rehearse(preload: list[str], *, will_fork: bool) -> list[str]:
+    """Import and exercise the libraries in `preload`, and return the names of those that were imported.
+
+    A common one that the image lacks is skipped. At a further one that it lacks, or that cannot be imported without a
+    trace, the importing stops.
+    """
     interpreter.install()
     gc.disable()  # Importing makes many objects and little garbage.
     try:
-        _rehearsed[:] = [name for name in _MODULES if name in preload and _import(name)]
+        _rehearsed[:] = [name for name in libraries.COMMON if name in preload and _import_common(name)]
         for name in _rehearsed:
-            _run_sample(_JOBS[name])
+            _run_sample(libraries.SAMPLES[name])
+        if further := [name for name in preload if name not in libraries.COMMON]:
+            _rehearse_further(further, will_fork)
     finally:
         gc.enable()
     gc.collect()
@@ -101,18 +61,41 @@ def rehearse(preload: list[str]) -> list[str]:
     return list(_rehearsed)
 
 
+def _rehearse_further(names: list[str], will_fork: bool) -> None:
+    from .hidden_modules import ImportLog
+    from .quiet_import import import_quietly
+
+    log = ImportLog(exempt={*sys.stdlib_module_names, *libraries.COMMON, "tallybox", "tallybox_guest"})
+    with log.recording():
+        for name in names:
+            is_quiet = import_quietly(_modules_of(name), will_fork=will_fork)
+            if (
+                not is_quiet
+                or {module.partition(".")[0] for module in log.generators} - libraries.MAKE_UNUSED_GENERATORS
+            ):
+                return
+            _rehearsed.append(name)
+        for name in filter(libraries.SAMPLES.__contains__, names):
+            warnings.filters[:0] = _run_sample(libraries.SAMPLES[name])  # type: ignore[index, unused-ignore]
+    log.hide()
+
+
 def copy_pages_ahead() -> None:
     """In a fresh fork, write to the pages that most jobs write to, so that they are copied before the job arrives."""
     if "pandas" in _rehearsed:
-        _run_sample(_GROUP_BY_JOB)
+        _run_sample(libraries.GROUP_BY_JOB)
     if _rehearsed:
-        _run_sample(_PLAIN_JOB)
+        _run_sample(libraries.PLAIN_JOB)
         shutdown.writes_to_a_file()
 
 
-def _import(name: str) -> bool:
+def _modules_of(name: str) -> list[str]:
+    return libraries.MODULES.get(name, name).split()
+
+
+def _import_common(name: str) -> bool:
     try:
-        for module in _MODULES[name]:
+        for module in _modules_of(name):
             importlib.import_module(module)
         if name == "stdlib":
             _import_own_modules()
@@ -129,7 +112,8 @@ def _import_own_modules() -> None:
     from . import ahead, name_use, preflight, relocation, repair, side_effects  # noqa: F401
 
 
-def _run_sample(code: str) -> None:
+def _run_sample(code: str) -> list[Any]:
+    """Returns the warning filters that it added, which are undone."""
     rows = [
         {"rid": f"r{n}", "group": "abc"[n % 3], "value": n * 0.5, "count": n, "date": f"2020-01-{n + 1:02}"}
         for n in range(12)
@@ -151,10 +135,13 @@ def _run_sample(code: str) -> None:
     }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        filters = list(warnings.filters)
         job = runner.Runner(request, inputs, channel)
         job.collect(job.execute())
+        added = [each for each in warnings.filters if each not in filters]
     job.namespace.clear()
     outputs.current = None
     source.forget()
     if "matplotlib.pyplot" in sys.modules:
         sys.modules["matplotlib.pyplot"].close("all")
+    return added

@@ -8,6 +8,8 @@ from __future__ import annotations
 import os
 import resource
 
+from ..shared.origin import SUPERVISOR_IS_INIT
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..shared.messages import Rlimits
@@ -44,7 +46,7 @@ def limit_file_size(limits: Rlimits | None, *, is_loading: bool) -> None:
 
 def _limit_counts(limits: Rlimits) -> None:
     _lower(resource.RLIMIT_NOFILE, limits["open_files"])
-    if os.getppid() == 1 and _counts_processes_by_namespace():
+    if SUPERVISOR_IS_INIT and _counts_processes_by_namespace():
         _lower(resource.RLIMIT_NPROC, 2 * limits["processes"])
 
 

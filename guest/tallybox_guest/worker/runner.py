@@ -1,7 +1,7 @@
 """Runs one job's code as `__main__` and reports how it ended.
 
 Whatever the code raises, `run` returns the job's part of the `Exit` frame. Modules that only some jobs need are
-imported when they are needed, because a cold sandbox compiles each one from source.
+imported when they are needed, because a cold sandbox pays for each one.
 """
 
 from __future__ import annotations

@@ -48,7 +48,6 @@ fn a_tenant_alone_gets_every_ordinary_slot_and_each_other_tenant_a_spare_one() {
     let admission = admission(2, 2, 2);
     let mut tickets = enter(&admission, ["a", "a", "a", "b", "b", "c", "d"].map(|tenant| (tenant, 1)));
     assert_eq!(tickets.each_mut().map(Ticket::is_admitted), [true, true, false, true, false, true, false]);
-    assert!(!admission.has_free_slot());
     let [first, _second, mut third, _b, _, _c, mut d] = tickets;
     drop(first);
     assert!(d.is_admitted() && !third.is_admitted());

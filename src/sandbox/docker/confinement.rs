@@ -17,11 +17,11 @@ fn strings<const N: usize>(items: [&str; N]) -> Option<Vec<String>> {
 }
 
 /// What jobs and builds share: Python on the attach stream, with no capabilities and no log.
-fn python(image: &Image, arguments: [&str; 3], host: HostConfig) -> ContainerCreateBody {
+fn python(image: &Image, arguments: &[&str], host: HostConfig) -> ContainerCreateBody {
     ContainerCreateBody {
         image: Some(image.id.clone()),
         entrypoint: strings(["python3"]),
-        cmd: strings(arguments),
+        cmd: Some(arguments.iter().map(|argument| argument.to_string()).collect()),
         working_dir: Some("/".into()),
         hostname: Some("sandbox".into()),
         healthcheck: Some(HealthConfig { test: strings(["NONE"]), ..Default::default() }),
@@ -94,12 +94,14 @@ pub(super) fn job(image: &Image, limits: &Limits, daemon: &Daemon, runtime: Opti
         runtime,
         ..Default::default()
     };
+    let arguments: Vec<_> =
+        guest::ARGUMENTS.into_iter().chain(image.is_own.then_some(recipes::MODULE_ARCHIVE)).collect();
     ContainerCreateBody {
         user: Some("65534:65534".into()),
         env: Some(guest::variables().map(|(name, value)| format!("{name}={value}")).collect()),
         // Keeps the private network namespace but skips Docker's network set-up, which is half of a start.
         network_disabled: Some(true),
-        ..python(image, guest::ARGUMENTS, host)
+        ..python(image, &arguments, host)
     }
 }
 
@@ -107,7 +109,7 @@ pub(super) fn job(image: &Image, limits: &Limits, daemon: &Daemon, runtime: Opti
 pub(super) fn build(image: &Image, network: Option<String>) -> ContainerCreateBody {
     let host =
         HostConfig { network_mode: network, memory: Some(4 << 30), pids_limit: Some(1024), ..Default::default() };
-    let mut body = python(image, ["-I", "-c", recipes::BUILD], host);
+    let mut body = python(image, &["-I", "-c", recipes::BUILD], host);
     // Docker refuses a host name beside host networking.
     (body.user, body.hostname) = (Some("0:0".into()), None);
     body

@@ -36,6 +36,7 @@ use crate::{
     },
 };
 
+const BUILT: &str = "tallybox-env";
 const PACKED: &str = "tallybox-host-python";
 const FONT_CACHE: &str = "/opt/env/fonts";
 const FIRST_PULL_PAUSE: Duration = Duration::from_secs(2);
@@ -71,14 +72,17 @@ impl Images for DockerImages {
     }
 
     fn reference(&self, base: &Image, revision: &str) -> String {
-        format!("tallybox-env:{}", Sha256::of(format!("{} {revision}", base.id)).short())
+        format!("{BUILT}:{}", Sha256::of(format!("{} {revision}", base.id)).short())
     }
 
     async fn find(&self, reference: &str) -> Result<Option<Image>, Error> {
         match quick_call(self.containers.daemon()?.client.inspect_image(reference)).await {
-            Ok(found) => Ok(found
-                .id
-                .map(|id| Image { id, volumes: found.config.and_then(|config| config.volumes).unwrap_or_default() })),
+            Ok(found) => {
+                let volumes = found.config.and_then(|config| config.volumes).unwrap_or_default();
+                // Podman puts a registry's name in front.
+                let is_own = found.repo_tags.iter().flatten().any(|tag| tag.rsplit('/').next().is_some_and(is_built));
+                Ok(found.id.map(|id| Image { id, volumes, is_own }))
+            }
             Err(error) if is_not_found(&error) => Ok(None),
             Err(error) => Err(failed(error)),
         }
@@ -211,6 +215,13 @@ impl DockerImages {
             }
         }
     }
+}
+
+/// Whether `reference` is one that `Images::reference` gives.
+fn is_built(reference: &str) -> bool {
+    let is_hash =
+        |tag: &str| tag.len() == Sha256::default().short().len() && tag.bytes().all(|c| c.is_ascii_hexdigit());
+    reference.split_once(':').is_some_and(|(name, tag)| name == BUILT && is_hash(tag))
 }
 
 async fn commit(daemon: &Daemon, container: &str, reference: &str) -> Result<(), Error> {

@@ -31,13 +31,7 @@ impl<C: Confinement> Images for LocalImages<C> {
         let skipped = self.confinement.prepare(&python, &root, report).await?;
         self.folder.mark_complete(&id)?;
         let description = format!("the host's Python {}", python.version);
-        Ok(Base {
-            image: Image { id, volumes: Vec::new() },
-            description,
-            note: None,
-            machine: Machine::local(),
-            skipped,
-        })
+        Ok(Base { image: Image::local(id), description, note: None, machine: Machine::local(), skipped })
     }
 
     fn reference(&self, base: &Image, revision: &str) -> String {
@@ -48,7 +42,7 @@ impl<C: Confinement> Images for LocalImages<C> {
         // A reference can come from a replication package.
         let ours = reference.starts_with(C::NAME) && !reference.contains('/');
         let found = ours && self.folder.is_complete(reference);
-        Ok(found.then(|| Image { id: reference.into(), volumes: Vec::new() }))
+        Ok(found.then(|| Image::local(reference.into())))
     }
 
     async fn build(
@@ -86,7 +80,7 @@ impl<C: Confinement> Images for LocalImages<C> {
             return Err(Error::BuildFailed(why));
         }
         self.folder.mark_complete(&id)?;
-        Ok(Image { id, volumes: Vec::new() })
+        Ok(Image::local(id))
     }
 
     async fn discard(&self, base: &Image, revision: &str) {

@@ -1,9 +1,9 @@
 """Installs an environment's packages, into this container's Python or into a new virtual environment.
 
 The request is one line of JSON on standard input: `requirements`, `venv`, `env`, `ca_pem`, `font_cache`,
-`timeout_seconds`, `wheels_only` and `trusted_sources`. The log goes to standard error, with credentials masked.
-Whatever could hold a credential lives in one scratch folder, which is removed at the end. The build never outlives its
-timeout or its standard input.
+`timeout_seconds`, `wheels_only`, `trusted_sources` and `module_archive`. The log goes to standard error, with
+credentials masked. Whatever could hold a credential lives in one scratch folder, which is removed at the end. The build
+never outlives its timeout or its standard input.
 
 Exit codes: 0 built, 1 failed, 2 bad request, 75 the index cannot be reached from this network, 124 timed out,
 143 cancelled.
@@ -90,6 +90,8 @@ class Request:
     wheels_only: bool
     # By exact pin, the SHA-256 of each source archive that is built in spite of `wheels_only`.
     trusted_sources: dict[str, str]
+    # Empty, or the script that writes the module archive and the path to give it.
+    module_archive: list[str]
 
 
 def read_request() -> Request:
@@ -106,6 +108,7 @@ def read_request() -> Request:
             timeout_seconds=float(fields["timeout_seconds"]),
             wheels_only=bool(fields.get("wheels_only")),
             trusted_sources=dict(fields.get("trusted_sources") or {}),
+            module_archive=list(fields.get("module_archive") or ()),
         )
         if not 0 < request.timeout_seconds < 1e8:
             raise ValueError("timeout_seconds must be positive")
@@ -380,6 +383,16 @@ class Build:
         for child in self._children:
             # A compiler's status is ignored: packages ship templates and Python 2 files that nothing imports.
             child.wait()
+        if self._request.module_archive:
+            self._archive_modules(*self._request.module_archive)
+
+    def _archive_modules(self, script: str, path: str) -> None:
+        """Without an archive jobs only import more slowly. With the base image's, they would import its packages."""
+        Path(path).unlink(missing_ok=True)
+        child = self._start("-I", "-B", "-c", script, path)
+        self._relay(child, collections.deque(maxlen=0))
+        if child.wait() != 0:
+            Path(path).unlink(missing_ok=True)
 
     def _build_font_cache(self, sites: list[Path]) -> None:
         self._log.write("Building the font cache")

@@ -69,8 +69,7 @@ class Sandbox:
             send_signal(pid, signal.SIGKILL)
 
     def fork_for_command(self) -> fork.WorkerProcess:
-        fork.prepare_for_commands()
-        worker = fork.WorkerProcess(self.start, [], self._private)
+        worker = fork.for_command(self.start, self._private)
         self.processes.watch(worker.pid)
         return worker
 
