@@ -2,12 +2,27 @@
 
 import argparse
 
-from . import fairness, footprint, latency, machine, notebooks, scale, soak, storage, sustained, tables
+from . import (
+    arrivals,
+    client,
+    fairness,
+    footprint,
+    latency,
+    machine,
+    notebooks,
+    scale,
+    soak,
+    storage,
+    sustained,
+    tables,
+)
 from .options import Options
 from .works import WORKS
 
 SECTIONS = {
     "latency": latency.measure,
+    "client": client.measure,
+    "arrivals": arrivals.measure,
     "sustained": sustained.measure,
     "tables": tables.measure,
     "notebooks": notebooks.measure,
@@ -31,6 +46,7 @@ def main() -> None:
     add("--alone", action="store_true", help="latency, sustained: leave out the peers")
     add("--works", nargs="+", choices=list(WORKS), default=list(WORKS), help="latency, sustained: only these works")
     add("--seconds", type=float, default=10, help="sustained: how long each rate is measured")
+    add("--arrivals", type=int, default=60, help="arrivals: jobs that come at random times")
     add("--stored", type=int, default=200_000, help="scale: executions in the larger store; the other has a tenth")
     add("--megabytes", type=int, default=100, help="staging: the file's size")
     add("--shrink", type=int, default=1, help="tables: divide every size by this, for a quick check")

@@ -6,7 +6,7 @@ import time
 from .options import Options
 from .report import Timings, at_most, figure, table
 from .subject import SCRATCH, Turn, serving
-from .works import WORKS, expect
+from .works import STANDING_WORKS, expect
 
 IDLE_SECONDS = 15
 ANALYSIS = """import pandas as pd
@@ -18,7 +18,7 @@ def measure_idle(options: Options) -> None:
     with serving() as subject:
         subject.settle()
         at_start = subject.mebibytes()
-        for work in [*WORKS.values()] * options.runs:
+        for work in [*STANDING_WORKS.values()] * options.runs:
             turn = Turn(subject.client(), work)
             turn.post_rows()
             work.check(turn.run())

@@ -7,11 +7,12 @@ from contextlib import ExitStack
 from . import peers
 from .machine import QUIET
 from .options import Options
-from .report import Timings, at_least, progress, table, tally
+from .report import Timings, at_least, figure, progress, table, tally
 from .subject import Subject, Turn, serving
 from .works import WORKS, Work, expect
 
 FIRST, SECOND = "Tallybox", "Tallybox, the turn's second job"
+UNSEEN = "Tallybox, the first such job ever"
 DOCKER_RUN, LLM_SANDBOX, HOT = "`docker run`", "llm-sandbox, pooled", "Hot interpreter"
 TARGETS = [
     ("mean", DOCKER_RUN, 20),
@@ -19,8 +20,26 @@ TARGETS = [
     ("group", LLM_SANDBOX, 50),
     ("plot", LLM_SANDBOX, 7),
     ("large", LLM_SANDBOX, 10),
+    ("t-test", LLM_SANDBOX, 40),
+    ("ols", LLM_SANDBOX, 40),
+    ("regression", LLM_SANDBOX, 40),
+    ("seaborn", LLM_SANDBOX, 8),
+    ("heavy", LLM_SANDBOX, 40),
+    ("second", LLM_SANDBOX, 40),
 ]
 MODEL_WRITES_FOR = 2
+
+
+def _time_unseen(subject: Subject, work: Work) -> Timings:
+    """The service's first job of this kind, for which it could not prepare."""
+    turn, timings = Turn(subject.client(), work), Timings()
+    turn.post_rows()
+    subject.settle()
+    turn.client.reconnect()
+    with timings.timing():
+        answer = turn.run()
+    work.check(answer)
+    return timings
 
 
 def _time_service(subject: Subject, work: Work, timings: dict[str, Timings], starts: Counter[str]) -> None:
@@ -51,10 +70,13 @@ def measure(options: Options) -> None:
     timings: dict[str, dict[str, Timings]] = defaultdict(lambda: defaultdict(Timings))
     starts: dict[str, Counter[str]] = defaultdict(Counter)
     with serving() as subject, ExitStack() as stack:
+        if "second" in options.works:
+            subject.add_second_environment()
         if not options.alone:
             others = stack.enter_context(peers.beside(subject.client().exec("pass")))
             runners = {DOCKER_RUN: others.docker_run, LLM_SANDBOX: stack.enter_context(others.llm_sandbox())}
             hot = stack.enter_context(others.hot_interpreter())
+        unseen = {name: _time_unseen(subject, WORKS[name]) for name in options.works}
         for run in range(options.runs + 1):
             progress(f"latency: run {run} of {options.runs}")
             for name in options.works:
@@ -78,10 +100,15 @@ def measure(options: Options) -> None:
     columns = [FIRST, SECOND] if options.alone else [FIRST, SECOND, DOCKER_RUN, LLM_SANDBOX, HOT]
     table(
         f"Milliseconds, median / p99 of {options.runs} runs. The rows are already posted to the turn; the 100,000 were "
-        f"posted {MODEL_WRITES_FOR} s earlier. The plot's time includes fetching the PNG.",
-        ["Work", *columns, "First job's sandbox"],
+        f"posted {MODEL_WRITES_FOR} s earlier. A plot's time includes fetching the PNG.",
+        ["Work", *columns, UNSEEN, "First job's sandbox"],
         (
-            [WORKS[name].title, *(timings[name].get(column, "") for column in columns), tally(starts[name])]
+            [
+                WORKS[name].title,
+                *(timings[name].get(column, "") for column in columns),
+                figure(unseen[name].median),
+                tally(starts[name]),
+            ]
             for name in options.works
         ),
     )

@@ -9,6 +9,7 @@ class Options:
     alone: bool
     works: list[str]
     seconds: float
+    arrivals: int
     stored: int
     megabytes: int
     shrink: int

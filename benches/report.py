@@ -25,9 +25,11 @@ class Timings:
     def median(self) -> float:
         return statistics.median(self.samples)
 
+    def percentile(self, percent: int) -> float:
+        return sorted(self.samples)[math.ceil(len(self.samples) * percent / 100) - 1]
+
     def __str__(self) -> str:
-        p99 = sorted(self.samples)[math.ceil(len(self.samples) * 0.99) - 1]
-        return f"{figure(self.median)} / {figure(p99)}"
+        return f"{figure(self.median)} / {figure(self.percentile(99))}"
 
 
 def figure(value: float) -> str:

@@ -14,9 +14,10 @@ from typing import Any, BinaryIO
 
 from harness.postgres import Postgres  # type: ignore[import-not-found, unused-ignore]
 from harness.service import Service  # type: ignore[import-not-found, unused-ignore]
+from harness.waiting import until  # type: ignore[import-not-found, unused-ignore]
 
 from .machine import QUIET
-from .works import Answer, Work, encoded_rows, expect
+from .works import SECOND_ENVIRONMENT, Answer, Work, encoded_rows, expect
 
 # Not the system's temporary folder, which may be in memory and would make commits look free.
 SCRATCH = Path(__file__).resolve().parents[1] / "target"
@@ -61,7 +62,7 @@ class Turn:
     def __init__(self, client: Client, work: Work) -> None:
         self.client, self.work, self.id = client, work, uuid.uuid4().hex
         self.rows = _query_result(work.count)
-        self.request = json.dumps({"code": work.code, "conversation_id": self.id}).encode()
+        self.request = json.dumps({"code": work.code, "conversation_id": self.id, **work.fields}).encode()
         self.record: Any = None
 
     def post_rows(self) -> None:
@@ -74,6 +75,14 @@ class Turn:
             return Answer(record["result"])
         picture = (record["figures"] + record["files"])[0]
         return Answer(record["result"], self.client.send("GET", f"/v1/files/{picture['id']}").read())
+
+    def run_anew(self) -> Answer:
+        """Runs the job in another new conversation, after posting its rows."""
+        turn = Turn(self.client, self.work)
+        turn.post_rows()
+        answer = turn.run()
+        self.record = turn.record
+        return answer
 
     @property
     def start(self) -> str:
@@ -96,7 +105,8 @@ class Subject:
 
     def _is_full(self) -> bool:
         """Loaded sandboxes count too, since each one occupies a preload slot."""
-        return self.pooled("waiting", "loaded") >= self.pool_size
+        is_starting = self.service.metric("tallybox_pool_starting_sandboxes")
+        return self.pooled("waiting", "loaded") >= self.pool_size and not is_starting
 
     def _learn_pool_size(self) -> int:
         """The pool counts as full once its size has not changed for a second and no container is still starting."""
@@ -118,6 +128,13 @@ class Subject:
             # Loading rows ahead may have taken a sandbox meanwhile.
             if self._is_full():
                 return
+
+    def add_second_environment(self) -> None:
+        path = f"/v1/environments/{SECOND_ENVIRONMENT}"
+        wanted = {"name": SECOND_ENVIRONMENT, "extends": "science", "packages": ["iniconfig"]}
+        self.service.call("POST", "/v1/environments", json=wanted)
+        until(lambda: self.service.call("GET", path)["status"] != "building", "the second environment", 900)
+        expect((built := self.service.call("GET", path))["status"] == "ready", built)
 
     def mebibytes(self, peak: bool = False) -> float:
         return float(self.service.memory("VmHWM" if peak else "VmRSS")) / 2**20

@@ -4,9 +4,11 @@ import functools
 import json
 import math
 import random
+import statistics
 import struct
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -45,12 +47,34 @@ def encoded_rows(count: int) -> bytes:
     return json.dumps(rows(count), separators=(",", ":")).encode()
 
 
-@functools.cache
-def _means(count: int, by_site: bool) -> dict[str, float]:
+def _values_by_site(count: int) -> dict[str, list[float]]:
     groups = defaultdict(list)
     for row in rows(count):
-        groups[row["site"] if by_site else "mean"].append(row["value"])
-    return {name: math.fsum(values) / len(values) for name, values in groups.items()}
+        groups[row["site"]].append(row["value"])
+    return groups
+
+
+@functools.cache
+def _mean(count: int) -> dict[str, float]:
+    return {"mean": statistics.fmean(row["value"] for row in rows(count))}
+
+
+@functools.cache
+def _means_by_site(count: int) -> dict[str, float]:
+    return {site: statistics.fmean(values) for site, values in _values_by_site(count).items()}
+
+
+@functools.cache
+def _welch_t(count: int) -> dict[str, float]:
+    groups = [_values_by_site(count)[site] for site in ("clinic-0", "clinic-1")]
+    error = math.sqrt(sum(statistics.variance(values) / len(values) for values in groups))
+    return {"t": (statistics.fmean(groups[0]) - statistics.fmean(groups[1])) / error}
+
+
+@functools.cache
+def _fitted_line(count: int) -> dict[str, float]:
+    line = statistics.linear_regression(range(count), [row["value"] for row in rows(count)])
+    return {"intercept": line.intercept, "slope": line.slope}
 
 
 @dataclass(frozen=True)
@@ -65,11 +89,14 @@ class Work:
     # The rows in `data`. It is 0 for code that reads a file itself.
     count: int
     code: str
-    by_site: bool = False
+    # Works the answer out from the count of rows, with the standard library alone.
+    wanted: Callable[[int], dict[str, float]] = _mean
     draws: bool = False
+    # Further fields of the request.
+    fields: Mapping[str, str] = field(default_factory=dict)
 
     def check(self, answer: Answer) -> None:
-        expect_means(answer.result, _means(self.count, self.by_site))
+        expect_means(answer.result, self.wanted(self.count))
         if self.draws:
             header = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", 640, 480)
             # Empty axes take under 10 kB.
@@ -85,10 +112,41 @@ figure, axes = plt.subplots(figsize=(6.4, 4.8))
 figure.savefig("plot.png", dpi=100)
 plt.close(figure)
 result = {"mean": float(line.get_ydata().mean())}"""
+T_TEST = """from scipy import stats
+groups = [[row["value"] for row in data if row["site"] == site] for site in ("clinic-0", "clinic-1")]
+result = {"t": float(stats.ttest_ind(*groups, equal_var=False).statistic)}"""
+OLS = """import pandas as pd
+import statsmodels.formula.api as smf
+frame = pd.DataFrame(data).reset_index(names="visit")
+fit = smf.ols("value ~ visit", frame).fit()
+result = {"intercept": float(fit.params["Intercept"]), "slope": float(fit.params["visit"])}"""
+REGRESSION = """from sklearn.linear_model import LinearRegression
+model = LinearRegression().fit([[visit] for visit in range(len(data))], [row["value"] for row in data])
+result = {"intercept": float(model.intercept_), "slope": float(model.coef_[0])}"""
+SEABORN = """import matplotlib.pyplot as plt
+import pandas as pd
+import seaborn as sns
+figure, axes = plt.subplots(figsize=(6.4, 4.8))
+sns.scatterplot(pd.DataFrame(data).reset_index(names="visit"), x="visit", y="value", ax=axes)
+figure.savefig("plot.png", dpi=100)
+plt.close(figure)
+result = {"mean": float(axes.collections[0].get_offsets()[:, 1].mean())}"""
 
-WORKS = {
+# The default environment with one small package more.
+SECOND_ENVIRONMENT = "second"
+_GROUP = Work("pandas group-by, 1,000 rows", 1000, GROUP_BY, _means_by_site)
+# These need nothing but the sandboxes that a new service starts.
+STANDING_WORKS = {
     "mean": Work("Mean of 1,000 rows", 1000, MEAN),
-    "group": Work("pandas group-by, 1,000 rows", 1000, GROUP_BY, by_site=True),
+    "group": _GROUP,
     "plot": Work("Line plot to PNG, 1,000 rows", 1000, PLOT, draws=True),
-    "large": Work("pandas group-by, 100,000 rows", 100_000, GROUP_BY, by_site=True),
+    "large": replace(_GROUP, title="pandas group-by, 100,000 rows", count=100_000),
+}
+WORKS = STANDING_WORKS | {
+    "t-test": Work("t-test with scipy", 1000, T_TEST, _welch_t),
+    "ols": Work("OLS fit with statsmodels", 1000, OLS, _fitted_line),
+    "regression": Work("Regression with scikit-learn", 1000, REGRESSION, _fitted_line),
+    "seaborn": Work("seaborn plot to PNG", 1000, SEABORN, draws=True),
+    "heavy": replace(_GROUP, title="Group-by under `heavy`", fields={"profile": "heavy"}),
+    "second": replace(_GROUP, title="Group-by in a second environment", fields={"environment": SECOND_ENVIRONMENT}),
 }
