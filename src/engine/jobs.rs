@@ -184,7 +184,7 @@ impl Engine {
     pub async fn run_alone(&self, spec: &JobSpec, read: ReadInput) -> Result<Report, sandbox::Error> {
         let (image, limits, preload) = (&spec.image, &spec.limits, &spec.required_imports().unwrap_or_default());
         let order = Order { image, limits, preload, reuse: false, max_wait: Duration::MAX };
-        let mut sandbox = self.starter.start_ready(order).await?;
+        let mut sandbox = self.starter.start_ready(order).await.map_err(|failed| failed.error)?;
         let live = LiveJob::default();
         let mut exchange = Exchange::new(spec, spec.masker(), &live, &self.settings, &self.tasks, &self.metrics);
         let outcome = exchange.run(&mut sandbox, &read, false).await;

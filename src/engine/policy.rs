@@ -8,6 +8,8 @@
 
 mod choice;
 mod demand;
+mod kinds;
+mod observed;
 mod stock;
 #[cfg(test)]
 mod tests;
@@ -16,25 +18,18 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use self::observed::{QUIET, age};
 pub use self::{
     choice::{Wanted, choose},
-    demand::{Demand, Demands},
+    demand::Demands,
+    kinds::{Class, Contents, Kind, Owner, SandboxId, Waiting},
+    observed::{Expected, Load, Observed},
 };
-use super::settings::{PoolSettings, Reuse};
-use crate::{
-    domain::{
-        hash::Sha256,
-        ids::{ScopeId, TenantId},
-        limits::Profile,
-    },
-    sandbox::{IDLE_LIMIT, Image, Preload},
-};
+use super::settings::PoolSettings;
+use crate::{domain::ids::ScopeId, sandbox::IDLE_LIMIT};
 
 /// Fewer bytes of rows than this parse in less time than a job would notice.
 const WORTH_LOADING: u64 = 32 << 10;
-/// Jobs that are sent back to back, and the results of parallel queries, leave no gap this long. Waiting for one keeps
-/// a refill from slowing those jobs, and rows from being loaded just before the next result outdates them.
-const QUIET: Duration = Duration::from_millis(40);
 /// Most jobs that find a sandbox end sooner. Until then, starting another would slow them more than it gains.
 const SHORT_JOB: Duration = Duration::from_millis(250);
 /// For about this long a job that found no sandbox is busy starting one.
@@ -54,128 +49,6 @@ pub const DESTROY_DELAY: Duration = Duration::from_millis(5);
 pub const TENANT_SANDBOX_LIFE: Duration = Duration::from_secs(600);
 /// What a waiting sandbox takes besides its interpreter: its supervisor, and the engine's processes for it.
 pub const SANDBOX_OVERHEAD_BYTES: u64 = 16 << 20;
-
-/// Sandboxes of one class have the same files and limits.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Class {
-    pub image: Image,
-    pub profile: Profile,
-}
-
-/// What a job needs, or what a sandbox has. Blank sandboxes of one kind are interchangeable.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Kind {
-    pub class: Class,
-    pub imports: Preload,
-}
-
-impl Kind {
-    /// Whether a sandbox of this kind may go to a job that `needs` that.
-    fn is_allowed_for(&self, needs: &Self) -> bool {
-        self.class == needs.class && self.imports.is_allowed_for(&needs.imports)
-    }
-
-    /// Whether it may, and leaves that job nothing to import.
-    fn covers(&self, needs: &Self) -> bool {
-        self.is_allowed_for(needs) && needs.imports.beyond(&self.imports) == 0
-    }
-}
-
-/// Whose jobs a sandbox may serve once it has run one.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Owner {
-    Conversation(ScopeId),
-    Tenant(TenantId),
-}
-
-impl Owner {
-    /// For a job of this tenant and conversation. `None` if its sandbox is not to be kept.
-    pub fn of(reuse: Reuse, tenant: &TenantId, scope: Option<ScopeId>) -> Option<Self> {
-        match reuse {
-            Reuse::Never => None,
-            Reuse::Conversation => scope.map(Self::Conversation),
-            Reuse::Tenant => Some(Self::Tenant(tenant.clone())),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Contents {
-    Blank,
-    /// It has loaded the rows with this hash, ahead of the conversation's job.
-    Loaded(ScopeId, Sha256),
-    /// It has run this owner's jobs.
-    Kept(Owner),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SandboxId(pub u64);
-
-/// A sandbox in the pool.
-#[derive(Clone, Debug)]
-pub struct Waiting {
-    pub id: SandboxId,
-    pub kind: Kind,
-    pub contents: Contents,
-    pub bytes: u64,
-    pub since: Instant,
-    pub is_alive: bool,
-}
-
-/// A conversation that is likely to send a job soon, since a turn or a query has begun or rows have come.
-#[derive(Clone, Debug)]
-pub struct Expected {
-    pub scope: ScopeId,
-    pub owner: Option<Owner>,
-    /// What its job is likely to need.
-    pub likely: Kind,
-    /// The size of its rows, and the best kind to load them into, while they wait to be loaded.
-    pub rows: Option<(u64, Kind)>,
-    pub since: Instant,
-}
-
-/// How busy jobs keep the cores.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Load {
-    /// Running or queued.
-    pub jobs: usize,
-    pub last_start: Option<Instant>,
-    pub last_end: Option<Instant>,
-    pub last_cold_start: Option<Instant>,
-    /// When a job last came after a gap.
-    pub busy_since: Option<Instant>,
-}
-
-impl Load {
-    pub fn note_start(&mut self, jobs: usize, now: Instant) {
-        if jobs <= 1 && age(self.last_end, now) >= QUIET {
-            self.busy_since = Some(now);
-        }
-        self.last_start = Some(now);
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Observed {
-    pub settings: PoolSettings,
-    /// How many kept sandboxes there may be.
-    pub max_kept: usize,
-    /// For the sandboxes beyond the standing ones.
-    pub memory_bytes: u64,
-    /// The kind of the standing sandboxes, which wait whatever the demand. `None` while no job can run.
-    pub standing: Option<Kind>,
-    pub demands: Vec<Demand>,
-    /// Oldest first.
-    pub expected: Vec<Expected>,
-    /// Oldest first.
-    pub waiting: Vec<Waiting>,
-    /// Blank sandboxes on their way, which no job has claimed.
-    pub starting: Vec<Kind>,
-    /// The conversations whose rows are being loaded, and the kinds of their sandboxes.
-    pub loading: Vec<(ScopeId, Kind)>,
-    pub load: Load,
-    pub last_failed_start: Option<Instant>,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -226,10 +99,6 @@ pub fn plan(observed: &Observed, now: Instant) -> Vec<Action> {
     actions
 }
 
-fn age(moment: Option<Instant>, now: Instant) -> Duration {
-    moment.map_or(Duration::MAX, |moment| now - moment)
-}
-
 /// The sandboxes to keep, oldest first, and those that are dead, too old or too many.
 fn survivors(observed: &Observed, now: Instant) -> (Vec<&Waiting>, Vec<SandboxId>) {
     let (PoolSettings { mut preload_slots, hold_time, .. }, mut kept) = (observed.settings, observed.max_kept);
@@ -239,7 +108,7 @@ fn survivors(observed: &Observed, now: Instant) -> (Vec<&Waiting>, Vec<SandboxId
     let stays = |each: &&Waiting| {
         let age = now - each.since;
         match each.contents {
-            _ if !each.is_alive || age >= max_age => false,
+            _ if !each.is_usable || age >= max_age => false,
             Contents::Blank => observed.standing.is_some(),
             _ if age >= hold_time => false,
             Contents::Loaded(..) => take_one(&mut preload_slots),

@@ -13,30 +13,23 @@ use tokio::{
     time::Instant,
 };
 
+pub use self::state::Rows;
 use self::state::State;
 pub(super) use self::state::Taken;
 use super::{
     admission::Admission,
     policy::{self, Class, Contents, Expected, Kind, Owner, Wanted},
     settings::{EngineSettings, PoolSettings},
-    spec::ReadInput,
 };
 use crate::{
     domain::{
         ids::{ScopeId, TenantId},
         limits::{Profile, Profiles},
-        part::Part,
         report::Start,
     },
     metrics::Metrics,
-    sandbox::{self, Image, Order, Preload, Starter},
+    sandbox::{self, FailedStart, Image, Order, Preload, Starter},
 };
-
-/// A conversation's latest rows, as its next job would get them.
-pub struct Rows {
-    pub parts: Vec<Part>,
-    pub read: ReadInput,
-}
 
 /// How many sandboxes wait, by what they hold, and how many are on their way.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -121,8 +114,10 @@ impl Pool {
     pub fn expect(&self, tenant: &TenantId, scope: ScopeId, class: Class, rows: Option<Rows>) {
         let mut state = self.state.lock();
         let usual = state.attainable(&Kind { imports: state.demands.usual_imports(&class), class });
-        let likely = state.last_needs(scope).filter(|last| last.class == usual.class).unwrap_or(&usual).clone();
-        let to_load = rows.as_ref().map(|rows| (rows.parts.iter().map(|part| part.bytes).sum(), usual));
+        let last = state.last_needs(scope).filter(|last| last.class == usual.class);
+        let likely = last.unwrap_or(&usual).clone();
+        let best = Kind { imports: likely.imports.with_common_of(&usual.imports), ..usual };
+        let to_load = rows.as_ref().map(|rows| (rows.parts.iter().map(|part| part.bytes).sum(), best));
         let owner = Owner::of(self.settings.reuse, tenant, Some(scope));
         state.expect(Expected { scope, owner, likely, rows: to_load, since: Instant::now() }, rows);
         self.changed.notify_one();
@@ -210,7 +205,9 @@ impl Pool {
         }
         chosen.and_then(|(id, start)| Some((state.remove(id)?, start))).ok_or_else(|| {
             state.load.last_cold_start = Some(Instant::now());
-            let starting = state.starting.iter_mut().find(|each| each.claim.is_none() && each.kind == wanted.kind)?;
+            let is_sure = wanted.kind.imports.only_further().is_empty() || state.demands.has_started(&wanted.kind);
+            let mut suitable = state.starting.iter_mut().filter(|each| is_sure && each.kind == wanted.kind);
+            let starting = suitable.find(|each| each.claim.is_none())?;
             let (claim, claimed) = oneshot::channel();
             starting.claim = Some(claim);
             Some(claimed)
@@ -233,7 +230,8 @@ impl Pool {
             Some(_) => wanted.kind.imports.only_common(),
         };
         let kind = Kind { class: wanted.kind.class.clone(), imports };
-        let taken = self.start(&kind, wanted.owner.is_some() && !wanted.exactly, max_wait).await?;
+        let taken = self.start(&kind, wanted.owner.is_some() && !wanted.exactly, max_wait).await;
+        let taken = taken.map_err(|failed| self.report(failed.error))?;
         Ok(served((taken, Start::Cold), wanted))
     }
 
@@ -246,31 +244,31 @@ impl Pool {
     pub(super) fn job_ended(&self, kept: Option<(Owner, Taken)>) {
         let mut state = self.state.lock();
         if let Some((owner, taken)) = kept {
-            let is_worn = taken.first_job.is_some_and(|first| first.elapsed() >= policy::TENANT_SANDBOX_LIFE);
-            if !(is_worn && matches!(owner, Owner::Tenant(_))) {
-                state.add(taken, Contents::Kept(owner));
-            }
+            state.add(taken, Contents::Kept(owner));
         }
         state.load.last_end = Some(Instant::now());
         self.changed.notify_one();
     }
 
     /// Starts a sandbox. If it is to import anything, this waits for the imports too.
-    async fn start(&self, kind: &Kind, reuse: bool, max_wait: Duration) -> Result<Taken, sandbox::Error> {
+    async fn start(&self, kind: &Kind, reuse: bool, max_wait: Duration) -> Result<Taken, FailedStart> {
         let Kind { class, imports } = kind;
         let order =
             Order { image: &class.image, limits: self.limits.of(class.profile), preload: imports, reuse, max_wait };
-        let started = match imports.is_empty() {
-            true => self.starter.start(order).await,
-            false => self.starter.start_ready(order).await,
+        let sandbox = match imports.is_empty() {
+            true => self.starter.start(order).await?,
+            false => self.starter.start_ready(order).await?,
         };
-        let sandbox = started.inspect_err(|error| {
-            tracing::warn!(%error, "a sandbox did not start");
-            self.metrics.engine_error("launch");
-            self.start_failures.send_replace(());
-        })?;
         let kind = Kind { class: class.clone(), imports: Preload::of(sandbox.from_guest.preloaded()) };
-        Ok(Taken { sandbox, kind, served: HashSet::new(), first_job: None })
+        Ok(Taken { sandbox, kind, served: HashSet::new(), expires: None })
+    }
+
+    /// Makes a failed start known.
+    fn report(&self, error: sandbox::Error) -> sandbox::Error {
+        tracing::warn!(%error, "a sandbox did not start");
+        self.metrics.engine_error("launch");
+        self.start_failures.send_replace(());
+        error
     }
 
     fn standing_kind(&self, state: &State) -> Option<Kind> {
@@ -287,6 +285,8 @@ impl Pool {
 /// Notes that the sandbox goes to this job.
 fn served((mut taken, start): (Taken, Start), wanted: &Wanted) -> (Taken, Start) {
     taken.served.extend(wanted.scope);
-    taken.first_job.get_or_insert_with(Instant::now);
+    if matches!(wanted.owner, Some(Owner::Tenant(_))) {
+        taken.expires.get_or_insert_with(|| Instant::now() + policy::TENANT_SANDBOX_LIFE);
+    }
     (taken, start)
 }

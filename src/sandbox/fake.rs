@@ -19,6 +19,8 @@ pub const START_TIME: Duration = Duration::from_secs(1);
 pub const RESIDENT_BYTES: u64 = 100 << 20;
 /// A library that no image has.
 pub const ABSENT: &str = "absent";
+/// One whose import kills the interpreter.
+pub const FATAL: &str = "fatal";
 
 pub fn image(id: &str) -> Image {
     Image::local(id.into())
@@ -68,6 +70,9 @@ async fn play_guest(mut stream: DuplexStream) -> std::io::Result<()> {
     let start: serde_json::Value = serde_json::from_slice(&frames.next().await.expect("`Start` is sent")?.payload)?;
     tokio::time::sleep(START_TIME).await;
     let asked = start["preload"].as_array().expect("a list");
+    if asked.iter().any(|name| name == FATAL) {
+        return Ok(());
+    }
     let ready = serde_json::json!({
         "preloaded": asked.iter().take_while(|name| *name != ABSENT).collect::<Vec<_>>(),
         "resident_bytes": RESIDENT_BYTES,

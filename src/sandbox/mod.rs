@@ -30,4 +30,4 @@ pub use machine::Machine;
 pub use preload::Preload;
 pub use session::{FromGuest, IDLE_LIMIT, Sandbox, ToGuest};
 pub use shared::SharedSandbox;
-pub use starter::{Order, Starter};
+pub use starter::{FailedStart, Order, Starter};

@@ -36,8 +36,6 @@ const STANDARD: &str = "IPython abc argparse array ast asyncio atexit base64 bin
     resource runpy sched secrets select selectors shelve shlex shutil signal site socket sqlite3 ssl stat statistics string \
     struct subprocess sys sysconfig tallybox tarfile tempfile textwrap threading time timeit token tokenize tomllib \
     traceback tracemalloc types typing unicodedata unittest urllib uuid warnings wave weakref xml zipfile zlib zoneinfo";
-/// Code with one of these may change what a package finds as it is imported.
-const CHANGES_SURROUNDINGS: [&str; 5] = ["environ", "putenv", "sys.path", "sys.modules", "chdir"];
 const MAX_FURTHER: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -70,10 +68,10 @@ impl Preload {
         Self::of(["stdlib", "numpy", "pandas"])
     }
 
-    /// A guess from the code's imports. A wrong one costs time, and changes no answer.
+    /// A guess from the code's imports.
     ///
-    /// A package that is not well known may read its surroundings as it is imported. So it is left out if the code may
-    /// change those, or if the job `has_variables` in its environment.
+    /// A package may read its surroundings as it is imported. So no further one is named if the code may change those,
+    /// or if the job `has_variables` in its environment.
     pub fn for_code(code: &str, has_variables: bool) -> Self {
         static IMPORT: LazyLock<Regex> = LazyLock::new(|| {
             let name = r"[A-Za-z][A-Za-z0-9_.]{0,99}";
@@ -82,6 +80,9 @@ impl Preload {
                 r"(?m)(?:^|[;:])[ \t]*(?:from[ \t]+({name})[ \t]+import|import[ \t]+({item}(?:[ \t]*,[ \t]*{item})*))"
             );
             Regex::new(&pattern).expect("a valid pattern")
+        });
+        static CHANGES_SURROUNDINGS: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?-u)\b(?:environb?|putenv|chdir|sys\.path|sys\.modules)\b").expect("a valid pattern")
         });
         let lists = IMPORT.captures_iter(code).filter_map(|found| found.get(1).or(found.get(2)));
         let packages = lists.flat_map(|list| list.as_str().split(',')).filter_map(|item| {
@@ -97,16 +98,16 @@ impl Preload {
             named.contains("pandas") && [".plot", ".hist(", ".boxplot("].iter().any(|call| code.contains(call));
         named.extend(may_draw.then_some("matplotlib"));
 
-        let is_settled = !has_variables && !CHANGES_SURROUNDINGS.iter().any(|word| code.contains(word));
         let (mut known, mut unknown) = (vec!["stdlib"], Vec::new());
         for name in named {
             match BRINGS.iter().find(|(library, _)| *library == name) {
                 Some((library, others)) => known.extend([library].into_iter().chain(*others)),
-                None if is_settled && !STANDARD.split(' ').any(|standard| standard == name) => unknown.push(name),
+                None if !STANDARD.split(' ').any(|standard| standard == name) => unknown.push(name),
                 None => {}
             }
         }
-        Self::of(known.into_iter().chain(unknown.into_iter().take(MAX_FURTHER)))
+        let all = Self::of(known.into_iter().chain(unknown.into_iter().take(MAX_FURTHER)));
+        if has_variables || CHANGES_SURROUNDINGS.is_match(code) { all.only_common() } else { all }
     }
 
     /// In the order that they are imported.
@@ -121,6 +122,15 @@ impl Preload {
 
     pub fn keeping(&self, is_kept: impl Fn(&str) -> bool) -> Self {
         Self::of(self.libraries().filter(|name| is_kept(name)))
+    }
+
+    /// Whether this project has tried importing the library ahead. Any other name came from some job's code.
+    pub fn is_well_known(library: &str) -> bool {
+        library == COMMON[0] || BRINGS.iter().any(|(known, _)| *known == library)
+    }
+
+    pub fn only_further(&self) -> Self {
+        Self { common: 0, further: self.further.clone() }
     }
 
     pub fn only_common(&self) -> Self {
@@ -180,11 +190,12 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_package_is_left_to_the_job_if_its_surroundings_may_differ() {
+    fn a_further_package_is_left_to_the_job_if_its_surroundings_may_differ() {
         let imports = "import polars, scipy";
-        assert_eq!(names(&Preload::for_code(imports, true)), "stdlib numpy scipy");
+        assert_eq!(names(&Preload::for_code(imports, true)), "stdlib numpy");
         let code = format!("import os\nos.environ['POLARS_MAX_THREADS'] = '2'\n{imports}");
-        assert_eq!(names(&Preload::for_code(&code, false)), "stdlib numpy scipy");
+        assert_eq!(names(&Preload::for_code(&code, false)), "stdlib numpy");
+        assert_eq!(names(&Preload::for_code("import scipy  # by environment", false)), "stdlib numpy scipy");
         let many: String = (0..1000).map(|number| format!("import m{number}\n")).collect();
         assert_eq!(Preload::for_code(&many, false).libraries().count(), 1 + MAX_FURTHER);
     }

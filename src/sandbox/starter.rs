@@ -26,6 +26,18 @@ pub struct Order<'a> {
     pub max_wait: Duration,
 }
 
+pub struct FailedStart {
+    pub error: Error,
+    /// The backend did its part, so the cause may be an import.
+    pub was_launched: bool,
+}
+
+impl From<Error> for FailedStart {
+    fn from(error: Error) -> Self {
+        Self { error, was_launched: false }
+    }
+}
+
 pub struct Starter {
     launcher: Arc<dyn Launcher>,
     /// By image id, newest first. Each was sent before its sandbox was given any job, so it is as trusted as the image.
@@ -43,11 +55,12 @@ impl Starter {
     }
 
     /// Returns a sandbox that has imported its libraries, so that no job's deadline pays for them.
-    pub async fn start_ready(&self, order: Order<'_>) -> Result<Sandbox, Error> {
+    pub async fn start_ready(&self, order: Order<'_>) -> Result<Sandbox, FailedStart> {
         let known = self.known(order.image);
         let is_asked = known.is_none();
         let mut sandbox = self.launch(order, known.map_or(Bytecode::Asked, Bytecode::Known)).await?;
-        if let Some(compiled) = sandbox.ready().await?.filter(|_| is_asked) {
+        let compiled = sandbox.ready().await.map_err(|error| FailedStart { error, was_launched: true })?;
+        if let Some(compiled) = compiled.filter(|_| is_asked) {
             let mut bytecode = self.bytecode.lock();
             bytecode.retain(|(id, _)| *id != order.image.id);
             bytecode.push_front((order.image.id.clone(), compiled));

@@ -37,6 +37,12 @@ def test_what_an_import_does_to_random_streams_and_warnings_happens_when_the_job
     assert warm.parts == cold.parts
 
 
+@needs("plotly", "pandas")
+def test_a_module_that_the_job_did_not_import_is_missing_as_in_a_cold_sandbox(run):
+    outcome = run("import plotly\nplotly.express", preload=["stdlib", "numpy", "pandas", "plotly"])
+    assert (outcome.ready["preloaded"][-1], outcome.exit["type"]) == ("plotly", "AttributeError")
+
+
 TRACES = {
     "prints": "print('hello')",
     "warns": "import warnings; warnings.warn('old')",
@@ -48,6 +54,7 @@ TRACES = {
     "opens": "import os; PIPE = os.pipe()",
     "shares": "import mmap; MEMORY = mmap.mmap(-1, 4096)",
     "handles": "import signal; signal.signal(signal.SIGUSR1, print)",
+    "caches": "import tempfile; FOLDER = tempfile.mkdtemp()",
     "writes": "open('left', 'w').close()",
 }
 

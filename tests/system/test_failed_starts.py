@@ -70,10 +70,10 @@ def test_a_child_process_that_dies_at_once_is_explained_by_its_own_error(start_s
 
 
 def test_a_supervisors_crash_is_logged_with_its_place_and_without_user_data(start_service, engine):
-    service = start_service(PYTHON_SANDBOX_DOCKER_HOST=engine.url)
     # The supervisor then fails on a text of the caller's, with an exception that quotes it.
-    sound, faulty = b"self._host.send(frames.encode(frames.BEGAN))", b"int(request['code'])"
+    sound, faulty = b"self._host.send(frames.encode(frames.BEGAN))", b"b'Quill' in payload and int(payload)"
     engine.tamper = lambda piece: piece.replace(sound, faulty.ljust(len(sound)))
+    service = start_service(PYTHON_SANDBOX_DOCKER_HOST=engine.url)
     record = service.exec("patient = 'Ada Quill'")
     assert record["error"]["kind"] == "sandbox_lost"
     until(lambda: "crashed: ValueError, at supervisor/supervised_job.py:" in service.log(), "the report")

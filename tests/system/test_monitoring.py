@@ -99,10 +99,9 @@ def watched(tmp_path_factory):
     """A service and its Prometheus after two visits, with the series that there were after each."""
     require(has_docker(), "a Docker engine")
     folder = tmp_path_factory.mktemp("monitoring")
+    pool = {"TALLYBOX_POOL_SIZE": 1, "TALLYBOX_PRELOAD_SLOTS": 0, "TALLYBOX_POOL_MEMORY": 0}
     with (
-        Service(
-            folder / "service", TALLYBOX_POOL_SIZE=1, TALLYBOX_PRELOAD_SLOTS=0, TALLYBOX_MAX_NOTEBOOKS=1
-        ) as service,
+        Service(folder / "service", **pool, TALLYBOX_MAX_NOTEBOOKS=1) as service,
         contextlib.closing(Prometheus(folder, service)) as prometheus,
     ):
         until(prometheus.is_ready, "Prometheus to start")

@@ -40,6 +40,8 @@ class ImportLog:
         self._made = determinism.generators_made()
         # The modules whose bodies are running, outermost first.
         self._running: list[str] = []
+        # What an exempt module imports must stay in sight for as long as that does.
+        self._is_in_exempt = False
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -48,8 +50,14 @@ class ImportLog:
 
         def load_module(name: str, *arguments: Any) -> Any:
             self._note_import(name)
-            if name in sys.modules or name.partition(".")[0] in self._exempt:
+            if name in sys.modules or self._is_in_exempt:
                 return load(name, *arguments)
+            if name.partition(".")[0] in self._exempt:
+                self._is_in_exempt = True
+                try:
+                    return load(name, *arguments)
+                finally:
+                    self._is_in_exempt = False
             self._note_effects()
             self.imports[name] = dict.fromkeys(filter(None, [name.rpartition(".")[0]]))
             self._running.append(name)
@@ -89,8 +97,11 @@ class ImportLog:
             self.generators[source] += Counter(made) - Counter(self._made)
         self._made = made
 
-    def hide(self) -> None:
-        """Undo the effects, and hide the modules that lead to them."""
+    def hide(self, entry_points: Collection[str]) -> None:
+        """Undo the effects, and hide the modules that lead to one. `entry_points` are hidden in any case.
+
+        Code that names `plotly.express` after importing only `plotly` must fail as it would in a cold sandbox.
+        """
         filters: dict[str, list[tuple[Filter, bool]]] = defaultdict(list)
         is_appended = False
         for each in list(warnings.filters):
@@ -103,7 +114,7 @@ class ImportLog:
         for name, imported in self.imports.items():
             for other in imported:
                 importers[other].append(name)
-        leading = list(found := {*self.generators, *filters})
+        leading = list(found := {*self.generators, *filters, *self.imports.keys() & entry_points})
         for name in leading:
             leading += (new := [importer for importer in importers[name] if importer not in found])
             found.update(new)

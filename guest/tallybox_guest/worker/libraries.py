@@ -15,7 +15,6 @@ MODULES = {
     "numpy": "numpy numpy.random",
     "matplotlib": "matplotlib.pyplot",
     "plotly": "plotly.express plotly.graph_objects",
-    "reportlab": "reportlab.platypus reportlab.lib.styles",
     "scipy": "scipy.stats",
     "sklearn": "sklearn.linear_model sklearn.metrics sklearn.model_selection sklearn.preprocessing sklearn.cluster "
     "sklearn.decomposition sklearn.ensemble sklearn.pipeline",

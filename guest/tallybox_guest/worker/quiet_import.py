@@ -7,6 +7,7 @@ import importlib
 import os
 
 from ..adapters import determinism
+from ..shared.origin import SUPERVISOR_IS_INIT
 
 
 def import_quietly(modules: list[str], *, will_fork: bool) -> bool:
@@ -36,7 +37,10 @@ def import_quietly(modules: list[str], *, will_fork: bool) -> bool:
 
 def _traces(with_threads: bool) -> list[object]:
     handlers = [_signal.getsignal(number) for number in _signal.valid_signals()]
-    return [handlers, os.getcwd(), os.listdir(), _has_children(), *_kernel_traces(with_threads)]
+    # Without namespaces, shared memory is the whole machine's.
+    folders = [".", os.environ["TMPDIR"], *(["/dev/shm"] if SUPERVISOR_IS_INIT else [])]
+    files = [list(os.walk(folder)) for folder in folders]
+    return [handlers, os.getcwd(), files, _has_children(), *_kernel_traces(with_threads)]
 
 
 def _has_children() -> bool:

@@ -69,15 +69,13 @@ def _rehearse_further(names: list[str], will_fork: bool) -> None:
     with log.recording():
         for name in names:
             is_quiet = import_quietly(_modules_of(name), will_fork=will_fork)
-            if (
-                not is_quiet
-                or {module.partition(".")[0] for module in log.generators} - libraries.MAKE_UNUSED_GENERATORS
-            ):
-                return
+            has_made_generators = {module.partition(".")[0] for module in log.generators}
+            if not is_quiet or has_made_generators - libraries.MAKE_UNUSED_GENERATORS:
+                break
             _rehearsed.append(name)
-        for name in filter(libraries.SAMPLES.__contains__, names):
+        for name in (name for name in names if name in _rehearsed and name in libraries.SAMPLES):
             warnings.filters[:0] = _run_sample(libraries.SAMPLES[name])  # type: ignore[index, unused-ignore]
-    log.hide()
+    log.hide([module for name in names for module in _modules_of(name) if "." in module])
 
 
 def copy_pages_ahead() -> None:

@@ -1,6 +1,9 @@
 //! Which waiting sandbox goes to a job, and which to rows that are loaded ahead of one.
 
-use super::{Contents, Kind, Observed, Owner, SandboxId, Waiting};
+use super::{
+    kinds::{Contents, Kind, Owner, SandboxId, Waiting},
+    observed::Observed,
+};
 use crate::{
     domain::{hash::Sha256, ids::ScopeId, report::Start},
     sandbox::Preload,
@@ -24,7 +27,7 @@ pub struct Wanted {
 pub fn choose<'a>(waiting: impl IntoIterator<Item = &'a Waiting>, wanted: &Wanted) -> Option<(SandboxId, Start)> {
     let needs = &wanted.kind;
     let suits = |each: &&Waiting| {
-        each.is_alive && if wanted.exactly { each.kind == *needs } else { each.kind.is_allowed_for(needs) }
+        each.is_usable && if wanted.exactly { each.kind == *needs } else { each.kind.is_allowed_for(needs) }
     };
     let ranked = waiting.into_iter().filter(suits).filter_map(|each| {
         let start = match &each.contents {
@@ -48,14 +51,18 @@ pub(super) fn spare_for(
     waiting: &[&Waiting],
     observed: &Observed,
 ) -> Option<usize> {
-    let is_standing = observed.standing.as_ref().is_some_and(|standing| standing.class == best.class);
-    let blank = waiting.iter().filter(|each| each.contents == Contents::Blank && each.kind.class == best.class);
-    let has_blank_to_spare = !is_standing || blank.count() > observed.settings.size;
-    let for_tables = Preload::for_tables();
-    let least = best.imports.keeping(|name| for_tables.libraries().any(|needed| needed == name));
+    let (further, for_tables) = (best.imports.only_further(), Preload::for_tables());
+    // Without these the job would do better in a blank sandbox that has them.
+    let least = match further.is_empty() {
+        true => best.imports.keeping(|name| for_tables.libraries().any(|needed| needed == name)),
+        false => further,
+    };
+    let is_for_any_job = |kind: &Kind| observed.standing.as_ref().is_some_and(|standing| kind.is_allowed_for(standing));
+    let for_any_job = waiting.iter().filter(|each| each.contents == Contents::Blank && is_for_any_job(&each.kind));
+    let is_one_to_spare = for_any_job.count() > observed.settings.size;
     let suits = |each: &Waiting| {
         let is_free = match &each.contents {
-            Contents::Blank => has_blank_to_spare,
+            Contents::Blank => is_one_to_spare || !is_for_any_job(&each.kind),
             Contents::Kept(of) => Some(of) == owner,
             Contents::Loaded(..) => false,
         };

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Class, Kind};
+use super::kinds::{Class, Kind};
 use crate::{engine::PoolSettings, sandbox::Preload};
 
 /// Fewer jobs than this may be chance.
@@ -24,7 +24,8 @@ pub struct Demand {
     pub kind: Kind,
     /// What one of its sandboxes takes.
     pub bytes: u64,
-    start_time: Duration,
+    /// How long one takes to start, once one has.
+    start_time: Option<Duration>,
     jobs: u32,
     last_job: Instant,
     backlog: f64,
@@ -58,15 +59,15 @@ impl Demands {
         let mut demand = self.0.extract_if(.., |demand| demand.kind == *kind).next().unwrap_or_else(|| Demand {
             kind: kind.clone(),
             bytes: USUAL_BYTES,
-            start_time: USUAL_START,
+            start_time: None,
             jobs: 0,
             last_job: arrival,
             backlog: 0.0,
             peak: 0.0,
             peak_at: arrival,
         });
-        let refilled =
-            (arrival - demand.last_job).div_duration_f64(demand.start_time) * settings.cpus.div_ceil(2) as f64;
+        let refilled = (arrival - demand.last_job).div_duration_f64(demand.start_time.unwrap_or(USUAL_START))
+            * settings.cpus.div_ceil(2) as f64;
         demand.backlog = ((demand.backlog - refilled).max(0.0) + f64::from(u8::from(!takes_none))).min(MAX_STOCK - 1.0);
         if demand.backlog >= demand.faded_peak(settings.idle, arrival) {
             (demand.peak, demand.peak_at) = (demand.backlog, arrival);
@@ -80,9 +81,14 @@ impl Demands {
     /// Notes what it took to start a sandbox of this kind.
     pub fn note_start(&mut self, kind: &Kind, time: Duration, bytes: u64) {
         if let Some(demand) = self.0.iter_mut().find(|demand| demand.kind == *kind) {
-            demand.start_time = ((demand.start_time + time) / 2).max(Duration::from_millis(1));
+            let mean = (demand.start_time.unwrap_or(time) + time) / 2;
+            demand.start_time = Some(mean.max(Duration::from_millis(1)));
             demand.bytes = bytes;
         }
+    }
+
+    pub fn has_started(&self, kind: &Kind) -> bool {
+        self.0.iter().any(|demand| demand.kind == *kind && demand.start_time.is_some())
     }
 
     pub fn forget(&mut self, is_forgotten: impl Fn(&Kind) -> bool) {
@@ -95,10 +101,14 @@ impl Demands {
         &self.0
     }
 
-    /// The imports that serve the recent jobs of `class` best while being allowed for them all, and can build `df`.
+    /// For a job of `class` of which nothing else is known: the common libraries of all recent ones and those that build
+    /// `df`, and any further one that a few jobs have imported and none has not.
     pub fn usual_imports(&self, class: &Class) -> Preload {
-        let of_class = self.0.iter().filter(|demand| demand.kind.class == *class);
-        let shared = of_class.map(|demand| demand.kind.imports.clone()).reduce(|all, next| all.for_either(&next));
-        shared.map_or_else(Preload::all_common, |shared| shared.with_common_of(&Preload::for_tables()))
+        let of_class = || self.0.iter().filter(|demand| demand.kind.class == *class);
+        match of_class().map(|demand| demand.kind.imports.clone()).reduce(|all, next| all.for_either(&next)) {
+            Some(shared) if of_class().any(Demand::is_established) => shared.with_common_of(&Preload::for_tables()),
+            Some(shared) => shared.only_common().with_common_of(&Preload::for_tables()),
+            None => Preload::all_common(),
+        }
     }
 }

@@ -2,7 +2,11 @@
 
 use tokio::time::Instant;
 
-use super::{Contents, Kind, Observed, QUIET, Waiting, demand::USUAL_BYTES};
+use super::{
+    demand::USUAL_BYTES,
+    kinds::{Contents, Kind, Waiting},
+    observed::{Expected, Observed, QUIET},
+};
 
 pub(super) struct Stock<'a> {
     /// The most urgent first.
@@ -50,7 +54,7 @@ fn wishes<'a>(observed: &'a Observed, waiting: &[&Waiting], now: Instant) -> Vec
         let count = if is_left_to_standing { 0 } else { demand.stock(observed.settings.idle, now) };
         wishes.push(Wish { kind: &demand.kind, count, bytes: demand.bytes });
     }
-    let has_own = |expected: &&super::Expected| {
+    let has_own = |expected: &&Expected| {
         let own = expected.owner.clone().map(Contents::Kept);
         waiting.iter().any(|each| Some(&each.contents) == own.as_ref() && each.kind.covers(&expected.likely))
     };

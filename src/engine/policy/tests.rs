@@ -1,5 +1,9 @@
-use super::*;
-use crate::{domain::report::Start, sandbox::fake::image};
+use super::{demand::Demand, *};
+use crate::{
+    domain::{hash::Sha256, limits::Profile, report::Start},
+    engine::Reuse,
+    sandbox::{Preload, fake::image},
+};
 
 const A: ScopeId = ScopeId(1);
 const B: ScopeId = ScopeId(2);
@@ -51,7 +55,7 @@ fn pool(contents: &[Contents], now: Instant) -> Observed {
         contents: contents.clone(),
         bytes: 128 * MIB,
         since: now,
-        is_alive: true,
+        is_usable: true,
     });
     Observed {
         settings: SETTINGS,
@@ -259,7 +263,7 @@ fn each_expected_job_gets_a_sandbox_unless_it_has_one_or_never_comes() {
 fn sandboxes_that_are_dead_unwanted_or_too_old_are_destroyed() {
     let now = now();
     let mut observed = pool(&[Contents::Blank, Contents::Blank, Contents::Blank, kept(A)], now);
-    observed.waiting[0].is_alive = false;
+    observed.waiting[0].is_usable = false;
     observed.waiting[1].kind = heavy();
     assert_eq!(destroyed(&observed, now), [0]);
     assert_eq!(destroyed(&observed, now + SURPLUS_AGE), [0, 1]);
@@ -293,7 +297,12 @@ fn rows_are_loaded_after_a_pause_and_never_into_a_sandbox_that_jobs_need() {
         .into_iter()
         .zip(&mut mixed.waiting)
         .for_each(|(kind, each)| each.kind = kind);
+    mixed.settings.size = 1;
     assert_eq!(loads(&mixed), [(B, 4), (A, 3)], "into those that can build `df` and that any job may have");
+
+    mixed.settings.size = 3;
+    mixed.expected[1].rows = Some((WORTH_LOADING, scipy()));
+    assert_eq!(loads(&mixed), [(B, 1)], "the three that any job may have are left");
 }
 
 #[test]

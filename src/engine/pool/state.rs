@@ -4,15 +4,21 @@ use std::collections::{HashSet, VecDeque};
 
 use tokio::{sync::oneshot, time::Instant};
 
-use super::Rows;
 use crate::{
-    domain::ids::ScopeId,
+    domain::{ids::ScopeId, part::Part},
     engine::policy::{self, Class, Contents, Demands, Expected, Kind, Load, SandboxId, Waiting},
-    sandbox::{Image, Sandbox},
+    engine::spec::ReadInput,
+    sandbox::{Image, Preload, Sandbox},
 };
 
 const MAX_EXPECTED: usize = 64;
 const MAX_REMEMBERED: usize = 1024;
+
+/// A conversation's latest rows, as its next job would get them.
+pub struct Rows {
+    pub parts: Vec<Part>,
+    pub read: ReadInput,
+}
 
 /// A sandbox with what the pool knows of it, in the pool or out of it.
 pub(in crate::engine) struct Taken {
@@ -20,7 +26,8 @@ pub(in crate::engine) struct Taken {
     pub(super) kind: Kind,
     /// The conversations whose bytes it has been sent.
     pub(super) served: HashSet<ScopeId>,
-    pub(super) first_job: Option<Instant>,
+    /// From when it takes no job.
+    pub(super) expires: Option<Instant>,
 }
 
 impl Taken {
@@ -74,7 +81,7 @@ impl State {
         let is_erased = !taken.served.is_empty() && self.erased.iter().any(|scope| taken.served.contains(scope));
         if !self.is_closed && !is_erased {
             let (id, kind, bytes) = (self.new_id(), taken.kind.clone(), taken.bytes());
-            self.waiting.push((Waiting { id, kind, contents, bytes, since: Instant::now(), is_alive: true }, taken));
+            self.waiting.push((Waiting { id, kind, contents, bytes, since: Instant::now(), is_usable: true }, taken));
         }
     }
 
@@ -85,7 +92,8 @@ impl State {
     /// Takes in what each sandbox has said since it was last looked at.
     pub fn refresh(&mut self) {
         for (waiting, taken) in &mut self.waiting {
-            waiting.is_alive = waiting.is_alive && taken.sandbox.is_alive();
+            let has_expired = taken.expires.is_some_and(|expiry| expiry <= Instant::now());
+            waiting.is_usable = waiting.is_usable && !has_expired && taken.sandbox.is_alive();
         }
     }
 
@@ -138,8 +146,18 @@ impl State {
         if !self.unavailable.contains(&entry) {
             remember(&mut self.unavailable, entry);
         }
-        let names_it = |kind: &Kind| kind.imports.libraries().any(|name| name == library);
-        self.stop_wanting(|kind| kind.class.image == class.image && names_it(kind));
+        // Any other name is a piece of a job's code, which no log may hold.
+        let name = if Preload::is_well_known(library) { library } else { "another" };
+        tracing::info!(image = class.image.id, library = name, "a library is absent, or cannot be imported ahead");
+
+        let is_affected = |kind: &Kind| kind.class.image == class.image;
+        self.demands.forget(|kind| is_affected(kind) && kind.imports.libraries().any(|name| name == library));
+        let expected = self.expected.iter_mut().flat_map(|(Expected { likely, rows, .. }, _)| {
+            std::iter::once(likely).chain(rows.as_mut().map(|(_, best)| best))
+        });
+        for kind in expected.chain(self.last_needs.iter_mut().map(|(_, kind)| kind)).filter(|kind| is_affected(kind)) {
+            kind.imports = kind.imports.keeping(|name| name != library);
+        }
     }
 
     /// `kind` without the libraries that no sandbox of its image can have.

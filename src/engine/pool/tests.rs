@@ -5,9 +5,12 @@ use tokio::time::sleep;
 
 use super::*;
 use crate::{
-    domain::{limits::Limits, part::InputName},
+    domain::{
+        limits::Limits,
+        part::{InputName, Part},
+    },
     engine::{Reuse, spec::rows_hash},
-    sandbox::fake::{ABSENT, FakeLauncher, RESIDENT_BYTES, START_TIME, image},
+    sandbox::fake::{ABSENT, FATAL, FakeLauncher, RESIDENT_BYTES, START_TIME, image},
 };
 
 const SCOPE: ScopeId = ScopeId(1);
@@ -120,13 +123,31 @@ async fn a_job_waits_for_a_sandbox_that_is_on_its_way_instead_of_starting_anothe
 
 #[tokio::test(start_paused = true)]
 async fn a_library_that_cannot_be_imported_ahead_is_tried_once_and_its_sandbox_goes_to_no_one() {
-    let (pool, launcher) = running_pool();
-    for _ in 0..2 {
+    for library in [ABSENT, FATAL] {
+        let (pool, launcher) = running_pool();
+        let failures = pool.start_failures();
+        for _ in 0..2 {
+            sleep(A_WHILE).await;
+            assert_eq!(preloaded_for(&pool, &format!("import {library}")).await, "stdlib numpy pandas matplotlib");
+        }
         sleep(A_WHILE).await;
-        assert_eq!(preloaded_for(&pool, &format!("import {ABSENT}")).await, "stdlib numpy pandas matplotlib");
+        assert_eq!((launcher.alive(), launcher.launched.lock().len()), (3, 3 + 2 + 1));
+        assert!(!failures.has_changed().unwrap());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn rows_are_loaded_where_their_own_conversation_is_likely_to_need_them() {
+    let (pool, _launcher) = running_pool();
     sleep(A_WHILE).await;
-    assert_eq!((launcher.alive(), launcher.launched.lock().len()), (3, 3 + 2 + 1));
+    preloaded_for(&pool, "import scipy").await;
+    for (scope, code) in [(ScopeId(2), "import pandas"), (SCOPE, "import scipy")] {
+        sleep(A_WHILE).await;
+        pool.expect(&"tenant".into(), scope, class(), Some(rows(b'1')));
+        sleep(A_WHILE).await;
+        let wanted = Wanted { scope: Some(scope), rows: rows_hash(&rows(b'1').parts), ..job(code) };
+        assert_eq!(get(&pool, wanted).await.1, Start::Loaded, "{code}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -155,8 +176,10 @@ async fn a_tenants_sandbox_ends_with_any_conversation_that_it_served_and_with_ag
     assert_eq!(pool.counts().kept, 0);
 
     let long_job = begin(5).await;
-    sleep(policy::TENANT_SANDBOX_LIFE).await;
-    assert_eq!(end(long_job).1, 0);
+    sleep(policy::TENANT_SANDBOX_LIFE - A_WHILE).await;
+    assert_eq!(end(long_job).1, 1);
+    sleep(A_WHILE).await;
+    assert_eq!(begin(6).await.1, Start::Warm);
 }
 
 #[tokio::test(start_paused = true)]

@@ -17,6 +17,7 @@ use crate::{
         settings::Reuse,
         spec::rows_hash,
     },
+    sandbox::{FailedStart, Preload},
 };
 
 impl Pool {
@@ -100,11 +101,20 @@ impl Pool {
                 unclaimed.into_iter().for_each(|taken| state.add(taken, Contents::Blank));
             }
             Ok(None) => {}
-            // Its image may be gone, or its libraries may not fit. The standing sandboxes are tried again regardless.
-            Err(_) => {
-                state.last_failed_start = Some(Instant::now());
-                state.stop_wanting(|other| *other == kind);
-            }
+            Err(failed) => self.note_failure(&mut state, &kind, failed),
+        }
+    }
+
+    fn note_failure(&self, state: &mut State, kind: &Kind, failed: FailedStart) {
+        let untried = kind.imports.keeping(|name| !Preload::is_well_known(name));
+        if failed.was_launched && !untried.is_empty() {
+            // One of them has crashed, hung or filled the memory, which is no reason to pause the others' refills.
+            untried.libraries().for_each(|library| state.note_unavailable(&kind.class, library));
+        } else {
+            self.report(failed.error);
+            state.last_failed_start = Some(Instant::now());
+            // Its image may be gone. The standing sandboxes are tried again regardless.
+            state.stop_wanting(|other| other == kind);
         }
     }
 
@@ -129,8 +139,8 @@ impl Pool {
 /// may have left traces, and its name, which came from some tenant's code, is in the sandbox's memory.
 fn unless_spoiled(state: &mut State, asked: &Kind, taken: Taken) -> Option<Taken> {
     let lacking = asked.imports.keeping(|name| !taken.kind.imports.libraries().any(|imported| imported == name));
-    let common = lacking.only_common();
-    let stopped_at = lacking.libraries().nth(common.libraries().count());
+    let (common, further) = (lacking.only_common(), lacking.only_further());
+    let stopped_at = further.libraries().next();
     common.libraries().chain(stopped_at).for_each(|library| state.note_unavailable(&asked.class, library));
     stopped_at.is_none().then_some(taken)
 }
