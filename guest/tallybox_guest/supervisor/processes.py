@@ -13,6 +13,7 @@ import sys
 from time import monotonic
 
 from ..shared import libc
+from ..shared.origin import SUPERVISOR_IS_INIT
 from . import kernel
 from .host import MustExit
 
@@ -32,7 +33,7 @@ class ProcessTree:
     """Every process below the supervisor, and what those that have ended used."""
 
     def __init__(self) -> None:
-        self.is_init = os.getpid() == 1
+        self.is_init = SUPERVISOR_IS_INIT
         # A job under the same user id could otherwise open the stream through /proc, or trace this process.
         self.can_reach_supervisor = not libc.prctl(libc.SET_DUMPABLE, 0) and self.is_init
         if self.is_init:

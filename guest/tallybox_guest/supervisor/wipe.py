@@ -13,6 +13,7 @@ import stat
 import sys
 
 from ..shared import libc
+from ..shared.origin import SUPERVISOR_IS_INIT
 from . import kernel
 from .host import CannotContinue
 from .mounts import unwiped_mount
@@ -33,7 +34,7 @@ _RLIMITS = [number for name, number in vars(resource).items() if name.startswith
 
 def forbid_what_cannot_be_wiped() -> None:
     """Message queues that cannot be listed cannot be removed, so none may be made."""
-    if os.getpid() == 1 and not os.path.ismount(_QUEUES) and sys.platform == "linux":
+    if SUPERVISOR_IS_INIT and not os.path.ismount(_QUEUES) and sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_MSGQUEUE, (0, 0))
 
 
@@ -42,7 +43,7 @@ class InitialState:
 
     def __init__(self, start: Start, more_folders: list[str], template: int) -> None:
         # Unless the supervisor is PID 1, shared memory, IPC objects and the network belong to the whole machine.
-        self._owns_namespaces = os.getpid() == 1
+        self._owns_namespaces = SUPERVISOR_IS_INIT
         roots = [start["workspace"], start["tmp"], *more_folders]
         if self._owns_namespaces:
             roots += filter(os.path.isdir, ("/dev/shm", _QUEUES))
