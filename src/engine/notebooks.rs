@@ -124,14 +124,17 @@ impl LiveNotebooks {
         Holding(new)
     }
 
-    /// Ends waiting sandboxes until the rest are within all three bounds.
+    /// Ends waiting sandboxes until the rest are within all three bounds, for a job that takes a sandbox.
     pub(super) fn make_room(&self) {
+        self.evict(self.admission.free_memory());
+    }
+
+    fn evict(&self, free_memory: u64) {
         let mut waiting = self.alive();
         let mut count = waiting.len();
         waiting.retain(|(_, usage)| usage.holders == 0);
         waiting.sort_by_key(|(_, usage)| usage.last);
         let mut memory: u64 = waiting.iter().map(|(notebook, _)| notebook.memory_bytes).sum();
-        let free_memory = self.admission.free_memory();
         for (notebook, _) in waiting {
             let usage = notebook.usage.lock();
             let reason = match () {
@@ -150,7 +153,9 @@ impl LiveNotebooks {
     pub(super) async fn keep_evicting(self: Arc<Self>) {
         loop {
             tokio::time::sleep(LOOK_EVERY).await;
-            self.make_room();
+            // Only a new sandbox takes more memory. A cell that is admitted, and has yet to hold its notebook's
+            // sandbox, would count twice here and evict that very one.
+            self.evict(u64::MAX);
         }
     }
 
