@@ -4,7 +4,8 @@
 
 The model writes SQL and Python but is not shown the rows: they go from SQLite to Tallybox, where its code runs. A
 failure goes back to the model with its hint, a limited number of times. An answer is accepted only after a
-computation that succeeded, and is printed with that execution's id.
+computation that succeeded, and if Tallybox finds a source for each of its numbers. The model may repair it once. It is
+printed with that execution's id.
 """
 
 import argparse
@@ -91,12 +92,21 @@ class Agent:
         dialogue, message = self.open_dialogue(question)
         # The execution that supports an answer, if the latest tool call was one that succeeded.
         execution_id = None
-        failures = 0
+        failures, has_repaired = 0, False
         for round_number in range(MAX_MODEL_CALLS):
             if round_number > 0:
                 message = self.ask_model(dialogue)
             if not message.calls and execution_id:
-                return message.text, execution_id
+                checked = self.chat.check_answer(message.text)
+                if checked.supported:
+                    return message.text, execution_id
+                if has_repaired:
+                    raise GaveUp(f"the repaired answer is still not supported:\n{checked.text}")
+                has_repaired = True
+                print(f"answer: no source for {', '.join(number.text for number in checked.flagged)}", file=sys.stderr)
+                self.chat.repair()
+                dialogue.say("user", checked.text)
+                continue
             # The calls run in order, so that code sees the rows of a query earlier in the same message.
             replies = [self.call_tool(call.name, call.arguments) for call in message.calls]
             for call, reply in zip(message.calls, replies, strict=True):

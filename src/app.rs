@@ -17,7 +17,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     config::{BackendChoice, Config},
     console,
-    domain::{hash::Sha256, names},
+    domain::{hash::Sha256, names, receipt::SigningKeys},
     http, mcp,
     sandbox::{
         Backend, Identity, Machine,
@@ -25,6 +25,7 @@ use crate::{
         local::{self, Confinement, process::Process},
     },
     service::Service,
+    signing_key,
     store::{self, DatabaseUrl, Store},
 };
 
@@ -51,6 +52,7 @@ impl App {
         let http = config.http(&settings)?;
         make_data_folder(config)?;
         let lock = database.sqlite_file().map(lock).transpose()?;
+        let keys = signing_keys(config, &database)?;
         let store = open_store(&database).await?;
 
         // A copy of a SQLite file is another deployment, although it has the same id inside.
@@ -59,7 +61,7 @@ impl App {
         let (identity, tasks) = (Identity { deployment, instance: names::new_id("replica") }, TaskTracker::new());
         let backend = choose_backend(config, identity.clone(), tasks.clone()).await?;
         tracing::info!(%address, ?database, backend = backend.name, deployment = identity.deployment, instance = identity.instance, "listening");
-        let service = Service::start(settings, store, backend, identity.instance.clone(), tasks).await?;
+        let service = Service::start(settings, keys, store, backend, identity.instance.clone(), tasks).await?;
 
         let (closing, timeout) = (CancellationToken::new(), http.timeout);
         let router =
@@ -85,6 +87,21 @@ pub fn make_data_folder(config: &Config) -> Result<()> {
     let made =
         fs::DirBuilder::new().recursive(true).mode(0o711).create(folder).and_then(|()| tempfile::tempfile_in(folder));
     made.map(drop).with_context(|| format!("TALLYBOX_DATA_DIR: cannot write to {}", folder.display()))
+}
+
+/// A file that the operator names is never made here, or a mistyped path would start signing with an unknown key.
+fn signing_keys(config: &Config, database: &DatabaseUrl) -> Result<SigningKeys> {
+    let path = signing_key::path(config);
+    if config.signing_key.is_none() {
+        signing_key::create(&path)?;
+        if database.sqlite_file().is_none() {
+            tracing::warn!(
+                "Receipts are signed with {}. Replicas should share one key: set TALLYBOX_SIGNING_KEY",
+                path.display()
+            );
+        }
+    }
+    signing_key::read(&path)
 }
 
 fn private_file(path: &Path) -> std::io::Result<File> {

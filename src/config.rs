@@ -131,6 +131,9 @@ pub struct Config {
     /// 64 hex digits that encrypt stored secrets
     #[arg(long, help_heading = heading::ACCESS, env = "TALLYBOX_SECRET_KEY", hide_env_values = true)]
     pub secret_key: Option<String>,
+    /// A PEM file with the Ed25519 key that signs receipts [default: one made in the data folder]
+    #[arg(long, help_heading = heading::ACCESS, env = "TALLYBOX_SIGNING_KEY")]
+    pub signing_key: Option<PathBuf>,
 
     /// Docker's Unix socket [default: DOCKER_HOST, DOCKER_CONTEXT, /var/run/docker.sock, the active context]
     #[arg(long, help_heading = heading::SANDBOXES, env = "PYTHON_SANDBOX_DOCKER_HOST")]

@@ -13,6 +13,7 @@ pub mod mcp;
 pub mod metrics;
 pub mod sandbox;
 pub mod service;
+mod signing_key;
 pub mod store;
 pub mod tasks;
 pub mod web;

@@ -9,6 +9,7 @@ use strum::VariantNames;
 
 use crate::domain::{
     Code,
+    answer::NumberStatus,
     cell::CellState,
     report::{Kind, Start},
 };
@@ -36,6 +37,8 @@ pub struct Metrics {
     pub notebooks: IntGaugeVec,
     pub notebook_cells: IntCounterVec,
     pub notebook_evictions: IntCounterVec,
+    pub answers: IntCounterVec,
+    pub answer_numbers: IntCounterVec,
     pub ready: IntGaugeVec,
     pub storage: IntGaugeVec,
     pub storage_quota: IntGauge,
@@ -98,6 +101,12 @@ impl Default for Metrics {
                 "Waiting notebooks that gave up their sandbox.",
                 &["reason"],
             ),
+            answers: counter("answers_total", "Checked answers.", &["supported"]),
+            answer_numbers: counter(
+                "answer_numbers_total",
+                "Numbers in checked answers, by their source.",
+                &["status"],
+            ),
             ready: gauge("ready", "1 while a part of the service works.", &["part"]),
             storage: gauge("storage_bytes", "What all tenants store, and the largest of them.", &["of"]),
             storage_quota: number("tenant_storage_quota_bytes", "What a tenant may store; 0 for no limit."),
@@ -123,6 +132,12 @@ impl Default for Metrics {
         }
         for reason in ["idle", "count", "memory"] {
             metrics.notebook_evictions.with_label_values(&[reason]);
+        }
+        for supported in ["true", "false"] {
+            metrics.answers.with_label_values(&[supported]);
+        }
+        for status in NumberStatus::VARIANTS {
+            metrics.answer_numbers.with_label_values(&[status]);
         }
         let info = add(&metrics.registry, IntGaugeVec::new(options("build_info", "Always 1."), &["version"]));
         info.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);

@@ -10,6 +10,7 @@ mod progress;
 mod run;
 mod scratch;
 mod serve;
+mod signing_key;
 mod verify;
 
 use std::{io::IsTerminal, process::ExitCode, time::Duration};
@@ -38,13 +39,16 @@ enum Command {
     Serve,
     /// Run a script on a file of rows, and exit with the job's code
     Run(run::Arguments),
-    /// Check a replication package's hashes, and optionally rerun it
+    /// Check a replication package's hashes and receipts, and optionally rerun it
     Verify(verify::Arguments),
     /// Check Docker, the image and the database, and prove each limit in a real sandbox
     Doctor,
     /// Create, list and revoke tenants' API keys
     #[command(subcommand)]
     Keys(keys::Command),
+    /// Create, show and rotate the key that signs receipts
+    #[command(subcommand)]
+    SigningKey(signing_key::Command),
     /// Print how much each tenant stores
     Usage,
     /// Write a snapshot of the database to a file, also while the service runs
@@ -85,6 +89,7 @@ async fn dispatch(Cli { command, config }: Cli) -> Result<ExitCode> {
         Command::Usage => database::usage(&config).await?,
         Command::Serve => serve::serve(config).await?,
         Command::Keys(command) => keys::keys(&config, command).await?,
+        Command::SigningKey(command) => signing_key::signing_key(&config, command)?,
         Command::Openapi => print!("{}", crate::http::document()),
         Command::Health => {
             let client = reqwest::Client::builder()

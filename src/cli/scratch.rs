@@ -14,6 +14,7 @@ use crate::{
     config::Config,
     domain::names,
     service::Service,
+    signing_key,
 };
 
 pub struct Scratch {
@@ -59,6 +60,9 @@ pub async fn with_service<T>(mut config: Config, work: impl AsyncFnOnce(Scratch)
     let (folder, key) = (tempfile::tempdir()?, names::new_credential(""));
     config.database_url = Some(format!("sqlite:{}", folder.path().join("scratch.db").display()));
     (config.api_key, config.pool_size, config.preload_slots) = (Some(key.clone()), Some(0), Some(0));
+    if config.signing_key.is_none() {
+        signing_key::create(config.signing_key.insert(folder.path().join("signing-key.pem")))?;
+    }
     // Docker keeps its environments itself, so the working directory need not even be writable.
     if config.uses_docker()? {
         config.data_dir = folder.path().into();

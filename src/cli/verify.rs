@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use super::scratch::with_service;
 use crate::{
     config::Config,
-    domain::environment::BASE,
-    service::{Package, Verdict},
+    domain::{environment::BASE, receipt::PublicKey},
+    service::{CheckedReceipts, Package, Verdict},
 };
 
 #[derive(clap::Args)]
@@ -18,6 +18,9 @@ pub struct Arguments {
     /// Also rerun each execution in a sandbox, with its recorded versions
     #[arg(long)]
     run: bool,
+    /// Also require a valid receipt for each record and answer, by a key in this PEM file. It may be repeated
+    #[arg(long, value_name = "FILE")]
+    key: Vec<PathBuf>,
 }
 
 /// A package's text could otherwise move the cursor and overwrite a verdict.
@@ -25,9 +28,18 @@ fn say(line: impl AsRef<str>) {
     println!("{}", line.as_ref().replace(char::is_control, "\u{fffd}"));
 }
 
-pub async fn verify(mut config: Config, Arguments { package: path, run }: Arguments) -> Result<ExitCode> {
+fn trusted_keys(files: &[PathBuf]) -> Result<Vec<PublicKey>> {
+    let read = |file: &PathBuf| -> Result<_> { Ok(PublicKey::all_in(&std::fs::read(file)?)?) };
+    let keys = files.iter().map(|file| read(file).with_context(|| format!("--key: cannot use {}", file.display())));
+    Ok(keys.collect::<Result<Vec<_>>>()?.concat())
+}
+
+pub async fn verify(mut config: Config, Arguments { package: path, run, key }: Arguments) -> Result<ExitCode> {
+    let keys = trusted_keys(&key)?;
     let package = Package::open(&path).with_context(|| format!("{} is not a readable package", path.display()))?;
-    let (problems, records) = (package.problems(), package.records());
+    let (mut problems, records) = (package.problems(), package.records());
+    let receipts = (!keys.is_empty()).then(|| CheckedReceipts::of(&package, &keys));
+    problems.extend(receipts.iter().flat_map(|receipts| receipts.problems.clone()));
     if !problems.is_empty() {
         problems.iter().for_each(|problem| say(format!("FAILED {problem}")));
         return Ok(ExitCode::FAILURE);
@@ -40,6 +52,13 @@ pub async fn verify(mut config: Config, Arguments { package: path, run }: Argume
         hashes.into_iter().for_each(|(name, value)| say(format!("  {name:<6} {}", hash(value))));
     }
     say(format!("Every file matches SHA256SUMS. Executions: {}.", records.len()));
+    match receipts {
+        Some(CheckedReceipts { valid, gaps, .. }) => {
+            gaps.iter().for_each(|gap| say(format!("NOTE {gap}")));
+            say(format!("Every record and answer is signed by a given key. Receipts: {valid}."));
+        }
+        None => say("No receipt was checked. That needs --key."),
+    }
     if !run {
         return Ok(ExitCode::SUCCESS);
     }

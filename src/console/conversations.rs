@@ -12,7 +12,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{
-    executions,
+    answers, executions,
     layout::{Page, Section},
     links,
     visit::Visit,
@@ -22,6 +22,7 @@ use super::{
 use crate::{
     domain::{
         Refusal,
+        answer::Answer,
         ids::ConversationId,
         json::Raw,
         query_result::{QueryStatus, ResultSummary},
@@ -33,6 +34,7 @@ use crate::{
 
 const CONVERSATIONS_SHOWN: u32 = 25;
 const RUNS_SHOWN: u32 = 200;
+const ANSWERS_SHOWN: u32 = 200;
 const COLUMNS_SHOWN: usize = 24;
 
 #[derive(Deserialize)]
@@ -89,8 +91,11 @@ async fn page(Visit { service, caller, .. }: &Visit, id: &ConversationId) -> Res
     let filter = ExecutionFilter { conversation: Some(id.clone()), ..ExecutionFilter::default() };
     let page = service.records.list(caller, &filter, Paging::new(None, Some(RUNS_SHOWN))?).await?;
     let runs = page.items.iter().rev().map(Execution::record).collect::<Result<Vec<_>, _>>()?;
+    let checked = service.answers.list(caller, id, Paging::new(None, Some(ANSWERS_SHOWN))?).await?;
     let is_in = |run: &Record, turn: &TurnView| run.turn_id.as_ref() == Some(&turn.id);
-    let has_more = page.next_cursor.is_some() || runs.iter().any(|run| !view.turns.iter().any(|turn| is_in(run, turn)));
+    let has_more = page.next_cursor.is_some()
+        || checked.next_cursor.is_some()
+        || runs.iter().any(|run| !view.turns.iter().any(|turn| is_in(run, turn)));
     let can_run = service.settings.require_tool(Tool::PythonExec).is_ok();
     let notebooks = match &service.notebooks.list(caller, Some(id), Paging::new(None, Some(2))?).await?.items[..] {
         [] => None,
@@ -119,7 +124,7 @@ async fn page(Visit { service, caller, .. }: &Visit, id: &ConversationId) -> Res
         div #turns .stack data-region data-watch {
             @if has_more {
                 (widgets::warning(html! {
-                    "Only the latest turns and runs are shown. "
+                    "Only the latest turns, runs and answers are shown. "
                     a href=(links::search("conversation_id", id)) { "See all its executions" }
                 }))
             }
@@ -127,7 +132,8 @@ async fn page(Visit { service, caller, .. }: &Visit, id: &ConversationId) -> Res
             ol.turns {
                 @for each in &view.turns {
                     @let runs: Vec<_> = runs.iter().filter(|run| is_in(run, each)).collect();
-                    (turn(id, each, &runs, view.current_turn.as_ref() == Some(&each.id)))
+                    @let answers: Vec<_> = checked.items.iter().rev().filter(|answer| answer.turn_id == each.id).collect();
+                    (turn(id, each, &runs, &answers, view.current_turn.as_ref() == Some(&each.id)))
                 }
             }
         }
@@ -135,7 +141,7 @@ async fn page(Visit { service, caller, .. }: &Visit, id: &ConversationId) -> Res
     Ok(Page::new("Conversation", content))
 }
 
-fn turn(conversation: &str, turn: &TurnView, runs: &[&Record], is_current: bool) -> Markup {
+fn turn(conversation: &str, turn: &TurnView, runs: &[&Record], answers: &[&Answer], is_current: bool) -> Markup {
     // Results carry no time. Each run names the calls that came before it, which is enough to put both in order.
     let (mut steps, mut placed) = (Vec::new(), 0);
     let mut refusals = turn.refusals.iter().peekable();
@@ -150,7 +156,12 @@ fn turn(conversation: &str, turn: &TurnView, runs: &[&Record], is_current: bool)
             }
         }
     };
+    let mut later_answers = answers.iter().peekable();
     for run in runs {
+        steps.extend(
+            std::iter::from_fn(|| later_answers.next_if(|answer| answer.created_at < run.created_at))
+                .map(|answer| answers::entry(answer)),
+        );
         let knew = |id: &String| run.sources.tool_call_ids.contains(id) || run.sources.missing.contains(id);
         let is_earlier = |result: &ResultSummary| result.tool_call_id.as_ref().is_some_and(knew);
         let before = turn.results.iter().rposition(is_earlier).map_or(0, |index| index + 1).max(placed);
@@ -158,8 +169,9 @@ fn turn(conversation: &str, turn: &TurnView, runs: &[&Record], is_current: bool)
         placed = before;
     }
     steps.push(queries(placed..turn.results.len(), Timestamp::MAX));
+    steps.extend(later_answers.map(|answer| answers::entry(answer)));
     html! {
-        li.turn.current[is_current] {
+        li.turn.current[is_current] id=(links::turn_anchor(&turn.id)) {
             @match &turn.question {
                 Some(question) => h2 { (words::visible(question)) },
                 None => h2.muted { "No question was recorded" },
@@ -169,7 +181,7 @@ fn turn(conversation: &str, turn: &TurnView, runs: &[&Record], is_current: bool)
                 @if turn.repairs > 0 { span { (words::count(turn.repairs.into(), "repair")) } }
                 @if is_current { span.tag { "Current turn" } }
             }
-            @if runs.is_empty() && turn.results.is_empty() && turn.refusals.is_empty() { p.card.footnote { "No queries or runs to show." } }
+            @if runs.is_empty() && answers.is_empty() && turn.results.is_empty() && turn.refusals.is_empty() { p.card.footnote { "No queries or runs to show." } }
             @else { ol.card.entries { @for step in steps { (step) } } }
         }
     }

@@ -47,6 +47,11 @@ pub fn conversation(id: &str) -> String {
     }
 }
 
+/// The id of a turn's element on its conversation's page.
+pub fn turn_anchor(id: &str) -> String {
+    format!("turn-{}", encoded(id))
+}
+
 pub fn notebook(id: &str) -> String {
     format!("/notebooks/{}", encoded(id))
 }

@@ -4,6 +4,7 @@
 //! signed-in key could not. All text passes through maud, which escapes it; nothing is ever marked as trusted markup.
 //! The one exception is `chart`, whose document is kept in a sandboxed frame.
 
+mod answers;
 mod assets;
 mod chart;
 mod code;

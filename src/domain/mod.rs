@@ -36,7 +36,9 @@ pub mod table;
 pub mod turn;
 
 // What callers send and receive.
+pub mod answer;
 pub mod notebook;
+pub mod receipt;
 pub mod record;
 pub mod request;
 pub mod translation;

@@ -1,5 +1,6 @@
 //! The HTTP API. A route and its OpenAPI entry are registered together, and wire types sit beside their handlers.
 
+mod answers;
 mod auth;
 mod body;
 mod budget;

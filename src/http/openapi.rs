@@ -24,6 +24,7 @@ use crate::service::FormatOptions;
     tags(
         (name = "Run", description = "Run a model's Python on a turn's rows"),
         (name = "Turns", description = "Store what queries returned"),
+        (name = "Answers", description = "Check the numbers in a final answer, and read signed receipts"),
     ),
 )]
 struct Outline;

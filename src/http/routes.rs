@@ -4,8 +4,8 @@ use axum::routing::post;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
-    checks, conversations, credentials, environments, exec, executions, files, notebooks, operations, replication,
-    state::Api, tools,
+    answers, checks, conversations, credentials, environments, exec, executions, files, notebooks, operations,
+    replication, state::Api, tools,
 };
 use crate::service::WAKE_PATH;
 
@@ -14,6 +14,7 @@ pub fn public() -> OpenApiRouter<Api> {
         .routes(routes!(operations::health))
         .routes(routes!(operations::ready))
         .routes(routes!(operations::metrics))
+        .routes(routes!(answers::receipt_keys))
         .route(WAKE_PATH, post(operations::wake))
 }
 
@@ -40,6 +41,10 @@ pub fn protected() -> OpenApiRouter<Api> {
             conversations::change_defaults,
             conversations::erase_conversation
         ))
+        .routes(routes!(answers::check_answer, answers::list_answers))
+        .routes(routes!(answers::get_answer))
+        .routes(routes!(answers::answer_receipt))
+        .routes(routes!(answers::execution_receipt))
         .routes(routes!(executions::list_executions))
         .routes(routes!(executions::get_execution, executions::erase_execution))
         .routes(routes!(executions::follow))

@@ -6,8 +6,8 @@ use axum::{extract::FromRef, http::HeaderValue};
 
 use super::budget::Budget;
 use crate::service::{
-    Access, Checks, Conversations, Environments, Exports, Files, Following, Handover, Health, JupyterFiles, Notebooks,
-    Records, Replays, Secrets, Service, Submissions, Tools, Workspaces,
+    Access, Answers, Checks, Conversations, Environments, Exports, Files, Following, Handover, Health, JupyterFiles,
+    Notebooks, Receipts, Records, Replays, Secrets, Service, Submissions, Tools, Workspaces,
 };
 
 #[derive(Clone, Debug)]
@@ -43,6 +43,7 @@ macro_rules! parts {
 
 parts! {
     access: Access,
+    answers: Answers,
     checks: Checks,
     conversations: Conversations,
     environments: Environments,
@@ -53,6 +54,7 @@ parts! {
     health: Health,
     jupyter_files: JupyterFiles,
     notebooks: Notebooks,
+    receipts: Receipts,
     records: Records,
     replays: Replays,
     secrets: Secrets,

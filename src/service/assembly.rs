@@ -8,6 +8,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     access::Access,
+    answers::Answers,
     charts::Charts,
     checks::Checks,
     conversations::Conversations,
@@ -22,6 +23,7 @@ use super::{
     monitor::Monitor,
     notebooks::{JupyterFiles, Notebooks, Workspaces},
     parsing::Parsing,
+    receipts::Receipts,
     records::Records,
     recovery::{Reaper, Recovery},
     refused::RefusedRequests,
@@ -36,6 +38,7 @@ use super::{
     tools::{OutputPages, Tools},
 };
 use crate::{
+    domain::receipt::SigningKeys,
     engine::Engine,
     metrics::Metrics,
     sandbox::Backend,
@@ -47,6 +50,7 @@ pub struct Service {
     pub settings: Arc<Settings>,
     pub metrics: Metrics,
     pub access: Arc<Access>,
+    pub answers: Arc<Answers>,
     pub charts: Arc<Charts>,
     pub checks: Arc<Checks>,
     pub conversations: Arc<Conversations>,
@@ -60,6 +64,7 @@ pub struct Service {
     pub notebooks: Arc<Notebooks>,
     pub output_pages: Arc<OutputPages>,
     pub parsing: Arc<Parsing>,
+    pub receipts: Arc<Receipts>,
     pub records: Arc<Records>,
     pub refused: Arc<RefusedRequests>,
     pub replays: Arc<Replays>,
@@ -81,12 +86,13 @@ impl Service {
     /// `instance` names this replica, and `cleanup` is the tracker on which the backend removes its sandboxes.
     pub async fn start(
         settings: Settings,
+        keys: SigningKeys,
         store: Store,
         backend: Backend,
         instance: String,
         cleanup: TaskTracker,
     ) -> Result<Arc<Self>, StoreError> {
-        let settings = Arc::new(settings);
+        let (settings, keys) = (Arc::new(settings), Arc::new(keys));
         let limits = settings.limits();
         let metrics = Metrics::default();
         let timings = metrics.store_seconds.clone();
@@ -97,6 +103,7 @@ impl Service {
         let tasks = Tasks::new(cleanup, metrics.task_panics.clone());
         let draining = CancellationToken::new();
         let parsing = Arc::new(Parsing::new(&settings.engine, &metrics));
+        let source_rows = Arc::new(SourceRows { store: store.clone(), parsing: parsing.clone() });
 
         // Running jobs.
         let engine =
@@ -124,6 +131,7 @@ impl Service {
             engine: engine.clone(),
             parsing: parsing.clone(),
             store: store.clone(),
+            keys: keys.clone(),
             metrics: metrics.clone(),
             instance: instance.clone(),
         });
@@ -134,6 +142,7 @@ impl Service {
             refused: refused.clone(),
             runtimes: runtimes.clone(),
             secrets: secrets.clone(),
+            source_rows: source_rows.clone(),
         };
         let sessions = Arc::new(Sessions::new(store.clone(), instance.clone()));
         let rebuilder = Arc::new(Rebuilder {
@@ -244,6 +253,7 @@ impl Service {
 
         Ok(Arc::new(Self {
             access: Arc::new(Access::start(store.clone(), settings.administrator_key).await),
+            answers: Arc::new(Answers::new(refused.clone(), source_rows.clone(), keys.clone(), metrics.clone())),
             charts: Arc::new(Charts::new(
                 store.clone(),
                 engine.clone(),
@@ -286,6 +296,7 @@ impl Service {
                 egress: settings.engine.egress.clone(),
             }),
             output_pages: Arc::new(OutputPages { records: records.clone() }),
+            receipts: Arc::new(Receipts { store: store.clone(), keys }),
             replays: Arc::new(Replays {
                 settings: settings.clone(),
                 store: store.clone(),
@@ -307,7 +318,6 @@ impl Service {
                 parsing: parsing.clone(),
                 limits: limits.clone(),
             }),
-            source_rows: Arc::new(SourceRows { store: store.clone(), parsing: parsing.clone() }),
             tools: Arc::new(Tools {
                 settings: settings.clone(),
                 store: store.clone(),
@@ -325,6 +335,7 @@ impl Service {
             records,
             refused,
             secrets,
+            source_rows,
             submissions,
             store,
             engine,

@@ -3,6 +3,7 @@
 
 mod access;
 mod ancestry;
+mod answers;
 mod assembly;
 mod availability;
 mod charts;
@@ -19,6 +20,7 @@ mod monitor;
 mod notebooks;
 mod offload;
 mod parsing;
+mod receipts;
 mod records;
 mod recovery;
 mod refused;
@@ -34,6 +36,7 @@ mod source_rows;
 mod tools;
 
 pub use access::{Access, AccessError, Token};
+pub use answers::Answers;
 pub use assembly::Service;
 pub use charts::{Chart, Charts};
 pub use checks::Checks;
@@ -44,9 +47,10 @@ pub use files::{Download, Files, Upload};
 pub use health::{Health, Readiness};
 pub use notebooks::{JupyterFiles, NewNotebook, NotebookView, Notebooks, WorkspaceEntry, Workspaces};
 pub use parsing::{Parsing, Permit, not_kept};
+pub use receipts::Receipts;
 pub use records::{Lineage, Records};
 pub use refused::{RefusedRequest, RefusedRequests};
-pub use replication::{Comparison, Difference, Exports, Package, Replay, Replays, Reruns, Verdict};
+pub use replication::{CheckedReceipts, Comparison, Difference, Exports, Package, Replay, Replays, Reruns, Verdict};
 pub use result_post::{Received, ResultPost};
 pub use results::{PostedResult, Results};
 pub use secrets::Secrets;

@@ -4,7 +4,7 @@
 //! one is not worth that wait.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     fmt,
     io::{self, BufReader},
     ops::Range,
@@ -17,6 +17,7 @@ use futures_util::TryStreamExt;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use serde::{Deserializer, de};
+use serde_json::value::RawValue;
 use tokio::runtime::Handle;
 
 use super::{offload::off_the_runtime, parsing::Parsing};
@@ -25,7 +26,7 @@ use crate::{
         Code, Refusal,
         access::Principal,
         content::{Content, Source},
-        ids::{ConversationId, TenantId},
+        ids::{ConversationId, ScopeId, TenantId},
         json::Raw,
         limits::MIB,
         part::{InputName, Part, Slot},
@@ -61,6 +62,27 @@ pub struct CitedRows {
     pub rows: Vec<SourceRow>,
 }
 
+/// Where some rows are.
+pub(super) enum RowsFile {
+    Stored(BlobRef, RowsFormat),
+    /// JSON that came with a request.
+    Inline(Content),
+}
+
+impl RowsFile {
+    /// `None` for a result without rows.
+    pub fn of_result(scope: ScopeId, result: &ResultSummary) -> Option<Self> {
+        let part = Part { name: "rows".into(), sha256: result.sha256?, bytes: result.bytes };
+        Some(Self::Stored(BlobRef { scope, part }, result.format))
+    }
+
+    pub fn part(&self) -> &Part {
+        match self {
+            Self::Stored(BlobRef { part, .. }, _) | Self::Inline(Content { part, .. }) => part,
+        }
+    }
+}
+
 /// The rows that executions ran on.
 pub struct SourceRows {
     pub(super) store: Store,
@@ -93,7 +115,9 @@ impl SourceRows {
             if let Some((part, format)) = source {
                 let blob = execution.blob(part);
                 self.store.verify_blob(&blob).await?;
-                let rows = self.rows_at(&execution.key.tenant, blob, format, Vec::from_iter(positions)).await?;
+                let rows = self
+                    .rows_at(&execution.key.tenant, RowsFile::Stored(blob, format), Vec::from_iter(positions))
+                    .await?;
                 found.push(CitedRows { tool_call_id, table_name, rows });
             }
         }
@@ -111,48 +135,65 @@ impl SourceRows {
         caller.require_key()?;
         let found = self.store.conversation(&caller.tenant, conversation).await?;
         let scope = found.ok_or_else(|| Refusal::not_found("conversation", conversation))?.scope;
-        let Some(sha256) = result.sha256 else { return Ok(Vec::new()) };
-        let blob = BlobRef { scope, part: Part { name: "rows".into(), sha256, bytes: result.bytes } };
+        let Some(file) = RowsFile::of_result(scope, result) else { return Ok(Vec::new()) };
         if result.bytes <= MAX_CHECKED_PER_PAGE {
-            self.store.verify_blob(&blob).await?;
+            self.verify(&file).await?;
         }
-        self.rows_at(&caller.tenant, blob, result.format, positions.collect()).await
+        self.rows_at(&caller.tenant, file, positions.collect()).await
     }
 
     /// `positions` ascend.
-    async fn rows_at(
+    async fn rows_at(&self, tenant: &TenantId, file: RowsFile, positions: Vec<u64>) -> Result<Vec<SourceRow>, Refusal> {
+        let add = |rows: &mut Vec<SourceRow>, position, whole: &RawValue| {
+            let (json, cuts) = preview::shrink("row", whole, ROW_BYTES);
+            rows.push(SourceRow { position, json, shortened: !cuts.is_empty() });
+        };
+        self.fold(tenant, (file, positions, 0), Vec::new(), add).await
+    }
+
+    pub(super) async fn verify(&self, file: &RowsFile) -> Result<(), Refusal> {
+        match file {
+            RowsFile::Stored(blob, _) => Ok(self.store.verify_blob(blob).await?),
+            RowsFile::Inline(_) => Ok(()),
+        }
+    }
+
+    /// Gives `add` the rows at the ascending `positions`. `state_memory` is the most that `state` grows to.
+    pub(super) async fn fold<State: Send + 'static>(
         &self,
         tenant: &TenantId,
-        blob: BlobRef,
-        format: RowsFormat,
-        positions: Vec<u64>,
-    ) -> Result<Vec<SourceRow>, Refusal> {
-        let memory = match blob.part.bytes {
+        (file, positions, state_memory): (RowsFile, impl IntoIterator<Item = u64> + Send + 'static, u64),
+        mut state: State,
+        add: fn(&mut State, u64, &RawValue),
+    ) -> Result<State, Refusal> {
+        let (file, format) = match file {
+            RowsFile::Inline(content) => (content, RowsFormat::Json),
+            RowsFile::Stored(blob, format) => {
+                let (store, part) = (self.store.clone(), blob.part.clone());
+                let stored = StoredBytes { store, blob, runtime: Handle::current(), last: Mutex::default() };
+                (Content::within(part, Arc::new(stored), 0), format)
+            }
+        };
+        let memory = match file.part.bytes {
             // At worst they are all one row, which is copied to be shortened.
             bytes if format.is_json() => 3 * bytes,
             bytes if bytes < STEP / 16 => SMALL_TABLE_MEMORY,
             _ => self.parsing.max_memory,
         };
-        let permit = self.parsing.permit(tenant, memory).await?;
-        let stored = StoredBytes {
-            store: self.store.clone(),
-            blob: blob.clone(),
-            runtime: Handle::current(),
-            last: Mutex::default(),
-        };
-        let file = Content::within(blob.part, Arc::new(stored), 0);
-        let read = move || match format {
-            RowsFormat::Json => pick(&file, &positions),
-            _ => ingest::show_rows(format, &file, &positions, memory as usize).map_err(not_shown),
+        let permit = self.parsing.permit(tenant, memory + state_memory).await?;
+        let read = move || {
+            let each = &mut |position, row: &RawValue| add(&mut state, position, row);
+            match format {
+                RowsFormat::Json => pick(&file, positions.into_iter(), each)?,
+                _ => ingest::show_rows(format, &file, &Vec::from_iter(positions), memory as usize, each)
+                    .map_err(not_shown)?,
+            }
+            Ok(state)
         };
         let damaged = |_| Err(Refusal::invalid("The stored file is damaged."));
         off_the_runtime(move || {
             let _held_to_the_end = permit;
-            let row = |(position, whole): (u64, Raw)| {
-                let (json, cuts) = preview::shrink("row", &whole, ROW_BYTES);
-                SourceRow { position, json, shortened: !cuts.is_empty() }
-            };
-            Ok(std::panic::catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(damaged)?.into_iter().map(row).collect())
+            std::panic::catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(damaged)
         })
         .await
     }
@@ -188,26 +229,29 @@ impl Source for StoredBytes {
     }
 }
 
-/// The items of a JSON array that stand at these ascending positions. It is read no further than the last of them.
-fn pick(json: &Content, positions: &[u64]) -> Result<Vec<(u64, Raw)>, Refusal> {
-    let mut picked = BTreeMap::new();
+/// Gives `each` the items of a JSON array that stand at these ascending positions. It is read no further than the last.
+fn pick(
+    json: &Content,
+    positions: impl Iterator<Item = u64>,
+    each: &mut dyn FnMut(u64, &RawValue),
+) -> Result<(), Refusal> {
+    let mut has_all = false;
     let mut reader = serde_json::Deserializer::from_reader(BufReader::with_capacity(64 << 10, json.reader(0)));
-    match reader.deserialize_seq(Pick { positions, picked: &mut picked }) {
+    match reader.deserialize_seq(Pick { positions, each, has_all: &mut has_all }) {
         // Stopping early counts as an error.
         Err(error) if error.is_io() => Err(Code::StoreUnavailable.refuse(error.to_string())),
-        Err(_) if picked.len() < positions.len() => {
-            Err(Code::HashMismatch.refuse("The stored rows are not a JSON list."))
-        }
-        _ => Ok(picked.into_iter().collect()),
+        Err(_) if !has_all => Err(Code::HashMismatch.refuse("The stored rows are not a JSON list.")),
+        _ => Ok(()),
     }
 }
 
-struct Pick<'a> {
-    positions: &'a [u64],
-    picked: &'a mut BTreeMap<u64, Raw>,
+struct Pick<'a, P> {
+    positions: P,
+    each: &'a mut dyn FnMut(u64, &RawValue),
+    has_all: &'a mut bool,
 }
 
-impl<'de> de::Visitor<'de> for Pick<'_> {
+impl<'de, P: Iterator<Item = u64>> de::Visitor<'de> for Pick<'_, P> {
     type Value = ();
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -216,16 +260,17 @@ impl<'de> de::Visitor<'de> for Pick<'_> {
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, mut rows: A) -> Result<(), A::Error> {
         let mut next = 0;
-        for &position in self.positions {
+        for position in self.positions {
             for _ in next..position {
                 if rows.next_element::<de::IgnoredAny>()?.is_none() {
                     return Ok(());
                 }
             }
-            let Some(row) = rows.next_element()? else { break };
-            self.picked.insert(position, row);
+            let Some(row) = rows.next_element::<Raw>()? else { break };
+            (self.each)(position, &row);
             next = position + 1;
         }
+        *self.has_all = true;
         Ok(())
     }
 }

@@ -19,6 +19,7 @@ use crate::domain::{
     ids::{ExecutionId, ScopeId, TenantId},
     json,
     part::{self, Part, Parts},
+    receipt::{Envelope, SigningKeys, Statement},
     record::{Ending, Record},
     translation::Translation,
 };
@@ -171,7 +172,7 @@ impl Store {
         tx.commit_counting(&key.tenant, bytes, Quota::Waived).await
     }
 
-    /// Commits the final record with its output, and returns what is stored: if the execution was final already, that
+    /// Commits the final record with its output and its receipt, and returns what is stored: if the execution was final already, that
     /// record stands. `turn` is the turn whose count of failures in a row it updates. It is safe to retry.
     pub async fn finish_execution(
         &self,
@@ -179,6 +180,7 @@ impl Store {
         turn: Option<i64>,
         record: &Record,
         ending: &Ending,
+        keys: &SigningKeys,
     ) -> Result<Execution, StoreError> {
         let outputs = Vec::from_iter(ending.parts());
         let (mut tx, blobs) = self.begin_with_blobs(&key.tenant, &outputs, &[], Quota::Waived).await?;
@@ -193,9 +195,10 @@ impl Store {
             tx.execute(sql, params![turn, i64::from(record.consecutive_failures)]).await?;
         }
         let json = json::to_string(record);
-        let sql = "UPDATE executions SET status = $2, record = $3, running_on = NULL, live = NULL \
+        let receipt = Envelope::sign(&Statement::of_execution(&key.tenant, record, &json), keys);
+        let sql = "UPDATE executions SET status = $2, record = $3, receipt = $4, running_on = NULL, live = NULL \
                    WHERE seq = $1 AND running_on IS NOT NULL";
-        if !tx.execute(sql, params![key.seq, record.status.to_string(), &json]).await? {
+        if !tx.execute(sql, params![key.seq, record.status.to_string(), &json, &receipt]).await? {
             drop(tx);
             return self.reread(key).await;
         }
@@ -204,8 +207,14 @@ impl Store {
         tx.put_tags(key, &tags::final_tags(record)).await?;
         tx.put_output_files(key, record).await?;
         let added = tx.end_cell(key, record, ending).await? + tx.add_blobs(&blobs).await?;
-        tx.commit_counting(&key.tenant, added + json.len() as i64, Quota::Waived).await?;
+        tx.commit_counting(&key.tenant, added + (json.len() + receipt.len()) as i64, Quota::Waived).await?;
         Ok(Execution { key: key.clone(), status: record.status, json: json.into() })
+    }
+
+    /// `None` for an execution that is unfinished, or finished before signing began.
+    pub async fn receipt(&self, key: &ExecutionKey) -> Result<Option<String>, StoreError> {
+        let found = self.one("SELECT receipt FROM executions WHERE seq = $1", params![key.seq]).await?;
+        found.map(|(receipt,)| receipt).ok_or(StoreError::Erased)
     }
 
     pub async fn parts(&self, key: &ExecutionKey) -> Result<Parts, StoreError> {

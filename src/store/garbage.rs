@@ -8,7 +8,10 @@ use super::{
     database::{Database, Param, Store, Tx, params, placeholders},
     error::StoreError,
     locks::BlobLock,
-    usage::{CELL_BYTES, DEFAULTS_BYTES, NOTEBOOK_BYTES, QUESTION_BYTES, Quota, RESULT_BYTES, TRANSLATION_BYTES},
+    usage::{
+        ANSWER_BYTES, CELL_BYTES, DEFAULTS_BYTES, NOTEBOOK_BYTES, QUESTION_BYTES, Quota, RESULT_BYTES,
+        TRANSLATION_BYTES,
+    },
 };
 use crate::domain::ids::{ScopeId, TenantId};
 
@@ -139,7 +142,8 @@ impl Tx {
             ("FROM executions WHERE owner = $1 AND seq BETWEEN $2 AND $3", params![scope, first, last]);
         // The files that they wrote are among their parts.
         self.release("parts", &format!("execution IN (SELECT seq {chosen})"), values).await?;
-        let counted = "CAST(CASE WHEN running_on IS NULL THEN octet_length(record) ELSE 0 END AS BIGINT)";
+        let counted = "CAST(CASE WHEN running_on IS NULL THEN octet_length(record) ELSE 0 END \
+                       + coalesce(octet_length(receipt), 0) AS BIGINT)";
         let translations =
             format!("DELETE FROM translations WHERE execution IN (SELECT seq {chosen}) RETURNING {TRANSLATION_BYTES}");
         let cells = format!("DELETE FROM cells WHERE execution IN (SELECT seq {chosen}) RETURNING {CELL_BYTES}");
@@ -184,6 +188,11 @@ impl Tx {
         let sql = format!("SELECT seq, {NOTEBOOK_BYTES} FROM notebooks WHERE owner = $1 ORDER BY seq");
         if let Some(last) = self.last_within(&sql, scope, budget).await? {
             let sql = format!("DELETE FROM notebooks WHERE owner = $1 AND seq <= $2 RETURNING {NOTEBOOK_BYTES}");
+            freed += self.total(&sql, params![scope, last]).await?;
+        }
+        let sql = format!("SELECT seq, {ANSWER_BYTES} FROM answers WHERE owner = $1 ORDER BY seq");
+        if let Some(last) = self.last_within(&sql, scope, budget).await? {
+            let sql = format!("DELETE FROM answers WHERE owner = $1 AND seq <= $2 RETURNING {ANSWER_BYTES}");
             freed += self.total(&sql, params![scope, last]).await?;
         }
         for kind in ["repair_of IS NOT NULL", "repair_of IS NULL"] {

@@ -5,6 +5,7 @@
 //! Every write that touches a scope's rows first locks the scope's row. Every read of a caller's data is given the
 //! caller, and filters by tenant. No transaction's length depends on the size of a blob or of a conversation.
 
+mod answers;
 mod audit;
 mod blobs;
 mod catalogue;
@@ -38,6 +39,7 @@ mod turns;
 mod usage;
 mod workspace;
 
+pub use answers::{AskedTurn, StoredAnswer};
 pub use blobs::{BlobRef, STEP};
 pub use catalogue::StoredEnvironment;
 pub use cells::{CellStart, ForeignCell, NewCell, UnfinishedCell};

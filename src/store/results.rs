@@ -111,7 +111,7 @@ impl Store {
         })
     }
 
-    async fn results_of(&self, turn: i64) -> Result<Vec<StoredResult>, StoreError> {
+    pub async fn results_of(&self, turn: i64) -> Result<Vec<StoredResult>, StoreError> {
         self.all(&of_turn(), params![turn]).await?.into_iter().map(stored_result).collect()
     }
 

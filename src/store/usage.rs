@@ -6,12 +6,13 @@ use super::{
 };
 use crate::domain::ids::TenantId;
 
-// What a row of each table counts for. Blobs and final records count in full.
+// What a row of each table counts for. Blobs, and final records with their receipts, count in full.
 pub(super) const RESULT_BYTES: &str = "CAST(octet_length(summary) + octet_length(envelope) AS BIGINT)";
 pub(super) const QUESTION_BYTES: &str = "CAST(coalesce(length(question), 0) AS BIGINT)";
 pub(super) const DEFAULTS_BYTES: &str = "CAST(octet_length(defaults) - length('{}') AS BIGINT)";
 pub(super) const TRANSLATION_BYTES: &str = "CAST(octet_length(document) AS BIGINT)";
 pub(super) const NOTEBOOK_BYTES: &str = "CAST(octet_length(settings) AS BIGINT)";
+pub(super) const ANSWER_BYTES: &str = "CAST(octet_length(document) + octet_length(receipt) AS BIGINT)";
 pub(super) const CELL_BYTES: &str = "CAST(coalesce(octet_length(closing), 0) AS BIGINT)";
 
 #[derive(Clone, Copy, PartialEq, Eq)]

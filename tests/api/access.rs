@@ -39,7 +39,8 @@ enum Rule {
 fn rule(method: &str, path: &str) -> Rule {
     let family = path.split('/').nth(2).unwrap_or_default();
     match (family, method) {
-        ("executions" | "files" | "notebooks", _) if path.contains('{') => Rule::Hidden,
+        ("executions" | "files" | "notebooks" | "answers", _) if path.contains('{') => Rule::Hidden,
+        ("conversations", _) if path.ends_with("/answers") => Rule::Hidden,
         ("conversations" | "secrets", "GET" | "DELETE") if path.contains('{') => Rule::Hidden,
         ("exec" | "executions" | "files" | "conversations" | "secrets" | "tokens" | "tools", _) => Rule::Own,
         ("notebooks", _) => Rule::Own,
@@ -55,6 +56,7 @@ fn body_for(path: &str, method: &str) -> Value {
         ("exec", _) => json!({ "code": "data", "conversation_id": "owned" }),
         (_, "{language}") => json!({ "code": "1" }),
         (_, "results") => json!({ "tool_call_id": "q", "status": "pending" }),
+        (_, "answers") => json!({ "text": "1" }),
         ("conversations", "{id}") => json!({ "defaults": {} }),
         ("secrets", _) => json!({ "value": "another" }),
         ("tokens", _) => json!({ "conversation_id": "owned" }),
@@ -77,13 +79,14 @@ async fn every_documented_route_authenticates_and_keeps_tenants_apart(app: &Test
     owner.put(&format!("{}/translations/r", path_of(&record)), json!({ "code": "confidential" })).await.expect(200);
     let notebook = owner.post("/v1/notebooks", json!({ "labels": { "about": "confidential" } })).await.expect(201);
     owner.put(&format!("/v1/notebooks/{}/files/confidential", text(&notebook["id"])), json!({})).await.expect(200);
+    let answer = owner.post("/v1/conversations/owned/answers", json!({ "text": "confidential" })).await.expect(201);
     let before = owner.get("/v1/conversations/owned").await.expect(200);
     let bearer = token(&owner, app, "elsewhere", 600).await;
 
     let document = app.client(None).get("/openapi.json").await.expect(200);
     let mut operations = Vec::new();
     for (path, methods) in document["paths"].as_object().unwrap() {
-        let is_public = ["/healthz", "/readyz", "/metrics"].contains(&path.as_str());
+        let is_public = ["/healthz", "/readyz", "/metrics", "/v1/receipts/keys"].contains(&path.as_str());
         assert_eq!(methods["get"]["security"] == json!([{}]), is_public, "{path}");
         operations.extend(
             methods
@@ -101,6 +104,7 @@ async fn every_documented_route_authenticates_and_keeps_tenants_apart(app: &Test
         let id = match path.split('/').nth(2).unwrap() {
             "executions" => text(&record["id"]),
             "files" => text(&record["files"][0]["id"]),
+            "answers" => text(&answer["id"]),
             "notebooks" => text(&notebook["id"]),
             _ => "owned",
         };

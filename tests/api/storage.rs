@@ -13,7 +13,7 @@ suite!(sqlite postgres: [
 ]);
 
 async fn count(app: &TestApp) -> String {
-    app.sql("SELECT CAST((SELECT count(*) FROM chunks) + (SELECT count(*) FROM owners) AS TEXT)").await.concat()
+    app.sql("SELECT CAST((SELECT count(*) FROM chunks) + (SELECT count(*) FROM owners) + (SELECT count(*) FROM answers) AS TEXT)").await.concat()
 }
 
 fn on_disk(app: &TestApp, word: &str) -> bool {
@@ -27,6 +27,9 @@ async fn erasing_a_conversation_stops_its_jobs_and_removes_its_bytes(app: &TestA
     let file = app.upload("name=diagnosis.txt&conversation_id=c", "diagnosis").await;
     let code = "open('out', 'w').write('diagnosis')\nprint(data[0])";
     let done = app.exec(json!({ "code": code, "conversation_id": "c", "labels": { "why": "diagnosis" } })).await;
+    let answer = app.post("/v1/conversations/c/answers", json!({ "text": "diagnosis" })).await.expect(201);
+    let answer = format!("/v1/answers/{}", answer["id"].as_str().unwrap());
+    app.get(&answer).await.expect(200);
     let running = app.occupy(json!({ "conversation_id": "c" })).await;
     assert_eq!(on_disk(app, "diagnosis"), app.variant == "sqlite");
 
@@ -34,6 +37,7 @@ async fn erasing_a_conversation_stops_its_jobs_and_removes_its_bytes(app: &TestA
     for path in [
         "/v1/conversations/c".into(),
         path_of(&done),
+        answer,
         running,
         format!("/v1/files/{file}"),
         format!("/v1/files/{}", text(&done["files"][0]["id"])),

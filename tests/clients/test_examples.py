@@ -79,6 +79,17 @@ def test_an_answer_without_a_computation_is_sent_back(run_agent, direct):
     assert "About" not in process.stdout
 
 
+def test_the_agent_has_a_wrong_number_repaired_once(run_agent, direct):
+    count = calls(sql("SELECT day FROM visits"), python("len(data)"))
+    process, requests = run_agent([count, says("There were 204 visits."), says("There were 240 visits.")])
+    assert cited(process, direct).result == 240 and process.stdout.startswith("There were 240 visits.")
+    assert "204" in requests[2]["messages"][-1]["content"] and "240" in requests[2]["messages"][-1]["content"]
+
+    process, requests = run_agent([count, says("There were 204 visits."), says("There were 420 visits.")])
+    assert (process.returncode, process.stdout, len(requests)) == (1, "", 3)
+    assert "still not supported" in process.stderr and "420" in process.stderr
+
+
 def test_after_a_failed_query_older_rows_are_not_used_and_the_agent_gives_up_at_the_limit(run_agent):
     script = [calls(sql("SELECT age FROM visits"), sql("SELECT nothing FROM visits")), calls(python("len(data)"))]
     process, requests = run_agent(script, "--max-failures", "2")

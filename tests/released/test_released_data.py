@@ -104,6 +104,13 @@ def test_everything_reads_as_it_did(opened):
         assert sha256(service.http.get(f"/v1/files/{file['id']}").content) == file["sha256"]
 
 
+def test_released_records_are_never_signed_but_can_be_answered(opened):
+    service, known = opened
+    assert {service.http.get(f"/v1/executions/{id}/receipt").status_code for id in known["records"]} == {404}
+    answer = service.call("POST", f"/v1/conversations/{CONVERSATION}/answers", json={"text": "It is 123,456.789."})
+    assert answer["numbers"][0]["status"] == "unsupported"
+
+
 def test_released_executions_are_found_by_combined_filters(opened):
     service, known = opened
     labelled = [record for record in map(json.loads, known["records"].values()) if record["labels"]]

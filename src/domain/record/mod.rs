@@ -63,6 +63,8 @@ pub struct Acceptance<'a> {
     pub sources: Sources,
     /// Says that the rows are those of an earlier execution, and no longer the conversation's latest.
     pub outdated_rows: Option<String>,
+    /// Says that the code has values of its rows typed into it.
+    pub retyped_rows: Option<String>,
     pub conversation_id: Option<ConversationId>,
     pub turn_id: Option<String>,
     pub edited_from: Option<ExecutionId>,
@@ -145,7 +147,12 @@ impl Record {
             staged: staged(job.inputs),
             call: job.call,
             notebook: job.notebook,
-            warnings: job.outdated_rows.into_iter().chain(job.sources.warnings.iter().cloned()).collect(),
+            warnings: job
+                .outdated_rows
+                .into_iter()
+                .chain(job.sources.warnings.iter().cloned())
+                .chain(job.retyped_rows)
+                .collect(),
             sources: job.sources,
             conversation_id: job.conversation_id,
             turn_id: job.turn_id,

@@ -221,7 +221,7 @@ impl ArrowFile {
     }
 
     /// Shows the rows at these ascending positions.
-    pub fn show(&self, mut positions: &[u64], allowance: &Allowance, shown: &mut Shown) -> Result<(), Error> {
+    pub fn show(&self, mut positions: &[u64], allowance: &Allowance, shown: &mut Shown<'_>) -> Result<(), Error> {
         let (mut first, mut dictionaries) = (0, HashMap::new());
         let fields: Vec<_> = (0..self.schema.fields().len()).collect();
         for at in &self.batches {

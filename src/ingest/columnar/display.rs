@@ -6,6 +6,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch, make_array};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::{DataType, Schema};
 use indexmap::IndexMap;
+use serde_json::value::RawValue;
 
 use super::schema::column_names;
 use crate::domain::{
@@ -17,10 +18,10 @@ use crate::domain::{
 const CELL_BYTES: usize = 2 << 10;
 const NOT_SHOWN: &str = "(cannot be shown here)";
 
-pub struct Shown {
+pub struct Shown<'a> {
     names: Vec<String>,
-    /// Each row with its position.
-    pub rows: Vec<(u64, Raw)>,
+    /// It gets each row with its position.
+    each: &'a mut dyn FnMut(u64, &RawValue),
 }
 
 /// Text that refuses to outgrow a cell, which ends the formatting of a long value.
@@ -38,12 +39,9 @@ impl Write for Cell {
     }
 }
 
-impl Shown {
-    pub fn new(schema: &Schema) -> Self {
-        Self {
-            names: column_names(schema).iter().take(MAX_COLUMNS).map(|name| clip(name, 200)).collect(),
-            rows: Vec::new(),
-        }
+impl<'a> Shown<'a> {
+    pub fn new(schema: &Schema, each: &'a mut dyn FnMut(u64, &RawValue)) -> Self {
+        Self { names: column_names(schema).iter().take(MAX_COLUMNS).map(|name| clip(name, 200)).collect(), each }
     }
 
     /// `fields` are the places that the batch's columns have in the schema, ascending.
@@ -54,7 +52,7 @@ impl Shown {
             .iter()
             .enumerate()
             .map(|(field, name)| (name, cell(field).unwrap_or_else(|| json::to_raw(&NOT_SHOWN))));
-        self.rows.push((position, json::to_raw(&cells.collect::<IndexMap<_, _>>())));
+        (self.each)(position, &json::to_raw(&cells.collect::<IndexMap<_, _>>()));
     }
 }
 

@@ -11,6 +11,8 @@ mod thrift;
 
 use std::sync::Arc;
 
+use serde_json::value::RawValue;
+
 use self::{arrow_file::ArrowFile, bounds::Claims, display::Shown, parquet_file::ParquetFile};
 use super::{
     allowance::{Allowance, Limits},
@@ -18,7 +20,7 @@ use super::{
     format::Format,
     table::Table,
 };
-use crate::domain::{content::Content, json::Raw, table::RowsFormat};
+use crate::domain::{content::Content, table::RowsFormat};
 
 /// Checks a Parquet or Arrow file, of which `table_bytes` is the largest allowed.
 pub fn inspect(format: Format, file: &Content, limits: Limits, table_bytes: u64) -> Result<Table, Error> {
@@ -36,21 +38,20 @@ pub fn inspect(format: Format, file: &Content, limits: Limits, table_bytes: u64)
     Ok(Table { format, ..schema::describe(&schema, rows, losses::of(&schema, format))? })
 }
 
-/// The rows at these ascending positions of a file that has been checked, as JSON objects for a person to read.
+/// Gives `each` the rows at these ascending positions of a file that has been checked, as JSON objects for a person to read.
 pub fn show_rows(
     format: RowsFormat,
     file: &Content,
     positions: &[u64],
     memory_bytes: usize,
-) -> Result<Vec<(u64, Raw)>, Error> {
+    each: &mut dyn FnMut(u64, &RawValue),
+) -> Result<(), Error> {
     let allowance = &Allowance::new(Limits { json_bytes: 0, memory_bytes });
     if format == RowsFormat::Parquet {
         let parquet = ParquetFile::open(file, allowance)?;
-        let mut shown = Shown::new(parquet.schema());
-        parquet.show(positions, allowance, &mut shown).map(|()| shown.rows)
+        parquet.show(positions, allowance, &mut Shown::new(parquet.schema(), each))
     } else {
         let arrow = ArrowFile::open(file, allowance)?;
-        let mut shown = Shown::new(arrow.schema());
-        arrow.show(positions, allowance, &mut shown).map(|()| shown.rows)
+        arrow.show(positions, allowance, &mut Shown::new(arrow.schema(), each))
     }
 }

@@ -115,22 +115,25 @@ impl ParquetFile {
     }
 
     /// Shows the rows at these ascending positions, with as many columns as the memory allows.
-    pub fn show(&self, mut positions: &[u64], allowance: &Allowance, shown: &mut Shown) -> Result<(), Error> {
+    pub fn show(&self, mut positions: &[u64], allowance: &Allowance, shown: &mut Shown<'_>) -> Result<(), Error> {
         let mut first = 0;
         for (index, group) in self.footer.metadata().row_groups().iter().enumerate() {
             let rows = group.num_rows() as u64;
             let Some(own) = positions.split_off(..positions.partition_point(|at| *at < first + rows)) else { break };
             if !own.is_empty() {
-                let fields = self.fields_that_fit(index, allowance.left() as u64)?;
+                let (fields, batch_rows) = self.fields_that_fit(index, allowance.left() as u64)?;
                 let ranges = own.iter().map(|at| (at - first) as usize..(at - first) as usize + 1);
                 let file = Chunks(self.file.clone());
                 let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.footer.clone())
                     .with_row_groups(vec![index])
                     .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), fields.iter().copied()))
                     .with_row_selection(RowSelection::from_consecutive_ranges(ranges, rows as usize))
-                    .with_batch_size(1);
-                for (position, batch) in own.iter().zip(reader.build().map_err(damaged)?) {
-                    shown.add(*position, &batch.map_err(damaged)?, 0, &fields);
+                    .with_batch_size(batch_rows);
+                for (positions, batch) in own.chunks(batch_rows).zip(reader.build().map_err(damaged)?) {
+                    let batch = batch.map_err(damaged)?;
+                    (0..batch.num_rows())
+                        .zip(positions)
+                        .for_each(|(row, position)| shown.add(*position, &batch, row, &fields));
                 }
             }
             first += rows;
@@ -138,7 +141,9 @@ impl ParquetFile {
         Ok(())
     }
 
-    fn fields_that_fit(&self, group: usize, mut room: u64) -> Result<Vec<usize>, Error> {
+    /// Also how many of their rows fit at once, if each is as large as a page.
+    fn fields_that_fit(&self, group: usize, all_room: u64) -> Result<(Vec<usize>, usize), Error> {
+        let mut room = all_room;
         let group = self.footer.metadata().row_group(group);
         let mut memory = vec![0_u64; self.schema().fields().len().min(DESCRIBED_COLUMNS)];
         for (leaf, column) in group.columns().iter().enumerate() {
@@ -150,7 +155,8 @@ impl ParquetFile {
             *field = field.saturating_add(needed).saturating_add(DECODER_BYTES);
         }
         let fits = |field: &usize| room.checked_sub(memory[*field]).inspect(|left| room = *left).is_some();
-        Ok((0..memory.len()).filter(fits).collect())
+        let fields = (0..memory.len()).filter(fits).collect();
+        Ok((fields, (all_room / (all_room - room).max(1)).clamp(1, 1024) as usize))
     }
 }
 

@@ -49,7 +49,9 @@ fn any_rows_can_be_shown_across_groups() {
     for (format, file) in files() {
         let table = inspect(format, &file, 1 << 20).unwrap();
         assert_eq!((table.row_count, table.warnings.len()), (30, 1));
-        let rows = ingest::show_rows(table.format, &Content::new("rows", file), &[3, 20, 29, 30], 32 << 20).unwrap();
+        let mut rows = Vec::new();
+        let keep = &mut |position, row: &serde_json::value::RawValue| rows.push((position, row.to_owned()));
+        ingest::show_rows(table.format, &Content::new("rows", file), &[3, 20, 29, 30], 32 << 20, keep).unwrap();
         let rows: Vec<_> = rows.iter().map(|(position, row)| (*position, row.get())).collect();
         assert_eq!(
             rows,

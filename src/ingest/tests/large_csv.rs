@@ -22,13 +22,15 @@ fn in_blocks(
     let (file, mut parquet) = (&Content::new("body", body.to_vec()), Vec::new());
     let blocks = large_csv::Blocks { file, format: Format::Csv, options: &options, allowance, block_bytes };
     let table = large_csv::convert(&blocks, &mut parquet)?;
-    let rows = ingest::show_rows(
+    let mut rows = Vec::new();
+    ingest::show_rows(
         RowsFormat::Parquet,
         &Content::new("rows", parquet),
         &Vec::from_iter(0..table.row_count),
         64 << 20,
+        &mut |_, row| rows.push(serde_json::from_str(row.get()).unwrap()),
     )?;
-    Ok((table, rows.iter().map(|(_, row)| serde_json::from_str(row.get()).unwrap()).collect()))
+    Ok((table, rows))
 }
 
 fn refusal(body: &str, parameters: Parameters<'_>) -> String {

@@ -11,6 +11,7 @@ mod key_locks;
 mod parent;
 mod place;
 mod plan;
+mod retyping;
 mod rows;
 mod run;
 mod staging;

@@ -7,6 +7,7 @@ use super::{
     intent::{Intent, reads_rows},
     parent::Parent,
     place::{Place, Target, named_notebook},
+    retyping,
     rows::{ChosenRows, RowChooser, bytes_of, raw_content},
     staging::Staging,
 };
@@ -33,7 +34,7 @@ use crate::{
     sandbox::guest,
     service::{
         inputs::parts_of, parsing::Permit, refused::RefusedRequests, runtimes::Runtimes, secrets::Secrets,
-        settings::Settings,
+        settings::Settings, source_rows::SourceRows,
     },
     store::{Conversation, Input, Store, TurnRefusal},
 };
@@ -65,6 +66,7 @@ pub(in crate::service) struct Planner {
     pub refused: Arc<RefusedRequests>,
     pub runtimes: Arc<Runtimes>,
     pub secrets: Arc<Secrets>,
+    pub source_rows: Arc<SourceRows>,
 }
 
 impl Planner {
@@ -134,6 +136,14 @@ impl Planner {
             (name, _) => self.runtimes.runtime(name.as_deref()).await?,
         };
 
+        let is_attempt = matches!(intent, Intent::Run | Intent::Edit(_));
+        let retyped_rows = match call {
+            None if is_attempt => {
+                retyping::warning(&self.source_rows, &caller.tenant, &request.code, &rows.inputs).await
+            }
+            _ => None,
+        };
+
         // 32 bits, so that it can be typed into any library or read by JavaScript.
         let seed = request.seed.unwrap_or_else(|| rand::random::<u32>().into());
         let may_know = caller.is_token().then(|| granted.secrets.clone().unwrap_or_default());
@@ -145,7 +155,6 @@ impl Planner {
         let (target, cell) = place.into_target((&self.store, caller), asked, chosen, &mut inputs).await?;
 
         // A check, a replay and an edit of an earlier turn's code are no attempts at this turn's question.
-        let is_attempt = matches!(intent, Intent::Run | Intent::Edit(_));
         let turn = turn.filter(|turn| is_attempt && rows.turn_id.as_ref().is_none_or(|id| *id == turn.id));
         let replay_of = if let Intent::Replay(parent) = &intent { Some(parent.record.id.clone()) } else { None };
         let (purpose, check, check_inputs) = intent.into_parts();
@@ -177,6 +186,7 @@ impl Planner {
             inputs: &spec.inputs,
             sources: rows.sources,
             outdated_rows: rows.warning,
+            retyped_rows,
             conversation_id,
             turn_id: rows.turn_id,
             edited_from: request.edited_from,

@@ -17,6 +17,7 @@ use crate::{
         environment::HintRule,
         ids::ScopeId,
         part::InputName,
+        receipt::SigningKeys,
         record::{CellEnding, Ending, Record},
         report::{Kind, Outcome, Report},
     },
@@ -38,6 +39,7 @@ pub(in crate::service) struct JobRunner {
     pub engine: Arc<Engine>,
     pub parsing: Arc<Parsing>,
     pub store: Store,
+    pub keys: Arc<SigningKeys>,
     pub metrics: Metrics,
     /// This replica.
     pub instance: String,
@@ -151,7 +153,7 @@ impl JobRunner {
         let began = Instant::now();
         let mut refusals = 0;
         let finished = loop {
-            match self.store.finish_execution(key, turn, record, &ending).await {
+            match self.store.finish_execution(key, turn, record, &ending, &self.keys).await {
                 Err(error) if error.is_outage() && began.elapsed() < COMMIT_WAIT && refusals < COMMIT_REFUSALS => {
                     refusals += u32::from(self.store.ping().await.is_ok());
                     tokio::time::sleep(Duration::from_millis(300)).await;

@@ -17,21 +17,26 @@ use zip::{
     write::{SimpleFileOptions, StreamWriter},
 };
 
-use super::{compare, package::SUMS, stored::verified_parts};
+use super::{
+    compare,
+    package::{ANSWERS, SUMS},
+    stored::verified_parts,
+};
 use crate::{
     domain::{
         Code, Refusal,
         access::Principal,
         hash::{Hasher, Sha256},
-        ids::{ConversationId, ExecutionId, NotebookId},
+        ids::{ConversationId, ExecutionId, NotebookId, ScopeId},
         json,
         manifest::Manifest,
         part,
+        receipt::{ANSWER_FILE, ANSWER_TEXT_FILE, RECEIPT_FILE},
         record::Record,
     },
     sandbox::{guest, protocol::Run},
     service::{execution::runner, records::Records},
-    store::{ExecutionFilter, Store},
+    store::{ExecutionFilter, Paging, Store},
     tasks::Tasks,
 };
 
@@ -108,6 +113,13 @@ impl Archive {
     }
 }
 
+/// What a conversation's package holds beside its executions.
+struct WholeConversation {
+    scope: ScopeId,
+    /// Its turns, which a token may not read.
+    view: Option<String>,
+}
+
 /// Writes replication packages.
 pub struct Exports {
     pub(in crate::service) store: Store,
@@ -137,7 +149,7 @@ impl Exports {
         self.package(caller, self.store.cell_ids(&notebook.key, 1, notebook.cells).await?, None).await
     }
 
-    /// Holds the executions that have finished, oldest first.
+    /// Holds the executions that have finished, oldest first, and the answers.
     pub async fn of_conversation(self: &Arc<Self>, caller: &Principal, id: &ConversationId) -> Result<Zip, Refusal> {
         caller.conversation(Some(id))?;
         let view = self.store.conversation_view(&caller.tenant, id).await?;
@@ -148,14 +160,17 @@ impl Exports {
                 .refuse(format!("A package holds at most {MAX_EXECUTIONS} executions. Export them one by one.")));
         }
         ids.reverse();
-        self.package(caller, ids, (!caller.is_token()).then(|| json::to_string(&view))).await
+        let found = self.store.conversation(&caller.tenant, id).await?.filter(|found| caller.sees(found.scope));
+        let scope = found.ok_or_else(|| Refusal::not_found("conversation", id))?.scope;
+        let view = (!caller.is_token()).then(|| json::to_string(&view));
+        self.package(caller, ids, Some(WholeConversation { scope, view })).await
     }
 
     async fn package(
         self: &Arc<Self>,
         caller: &Principal,
         candidates: Vec<ExecutionId>,
-        conversation: Option<String>,
+        conversation: Option<WholeConversation>,
     ) -> Result<Zip, Refusal> {
         // Damage is looked for first, while it can still be reported with a status.
         let (mut ids, mut verified) = (Vec::new(), HashSet::new());
@@ -182,8 +197,11 @@ impl Exports {
             for (name, source) in guest::MODULES {
                 archive.add_bytes(&format!("runner/guest/{name}"), *source).await?;
             }
-            if let Some(conversation) = conversation {
-                archive.add_bytes("conversation.json", conversation).await?;
+            if let Some(WholeConversation { scope, view }) = conversation {
+                if let Some(view) = view {
+                    archive.add_bytes("conversation.json", view).await?;
+                }
+                exports.add_answers(&mut archive, &caller, scope).await?;
             }
             for (order, id) in ids.iter().enumerate() {
                 exports.add_execution(&mut archive, &caller, id, order).await?;
@@ -197,6 +215,26 @@ impl Exports {
             }
         });
         Ok(futures_util::stream::poll_fn(move |context| pieces.poll_recv(context)).boxed())
+    }
+
+    async fn add_answers(&self, archive: &mut Archive, caller: &Principal, scope: ScopeId) -> Result<(), Refusal> {
+        let mut cursor = None;
+        loop {
+            let page = self.store.answer_ids(scope, Paging::new(cursor.as_deref(), None)?).await?;
+            for id in page.items {
+                let stored = self.store.answer(caller, &id).await?;
+                let text = stored.answer()?.answer;
+                for (name, text) in
+                    [(ANSWER_TEXT_FILE, text), (ANSWER_FILE, stored.json), (RECEIPT_FILE, stored.receipt)]
+                {
+                    archive.add_bytes(&format!("{ANSWERS}/{id}/{name}"), text).await?;
+                }
+            }
+            cursor = page.next_cursor;
+            if cursor.is_none() {
+                return Ok(());
+            }
+        }
     }
 
     async fn add_execution(
@@ -247,6 +285,7 @@ impl Exports {
             ("job.json".into(), format!("{job:#}\n")),
             ("requirements.txt".into(), format!("# Python {} on {}\n{pins}", found.python, found.arch)),
         ]);
+        texts.extend(self.store.receipt(&execution.key).await?.map(|receipt| (RECEIPT_FILE.into(), receipt)));
         for translation in self.store.translations(&execution.key).await? {
             texts.push((format!("translations/{}", translation.language.file_name()), translation.code));
         }

@@ -3,6 +3,7 @@
 mod compare;
 mod export;
 mod package;
+mod receipts;
 mod replay;
 mod rerun;
 mod stored;
@@ -11,5 +12,6 @@ pub(super) use compare::Comparer;
 pub use compare::{Comparison, Difference, Verdict};
 pub use export::Exports;
 pub use package::Package;
+pub use receipts::CheckedReceipts;
 pub use replay::{Replay, Replays};
 pub use rerun::Reruns;

@@ -24,6 +24,9 @@ use crate::{
 };
 
 pub(super) const SUMS: &str = "SHA256SUMS";
+// The folders that hold one folder for each id.
+pub(super) const EXECUTIONS: &str = "executions";
+pub(super) const ANSWERS: &str = "answers";
 
 const MAX_BYTES: u64 = 16 << 30;
 const MAX_DOCUMENT_BYTES: u64 = 256 << 20;
@@ -73,13 +76,22 @@ impl Package {
         self.cells.range(start..end).map(|(_, record)| record)
     }
 
-    fn text(&self, name: &str) -> Option<String> {
+    pub(super) fn text(&self, name: &str) -> Option<String> {
         let content = self.files.get(name).filter(|content| content.part.bytes <= MAX_DOCUMENT_BYTES)?;
         Some(String::from_utf8_lossy(&content.whole().ok()?).into_owned())
     }
 
+    pub(super) fn hash_of(&self, name: &str) -> Option<Sha256> {
+        self.files.get(name).map(|content| content.part.sha256)
+    }
+
+    pub(super) fn folders(&self, within: &str) -> BTreeSet<&str> {
+        let below = self.files.keys().filter_map(|name| name.strip_prefix(within)?.strip_prefix('/'));
+        below.filter_map(|name| Some(name.split_once('/')?.0)).collect()
+    }
+
     fn ids(&self) -> BTreeSet<&str> {
-        self.files.keys().filter_map(|name| Some(name.strip_prefix("executions/")?.split_once('/')?.0)).collect()
+        self.folders(EXECUTIONS)
     }
 
     fn record(&self, id: &str) -> Option<Record> {
@@ -154,7 +166,7 @@ impl Package {
         let Some(record) = self.record(id) else {
             return vec![format!("{}: not this execution's record", path("record.json"))];
         };
-        let hash_of = |name: &str| self.files.get(&path(name)).map(|content| content.part.sha256);
+        let hash_of = |name: &str| self.hash_of(&path(name));
         let mut problems = Vec::new();
         if hash_of(part::CODE) != Some(record.hashes.code) || Sha256::of(&record.code) != record.hashes.code {
             problems.push(format!("{}: does not match the record's code hash", path(part::CODE)));

@@ -1,6 +1,7 @@
 """A client for Tallybox: store what a query returned, then run a model's Python on those rows."""
 
 from . import errors
+from ._answers import Answer, AnswerNumber
 from ._asynchronous import AsyncClient, AsyncConversation, AsyncNotebook
 from ._blocking import Client, Conversation, Notebook
 from ._endpoint import is_loopback
@@ -33,6 +34,8 @@ from ._retry import Retry
 from .errors import TallyboxError
 
 __all__ = [
+    "Answer",
+    "AnswerNumber",
     "Artifact",
     "AsyncClient",
     "AsyncConversation",

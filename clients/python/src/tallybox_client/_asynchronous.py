@@ -174,6 +174,7 @@ class AsyncConversation(ConversationOperations):
     add_failure = _awaitable(ConversationOperations._add_failure)
     exec = _awaitable(ConversationOperations._exec)
     run_check = _awaitable(ConversationOperations._run_check)
+    check_answer = _awaitable(ConversationOperations._check_answer)
     tools = _awaitable(ConversationOperations._tools)
     call_tool = _awaitable(ConversationOperations._call_tool)
     package = _awaitable(ConversationOperations._package)

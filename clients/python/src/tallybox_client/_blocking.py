@@ -166,6 +166,7 @@ class Conversation(ConversationOperations):
     add_failure = _blocking(ConversationOperations._add_failure)
     exec = _blocking(ConversationOperations._exec)
     run_check = _blocking(ConversationOperations._run_check)
+    check_answer = _blocking(ConversationOperations._check_answer)
     tools = _blocking(ConversationOperations._tools)
     call_tool = _blocking(ConversationOperations._call_tool)
     package = _blocking(ConversationOperations._package)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from ._answers import Answer
 from ._arguments import Recorded, arguments_to_record, named_arguments
 from ._client_operations import job_request, save_package, stream_request, tools_request, upload
 from ._encoding import replace_lone_surrogates
@@ -232,6 +233,15 @@ class ConversationOperations:
         request = yield from job_request(route("checks", name, "run"), body)
         reply = yield from fetch(request)
         return CheckRun(reply["passed"], Execution.from_record(reply["execution"]))
+
+    def _check_answer(self, text: str) -> Operation[Answer]:
+        """Finds the source of each number in the model's final text, and stores the answer with the turn.
+
+        Unless it is `supported`, send its `text` to the model, and check what comes back.
+        """
+        body = yield from self._execution_fields({})
+        fields = json_body(text=replace_lone_surrogates(text), turn_id=body["turn_id"])
+        return Answer.from_reply((yield from fetch(Request("POST", f"{self._path}/answers", fields, repeatable=False))))
 
     def _tools(
         self, format: ToolFormat = "openai", *, with_results: bool = True, max_description_length: int | None = None

@@ -1,0 +1,35 @@
+//! The values in what a job printed.
+
+use std::{borrow::Cow, ops::Range, sync::LazyLock};
+
+use regex::Regex;
+
+use super::body::{Body, Collector, ENDS, OUTPUT, Wanted};
+
+/// So many lines in a row with equally many values are a listing, as is one line with this many.
+const LISTING: usize = 16;
+
+pub fn read(printed: &str, wanted: &Wanted) -> Body {
+    let (mut collector, mut lines) = (Collector::new(wanted), Vec::<Range<usize>>::new());
+    for (index, line) in without_furniture(printed).lines().enumerate() {
+        let mark = collector.open_row();
+        collector.at = (index as u32, 0);
+        collector.add_text(line);
+        collector.close_row(mark);
+        lines.extend(Some(mark.value..collector.values.len()).filter(|values| !values.is_empty()));
+    }
+    for alike in lines.chunk_by(|a, b| a.len() == b.len()) {
+        let is_shown = |at: usize| alike.len() < LISTING || at < ENDS || at + ENDS >= alike.len();
+        let shown = alike.iter().enumerate().filter(|(at, values)| is_shown(*at) && values.len() < LISTING);
+        shown.for_each(|(_, values)| collector.highlight(values.clone()));
+    }
+    collector.finish(OUTPUT, |line, _| format!("stdout, line {}", line + 1))
+}
+
+/// Without the numbers that say nothing of the data: the names of `describe()`'s quartiles, and our own marks of a cut.
+fn without_furniture(printed: &str) -> Cow<'_, str> {
+    static FURNITURE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m)^(?:25|50|75)% {2}|25% +50% +75%|\[… [^\]\n]* left out …\]").expect("a valid pattern")
+    });
+    FURNITURE.replace_all(printed, " ")
+}

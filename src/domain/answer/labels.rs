@@ -1,0 +1,62 @@
+//! The words by which a sentence can name a row: "Niger", "patient 4711", "3 March".
+
+/// In English, German, French, Spanish, Portuguese, Italian and Dutch.
+pub const MONTHS: [&str; 12] = [
+    "january|januar|janvier|enero|janeiro|gennaio|januari|jan",
+    "february|februar|février|febrero|fevereiro|febbraio|februari|feb",
+    "march|märz|mars|marzo|março|maart|mar",
+    "april|avril|abril|aprile|apr",
+    "mayo|maio|maggio|may|mai|mei",
+    "june|juni|juin|junio|junho|giugno|jun",
+    "july|juli|juillet|julio|julho|luglio|jul",
+    "augustus|august|août|agosto|aug",
+    "september|septembre|septiembre|setembro|settembre|sept|sep",
+    "october|oktober|octobre|octubre|outubro|ottobre|oct|okt",
+    "november|novembre|noviembre|novembro|nov",
+    "december|dezember|décembre|diciembre|dezembro|dicembre|dec|dez",
+];
+
+/// Whether it is of a script that puts no space between a word and a number: Thai to Khmer, Chinese, Japanese and Korean.
+pub fn is_unspaced(c: char) -> bool {
+    matches!(c, '\u{e00}'..='\u{eff}' | '\u{1000}'..='\u{109f}' | '\u{1780}'..='\u{17ff}' | '\u{3040}'..='\u{d7af}')
+}
+
+/// Whether a number that touches it is part of a word.
+pub fn is_letter(c: char) -> bool {
+    c.is_alphabetic() && !is_unspaced(c)
+}
+
+/// Calls `each` with the labels in `text`: words in lower case, whole numbers, pairs of unspaced characters, and a key for
+/// each date that is the same however the date is spelt.
+pub fn each_label(text: &str, mut each: impl FnMut(&str)) {
+    let text = text.to_lowercase();
+    let mut words = Vec::new();
+    for run in text.split(|c: char| !c.is_alphanumeric() && c != '.') {
+        // A fraction names nothing.
+        let run = run.trim_matches('.');
+        if !(run.contains('.') && run.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')) {
+            words.extend(run.split(|c| c == '.' || is_unspaced(c)).filter(|word| !word.is_empty()));
+        }
+    }
+    words.iter().for_each(|word| each(word));
+    for ((start, first), (at, second)) in text.char_indices().zip(text.char_indices().skip(1)) {
+        if is_unspaced(first) && is_unspaced(second) {
+            each(&text[start..at + second.len_utf8()]);
+        }
+    }
+    let number = |index: usize| words.get(index)?.split(char::is_alphabetic).next()?.parse::<usize>().ok();
+    for (index, word) in words.iter().enumerate().filter(|_| words.len() > 1) {
+        let is_year = word.len() == 4 && number(index).is_some();
+        let (month, beside) = if is_year {
+            (number(index + 1), [number(index), number(index + 2)])
+        } else if word.starts_with(['j', 'f', 'm', 'a', 's', 'o', 'n', 'd', 'e', 'g', 'l']) {
+            let month = MONTHS.iter().position(|names| names.split('|').any(|name| name == *word));
+            (month.map(|month| month + 1), [index.checked_sub(1).and_then(number), number(index + 1)])
+        } else {
+            continue;
+        };
+        if let Some(month) = month.filter(|month| (1..=12).contains(month)) {
+            beside.into_iter().flatten().for_each(|day_or_year| each(&format!("{month}/{day_or_year}")));
+        }
+    }
+}

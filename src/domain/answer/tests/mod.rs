@@ -1,0 +1,4 @@
+mod chance;
+mod echoes;
+mod reading;
+mod turn;

@@ -1,0 +1,191 @@
+//! Numbers as people write them, and as programs print them.
+
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use serde_json::json;
+
+use super::turn::Turn;
+
+/// Each text with the values that it must be traced to, if `status` is `computed`.
+fn failures(cases: &[(&str, &[f64])], status: &str) -> Vec<String> {
+    let fails = |(text, values): &(&str, &[f64])| {
+        let found = Turn::giving(values).statuses(text);
+        (found != vec![status; values.len()].join(" ")).then(|| format!("{text}: {found}"))
+    };
+    cases.iter().filter_map(fails).collect()
+}
+
+#[test]
+fn a_number_is_supported_however_it_is_written() {
+    let cases: &[(&str, &[f64])] = &[
+        ("The mean is 71.5 kg.", &[71.4666]),
+        ("It is 2.68.", &[2.675]),
+        ("It is 2.67.", &[2.675]),
+        ("71.5kg", &[71.5]),
+        ("There are 1,243,500 rows.", &[1_243_500.0]),
+        ("Es sind 1.243.500 Zeilen.", &[1_243_500.0]),
+        ("Il y a 1\u{202f}243\u{202f}500,25 €.", &[1_243_500.25]),
+        ("CHF 1'243'500", &[1_243_500.0]),
+        ("₹12,43,500", &[1_243_500.0]),
+        ("Der Mittelwert ist 71,5 kg.", &[71.46]),
+        ("Der Wert ist 1,234.", &[1.234]),
+        ("85% did.", &[0.8519]),
+        ("85.2 percent did.", &[85.19]),
+        ("a rise of 3.2 percentage points", &[0.032]),
+        ("$1.24M", &[1_243_500.0]),
+        ("1.2M users", &[1_243_500.0]),
+        ("€3.4 billion", &[3.41e9]),
+        ("12.5k steps", &[12_480.0]),
+        ("3,4 Mio. Euro", &[3.41e6]),
+        ("p = 1.3 × 10⁻⁶", &[1.26e-6]),
+        ("p = 1.3e-6", &[1.26e-6]),
+        (r"$p = 1.3 \times 10^{-6}$", &[1.26e-6]),
+        ("p = .032", &[0.0318]),
+        ("from 70.1–72.9 kg", &[70.1, 72.9]),
+        ("70.1-72.9", &[70.1, 72.9]),
+        ("12–15%", &[0.12, 0.15]),
+        ("$1.2 to 1.5 million", &[1.2e6, 1.5e6]),
+        ("71.5 ± 1.4", &[71.5, 1.4]),
+        ("95% CI [−1.2, −0.4]", &[-1.2, -0.4]),
+        ("a change of −3.2", &[-3.2]),
+        ("a balance of -$3.20", &[-3.2]),
+        ("It fell by 3.2 kg.", &[-3.2]),
+        ("about 1,200 people", &[1234.0]),
+        ("over 100 visits", &[104.0]),
+        ("**71.5**, `72.9` and _70.1_", &[71.5, 72.9, 70.1]),
+        (
+            "| Ward | Mean | Share (%) |\n|---|---:|---|\n| A | 71.5 | 85.2 |\n| B |1,204|14.8|",
+            &[71.5, 0.852, 1204.0, 0.148],
+        ),
+        ("平均体重为71.5公斤，共1234人", &[71.46, 1234.0]),
+        ("売上は１２．５万円です", &[125_000.0]),
+        ("人口は1億2345万人", &[123_450_000.0]),
+        ("น้ำหนักเฉลี่ย71.5กิโลกรัม", &[71.5]),
+        ("المتوسط ٧١٫٥", &[71.5]),
+        ("The mean was 2019 kcal.", &[2019.3]),
+        ("blood pressure of 128/82 mmHg", &[128.0, 82.0]),
+        ("2.4x as many", &[2.41]),
+    ];
+    assert_eq!(failures(cases, "computed"), [""; 0]);
+}
+
+#[test]
+fn a_slip_is_flagged() {
+    let cases: &[(&str, &[f64])] = &[
+        ("The mean is 75.1.", &[71.5]),
+        ("The mean is 71.4.", &[71.46]),
+        ("The mean is 71.50.", &[71.46]),
+        ("There are 1,243,050 rows.", &[1_243_500.0]),
+        ("There are 1,200 rows.", &[1234.0]),
+        ("The share is 85.", &[0.85]),
+        ("The share is 0.85.", &[85.0]),
+        ("1.3M", &[1_243_500.0]),
+        ("1.24 billion", &[1_243_500.0]),
+        ("p = 1.3 × 10⁻⁵", &[1.3e-6]),
+        ("The change is −3.2.", &[3.2]),
+        ("It rose by 3.2, more than before.", &[-3.2]),
+        ("The change is +3.2.", &[-3.2]),
+        ("The total is 1,234.", &[1.234]),
+        ("over 100 visits", &[97.0]),
+        ("The mean was 2019 kcal.", &[2091.0]),
+        ("```\nmean 75.1\n```", &[71.5]),
+    ];
+    assert_eq!(failures(cases, "unsupported"), [""; 0]);
+}
+
+#[test]
+fn digits_that_state_no_quantity_are_passed_over() {
+    let texts = [
+        "On 2026-03-14 at 09:30, and on March 14, 2026, the 3rd of May and 14/03/2026 at 9 pm.",
+        "Between 2019 and 2024, in Q3 2025, FY24 and the 1990s.",
+        "2026年3月14日的数据",
+        "1. First\n2) Second\n\n## 3. Results\n### 3.1 More",
+        "HbA1c, CO2, SpO₂, R², m², COVID-19, vitamin B12, type 2 diabetes, stage 3, omega-3.",
+        "The 95% CI excludes zero, p < 0.05, at the 5% level.",
+        "The top 5 wards, per 100,000 people, at the 90th percentile.",
+        "Patient 4711, #12, ex_4f2a9c, P-0042, 550e8400-e29b-41d4-a716-446655440000.",
+        "See https://example.org/a/12?b=3.5, [this](chart_2.png) and Figure 2.",
+        "Run `df.head(20)`:\n```python\nprint(71.5)\n```",
+    ];
+    let cases: Vec<(_, &[f64])> = texts.iter().map(|text| (*text, &[][..])).collect();
+    assert_eq!(failures(&cases, ""), [""; 0]);
+}
+
+#[test]
+fn printed_numbers_are_read_as_programs_print_them() {
+    let cases = [
+        ("total: $1,243,500.25", "1.24M", "computed"),
+        ("a,b,c\n12,345,7.5", "345", "computed"),
+        ("[12,345,678]", "12,345,678", "computed"),
+        ("share 85.19%", "0.85", "computed"),
+        ("share 0.85%", "85%", "unsupported"),
+        ("Mittel: 71,5", "71.5", "computed"),
+        ("np.float64(-1.26e-06)", "−1.3e-6", "computed"),
+        ("range 70.1-72.9", "72.9", "computed"),
+        ("revenue $1.24M", "1.2 million", "computed"),
+        ("dtype: float64", "64", "unsupported"),
+        ("2026-03-14 09:30:00", "14 visits", "unsupported"),
+        ("25%    70.1", "25%", "unsupported"),
+        ("9007199254740993", "9,007,199,254,740,993", "computed"),
+        ("9007199254740993", "9,007,199,254,740,992", "unsupported"),
+    ];
+    for (stdout, text, status) in cases {
+        assert_eq!(
+            Turn { cells: &[("f(df)", stdout)], ..Turn::default() }.statuses(text),
+            status,
+            "{text} in {stdout}"
+        );
+    }
+}
+
+#[test]
+fn a_number_has_its_place_in_code_points_and_its_spot() {
+    let numbers = Turn::giving(json!({"by ward": [{"mean": -71.46}]})).check("😀 é **−71.5** or 17.5");
+    let places: Vec<_> = numbers.iter().map(|number| (&*number.text, number.start, number.end)).collect();
+    assert_eq!(places, [("−71.5", 6, 11), ("17.5", 17, 21)]);
+    assert_eq!(numbers[0].spot.as_deref(), Some(r#"result["by ward"][0].mean"#));
+}
+
+#[test]
+fn the_nearest_value_is_one_slip_away_or_else_the_closest() {
+    let turn = Turn::giving(json!({"mean": 71.46, "max": 76.0, "n": 3}));
+    let nearest: Vec<_> = turn.check("75.1, 77.7 and 71.5").iter().map(|number| number.nearest).collect();
+    assert_eq!(nearest, [Some(71.46), Some(76.0), None]);
+    assert_eq!(Turn::default().check("75.1")[0].nearest, None);
+}
+
+#[test]
+fn any_rounding_of_a_value_is_supported_and_the_next_digit_is_not() {
+    let mut random = StdRng::seed_from_u64(1);
+    for _ in 0..300 {
+        let (value, decimals) = (random.random_range(-1e5..1e5), random.random_range(1..5));
+        let (turn, step) = (Turn::giving(value), 0.1_f64.powi(decimals as i32));
+        assert_eq!(turn.statuses(&format!("It is {value:.decimals$}.")), "computed", "{value}");
+        assert_eq!(turn.statuses(&format!("It is {:.decimals$}.", value + step)), "unsupported", "{value}");
+    }
+}
+
+#[test]
+fn any_text_can_be_an_answer_an_output_and_code() {
+    let pieces: Vec<_> =
+        "0|1|25|2024|007|999999999999999999999|.|,|-|−|+|%|e|E|×|10|^|⁻|⁶|万|億|é|İ|ß|😀|\n| |  |*|`|```|$|M|k|\
+                          (|)|[|]|{|}|'|\"|\\|:|/|=|print|to|March|about|x|１|，|年|---"
+            .split('|')
+            .chain(["|"])
+            .collect();
+    let mut random = StdRng::seed_from_u64(2);
+    for _ in 0..1500 {
+        let text: String =
+            (0..random.random_range(1..30)).map(|_| pieces[random.random_range(0..pieces.len())]).collect();
+        let turn = Turn {
+            question: &text,
+            cells: &[(&text, &text)],
+            rows: vec![json!({&text: text})],
+            result: Some(json!({&text: text})),
+        };
+        let mut end = 0;
+        for number in turn.check(&text) {
+            assert_eq!(number.text, text.chars().take(number.end).skip(number.start).collect::<String>());
+            assert!(std::mem::replace(&mut end, number.end) <= number.start, "{text:?}");
+        }
+    }
+}
