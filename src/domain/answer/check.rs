@@ -1,4 +1,4 @@
-//! One answer while its numbers are being looked for. Sources may come in any order, and each number keeps its best.
+//! One answer while its numbers are being looked for. Each number keeps the best source that it is offered.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -36,6 +36,10 @@ struct Number {
     /// Whether its nearest value is other than a slip away, and how far.
     nearness: Option<(bool, f64)>,
     matches_by_chance: bool,
+    /// The value that gave it its status only rounds to it, and its sentence does not name that value.
+    is_doubtful: bool,
+    /// Where code echoed exactly this number.
+    echo: Option<(Origin, String)>,
     is_setting: bool,
 }
 
@@ -59,7 +63,11 @@ impl AnswerCheck {
         each_label(&question[..question.floor_char_boundary(QUESTION_BYTES)], |label| asked.push(label.to_owned()));
         let offsets: Vec<_> = text.char_indices().map(|(at, _)| at).chain([text.len()]).collect();
         // A short quantity is in many rows, and so names none: the 28 of "28%".
-        let quantities = claims.iter().flat_map(Claim::values).filter(|value| value.abs() < 100.0);
+        let quantities = claims
+            .iter()
+            .filter(|claim| !claim.may_be_setting)
+            .flat_map(Claim::values)
+            .filter(|value| value.abs() < 100.0);
         let quantities: HashSet<_> = quantities.map(|value| value.to_string()).collect();
         let number = |mut claim: Claim| {
             claim.labels.retain(|label| !quantities.contains(label));
@@ -76,6 +84,8 @@ impl AnswerCheck {
                 distance: 0.0,
                 nearness: None,
                 matches_by_chance: false,
+                is_doubtful: false,
+                echo: None,
                 is_setting: false,
             }
         };
@@ -107,6 +117,9 @@ impl AnswerCheck {
             for number in &mut self.numbers {
                 if let Some(echo) = body.find_echo(&number.intervals) {
                     number.offer(NumberStatus::Typed, origin, &body, echo);
+                    if echo.distance == 0.0 && status == NumberStatus::Computed {
+                        number.echo = Some((origin.clone(), body.spot(echo)));
+                    }
                 }
             }
             if status == NumberStatus::Computed {
@@ -116,16 +129,30 @@ impl AnswerCheck {
         self.note_settings(constants.settings.iter().copied());
     }
 
+    /// For when all of the turn's executions have been searched. That code typed these very digits explains a number better
+    /// than a value that happens to round to them.
+    pub fn weigh_echoes(&mut self) {
+        for Number { checked, echo, .. } in self.numbers.iter_mut().filter(|number| number.is_doubtful) {
+            if let Some((origin, spot)) = echo.take() {
+                (checked.status, checked.origin, checked.spot, checked.position) =
+                    (NumberStatus::Typed, origin, Some(spot), None);
+            }
+        }
+    }
+
     pub fn search(&mut self, status: NumberStatus, origin: &Origin, body: &Body) {
         for number in
             self.numbers.iter_mut().filter(|number| number.checked.status >= status && body.holds(&number.intervals))
         {
-            let named = || {
-                self.named_searches = self.named_searches.checked_sub(1)?;
-                body.find_named(&number.intervals, &number.claim.labels)
-            };
-            match body.find(&number.intervals).or_else(named) {
-                Some(found) => number.offer(status, origin, body, found),
+            // A row that the sentence names is also the better spot to point to.
+            let may_search = self.named_searches > 0;
+            self.named_searches -= usize::from(may_search);
+            let named = may_search.then(|| body.find_named(&number.intervals, &number.claim.labels)).flatten();
+            match named.or_else(|| body.find(&number.intervals)) {
+                Some(found) if number.offer(status, origin, body, found) => {
+                    number.is_doubtful = named.is_none() && body.is_doubtful(found);
+                }
+                Some(_) => number.is_doubtful &= named.is_none(),
                 None => number.matches_by_chance = true,
             }
         }
@@ -176,7 +203,7 @@ impl AnswerCheck {
     }
 
     fn note_nearest(&mut self, origin: &Origin, body: &Body) {
-        let flagged = self.numbers.iter_mut().filter(|number| number.checked.status.is_flagged());
+        let flagged = self.numbers.iter_mut().filter(|number| number.checked.status.is_flagged() || number.is_doubtful);
         for (index, number) in flagged.enumerate() {
             let slip = (index < SLIPS_TRIED).then(|| body.find(&number.claim.slips(&self.units))).flatten();
             let Some(found) = slip.or_else(|| body.nearest(&number.intervals)) else { continue };
@@ -207,12 +234,15 @@ impl AnswerCheck {
 }
 
 impl Number {
-    fn offer(&mut self, status: NumberStatus, origin: &Origin, body: &Body, found: Match) {
-        if (status, found.distance) < (self.checked.status, self.distance) {
+    /// Whether it is the best source so far, and so was taken.
+    fn offer(&mut self, status: NumberStatus, origin: &Origin, body: &Body, found: Match) -> bool {
+        let is_best = (status, found.distance) < (self.checked.status, self.distance);
+        if is_best {
             self.distance = found.distance;
             let checked = &mut self.checked;
             (checked.status, checked.origin) = (status, origin.clone());
             (checked.spot, checked.position) = (Some(body.spot(found)), body.position(found));
         }
+        is_best
     }
 }

@@ -38,6 +38,11 @@ impl Interval {
         self.stated.abs() < 99.5 * (self.high - self.low)
     }
 
+    /// Whether it was stated with four or more.
+    pub fn is_long(&self) -> bool {
+        self.stated.abs() > 999.5 * (self.high - self.low)
+    }
+
     /// The ends of the interval that lies `steps` widths further on.
     pub fn neighbour(&self, steps: i32) -> (f64, f64) {
         let shift = (self.high - self.low) * f64::from(steps);

@@ -16,6 +16,10 @@ pub const MONTHS: [&str; 12] = [
     "december|dezember|décembre|diciembre|dezembro|dicembre|dec|dez",
 ];
 
+/// They name nothing, and may stand within a date.
+const FILLERS: [&str; 4] = ["", "of", "de", "the"];
+const MARKS: [char; 2] = ['.', ','];
+
 /// Whether it is of a script that puts no space between a word and a number: Thai to Khmer, Chinese, Japanese and Korean.
 pub fn is_unspaced(c: char) -> bool {
     matches!(c, '\u{e00}'..='\u{eff}' | '\u{1000}'..='\u{109f}' | '\u{1780}'..='\u{17ff}' | '\u{3040}'..='\u{d7af}')
@@ -31,11 +35,17 @@ pub fn is_letter(c: char) -> bool {
 pub fn each_label(text: &str, mut each: impl FnMut(&str)) {
     let text = text.to_lowercase();
     let mut words = Vec::new();
-    for run in text.split(|c: char| !c.is_alphanumeric() && c != '.') {
-        // A fraction names nothing.
-        let run = run.trim_matches('.');
-        if !(run.contains('.') && run.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')) {
-            words.extend(run.split(|c| c == '.' || is_unspaced(c)).filter(|word| !word.is_empty()));
+    for run in text.split(|c: char| !c.is_alphanumeric() && !MARKS.contains(&c)) {
+        let run = run.trim_matches(MARKS);
+        let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+        match run.split_once(MARKS).filter(|(whole, rest)| is_digits(whole) && is_digits(rest)) {
+            Some((whole, "0")) => words.push(whole),
+            Some((whole, rest)) if rest.len() == 3 && run.contains(',') => each(&[whole, rest].concat()),
+            // A fraction names nothing.
+            Some(_) => {}
+            None => {
+                words.extend(run.split(|c| MARKS.contains(&c) || is_unspaced(c)).filter(|word| !FILLERS.contains(word)))
+            }
         }
     }
     words.iter().for_each(|word| each(word));

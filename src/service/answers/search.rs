@@ -82,6 +82,7 @@ impl<'a> Search<'a> {
         for run in runs.iter_mut().filter(|run| run.age == 0) {
             search.execution(NumberStatus::Computed, run).await?;
         }
+        search.check.weigh_echoes();
         search
             .rows(NumberStatus::Source, &turns[0], &results, runs.iter().filter(|run| run.age == 0).collect())
             .await?;

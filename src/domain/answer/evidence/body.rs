@@ -26,18 +26,20 @@ pub(super) struct Trust {
     prominent: usize,
     /// Among more, it does if chance would give one no more often than this.
     chance: f64,
-    /// Whether that holds for a number of one or two digits too.
-    takes_short: bool,
+    /// The model has seen these values. Otherwise a number of one or two digits never stands apart.
+    is_read: bool,
 }
 
 /// A model has read its outputs, and is likely to quote them.
-pub(super) const OUTPUT: Trust = Trust { few: 60, prominent: 60, chance: 0.15, takes_short: true };
+pub(super) const OUTPUT: Trust = Trust { few: 60, prominent: 60, chance: 0.15, is_read: true };
 pub(super) const CITED: Trust = Trust { few: usize::MAX, ..OUTPUT };
-pub(super) const ROWS: Trust = Trust { few: 40, prominent: 30, chance: 0.03, takes_short: false };
-/// A listing's first and last rows catch the eye.
+pub(super) const ROWS: Trust = Trust { few: 40, prominent: 30, chance: 0.03, is_read: false };
+/// How many of a listing's first and last rows catch the eye.
 pub const ENDS: usize = 3;
 /// Among so many values of named rows, any match counts.
 const FEW_NAMED: usize = 40;
+/// Among so few values, a match is no coincidence.
+const HANDFUL: usize = 20;
 /// Labels that leave more values than this name no rows.
 const MAX_NAMED: usize = 400;
 /// A label that stands in more places than this is forgotten.
@@ -49,13 +51,34 @@ const RAREST_LABELS: usize = 5;
 pub type Wanted = Arc<HashSet<String>>;
 type Places = Vec<Range<u32>>;
 
+/// How much a value catches the eye.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Salience {
+    Low,
+    /// It is in a listing's first or last rows.
+    AtAnEnd,
+    /// It is in no listing, or is a column's least or greatest.
+    High,
+}
+
+impl Salience {
+    /// For the member at `index` of `count`, of which `listing` would be a listing.
+    pub fn of_member(index: usize, count: usize, listing: usize) -> Self {
+        match count < listing {
+            true => Self::High,
+            false if index < ENDS || index + ENDS >= count => Self::AtAnEnd,
+            false => Self::Low,
+        }
+    }
+}
+
 pub(super) struct Value {
     pub number: f64,
     pub row: u32,
     pub column: u32,
     is_percentage: bool,
-    pub is_prominent: bool,
-    /// The answer or its question has a word of its column's name.
+    pub salience: Salience,
+    /// The answer or its question has a word of its column's name, or there is hardly another column of numbers.
     pub is_mentioned: bool,
     /// Its column may hold percentages or fractions.
     pub may_be_share: bool,
@@ -95,7 +118,7 @@ impl Collector {
             row,
             column,
             is_percentage,
-            is_prominent: false,
+            salience: Salience::Low,
             is_mentioned: false,
             may_be_share: false,
             is_echo: false,
@@ -150,8 +173,8 @@ impl Collector {
         }
     }
 
-    pub(super) fn highlight(&mut self, values: Range<usize>) {
-        self.values[values].iter_mut().for_each(|value| value.is_prominent = true);
+    pub(super) fn highlight(&mut self, values: Range<usize>, salience: Salience) {
+        self.values[values].iter_mut().for_each(|value| value.salience = value.salience.max(salience));
     }
 
     /// A body whose values are all at one `spot`.
@@ -191,13 +214,14 @@ pub struct Match {
     pub number: f64,
     /// How far it is from what was stated, from 0 to 1.
     pub distance: f64,
+    is_short: bool,
     index: u32,
 }
 
 impl Match {
     fn of((number, index): Entry, interval: &Interval) -> Self {
         let size = (number.abs() + interval.stated.abs()).max(f64::MIN_POSITIVE);
-        Self { number, index, distance: (number - interval.stated).abs() / size }
+        Self { number, index, is_short: interval.is_short(), distance: (number - interval.stated).abs() / size }
     }
 }
 
@@ -210,7 +234,7 @@ impl Body {
     pub(super) fn sort(&mut self) {
         let every = 0..self.values.len() as u32;
         self.all = self.pool(every.clone(), |value| !value.is_echo);
-        self.prominent = self.pool(every.clone(), |value| value.is_prominent && !value.is_echo);
+        self.prominent = self.pool(every.clone(), |value| value.salience > Salience::Low && !value.is_echo);
         self.echoes = self.pool(every, |value| value.is_echo);
     }
 
@@ -238,7 +262,7 @@ impl Body {
     ) -> Option<Match> {
         let found = self.find_in(pool, interval, fits)?;
         let stands_apart =
-            || (self.trust.takes_short || !interval.is_short()) && pool.chance(interval) <= self.trust.chance;
+            || (self.trust.is_read || !interval.is_short()) && pool.chance(interval) <= self.trust.chance;
         (pool.len() <= few || stands_apart()).then_some(found)
     }
 
@@ -249,12 +273,24 @@ impl Body {
 
     pub fn find(&self, intervals: &[Interval]) -> Option<Match> {
         intervals.iter().find_map(|interval| {
-            let is_weak = interval.is_short() && !self.trust.takes_short;
-            let suits = |value: &Value| !(is_weak && interval.is_share) || value.is_percentage || value.may_be_share;
-            let is_seen = |value: &Value| suits(value) && (!is_weak || value.is_mentioned);
+            let suits = |value: &Value| self.suits(interval, value);
+            let is_seen = |value: &Value| {
+                let is_meant = self.trust.is_read || value.is_mentioned || interval.is_long();
+                suits(value) && is_meant && (value.salience == Salience::High || !interval.is_short())
+            };
             let whole = self.find_trusted((&self.all, self.trust.few), interval, suits);
             whole.or_else(|| self.find_trusted((&self.prominent, self.trust.prominent), interval, is_seen))
         })
+    }
+
+    /// A short percentage is not traced to a row's count or age.
+    fn suits(&self, interval: &Interval, value: &Value) -> bool {
+        self.trust.is_read || !(interval.is_short() && interval.is_share) || value.is_percentage || value.may_be_share
+    }
+
+    /// Whether a match could be a coincidence after all, given another explanation of the number.
+    pub fn is_doubtful(&self, found: Match) -> bool {
+        found.distance > 0.0 && (found.is_short || self.all.len() > HANDFUL)
     }
 
     /// Looks in the rows that one or two of `labels` name.
@@ -266,7 +302,9 @@ impl Body {
         let pairs = known.iter().enumerate().flat_map(|(at, one)| known[at..].iter().map(|other| shared(one, other)));
         pairs.filter(|places| size(places) <= MAX_NAMED).find_map(|places| {
             let named = self.pool(places.into_iter().flatten(), |value| !value.is_echo);
-            intervals.iter().find_map(|interval| self.find_trusted((&named, FEW_NAMED), interval, |_| true))
+            intervals.iter().find_map(|interval| {
+                self.find_trusted((&named, FEW_NAMED), interval, |value| self.suits(interval, value))
+            })
         })
     }
 

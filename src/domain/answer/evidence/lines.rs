@@ -4,7 +4,7 @@ use std::{borrow::Cow, ops::Range, sync::LazyLock};
 
 use regex::Regex;
 
-use super::body::{Body, Collector, ENDS, OUTPUT, Wanted};
+use super::body::{Body, Collector, OUTPUT, Salience, Wanted};
 
 /// So many lines in a row with equally many values are a listing, as is one line with this many.
 const LISTING: usize = 16;
@@ -19,9 +19,9 @@ pub fn read(printed: &str, wanted: &Wanted) -> Body {
         lines.extend(Some(mark.value..collector.values.len()).filter(|values| !values.is_empty()));
     }
     for alike in lines.chunk_by(|a, b| a.len() == b.len()) {
-        let is_shown = |at: usize| alike.len() < LISTING || at < ENDS || at + ENDS >= alike.len();
-        let shown = alike.iter().enumerate().filter(|(at, values)| is_shown(*at) && values.len() < LISTING);
-        shown.for_each(|(_, values)| collector.highlight(values.clone()));
+        for (at, values) in alike.iter().enumerate().filter(|(_, values)| values.len() < LISTING) {
+            collector.highlight(values.clone(), Salience::of_member(at, alike.len(), LISTING));
+        }
     }
     collector.finish(OUTPUT, |line, _| format!("stdout, line {}", line + 1))
 }

@@ -5,13 +5,13 @@ use std::borrow::Cow;
 use serde_json::value::RawValue;
 
 use super::{
-    body::{Body, Collector, ENDS, OUTPUT, Wanted},
+    body::{Body, Collector, OUTPUT, Salience, Wanted},
     scan::Scanned,
 };
 use crate::domain::{json, shorten::clip};
 
-/// A list or an object with more members than this is a listing.
-const LISTING: usize = 24;
+/// A list or an object with this many members is a listing.
+const LISTING: usize = 25;
 const KEY_BYTES: usize = 80;
 /// The keys of `describe()`, which say nothing of the data.
 pub const QUARTILES: [&str; 3] = ["25%", "50%", "75%"];
@@ -66,7 +66,7 @@ struct Walk {
 /// `name` begins each path.
 pub fn read(name: String, json: &RawValue, wanted: &Wanted) -> Body {
     let mut walk = Walk { collector: Collector::new(wanted), steps: Vec::new() };
-    walk.add(json, 0, true);
+    walk.add(json, 0, Salience::High);
     let Walk { collector, steps } = walk;
     collector.finish(OUTPUT, move |_, mut last| {
         let mut path = Vec::new();
@@ -87,11 +87,11 @@ fn is_a_name(key: &str) -> bool {
 }
 
 impl Walk {
-    fn add(&mut self, json: &RawValue, step: u32, is_prominent: bool) {
+    fn add(&mut self, json: &RawValue, step: u32, salience: Salience) {
         let start = self.collector.values.len();
         self.collector.at = (0, step);
         match Json::of(json) {
-            Json::Members => return self.add_members(json, step, is_prominent),
+            Json::Members => return self.add_members(json, step, salience),
             Json::Number(number) => {
                 self.collector.add(number);
                 self.collector.add_label(json.get());
@@ -100,13 +100,13 @@ impl Walk {
             Json::Nothing => {}
         }
         let added = start..self.collector.values.len();
-        if is_prominent && added.len() <= LISTING {
-            self.collector.highlight(added);
+        if added.len() < LISTING {
+            self.collector.highlight(added, salience);
         }
     }
 
     /// A key names what is under it, and a value names the members beside it.
-    fn add_members(&mut self, json: &RawValue, before: u32, is_prominent: bool) {
+    fn add_members(&mut self, json: &RawValue, before: u32, salience: Salience) {
         let (count, whole) = (members(json).count(), self.collector.open_row());
         for (index, (key, member)) in members(json).enumerate() {
             let step = key.as_ref().map_or(Step::Index(index), |key| Step::Key(clip(key, KEY_BYTES).into()));
@@ -115,7 +115,7 @@ impl Walk {
             self.collector.at = (0, step);
             let key = key.filter(|key| !QUARTILES.contains(&&**key)).unwrap_or_default();
             self.collector.add_numbers(&key);
-            self.add(member, step, is_prominent && (count <= LISTING || index < ENDS || index + ENDS >= count));
+            self.add(member, step, salience.min(Salience::of_member(index, count, LISTING)));
             let own = self.collector.open_row_at(start);
             self.collector.add_labels(&key);
             self.collector.close_row(own);

@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use serde_json::value::RawValue;
 
 use super::{
-    body::{Body, CITED, Collector, ENDS, OUTPUT, ROWS, Trust, Wanted},
+    body::{Body, CITED, Collector, ENDS, OUTPUT, ROWS, Salience, Trust, Wanted},
     nested::{Json, QUARTILES, members},
     scan::{Scanned, each_number},
 };
@@ -71,7 +71,7 @@ impl Rows {
         let values = mark.value..self.collector.values.len();
         self.count += 1;
         if self.count <= ENDS {
-            self.collector.highlight(values);
+            self.collector.highlight(values, Salience::AtAnEnd);
         } else {
             self.last.truncate(ENDS - 1);
             self.last.push_front(values);
@@ -96,7 +96,7 @@ impl Rows {
 
     fn into_body(self, trust: Trust, has_positions: bool) -> Body {
         let Self { name, mut collector, keys, last, .. } = self;
-        last.into_iter().for_each(|values| collector.highlight(values));
+        last.into_iter().for_each(|values| collector.highlight(values, Salience::AtAnEnd));
         // So does each column's least and greatest value catch the eye.
         let mut extremes = vec![None; keys.len() + 1];
         for (index, value) in collector.values.iter().enumerate() {
@@ -104,16 +104,24 @@ impl Rows {
             *least = if value.number < collector.values[*least].number { index } else { *least };
             *greatest = if value.number > collector.values[*greatest].number { index } else { *greatest };
         }
+        let has_little_choice = extremes.iter().flatten().count() <= 2;
         let column = |(name, extremes): (&String, &Option<[usize; 2]>)| {
             let is_in_range = extremes.iter().flatten().all(|index| collector.values[*index].number.abs() <= 100.0);
             let (is_mentioned, name) = (collector.is_mentioned(name), name.to_lowercase());
-            (is_mentioned, SHARES.iter().any(|word| name.contains(word)) || (is_mentioned && is_in_range))
+            (
+                is_mentioned || has_little_choice,
+                SHARES.iter().any(|word| name.contains(word)) || (is_mentioned && is_in_range),
+            )
         };
         let columns: Vec<_> = keys.iter().zip(&extremes).map(column).collect();
         for value in &mut collector.values {
             (value.is_mentioned, value.may_be_share) = columns.get(value.column as usize).copied().unwrap_or_default();
         }
-        extremes.into_iter().flatten().flatten().for_each(|index| collector.highlight(index..index + 1));
+        extremes
+            .into_iter()
+            .flatten()
+            .flatten()
+            .for_each(|index| collector.highlight(index..index + 1, Salience::High));
         let mut body = collector.finish(trust, move |row, column| {
             let column = keys.get_index(column as usize).map_or("…".into(), |key| clip(key, 80));
             format!("{name}, row {}, column {column}", u64::from(row) + 1)

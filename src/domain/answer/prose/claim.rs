@@ -116,7 +116,8 @@ impl Claim {
         };
         let mut powers = match self.numeral.suffix {
             Suffix::None => vec![(0, Among::All), (2, Among::Percentages)],
-            Suffix::Share(power) => vec![(0, Among::All), (-power, Among::Plain)],
+            Suffix::Share(2) => vec![(0, Among::All), (-2, Among::Plain)],
+            Suffix::Share(power) => vec![(0, Among::Plain), (-power, Among::Plain), (2 - power, Among::All)],
             Suffix::Scale(power) => scaled(power).collect(),
             Suffix::ScaleOrUnit(power) => [(0, Among::All)].into_iter().chain(scaled(power)).collect(),
         };

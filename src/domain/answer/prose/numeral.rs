@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::{
     text::{Text, is_currency, is_filler},
-    vocabulary::{COMMA_LANGUAGES, MINUS, NAMING, NOT_SCALES, PERCENT, POINT_LANGUAGES, SCALES},
+    vocabulary::{BASIS_POINTS, COMMA_LANGUAGES, MINUS, NAMING, NOT_SCALES, PERCENT, POINT_LANGUAGES, SCALES},
 };
 use crate::domain::answer::{interval::shifted, labels::is_letter};
 
@@ -230,6 +230,7 @@ fn suffix(text: &Text, at: usize, has_currency: bool) -> (Suffix, usize) {
         Some((if is_sure { Suffix::Scale(power) } else { Suffix::ScaleOrUnit(power) }, &word[1..]))
     };
     let found = (PERCENT.strip_start(word).map(|after| (Suffix::Share(2), after)))
+        .or_else(|| BASIS_POINTS.strip_start(word).map(|after| (Suffix::Share(4), after)))
         .or_else(|| word.strip_prefix('‰').map(|after| (Suffix::Share(3), after)))
         .or_else(|| {
             SCALES.iter().filter(|_| !NOT_SCALES.start(word)).filter_map(scale).min_by_key(|(_, after)| after.len())

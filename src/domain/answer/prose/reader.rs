@@ -193,13 +193,22 @@ impl<'a> Around<'a> {
         each_label(&context, |label| labels.push(label.to_owned()));
         labels.sort_unstable();
         labels.dedup();
+        // A writer who gives one number its minus sign would give it to this one too, but for a word close by.
+        let has_signs =
+            context.match_indices(" -").any(|(at, _)| context[at + 2..].starts_with(|c: char| c.is_ascii_digit()));
+        let close_by = before.rsplit(' ').take(4).chain(after.split(' ').take(4));
+        let speaks_of_a_fall = if has_signs && cell.is_none() {
+            close_by.into_iter().any(|word| FALL_OR_GAP.occur_in(word))
+        } else {
+            FALL_OR_GAP.occur_in(&context)
+        };
         let is_compound = after.strip_prefix('-').is_some_and(|rest| rest.starts_with(is_letter));
         Claim {
             span,
             numeral: numeral.clone(),
             implied: implied(&headers),
             wording,
-            may_be_negative: FALL_OR_GAP.occur_in(&context) && !RISE.end(before) && !before.ends_with('='),
+            may_be_negative: speaks_of_a_fall && !RISE.end(before) && !before.ends_with('='),
             may_be_setting: matches!(wording, Wording::Above | Wording::Below)
                 || is_compound
                 || SETTING.end(before)

@@ -28,6 +28,9 @@ const PATTERNS: &[&str] = &[
     r"\b(?:\d\d?\.? ?(?:-|to|and|bis|au) ?)?\d\d?(?:st|nd|rd|th|er|\.)?[ -](?:of |de )?(?:MONTH)\b(?:\.?,?[ -](?:de )?\d{4}\b)?",
     r"\b(?:MONTH)\.? (\d\d?(?:st|nd|rd|th)?(?: ?(?:-|to|and) ?\d\d?)?(?:, \d{4})?|(?:1[6-9]|20)\d\d)(?:[^\d.,%]|[.,][^\d]|[.,]?$)",
     r"\d{4} ?[年년]|\b\d\d? ?[月월] ?(?:\d\d? ?[日号일])?|\b\d\d?[時时点]\d\d?分|\d+ ?(?:年代|世纪|世紀)",
+    // German ordinals, and a label such as "Age 25:" that starts a line.
+    r"\b(?:das|der|des|dem|den|im|am|vom|zum) (\d\d?\.) ",
+    r"(?m)^[-*• ]*[a-z]+ (\d+)\**:[ *]",
     // Times of day.
     r"\b[012]?\d:[0-5]\d(?::[0-5]\d)?\b|\b\d\d?(?:[.:]\d\d)?(?: ?- ?\d\d?)? ?(?:[ap]m\b|[ap]\.m\.|uhr\b|o'clock)|\b24/7\b",
     // The numbering of lists and headings.

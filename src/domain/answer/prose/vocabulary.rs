@@ -28,6 +28,8 @@ pub const PERCENT: Phrases = Phrases(
      per cento|procent*|points de pourcentage|puntos porcentuales|процент*|个百分点|パーセント|퍼센트",
 );
 
+pub const BASIS_POINTS: Phrases = Phrases("basis point*|bps|points de base|basispunkt*|puntos básicos|个基点");
+
 pub const ROUGHLY: Phrases = Phrases(
     "~|≈|\\approx|about|around|roughly|approximately|approx.|some|circa|ca.|c.|near|nearly|almost|close to|\
      on the order of|etwa|rund|ungefähr|knapp|fast|gut|environ|près de|presque|quelque|aproximadamente|unos|unas|\

@@ -84,6 +84,16 @@ fn a_constant_accounts_for_as_many_values_as_it_is_printed() {
 }
 
 #[test]
+fn a_constant_that_a_computed_value_rounds_to_is_typed_only_if_that_may_be_a_coincidence() {
+    let check = |computed, echo, text| {
+        Turn { cells: &[("f(df)", computed), (&format!("print({echo})"), echo)], ..Turn::default() }.statuses(text)
+    };
+    assert_eq!(check("71.4666", "71.5", "It is 71.5."), "computed");
+    assert_eq!(check("growth 1.368", "1.4", "The growth is 1.4."), "computed");
+    assert_eq!(check("growth 1.368", "1.4", "Inflation is 1.4."), "typed");
+}
+
+#[test]
 fn a_constant_stays_typed_in_later_cells() {
     let cells = &[("mean = 71.5\nn = len(df)", ""), ("print(mean, n)", "71.5 30")];
     assert_eq!(Turn { cells, ..Turn::default() }.statuses("71.5 kg, 30 rows"), "typed computed");

@@ -34,6 +34,7 @@ impl Turn<'_> {
             outputs.add_stdout(stdout);
             check.search_execution(NumberStatus::Computed, origin, outputs, &constants);
         }
+        check.weigh_echoes();
         let mut rows = Rows::new("t1", check.wanted());
         (0..).zip(&self.rows).for_each(|(position, row)| rows.add(position, &to_raw(row)));
         check.search(NumberStatus::Source, origin, &rows.finish());
