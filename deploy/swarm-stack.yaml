@@ -30,6 +30,7 @@ services:
       PYTHON_SANDBOX_IMAGE: ${PYTHON_SANDBOX_IMAGE:-}
       TALLYBOX_DEFAULT_ENVIRONMENT: ${TALLYBOX_DEFAULT_ENVIRONMENT:-}
       TALLYBOX_IMAGE_PULL: ${TALLYBOX_IMAGE_PULL:-}
+      TALLYBOX_SIGNING_KEY: ${TALLYBOX_SIGNING_KEY:-}
     ports:
       # On every address of each node, for a load balancer that asks /readyz. The routing mesh would also send jobs to a
       # node that is still building its image.
@@ -40,7 +41,7 @@ services:
       - type: bind
         source: ${PYTHON_DOCKER_SOCKET:-/var/run/docker.sock}
         target: /var/run/docker.sock
-      # This volume holds only temporary files.
+      # This volume holds temporary files, and the node's own signing key unless one is shared.
       - data:/data
     read_only: true
     cap_drop:

@@ -27,8 +27,9 @@ def shell(script):
 
 def test_the_curl_example_and_the_line_printed_at_start_both_give_the_mean(start_service):
     service = start_service(TALLYBOX_API_KEY=None)
-    assert '"result":71.5' in README
-    assert '"result":71.5' in shell(block("sh", "curl").replace("http://127.0.0.1:8080", service.url))
+    replies = shell(block("sh", "curl").replace("http://127.0.0.1:8080", service.url))
+    for promised in ('"result":71.5', '"supported":false', '"nearest":71.5'):
+        assert promised in README and promised in replies
     printed = until(lambda: re.search(r"curl .*\n", service.log()), "the curl line")
     assert json.loads(shell(printed[0]))["result"] == 71.5
 

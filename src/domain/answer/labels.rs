@@ -54,6 +54,11 @@ pub fn each_label(text: &str, mut each: impl FnMut(&str)) {
             each(&text[start..at + second.len_utf8()]);
         }
     }
+    for (at, sign) in text.match_indices(['月', '월']) {
+        let month = text[..at].rsplit(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();
+        let day = text[at + sign.len()..].trim_start().split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();
+        each(&format!("{month}/{day}"));
+    }
     let number = |index: usize| words.get(index)?.split(char::is_alphabetic).next()?.parse::<usize>().ok();
     for (index, word) in words.iter().enumerate().filter(|_| words.len() > 1) {
         let is_year = word.len() == 4 && number(index).is_some();
