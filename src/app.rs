@@ -93,6 +93,9 @@ pub fn make_data_folder(config: &Config) -> Result<()> {
 fn signing_keys(config: &Config, database: &DatabaseUrl) -> Result<SigningKeys> {
     let path = signing_key::path(config);
     if config.signing_key.is_none() {
+        if !path.exists() {
+            tracing::info!(path = %path.display(), "making a new key to sign receipts; keep it with your backups");
+        }
         signing_key::create(&path)?;
         if database.sqlite_file().is_none() {
             tracing::warn!(

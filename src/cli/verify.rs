@@ -56,6 +56,7 @@ pub async fn verify(mut config: Config, Arguments { package: path, run, key }: A
         Some(CheckedReceipts { valid, gaps, .. }) => {
             gaps.iter().for_each(|gap| say(format!("NOTE {gap}")));
             say(format!("Every record and answer is signed by a given key. Receipts: {valid}."));
+            say("No receipt covers conversation.json, job.json, requirements.txt, translations or the runner.");
         }
         None => say("No receipt was checked. That needs --key."),
     }

@@ -23,7 +23,9 @@ pub fn entry(answer: &Answer) -> Markup {
                     }
                     (between(answer.numbers.last().map_or(0, |last| last.end), text.len()))
                 }
-                @for number in flagged { p.muted { (words::visible(&number.text)) ": " (words::visible(&explanation(number))) } }
+                @for number in flagged {
+                    p.muted { (words::visible(&number.text)) ": " (words::visible(&explanation(number))) }
+                }
                 @if !answer.not_searched.is_empty() {
                     p.muted { "Not searched: " (words::message(&answer.not_searched.join("; "))) }
                 }
@@ -48,7 +50,8 @@ fn marked(answer: &Answer, number: &CheckedNumber) -> Markup {
     };
     html! {
         mark.(number.status) title=(explanation(number)) {
-            @if let Some(link) = link { a href=(link) { (words::visible(&number.text)) } } @else { (words::visible(&number.text)) }
+            @let shown = words::visible(&number.text);
+            @if let Some(link) = link { a href=(link) { (shown) } } @else { (shown) }
         }
     }
 }

@@ -69,7 +69,8 @@ impl Store {
 
     /// A conversation's answers, newest first. A page of long ones ends early.
     pub async fn answers(&self, scope: ScopeId, paging: Paging) -> Result<Page<Answer>, StoreError> {
-        let sql = "SELECT seq, length(document) + CAST(0 AS BIGINT) FROM answers WHERE owner = $1 AND seq < $2 ORDER BY seq DESC LIMIT $3";
+        let sql = "SELECT seq, length(document) + CAST(0 AS BIGINT) FROM answers \
+                   WHERE owner = $1 AND seq < $2 ORDER BY seq DESC LIMIT $3";
         let sizes: Vec<(i64, i64)> = self.all(sql, params![scope, paging.before, paging.fetch()]).await?;
         let totals = sizes.iter().scan(0, |total, (_, size)| Some(std::mem::replace(total, *total + size)));
         let paging = Paging {

@@ -3,11 +3,11 @@
 import importlib
 import json
 import re
-import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
+import tomllib
 
 MARK = re.compile(r"\{\{(.+?)\}\}|\[\[(.+?)\]\]")
 

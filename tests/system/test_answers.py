@@ -98,9 +98,11 @@ def test_another_conversations_values_and_withdrawn_rows_are_no_source(chat, ser
     other.rows()
     other.exec(MEAN)
     chat.rows([{"kg": 84.5}])
-    assert chat.statuses("71.5, 70.1, 84.5") == ["unsupported", "unsupported", "source"]
+    chat.exec("data[0]['kg'] * 2")
+    assert chat.statuses("71.5, 70.1, 84.5, 169") == ["unsupported", "unsupported", "source", "computed"]
     service.http.post(f"{chat.path}/results", json={"tool_call_id": "q", "status": "error", "error": "wrong patient"})
-    assert chat.statuses("84.5") == ["unsupported"]
+    assert chat.statuses("84.5, 169") == ["unsupported", "unsupported"]
+    assert "withdrawn" in chat.answer("169")["not_searched"][0]
 
 
 def test_a_repair_message_cannot_vouch_for_the_numbers_that_it_names(chat):

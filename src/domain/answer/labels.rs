@@ -1,19 +1,19 @@
 //! The words by which a sentence can name a row: "Niger", "patient 4711", "3 March".
 
-/// In English, German, French, Spanish, Portuguese, Italian and Dutch.
+/// In English, German, French, Spanish, Portuguese, Italian, Dutch and Russian.
 pub const MONTHS: [&str; 12] = [
-    "january|januar|janvier|enero|janeiro|gennaio|januari|jan",
-    "february|februar|février|febrero|fevereiro|febbraio|februari|feb",
-    "march|märz|mars|marzo|março|maart|mar",
-    "april|avril|abril|aprile|apr",
-    "mayo|maio|maggio|may|mai|mei",
-    "june|juni|juin|junio|junho|giugno|jun",
-    "july|juli|juillet|julio|julho|luglio|jul",
-    "augustus|august|août|agosto|aug",
-    "september|septembre|septiembre|setembro|settembre|sept|sep",
-    "october|oktober|octobre|octubre|outubro|ottobre|oct|okt",
-    "november|novembre|noviembre|novembro|nov",
-    "december|dezember|décembre|diciembre|dezembro|dicembre|dec|dez",
+    "january|januar|janvier|enero|janeiro|gennaio|januari|jan|января",
+    "february|februar|février|febrero|fevereiro|febbraio|februari|feb|февраля",
+    "march|märz|mars|marzo|março|maart|mar|марта",
+    "april|avril|abril|aprile|apr|апреля",
+    "mayo|maio|maggio|may|mai|mei|мая",
+    "june|juni|juin|junio|junho|giugno|jun|июня",
+    "july|juli|juillet|julio|julho|luglio|jul|июля",
+    "augustus|august|août|agosto|aug|августа",
+    "september|septembre|septiembre|setembro|settembre|sept|sep|сентября",
+    "october|oktober|octobre|octubre|outubro|ottobre|oct|okt|октября",
+    "november|novembre|noviembre|novembro|nov|ноября",
+    "december|dezember|décembre|diciembre|dezembro|dicembre|dec|dez|декабря",
 ];
 
 /// They name nothing, and may stand within a date.
@@ -64,7 +64,9 @@ pub fn each_label(text: &str, mut each: impl FnMut(&str)) {
         let is_year = word.len() == 4 && number(index).is_some();
         let (month, beside) = if is_year {
             (number(index + 1), [number(index), number(index + 2)])
-        } else if word.starts_with(['j', 'f', 'm', 'a', 's', 'o', 'n', 'd', 'e', 'g', 'l']) {
+        } else if word.starts_with(char::is_alphabetic)
+            && (number(index + 1).is_some() || index.checked_sub(1).and_then(number).is_some())
+        {
             let month = MONTHS.iter().position(|names| names.split('|').any(|name| name == *word));
             (month.map(|month| month + 1), [index.checked_sub(1).and_then(number), number(index + 1)])
         } else {

@@ -3,8 +3,9 @@
 use super::report::{CheckedNumber, NumberStatus};
 
 const OPENING: &str = "Some numbers in your answer were not computed from the data:";
-const ADVICE: &str = "Write the answer again. Copy each number from an output, or run code that computes it from the rows, or \
-                      leave it out. Do no arithmetic in your head, and do not type the number into the code.";
+const ADVICE: &str = "Write the answer again. Copy each number from an output, or run code that computes it from the \
+                      rows, or leave it out. Do no arithmetic in your head, and do not type the number into the code. \
+                      A nearest value may be that of something else.";
 const MAX_LISTED: usize = 30;
 /// How many characters are quoted on each side of a number.
 const QUOTED: usize = 24;

@@ -9,7 +9,7 @@ use crate::{
         ids::{ScopeId, TenantId},
         json,
         record::Record,
-        turn::TurnError,
+        shorten::clip,
     },
     service::source_rows::SourceRows,
     store::{AskedTurn, Execution, Paging},
@@ -46,7 +46,9 @@ impl History {
         let mut turns = store.turns_up_to(scope, turn_id, MAX_TURNS + 1).await?;
         match (turns.is_empty(), turn_id) {
             (false, _) => {}
-            (true, Some(id)) => return Err(TurnError::Stale(id.into()).into()),
+            (true, Some(id)) => {
+                return Err(Code::StaleTurn.refuse(format!("This conversation has no turn `{}`.", clip(id, 200))));
+            }
             (true, None) => return Err(Code::Conflict.refuse("This conversation has no turn to answer yet.")),
         }
         let mut not_searched = Vec::new();

@@ -23,6 +23,7 @@ use crate::{
 /// How much one check fetches of outputs that their records cut, and of rows.
 const OUTPUT_BYTES: u64 = 32 * MIB;
 const ROW_BYTES: u64 = 64 * MIB;
+const QUESTION_BYTES: usize = 256 << 10;
 const MAX_CITATIONS: usize = 1000;
 /// So much memory is asked for at least, which also keeps the work off the async runtime.
 const LEAST_MEMORY: u64 = 2 * MIB;
@@ -78,26 +79,11 @@ impl<'a> Search<'a> {
             seen: HashSet::new(),
         };
 
-        // All of this turn's executions, since a later one may match more closely.
-        for run in runs.iter_mut().filter(|run| run.age == 0) {
-            search.execution(NumberStatus::Computed, run).await?;
-        }
-        search.check.weigh_echoes();
-        search
-            .rows(NumberStatus::Source, &turns[0], &results, runs.iter().filter(|run| run.age == 0).collect())
-            .await?;
+        search.turn(&turns[0], 0, &results, &mut runs).await?;
         search.questions(&turns).await?;
-        for run in runs.iter_mut().filter(|run| run.age > 0) {
-            if search.check.could_use(NumberStatus::Earlier) {
-                search.execution(NumberStatus::Earlier, run).await?;
-            }
-        }
         for (age, turn) in turns.iter().enumerate().skip(1) {
             if search.check.could_use(NumberStatus::Earlier) {
-                let results = source_rows.store.results_of(turn.key).await?;
-                search
-                    .rows(NumberStatus::Earlier, turn, &results, runs.iter().filter(|run| run.age == age).collect())
-                    .await?;
+                search.turn(turn, age, &source_rows.store.results_of(turn.key).await?, &mut runs).await?;
             }
         }
 
@@ -117,6 +103,41 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
+    /// The turn that was `age` turns before the answer's: its executions among `runs`, and then its rows.
+    async fn turn(
+        &mut self,
+        turn: &AskedTurn,
+        age: usize,
+        results: &[StoredResult],
+        runs: &mut [Run],
+    ) -> Result<(), Refusal> {
+        let [computed, source] =
+            if age == 0 { [NumberStatus::Computed, NumberStatus::Source] } else { [NumberStatus::Earlier; 2] };
+        let standing: HashSet<_> = turn::standing(results).iter().filter_map(|result| result.summary.sha256).collect();
+        let withdrawn: HashSet<_> =
+            results.iter().filter_map(|result| result.summary.sha256).filter(|rows| !standing.contains(rows)).collect();
+        let mut sound = Vec::new();
+        // Every one of them, since the next may match more closely.
+        for run in runs.iter_mut().filter(|run| run.age == age) {
+            if !withdrawn.is_empty() && self.ran_on(run, &withdrawn).await? {
+                self.not_searched.push(format!("{}, whose rows have since been withdrawn", run.record.id));
+            } else {
+                self.execution(computed, run).await?;
+                sound.push(&*run);
+            }
+        }
+        if age == 0 {
+            self.check.weigh_echoes();
+        }
+        self.rows(source, turn, results, sound).await
+    }
+
+    async fn ran_on(&self, run: &Run, rows: &HashSet<Sha256>) -> Result<bool, Refusal> {
+        let inputs = self.source_rows.store.parts(&run.execution.key).await?.inputs;
+        let withheld = &run.record.sources.withheld;
+        Ok(inputs.iter().any(|part| rows.contains(&part.sha256) && !part.is(|name| name.is_rows_of(withheld))))
+    }
+
     async fn execution(&mut self, status: NumberStatus, run: &mut Run) -> Result<(), Refusal> {
         let given = Given::load(&self.source_rows.store, run, &mut self.output_bytes, &mut self.not_searched).await?;
         let memory = given.memory_to_read(run) + Interpreter::memory_to_run(run.record.code.len());
@@ -132,9 +153,17 @@ impl<'a> Search<'a> {
         let asked = |turn: &AskedTurn| {
             Some((Origin { turn_id: Some(turn.id.clone()), ..Origin::default() }, turn.question.clone()?))
         };
-        let questions: Vec<_> = turns.iter().filter_map(asked).collect();
+        let mut room = QUESTION_BYTES;
+        let fits =
+            |(_, question): &(Origin, String)| room.checked_sub(question.len()).inspect(|left| room = *left).is_some();
+        let (questions, others): (Vec<_>, Vec<_>) = turns.iter().filter_map(asked).partition(fits);
+        self.not_searched.extend((!others.is_empty()).then(|| format!("{} earlier questions", others.len())));
         self.step(0, move |check| {
-            questions.iter().for_each(|(origin, question)| check.search_question(origin, question))
+            for (origin, question) in &questions {
+                if check.could_use(NumberStatus::Question) {
+                    check.search_question(origin, question);
+                }
+            }
         })
         .await
     }

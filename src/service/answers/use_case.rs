@@ -2,8 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::sync::Semaphore;
-
 use super::{history::History, search::Search};
 use crate::{
     domain::{
@@ -16,13 +14,14 @@ use crate::{
         names::new_id,
         receipt::{Envelope, SigningKeys, Statement},
     },
+    engine::{Admission, Capacity},
     metrics::Metrics,
     service::{conversations::authorise, refused::RefusedRequests, source_rows::SourceRows},
     store::{Page, Paging, Store, StoredAnswer},
 };
 
-/// Each check holds its conversation's records in memory.
-const MAX_CHECKS: usize = 4;
+/// Each check holds its conversation's records in memory. The spare places are for tenants that have none.
+const CAPACITY: Capacity = Capacity { max_running: 4, spare_running: 4, max_queued: 512, tenant_max_running: 4 };
 const MAX_WAIT: Duration = Duration::from_secs(30);
 
 pub struct Answers {
@@ -31,7 +30,7 @@ pub struct Answers {
     source_rows: Arc<SourceRows>,
     keys: Arc<SigningKeys>,
     metrics: Metrics,
-    checks: Semaphore,
+    checks: Arc<Admission>,
 }
 
 impl Answers {
@@ -41,14 +40,7 @@ impl Answers {
         keys: Arc<SigningKeys>,
         metrics: Metrics,
     ) -> Self {
-        Self {
-            store: source_rows.store.clone(),
-            refused,
-            source_rows,
-            keys,
-            metrics,
-            checks: Semaphore::new(MAX_CHECKS),
-        }
+        Self { store: source_rows.store.clone(), refused, source_rows, keys, metrics, checks: Admission::new(CAPACITY) }
     }
 
     /// `turn_id` is by default that of the current turn.
@@ -63,8 +55,9 @@ impl Answers {
         AnswerCheck::require_size(&text)?;
         self.refused.catch_up(conversation).await?;
         let scope = self.scope(caller, conversation).await?;
-        let place = tokio::time::timeout(MAX_WAIT, self.checks.acquire()).await;
-        let _place = place.map_err(|_| Code::Overloaded.refuse("Too many answers are waiting to be checked."))?;
+        let busy = || Code::Overloaded.refuse("Too many answers are waiting to be checked.");
+        let mut place = self.checks.enter(&caller.tenant, 0).map_err(|_| busy())?;
+        tokio::time::timeout(MAX_WAIT, place.admitted()).await.map_err(|_| busy())?;
 
         let history = History::load(&self.source_rows, (&caller.tenant, scope), turn_id).await?;
         let (turn, turn_id) = (history.turns[0].key, history.turns[0].id.clone());

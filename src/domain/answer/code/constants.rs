@@ -6,6 +6,9 @@ use crate::domain::answer::evidence::each_number;
 /// The most decimals to which a constant is thought to be rounded.
 const MAX_DECIMALS: usize = 6;
 
+/// Later echoes are only looked for as they were typed.
+const MAX_REFORMATTED: usize = 2000;
+
 #[derive(Default)]
 pub struct Constants {
     /// The forms in which each may have reached the output, and how often at most.
@@ -35,7 +38,7 @@ impl Constants {
     pub(super) fn echo(&mut self, constant: &Constant) {
         let What::Number(number) = constant.what else { return };
         let mut forms = vec![number];
-        if constant.is_reformatted {
+        if constant.is_reformatted && self.echoes.len() < MAX_REFORMATTED {
             let rounded = |number: f64| {
                 (0..=MAX_DECIMALS).rev().filter_map(move |decimals| format!("{number:.decimals$}").parse::<f64>().ok())
             };

@@ -50,7 +50,10 @@ impl<'a> Walk<'a> {
             "identifier" => {
                 let name = self.text(node);
                 self.constants.reads_rows |= ROWS.has(name) && !self.names.variables.contains_key(name);
-                self.variable(name)
+                match self.frame.is_function && !self.frame.shadowed.contains_key(name) {
+                    true => Held::of(Kind::Unknown, [What::Parameter(name.into())]),
+                    false => self.variable(name),
+                }
             }
             "interpolation" if child("format_specifier").is_some() => self.field(node, "expression").reformatted(),
             "parenthesized_expression" | "await" => {
@@ -73,10 +76,7 @@ impl<'a> Walk<'a> {
             "unary_operator" => self.field(node, "argument"),
             "binary_operator" => self.operation(node),
             "boolean_operator" | "conditional_expression" => {
-                // In `total / n if n else 0`, the 0 is for a case that seldom comes.
-                let mut either = Held { kind: Kind::Unknown, ..self.values(node) };
-                either.constants.retain(|constant| !matches!(constant.what, What::Number(0.0)));
-                either
+                Held { kind: Kind::Unknown, ..self.values(node) }.without_zeros()
             }
             "assignment" | "named_expression" => {
                 match (child("left").or(child("name")), child("right").or(child("value"))) {
@@ -169,7 +169,8 @@ impl<'a> Walk<'a> {
                 if is_percentage { both.reformatted() } else { both }
             }
             _ => {
-                self.consume(&Held::all(Kind::Unknown, [left, right]));
+                // The 100 that makes a percentage is no choice of the analysis.
+                self.constants.settings.extend(left.numbers().chain(right.numbers()).filter(|number| *number != 100.0));
                 Held::default()
             }
         }
@@ -208,15 +209,20 @@ impl<'a> Walk<'a> {
         };
         let name = self.text(callee.child_by_field_name("attribute").unwrap_or(callee));
         let object = self.field(callee, "object");
-        let listed = self.constants.listed.len();
+        let (listed, typed) = (self.constants.listed.len(), self.constants.typed.len());
         let mut arguments = self.arguments(list);
-        self.constants.listed.truncate(if CHOOSING.has(name) { listed } else { usize::MAX });
+        if CHOOSING.has(name) {
+            self.constants.listed.truncate(listed);
+            self.constants.typed.truncate(typed);
+        }
         self.constants.reads_rows |= READING.has(name) && !self.text(list).contains("StringIO(");
         if let Some(function) = self.names.functions.get(name).cloned() {
             return self.apply(&function, &arguments);
         }
-        let is_rounded = ROUNDING.has(name) && object.kind != Kind::Sequence && callee.kind() != "attribute"
-            || self.text(callee).starts_with("np.") && ROUNDING.has(name);
+        let is_rounded = ROUNDING.has(name) && (callee.kind() != "attribute" || self.text(callee).starts_with("np."));
+        if name == "get" && arguments.len() == 2 {
+            return Held::all(Kind::Unknown, [object, arguments.swap_remove(1).held]).without_zeros();
+        }
         if is_rounded || (PICKING.has(name) && arguments.len() == 1) {
             arguments.truncate(1);
         }
@@ -279,10 +285,16 @@ impl<'a> Walk<'a> {
         };
         let [returned, shown] = [&function.returned, &function.shown].map(|held| {
             let parts = held.constants.iter().map(|own| {
-                self.descend(|_| match &own.what {
+                self.descend(|walk| match &own.what {
                     What::Number(_) => Held { constants: vec![own.clone()], kind: Kind::Unknown },
                     What::Parameter(name) => {
-                        given(name).map(|given| given.held.clone()).unwrap_or_default().each(|constant| {
+                        let is_global = !function.parameters.contains(name);
+                        let held = if is_global {
+                            Some(walk.variable(name))
+                        } else {
+                            given(name).map(|given| given.held.clone())
+                        };
+                        held.unwrap_or_default().each(|constant| {
                             constant.is_reformatted |= own.is_reformatted;
                             constant.repeats |= own.repeats;
                         })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 #[derive(Clone, Debug)]
 pub enum What {
     Number(f64),
-    /// Whatever the function that is being defined gets under this name.
+    /// Whatever this name stands for when the function that is being defined is called.
     Parameter(Arc<str>),
 }
 
@@ -62,6 +62,12 @@ impl Held {
 
     pub fn reformatted(self) -> Self {
         self.each(|constant| constant.is_reformatted = true)
+    }
+
+    /// In `total / n if n else 0`, the 0 is for a case that seldom comes.
+    pub fn without_zeros(mut self) -> Self {
+        self.constants.retain(|constant| !matches!(constant.what, What::Number(0.0)));
+        self
     }
 
     pub fn under(self, key: Option<&str>) -> Self {

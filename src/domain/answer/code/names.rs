@@ -30,9 +30,10 @@ pub const REDUCING: Names = Names(
 );
 /// Attributes that give all that their object holds.
 pub const VIEWS: Names = Names("T values loc iloc at iat style");
-/// Their lists of numbers are choices of the analysis, whatever the rows hold.
+/// Their numbers are choices of the analysis, whatever the rows hold.
 pub const CHOOSING: Names = Names(
-    "isin cut qcut quantile percentile describe digitize histogram hist between clip set_xticks set_yticks xticks yticks",
+    "isin cut qcut quantile percentile describe digitize histogram hist between clip set_xticks set_yticks xticks yticks \
+     date datetime Timestamp timedelta range",
 );
 /// The names under which a job finds its rows.
 pub const ROWS: Names = Names("data df results");

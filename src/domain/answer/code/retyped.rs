@@ -9,7 +9,7 @@ use crate::domain::answer::evidence::{each_number, each_number_in_row};
 
 /// It names no value, since a record's warnings are seen by callers who may not see rows.
 const WARNING: &str = "This code has values of the rows typed into it. Read them from `data` or `df` instead: a typed \
-                       number can be wrong or out of date, and does not count as computed.";
+                       number can be wrong or out of date, and no data hash covers it.";
 
 /// The constants of some code that may be values of its rows.
 pub struct Retyped {
@@ -19,13 +19,14 @@ pub struct Retyped {
     found: usize,
 }
 
-/// Small and round numbers are in all code and in all rows.
+/// Small whole numbers, short fractions and the numbers of clocks and calendars are in all code and in many rows.
 fn is_telling(number: f64) -> bool {
-    let is_round = |step: f64| (number / step).fract() == 0.0;
-    if number.abs() <= 1.0 {
-        !is_round(0.25) && (number * 100.0 / 5.0).fract() != 0.0 && number.abs() > 0.01
-    } else {
-        number.abs() > 12.0 || !is_round(1.0)
+    const EVERYDAY: [f64; 8] = [24.0, 30.0, 52.0, 60.0, 100.0, 365.0, 1000.0, 3600.0];
+    let (size, hundredths) = (number.abs(), number * 100.0);
+    match size {
+        ..=0.01 => false,
+        ..=1.0 => (hundredths - hundredths.round()).abs() > 1e-9,
+        _ => size.fract() != 0.0 || (size > 12.0 && !EVERYDAY.contains(&size)),
     }
 }
 

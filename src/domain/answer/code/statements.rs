@@ -19,7 +19,10 @@ impl<'a> Walk<'a> {
         let field = |name: &str| node.child_by_field_name(name);
         match node.kind() {
             "module" => {
-                return children(node).into_iter().map(|child| self.run(child)).fold(Held::default(), |_, last| last);
+                // A function may call one that is defined below it.
+                let functions = children(node).into_iter().filter(|child| child.kind() == "function_definition");
+                functions.rev().for_each(|function| drop(self.run(function)));
+                return children(node).into_iter().fold(Held::default(), |_, child| self.run(child));
             }
             "expression_statement" => {
                 return Held::all(Kind::Unknown, children(node).into_iter().map(|child| self.run(child)));
@@ -76,7 +79,14 @@ impl<'a> Walk<'a> {
             return Held::default();
         }
         let held = self.value(source);
-        self.bind(target, held.clone());
+        if source.child_by_field_name("left").is_some_and(|first| self.text(first) == self.text(target))
+            && target.kind() == "identifier"
+        {
+            // After `n = n + 1`, wherever it stands, `n` is being computed.
+            self.set(self.text(target), held.clone());
+        } else {
+            self.bind(target, held.clone());
+        }
         held
     }
 
@@ -123,6 +133,7 @@ impl<'a> Walk<'a> {
 
     fn define(&mut self, node: Node<'_>) {
         let outer = std::mem::take(&mut self.frame);
+        self.frame.is_function = true;
         let mut parameters = Vec::new();
         for parameter in node.child_by_field_name("parameters").map(children).unwrap_or_default() {
             let name = Arc::<str>::from(self.text(parameter.named_child(0).unwrap_or(parameter)));

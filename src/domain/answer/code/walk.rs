@@ -11,7 +11,7 @@ use super::{
 
 const MAX_DEPTH: usize = 100;
 /// How many constants may be passed on in all. `a = a + a` doubles them.
-const FUEL: usize = 500_000;
+const FUEL: usize = 300_000;
 
 /// What a call of a function that the code defines amounts to.
 #[derive(Clone)]
@@ -34,6 +34,7 @@ pub struct Frame {
     pub returned: Vec<Constant>,
     /// What its variables were before it assigned them.
     pub shadowed: HashMap<String, Option<Held>>,
+    pub is_function: bool,
     pub loops: usize,
     /// Within a branch, an assignment may not happen.
     pub branches: usize,

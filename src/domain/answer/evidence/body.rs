@@ -187,9 +187,19 @@ impl Collector {
     pub(super) fn finish(mut self, trust: Trust, spot: impl Fn(u32, u32) -> String + Send + 'static) -> Body {
         self.labels.retain(|_, places| places.len() <= MAX_PLACES);
         let Self { values, exact, labels, .. } = self;
-        let (all, prominent, echoes) = Default::default();
-        let mut body =
-            Body { values, exact, labels, trust, spot: Box::new(spot), has_positions: false, all, prominent, echoes };
+        let (all, prominent, echoes, marked) = Default::default();
+        let mut body = Body {
+            values,
+            exact,
+            labels,
+            trust,
+            spot: Box::new(spot),
+            has_positions: false,
+            all,
+            prominent,
+            echoes,
+            marked,
+        };
         body.sort();
         body
     }
@@ -207,6 +217,8 @@ pub struct Body {
     all: Pool,
     prominent: Pool,
     echoes: Pool,
+    /// How many values of each size have been marked as echoes.
+    marked: HashMap<u64, usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -240,11 +252,14 @@ impl Body {
 
     /// Marks up to `most` values that equal `number` as echoes of the code, and says how many. `sort` must follow.
     pub(super) fn mark_echoes(&mut self, number: f64, most: usize) -> usize {
-        let marked = self
-            .all
-            .equal_to(number)
-            .filter(|index| !std::mem::replace(&mut self.values[*index as usize].is_echo, true));
-        marked.take(most).count()
+        let marked = self.marked.get(&number.to_bits()).copied().unwrap_or(0);
+        let mut count = 0;
+        for (_, index) in self.all.equal_to(number).skip(marked).take(most) {
+            self.values[*index as usize].is_echo = true;
+            count += 1;
+        }
+        self.marked.extend((count > 0).then_some((number.to_bits(), marked + count)));
+        count
     }
 
     fn find_in(&self, pool: &Pool, interval: &Interval, fits: impl Fn(&Value) -> bool) -> Option<Match> {

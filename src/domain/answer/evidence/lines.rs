@@ -11,10 +11,19 @@ const LISTING: usize = 16;
 
 pub fn read(printed: &str, wanted: &Wanted) -> Body {
     let (mut collector, mut lines) = (Collector::new(wanted), Vec::<Range<usize>>::new());
-    for (index, line) in without_furniture(printed).lines().enumerate() {
+    let printed = without_furniture(printed);
+    let (mut last, mut is_indexed) = ("", false);
+    for (index, line) in printed.lines().enumerate() {
         let mark = collector.open_row();
         collector.at = (index as u32, 0);
-        collector.add_text(line);
+        // pandas's row numbers, which follow the indented header of a frame whose index has no name, or start a series.
+        let (first, rest) = line.trim_start_matches(' ').split_once("  ").unwrap_or_default();
+        let may_be_index = (1..=3).contains(&first.len()) && first.bytes().all(|byte| byte.is_ascii_digit());
+        let is_header = (last.starts_with("  ") && !line.starts_with(' ')) || last.starts_with("---  ");
+        is_indexed = may_be_index && (is_indexed || is_header || (first == "0" && index == 0));
+        last = line;
+        collector.add_numbers(if is_indexed { rest } else { line });
+        collector.add_labels(line);
         collector.close_row(mark);
         lines.extend(Some(mark.value..collector.values.len()).filter(|values| !values.is_empty()));
     }

@@ -41,8 +41,8 @@ impl Pool {
         }
     }
 
-    pub fn equal_to(&self, number: f64) -> impl Iterator<Item = u32> {
-        self.among(Among::All).into_iter().flat_map(move |entries| within(entries, number, number)).map(|entry| entry.1)
+    pub fn equal_to(&self, number: f64) -> impl Iterator<Item = &Entry> {
+        within(&self.plain, number, number).iter().chain(within(&self.percentages, number, number))
     }
 
     /// The value in `interval` that is closest to what was stated, or else the least that `fits`.

@@ -55,7 +55,12 @@ fn skipped(before: &str, rest: &str) -> Option<usize> {
     let is_in_word = |text: &str| text.ends_with(|c: char| c.is_ascii_alphabetic() || c == '_') && !is_escape(text);
     let after = &rest[digits(rest)..];
     let letters = after.bytes().take_while(u8::is_ascii_alphabetic).count();
-    if ["0000-00", "00:00", "0:00", "00/00/0000", "0000/00/00"].iter().any(|shape| has_shape(rest, shape)) {
+    let is_a_month = has_shape(rest, "0000-00") && rest[5..7] <= *"12";
+    // Those of pandas's `0 days 07:06:35` are hours, minutes and seconds.
+    let is_a_duration = before.trim_end_matches(|c: char| c.is_ascii_digit() || c == ':').ends_with(" days ");
+    if is_a_duration {
+        None
+    } else if is_a_month || ["00:00", "0:00", "00/00/0000", "0000/00/00"].iter().any(|shape| has_shape(rest, shape)) {
         Some(run(b"-:./+"))
     } else if is_in_word(before) || (before.strip_suffix('-').is_some_and(is_in_word) && !after.starts_with('.')) {
         Some(run(b"_."))

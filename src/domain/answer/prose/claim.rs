@@ -33,6 +33,8 @@ pub struct Claim {
     pub(super) wording: Wording,
     /// It may be the size of a negative value: "fell by 3.2".
     pub(super) may_be_negative: bool,
+    /// It is one of the two numbers in "1 in 5".
+    pub(super) ratio: Option<(u32, u32)>,
     /// It is worded as a choice of the code's, and not as a finding: "over 65", "a 7-day mean".
     pub may_be_setting: bool,
     /// The labels in its sentence.
@@ -64,7 +66,20 @@ impl Claim {
 
     /// Every way to read it, the literal one first.
     pub fn intervals(&self, units: &Units) -> Vec<Interval> {
-        self.intervals_of(&self.numeral.sizes, units)
+        let mut intervals = self.intervals_of(&self.numeral.sizes, units);
+        if let Some((part, whole)) = self.ratio {
+            let percent = BigDecimal::from(100 * part) / whole;
+            let reach = if whole == 100 {
+                BigDecimal::from(1).half()
+            } else {
+                (&percent / 10_u32).min(ROUND_NUMBER_REACH.into())
+            };
+            for (power, among) in [(-2, Among::Plain), (0, Among::Percentages)] {
+                let ends = [&percent - &reach, &percent + &reach].map(|end| shifted(&end, power));
+                intervals.push(Interval::new(&shifted(&percent, power), ends, among, true));
+            }
+        }
+        intervals
     }
 
     /// What it would stand for, had it been written without a slip: two digits swapped, a misplaced point or a wrong sign.
@@ -137,7 +152,7 @@ impl Claim {
     }
 
     /// How far below and above `size` a value may lie: half a unit of the last stated digit. The zeros that end a whole
-    /// number are not stated digits after "about", or when there are many of them.
+    /// number are not stated digits after "about", or in a long one such as 1,240,000.
     fn reach(&self, size: &BigDecimal) -> (BigDecimal, BigDecimal) {
         let last = -size.fractional_digit_count();
         let half = power_of_ten(last).half();
@@ -146,7 +161,9 @@ impl Claim {
         let rough = power_of_ten(significant).half().min(share(ROUND_NUMBER_REACH)).max(half.clone());
         let bound = || power_of_ten(significant).min(share(BOUND_REACH)).max(power_of_ten(last));
         match self.wording {
-            Wording::Exact if significant < 2 || size.digits() < 5 => (half.clone(), half),
+            Wording::Exact if significant < 2 || size.digits() < 5 || size.normalized().digits() < 2 => {
+                (half.clone(), half)
+            }
             Wording::Exact | Wording::Rough => (rough.clone(), rough),
             Wording::Above if self.numeral.sign.is_none() => (half, bound()),
             Wording::Below if self.numeral.sign.is_none() => (bound(), half),

@@ -6,8 +6,12 @@ use bigdecimal::BigDecimal;
 use regex::Regex;
 
 use super::{
+    phrases::Phrases,
     text::{Text, is_currency, is_filler},
-    vocabulary::{BASIS_POINTS, COMMA_LANGUAGES, MINUS, NAMING, NOT_SCALES, PERCENT, POINT_LANGUAGES, SCALES},
+    vocabulary::{
+        BASIS_POINTS, COMMA_LANGUAGES, CURRENCY_CODES, IDENTIFIED, MINUS, NOT_SCALES, NUMBERED, PERCENT,
+        POINT_LANGUAGES, SCALES,
+    },
 };
 use crate::domain::answer::{interval::shifted, labels::is_letter};
 
@@ -117,7 +121,10 @@ fn digits(text: &Text, start: usize, marks: &[char]) -> (usize, Vec<BigDecimal>)
             .expect("a valid pattern")
     });
     let rest = &text.plain[start..text.plain.floor_char_boundary(start + 400)];
-    let spaced = SPACED.find(rest).filter(|_| !NAMING.end(text.before(start))).map(|found| found.as_str());
+    // "Q1 120" and "week 3 450" are two numbers.
+    let is_a_name = text.plain[..start].ends_with(is_letter)
+        || [IDENTIFIED, NUMBERED].iter().any(|kinds| kinds.end(text.before(start)));
+    let spaced = SPACED.find(rest).filter(|_| !is_a_name).map(|found| found.as_str());
     let run = digits_and_marks(rest);
     // What is no number as a whole is a list: `1.5,2.5`.
     let pieces = [run, run.split(',').next().unwrap_or(run), run.split(['.', ',']).next().unwrap_or(run)];
@@ -135,6 +142,8 @@ fn digits(text: &Text, start: usize, marks: &[char]) -> (usize, Vec<BigDecimal>)
 
 fn read(text: &Text, mut start: usize, marks: &[char]) -> Numeral {
     let plain = &text.plain;
+    // Where these signs come first, a comma parts thousands.
+    let marks = if marks.len() > 1 && plain[..start].ends_with(['$', '£', '¥', '₹']) { &['.'] } else { marks };
     let (mut end, mut sizes) = digits(text, start, marks);
     let is_whole = plain[start..end].bytes().all(|byte| byte.is_ascii_digit());
     // `.05`, but not a sentence that ends without a space.
@@ -151,10 +160,22 @@ fn read(text: &Text, mut start: usize, marks: &[char]) -> Numeral {
         sizes.iter_mut().for_each(|size| *size = shifted(size, exponent));
         end += length;
     }
-    let lead = plain[..start].trim_end_matches(is_currency);
+    // The sign may stand before emphasis and a currency: `-**US$5**`, `-USD 5`.
+    let mut lead = plain[..start].trim_end_matches(is_currency);
+    if lead.len() < start || CURRENCY_CODES.end(text.before(start)) {
+        lead = lead
+            .strip_suffix(' ')
+            .filter(|_| lead.len() == start)
+            .unwrap_or(lead)
+            .trim_end_matches(|c: char| c.is_ascii_uppercase());
+    }
+    let lead = lead.trim_end_matches('*');
     let has_currency = plain[..start].trim_end_matches(is_filler).ends_with(is_currency);
     let (mut suffix, length) = suffix(text, end, has_currency);
     end += length;
+    if suffix == Suffix::None && (plain[..start].ends_with("百分之") || Phrases(" %|(%").end(&plain[..start])) {
+        suffix = Suffix::Share(2);
+    }
     // 1億2345万 and 3万5000 are one number each.
     while let Suffix::Scale(larger) = suffix
         && !plain[..end].ends_with(is_letter)
@@ -185,8 +206,12 @@ fn sign(before: &str) -> Option<(usize, char)> {
     if sign == '±' || lead.ends_with("+/") {
         return Some((at, '±'));
     }
-    let is_joined = |c: char| c.is_ascii_digit() || is_letter(c) || "%‰°)-万亿億".contains(c);
-    (!lead.trim_end_matches(['*', '_']).ends_with(is_joined)).then_some((at, sign))
+    let is_joined = |c: char| c.is_ascii_digit() || is_letter(c) || "%‰°²³)-万亿億".contains(c);
+    // In `70 €-73 €` and `70 lbs.-73 lbs.` too.
+    let unit = lead.trim_end_matches(['*', '_']);
+    let value =
+        unit.strip_suffix(is_currency).map(str::trim_end).filter(|rest| rest.ends_with(|c: char| c.is_ascii_digit()));
+    (!value.or(unit.strip_suffix('.')).unwrap_or(unit).ends_with(is_joined)).then_some((at, sign))
 }
 
 /// The length and value of the exponent at the start of `rest`: `e-6`, `× 10⁻⁶`, `\times 10^{-6}`, or after 10 just `⁻⁶`.
@@ -215,10 +240,11 @@ fn exponent(rest: &str, digits: &str) -> Option<(usize, i64)> {
 /// The suffix at `at`, and how much of the text it takes. One that stands beyond a mark of emphasis takes none.
 fn suffix(text: &Text, at: usize, has_currency: bool) -> (Suffix, usize) {
     let rest = &text.lower[at..];
-    let word = rest.trim_start_matches(is_filler);
+    let joined = ["\\,", "&nbsp;"].iter().find_map(|space| rest.strip_prefix(space));
+    let hyphenated = rest.strip_prefix('-').filter(|word| SCALES.iter().any(|(_, words)| words.start(word)));
+    let word = joined.or(hyphenated).unwrap_or(rest).trim_start_matches(is_filler);
     let gap = &rest[..rest.len() - word.len()];
-    let scale =
-        |(power, words): &(i64, super::phrases::Phrases)| Some((Suffix::Scale(*power), words.strip_start(word)?));
+    let scale = |(power, words): &(i64, Phrases)| Some((Suffix::Scale(*power), words.strip_start(word)?));
     let letter = || {
         let mut written = text.plain[at + gap.len()..].chars();
         let letter = written.next().filter(|_| {
@@ -235,6 +261,8 @@ fn suffix(text: &Text, at: usize, has_currency: bool) -> (Suffix, usize) {
         .or_else(|| {
             SCALES.iter().filter(|_| !NOT_SCALES.start(word)).filter_map(scale).min_by_key(|(_, after)| after.len())
         })
+        .or_else(|| Some((Suffix::Scale(6), Phrases("mm").strip_start(word).filter(|_| has_currency)?)))
+        .or_else(|| Some((Suffix::Scale(9), Phrases("b").strip_start(word).filter(|_| has_currency)?)))
         .or_else(letter);
     match found {
         Some((suffix @ Suffix::ScaleOrUnit(_), _)) => (suffix, 0),

@@ -10,7 +10,13 @@ pub const SCALES: [(i64, Phrases); 8] = [
     (6, Phrases("million*|mn|mln|mio|millón|millones|milhão|milhões|milion*|miljoen|млн|миллион*|百万")),
     (7, Phrases("crore|crores|千万|천만")),
     (8, Phrases("亿|億|억")),
-    (9, Phrases("billion|billions|bn|mrd|milliard*|mil millones|bilhão|bilhões|miliard*|miljard|млрд|миллиард*")),
+    (
+        9,
+        Phrases(
+            "billion|billions|bn|mrd|md|mds|mld|milliard*|mil milhões|mil millones|bilhão|bilhões|miliard*|miljard|\
+             млрд|миллиард*",
+        ),
+    ),
     (12, Phrases("trillion|trillions|tn|billionen|billones|трлн|万亿|兆")),
 ];
 /// They start like a scale, but are a unit of their own.
@@ -18,13 +24,14 @@ pub const NOT_SCALES: Phrases = Phrases("千克|千米|千卡|千瓦|千焦|兆�
 
 /// Signs that values are kept in thousands, millions or billions, in a question, a column's name or code.
 pub const KEPT_IN: [(i64, Phrases); 3] = [
-    (3, Phrases("thousand*|tausend|milliers|miles de|000s|1e3|_k|(k)|$k|千")),
-    (6, Phrases("million*|millones|milhões|mio|mn|1e6|1_000_000|1000000|_m|(m)|$m|百万")),
-    (9, Phrases("billion*|milliard*|mrd|bn|1e9|1_000_000_000|1000000000|_b|(b)|$b")),
+    (3, Phrases("thousand*|tausend|milliers|miles de|000s|1e3|_k|$k|千")),
+    (6, Phrases("million*|millones|milhões|mio|mn|1e6|1_000_000|1000000|$m|€m|百万")),
+    (9, Phrases("billion*|milliard*|mrd|bn|1e9|1_000_000_000|1000000000|$b")),
 ];
 
 pub const PERCENT: Phrases = Phrases(
-    "%|percent|per cent|pct|percentage point*|percentage-point|pp|p.p.|prozent*|pour cent|por ciento|por cento|\
+    "%|percent|per cent|pct|percentage point*|percentage-point|pp|p.p.|prozent*|pour cent|pourcent*|por ciento|\
+     por cento|\
      per cento|procent*|points de pourcentage|puntos porcentuales|процент*|个百分点|パーセント|퍼센트",
 );
 
@@ -49,11 +56,14 @@ pub const BELOW: Phrases = Phrases(
 );
 pub const BELOW_AFTER: Phrases = Phrases("or less|or fewer|or lower|or below|or younger|and under|以下|未満|弱");
 
-/// With these, a number may describe how the code chose its rows: "older than 65", "the last 30 days".
+/// With these, a number may describe how the code chose its rows: "aged 65", "the last 30 days".
 pub const SETTING: Phrases = Phrases(
-    "than|aged|age|ages|within|between|up to|first|last|past|next|previous|latest|every|each|threshold|threshold of|\
-     cut-off of|cutoff of|limit of|target of|goal of|window of|lag|als|letzten|derniers|últimos|最近|过去|過去",
+    "aged|age|ages|within|between|up to|first|last|past|next|previous|latest|every|each|threshold|threshold of|\
+     cut-off of|cutoff of|limit of|target of|goal of|window of|lag|letzten|derniers|últimos|最近|过去|過去",
 );
+
+/// So it may anywhere after one of these in its clause.
+pub const LIMITS: Phrases = Phrases("threshold*|cut-off*|cutoff*");
 
 /// A number without a sign may then be the size of a negative value.
 pub const FALL_OR_GAP: Phrases = Phrases(
@@ -71,15 +81,21 @@ pub const RISE: Phrases = Phrases(
 );
 pub const MINUS: Phrases = Phrases("minus|negative|负|マイナス");
 
-/// A whole number after one of these is a name: "type 2", "top 5".
-pub const NAMING: Phrases = Phrases(
-    "#|№|no.|nr.|id|id:|ids|number|type|types|typ|tipo|stage|stages|stadium|grade|phase|class|level|tier|category|\
-     group|groups|gruppe|cluster|cohort|arm|site|ward|room|zone|region|district|store|model|version|option|step|part|\
-     section|chapter|page|figure|fig.|table|tabelle|chart|appendix|row|rows|line|column|cell|turn|query|run|runs|trial|\
-     batch|sample|item|order|invoice|ticket|case|record|observation|observations|patient|subject|participant|person|\
-     respondent|individual|user|customer|student|household|traveller|traveler|visit|day|days|week|weeks|woche|month|\
-     quarter|year|wave|round|period|cycle|lag|quartile|quintile|decile|component|factor|rank|ranked|top|bottom|\
-     python|s&p|第|前|上位|トップ",
+/// A whole number of any length after one of these is a name: "patient 4711".
+pub const IDENTIFIED: Phrases = Phrases(
+    "#|№|no.|nr.|id|id:|ids|number|store|site|model|row|line|run|runs|batch|sample|item|order|invoice|ticket|case|\
+     record|\
+     observation|patient|subject|participant|person|respondent|individual|user|customer|student|household|traveller|\
+     traveler|employee|account|product|sku|zip|zip code|postcode|第",
+);
+/// After these only a short one is: "type 2".
+pub const NUMBERED: Phrases = Phrases(
+    "type|types|typ|tipo|stage|stages|stadium|grade|phase|class|level|tier|category|group|groups|gruppe|cluster|\
+     cohort|arm|\
+     ward|room|zone|region|district|version|option|step|part|section|chapter|page|figure|fig.|table|tabelle|chart|appendix|\
+     question|scenario|rows|observations|column|cell|turn|query|trial|visit|day|days|tag|jour|día|week|weeks|woche|kw|\
+     semaine|semana|month|quarter|year|fy|wave|round|period|cycle|lag|quartile|quintile|decile|component|factor|rank|\
+     ranked|python|fortune|s&p",
 );
 /// A whole number before one of these is a name or a rank: "2型", "5 highest".
 pub const NAMING_AFTER: Phrases =
@@ -88,33 +104,42 @@ pub const ORDINAL_ENDINGS: Phrases = Phrases("st|nd|rd|th|er|re|e|ème|º|ª|-й
 /// With a power of ten after it: "per 100,000".
 pub const PER: Phrases = Phrases("per|/|every|pro|je|pour|por|cada|на|每|人口");
 
-/// After these, even a number that looks like a year or a name is a quantity.
+/// After these two, even a number that looks like a year or a name is a quantity.
 pub const UNITS: Phrases = Phrases(
     "kg|g|mg|lb|lbs|km|m|cm|mm|ml|l|kcal|cal|kj|kwh|ms|min|h|°|ft|mi|ppm|bpm|mmhg|€|$|£|usd|eur|euro*|dollar*|francs|\
-     pounds|tons|tonnes|calories|steps|miles|metres|meters|grams|seconds|minutes|hours|days|units|times|rows|records|\
-     entries|readings|observations|patients|people|persons|participants|subjects|respondents|students|users|customers|\
-     women|men|children|adults|cases|deaths|visits|orders|items|schritte|personen|personnes|personas|\
-     人|名|个|件|例|次|元|円|步|歩|条|명",
+     pounds|tons|tonnes|calories|steps|miles|metres|meters|grams|seconds|minutes|hours|days|units|times|schritte|次|元|円|步|歩",
 );
-pub const CURRENCY_CODES: Phrases = Phrases("usd|eur|gbp|chf|jpy|cny|rmb|inr|cad|aud|rs|rp|kr");
+pub const COUNTED: Phrases = Phrases(
+    "rows|records|entries|readings|observations|patients|people|persons|participants|subjects|respondents|students|\
+     users|\
+     customers|employees|visitors|members|women|men|children|adults|cases|deaths|visits|orders|items|of them|personen|\
+     personnes|personas|人|名|个|件|例|条|家|台|명",
+);
+pub const CURRENCY_CODES: Phrases =
+    Phrases("usd|eur|gbp|chf|jpy|cny|rmb|inr|cad|aud|sek|nok|dkk|pln|brl|mxn|krw|hkd|sgd|nzd|zar|rm|rs|rp|kr");
 
 pub const STATISTICS: Phrases = Phrases(
     "mean|average*|median|total*|sum|count|max|maximum|min|minimum|summe|mittelwert|moyenne|promedio|平均|合计|合計",
 );
-pub const EQUALS: Phrases = Phrases("is|was|were|of|:|averaged|totalled|totaled|ist|beträgt|est de|es|为|是|は");
+/// What states a value.
+pub const EQUALS: Phrases = Phrases(
+    "is|was|were|are|:|has|had|sold|reached|averaged|totalled|totaled|ist|beträgt|betrug|est de|es de|为|是|约|約",
+);
 pub const TIME: Phrases = Phrases(
-    "year*|date*|when|period*|season*|decade*|month*|quarter*|peak*|start*|end|from|to|jahr*|année*|año*|ano|年",
+    "year*|date*|when|period*|season*|decade*|month*|quarter*|peak*|best|worst|earliest|latest|last|first|start*|end|\
+     from|to|jahr*|année*|año*|ano|年",
 );
 
 /// A column with such a header holds names.
-pub const NAME_HEADERS: Phrases = Phrases(
-    "#|no|no.|nr|nr.|rank|rang|id|run|row|index|code|zip|postcode|day|week|month|quarter|year|date|time|\
-     quartile|quintile|decile|cluster|stage|排名|序号|順位",
-);
+pub const ID_HEADERS: Phrases = Phrases("#|no.|nr|nr.|rank|rang|id|code|zip|postcode|排名|序号|順位");
+/// With these it does if it is the first.
+pub const FIRST_HEADERS: Phrases =
+    Phrases("no|run|row|index|day|week|month|quarter|year|date|time|quartile|quintile|decile|cluster|stage");
 
 /// Common words of languages that write a decimal point.
 pub const POINT_LANGUAGES: Phrases = Phrases("the|and|of|is|are|your|with|mean|average|的|是|为|は|の|는");
 /// Common words of languages that write a decimal comma.
 pub const COMMA_LANGUAGES: Phrases = Phrases(
-    "der|das|und|ist|von|bei|beträgt|insgesamt|le|les|est|des|une|el|los|las|del|es|uma|foi|não|il|della|è|het|een|и|в|на",
+    "der|das|und|ist|von|bei|beträgt|insgesamt|le|les|est|des|une|el|los|las|del|es|uma|foi|não|il|della|è|het|een|и|\
+     в|на",
 );

@@ -38,6 +38,8 @@ fn a_constant_that_reaches_the_output_is_typed() {
         "tallybox.sql('SELECT 71.5 AS mean')",
         "```python\nprint(71.5)\n```",
         "71.5",
+        "def main():\n    show(MEAN)\ndef show(value):\n    print(value)\nMEAN = 71.5\nmain()",
+        "print(stats.get('mean', 71.5))",
         "print(71.5",
         "with open('f') as f:\n    print(71.5)",
         "class A:\n    def run(self):\n        print(71.5)\nA().run()",
@@ -59,6 +61,7 @@ fn a_computed_value_is_not_typed_for_equalling_a_constant() {
         ("print(df.kg.iloc[0])", "0"),
         ("n = 0\nfor row in data:\n    n += row['kg'] > 90\nprint(n)", "0"),
         ("n = 0\nfor row in data:\n    n += 1\nprint(n)", "1"),
+        ("n = 0\nfor row in data:\n    if row['kg'] > 90:\n        n = n + 1\nprint(n)", "0"),
         ("print(sum(1 for row in data if row['kg'] > 90))", "1"),
         ("mean = 71.5\nmean = df.kg.mean()\nprint(mean)", "71.5"),
         ("# expect 71.5\nassert df.kg.mean() == 71.5\nprint(df.kg.mean())", "71.5"),
@@ -105,6 +108,10 @@ fn a_limit_that_the_code_used_is_no_finding_unless_it_is_worded_as_one() {
     assert_eq!(status(code, stdout, "For people over 65, the 7-day mean peaks at 71.5."), "computed");
     assert_eq!(status(code, stdout, "The mean age is 65, and 7 people left."), "typed unsupported");
     assert_eq!(status(code, stdout, "For people over 80"), "unsupported");
+    assert_eq!(
+        status("print((df.kg > 70).mean() * 100)", "3", "More than 70 people, or over 100."),
+        "unsupported unsupported"
+    );
 }
 
 #[test]
@@ -142,6 +149,8 @@ fn only_code_with_the_rows_own_values_in_it_is_warned() {
         "print(pd.cut(df.kg, [70.1, 71.5, 72.9]))",
         "print(17.5 * 2.54, 1234 / 2)",
         "print(71.5)",
+        "for q in [0.05, 0.25, 0.75]:\n    print(df.p.quantile(q))",
+        "print(list(range(101, 103)))",
     ] {
         assert!(!warns(code), "{code}");
     }

@@ -65,6 +65,14 @@ fn a_number_is_supported_however_it_is_written() {
         ("The mean was 2019 kcal.", &[2019.3]),
         ("blood pressure of 128/82 mmHg", &[128.0, 82.0]),
         ("2.4x as many", &[2.41]),
+        ("($1,234.50), -US$1,234.50, -USD 1,234.50, -**1,234.5** and ▲1,234.5円", &[-1234.5; 5]),
+        ("70.1 €–73.0 €, 70.1 m²–73.0 m², 70.1 lbs.–73.0 lbs.", &[70.1, 73.0, 70.1, 73.0, 70.1, 73.0]),
+        ("$2.5b, $2,500MM, a 2.5-billion gap", &[2.5e9; 3]),
+        ("百分之85.2", &[0.852]),
+        (r"$85.2\,\%$", &[0.852]),
+        ("1 in 5 people", &[0.21, 0.21]),
+        ("85 out of 100", &[0.8519, 0.8519]),
+        ("$1,240,000", &[1_243_500.0]),
     ];
     assert_eq!(failures(cases, "computed"), [""; 0]);
 }
@@ -88,10 +96,35 @@ fn a_slip_is_flagged() {
         ("The change is +3.2.", &[-3.2]),
         ("The total is 1,234.", &[1.234]),
         ("over 100 visits", &[97.0]),
+        ("It rose by about 3.2, more than before.", &[-3.2]),
+        ("The total is $100,000.", &[104_900.0]),
+        ("Revenue: $1,234", &[1.234]),
+        ("1 in 5 people", &[0.3, 0.3]),
         ("The mean was 2019 kcal.", &[2091.0]),
         ("```\nmean 75.1\n```", &[71.5]),
     ];
     assert_eq!(failures(cases, "unsupported"), [""; 0]);
+}
+
+#[test]
+fn a_quantity_that_stands_beside_a_name_or_looks_like_a_date_is_checked() {
+    let cases = [
+        ("Q1 987, H2 654, week 3 450", "987 654 450"),
+        ("With type 2, 47 had it. Sales rose in week 3 to 4700. Store 12 - 347 sales.", "47 4700 347"),
+        ("In March 23 patients came. Jan 45, Feb 52. Only 12 may be affected.", "23 45 52 12"),
+        ("In the first quarter 347 left. Your glucose level 147 is high.\nTotal 347: fine", "347 147 347"),
+        ("共47位患者", "47"),
+        ("The top 17% hold it all.", "17%"),
+        (
+            "Revenue was 1950. It has 1847 employees. The average is about 1850.\n- Calories: 2047",
+            "1950 1847 1850 2047",
+        ),
+        ("| Metric | Week | Year | Orders per month |\n|-|-|-|-|\n| Sales | 47 | 4700 | 1950 |", "47 4700 1950"),
+        ("Weight fell by 3.7. It takes 30s, with 90% prediction accuracy.", "3.7 30 90%"),
+        (r"`p=0.037`, `87.3 ± 4.7`, $\approx87.3$, x3.7, SEK4700", "0.037 87.3 4.7 87.3 3.7 4700"),
+    ];
+    let read = |text| Turn::default().check(text).iter().map(|number| &*number.text).collect::<Vec<_>>().join(" ");
+    assert_eq!(cases.map(|(text, _)| read(text)), cases.map(|(_, numbers)| numbers));
 }
 
 #[test]
@@ -100,6 +133,8 @@ fn digits_that_state_no_quantity_are_passed_over() {
         "On 2026-03-14 at 09:30, and on March 14, 2026, the 3rd of May and 14/03/2026 at 9 pm.",
         "Between 2019 and 2024, in Q3 2025, FY24 and the 1990s.",
         "2026年3月14日的数据",
+        "The best year was 1957, after the crash of 1929. From 3/5 to 3/12 at 14h30, 5 марта 2024, KW 12.",
+        "Here are 3 takeaways on product 4711, runs 4, 7 and 21, types 1 and 2, a 3D plot, a 2×2 table and 192.168.0.1.",
         "Im 20. Jahrhundert\n- Age 25: low",
         "1. First\n2) Second\n\n## 3. Results\n### 3.1 More",
         "HbA1c, CO2, SpO₂, R², m², COVID-19, vitamin B12, type 2 diabetes, stage 3, omega-3.",
@@ -128,6 +163,9 @@ fn printed_numbers_are_read_as_programs_print_them() {
         ("dtype: float64", "64", "unsupported"),
         ("2026-03-14 09:30:00", "14 visits", "unsupported"),
         ("25%    70.1", "25%", "unsupported"),
+        ("     kg\n6  70.1\n7  71.3", "7 people", "unsupported"),
+        ("        n\nchildren\n6  70\n7  71", "7 children", "computed"),
+        ("0 days 07:06:35", "7 hours 6 minutes", "computed computed"),
         ("9007199254740993", "9,007,199,254,740,993", "computed"),
         ("9007199254740993", "9,007,199,254,740,992", "unsupported"),
     ];
