@@ -3,6 +3,7 @@
 import argparse
 
 from . import (
+    answers,
     arrivals,
     client,
     fairness,
@@ -26,6 +27,7 @@ SECTIONS = {
     "sustained": sustained.measure,
     "tables": tables.measure,
     "notebooks": notebooks.measure,
+    "answers": answers.measure,
     "idle": footprint.measure_idle,
     "scale": scale.measure,
     "staging": footprint.measure_staging,
@@ -51,6 +53,7 @@ def main() -> None:
     add("--megabytes", type=int, default=100, help="staging: the file's size")
     add("--shrink", type=int, default=1, help="tables: divide every size by this, for a quick check")
     add("--notebooks", type=int, default=100, help="notebooks: conversations that take turns")
+    add("--unsigned", metavar="BINARY", help="answers: a build from before signing, to compare the fastest job with")
     add("--jobs", type=int, default=2000, help="soak: jobs on each database")
     add("--cells", type=int, default=600, help="soak: cells of notebooks on each database")
     add("--clients", type=int, default=32, help="soak: clients that send jobs at once")

@@ -14,6 +14,7 @@ class Options:
     megabytes: int
     shrink: int
     notebooks: int
+    unsigned: str | None
     jobs: int
     cells: int
     clients: int

@@ -1,5 +1,7 @@
 //! The words by which a sentence can name a row: "Niger", "patient 4711", "3 March".
 
+use std::{collections::HashMap, sync::LazyLock};
+
 /// In English, German, French, Spanish, Portuguese, Italian, Dutch and Russian.
 pub const MONTHS: [&str; 12] = [
     "january|januar|janvier|enero|janeiro|gennaio|januari|jan|января",
@@ -33,7 +35,14 @@ pub fn is_letter(c: char) -> bool {
 /// Calls `each` with the labels in `text`: words in lower case, whole numbers, pairs of unspaced characters, and a key for
 /// each date that is the same however the date is spelt.
 pub fn each_label(text: &str, mut each: impl FnMut(&str)) {
+    static MONTH_NUMBERS: LazyLock<HashMap<&str, usize>> = LazyLock::new(|| {
+        (1..).zip(MONTHS).flat_map(|(number, names)| names.split('|').map(move |name| (name, number))).collect()
+    });
     let text = text.to_lowercase();
+    // Most cells are one word.
+    if text.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return Some(&*text).filter(|word| !FILLERS.contains(word)).into_iter().for_each(each);
+    }
     let mut words = Vec::new();
     for run in text.split(|c: char| !c.is_alphanumeric() && !MARKS.contains(&c)) {
         let run = run.trim_matches(MARKS);
@@ -67,8 +76,7 @@ pub fn each_label(text: &str, mut each: impl FnMut(&str)) {
         } else if word.starts_with(char::is_alphabetic)
             && (number(index + 1).is_some() || index.checked_sub(1).and_then(number).is_some())
         {
-            let month = MONTHS.iter().position(|names| names.split('|').any(|name| name == *word));
-            (month.map(|month| month + 1), [index.checked_sub(1).and_then(number), number(index + 1)])
+            (MONTH_NUMBERS.get(word).copied(), [index.checked_sub(1).and_then(number), number(index + 1)])
         } else {
             continue;
         };

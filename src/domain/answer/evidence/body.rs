@@ -44,6 +44,9 @@ const HANDFUL: usize = 20;
 const MAX_NAMED: usize = 400;
 /// A label that stands in more places than this is forgotten.
 const MAX_PLACES: usize = 2000;
+/// How many cells are remembered, and up to which length.
+const MAX_KNOWN: usize = 10_000;
+const KNOWN_BYTES: usize = 64;
 /// How many of a sentence's labels are tried, alone and in pairs.
 const RAREST_LABELS: usize = 5;
 
@@ -93,6 +96,8 @@ pub struct Collector {
     labels: HashMap<String, Places>,
     /// The labels of the rows that are still open.
     pending: Vec<String>,
+    /// The wanted labels of cells that hold no number.
+    known: HashMap<Box<str>, Box<[String]>>,
     /// The row and column that new values get.
     pub(super) at: (u32, u32),
 }
@@ -106,8 +111,8 @@ pub(super) struct Mark {
 
 impl Collector {
     pub fn new(wanted: &Wanted) -> Self {
-        let (values, exact, labels, pending) = Default::default();
-        Self { wanted: wanted.clone(), values, exact, labels, pending, at: (0, 0) }
+        let (values, exact, labels, pending, known) = Default::default();
+        Self { wanted: wanted.clone(), values, exact, labels, pending, known, at: (0, 0) }
     }
 
     pub fn add(&mut self, Scanned { number, is_percentage, exact }: Scanned) {
@@ -129,6 +134,18 @@ impl Collector {
     pub fn add_text(&mut self, text: &str) {
         self.add_numbers(text);
         self.add_labels(text);
+    }
+
+    /// As `add_text`, for a text that is likely to come again, as a category or a date does.
+    pub(super) fn add_cell(&mut self, text: &str) {
+        if let Some(labels) = self.known.get(text) {
+            return self.pending.extend_from_slice(labels);
+        }
+        let mark = self.open_row();
+        self.add_text(text);
+        if self.values.len() == mark.value && text.len() <= KNOWN_BYTES && self.known.len() < MAX_KNOWN {
+            self.known.insert(text.into(), self.pending[mark.label..].into());
+        }
     }
 
     pub fn add_numbers(&mut self, text: &str) {

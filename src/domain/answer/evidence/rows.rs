@@ -52,7 +52,8 @@ impl Rows {
         for (index, (key, cell)) in cells.enumerate() {
             let key = key
                 .unwrap_or_else(|| self.headers.get(index).cloned().unwrap_or_else(|| (index + 1).to_string()).into());
-            let column = match self.keys.get_index_of(&*key) {
+            let is_in_order = self.keys.get_index(index).is_some_and(|known| *known == key);
+            let column = match is_in_order.then_some(index).or_else(|| self.keys.get_index_of(&*key)) {
                 None if self.keys.len() < MAX_COLUMNS => self.keys.insert_full(key.into_owned()).0,
                 known => known.unwrap_or(MAX_COLUMNS),
             };
@@ -63,7 +64,7 @@ impl Rows {
                     self.collector.add(number);
                     self.collector.add_label(written.strip_suffix(".0").unwrap_or(written));
                 }
-                Json::Text(text) if !QUARTILES.contains(&&*text) => self.collector.add_text(&text),
+                Json::Text(text) if !QUARTILES.contains(&&*text) => self.collector.add_cell(&text),
                 _ => {}
             });
         }
