@@ -1,12 +1,12 @@
 """Runs the labelled answers through a service, and counts what it flags. README.md explains the files."""
 
-import importlib
 import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
+import statsmodels.datasets
 import tomllib
 
 MARK = re.compile(r"\{\{(.+?)\}\}|\[\[(.+?)\]\]")
@@ -18,7 +18,7 @@ def scenarios(part):
 
 
 def rows_of(scenario):
-    table = importlib.import_module(f"statsmodels.datasets.{scenario['table']}").load_pandas().data
+    table = getattr(statsmodels.datasets, scenario["table"]).load_pandas().data
     if not isinstance(table.index, pd.RangeIndex):
         table = table.reset_index()
     table = eval(scenario.get("select", "df"), {"df": table, "pd": pd})

@@ -32,6 +32,8 @@ async fn stored_bytes(app: &TestApp) -> usize {
 async fn assert_total_is_exact(app: &TestApp) {
     let rows = "SELECT CAST(coalesce(sum(bytes), 0) AS TEXT) FROM ( \
         SELECT octet_length(record) AS bytes FROM executions WHERE running_on IS NULL \
+        UNION ALL SELECT octet_length(receipt) FROM executions \
+        UNION ALL SELECT octet_length(document || receipt) FROM answers \
         UNION ALL SELECT octet_length(summary || envelope) FROM results UNION ALL SELECT length(question) FROM turns \
         UNION ALL SELECT octet_length(defaults) - 2 FROM owners UNION ALL SELECT octet_length(document) FROM translations \
     ) AS sizes";
@@ -147,6 +149,7 @@ async fn a_large_conversation_is_erased_whole(app: &TestApp) {
     for text in ["first", "the second"] {
         app.put(&format!("{}/translations/r", path_of(&record)), json!({ "code": text })).await.expect(200);
         app.put("/v1/conversations/c", json!({ "defaults": { "variables": { "x": text } } })).await.expect(200);
+        app.post("/v1/conversations/c/answers", json!({ "text": text })).await.expect(201);
     }
     assert_total_is_exact(app).await;
     app.delete("/v1/conversations/c").await.expect(204);

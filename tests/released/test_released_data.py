@@ -107,7 +107,7 @@ def test_everything_reads_as_it_did(opened):
 def test_released_records_are_never_signed_but_can_be_answered(opened):
     service, known = opened
     assert {service.http.get(f"/v1/executions/{id}/receipt").status_code for id in known["records"]} == {404}
-    answer = service.call("POST", f"/v1/conversations/{CONVERSATION}/answers", json={"text": "It is 123,456.789."})
+    answer = service.call("POST", f"{CONVERSATION}/answers", json={"text": "It is 123,456.789."})
     assert answer["numbers"][0]["status"] == "unsupported"
 
 
