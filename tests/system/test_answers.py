@@ -175,7 +175,7 @@ def test_a_notebooks_constant_is_typed_in_a_later_turn_and_in_a_command(chat):
     chat.exec("guess = 75.1\ntotal = sum(row['kg'] for row in data)", notebook=True)
     chat.turn()
     notebook = chat.exec("print(guess, total)", notebook=True)["notebook"]["id"]
-    chat.service.call("POST", f"/v1/notebooks/{notebook}/commands", json={"command": "echo 66.6"})
+    chat.service.call("POST", "/v1/exec", json={"notebook_id": notebook, "command": "echo 66.6"})
     assert chat.statuses("75.1, 214.4, 66.6") == ["typed", "computed", "typed"]
 
 
