@@ -1,12 +1,12 @@
 """Runs the labelled answers through a service, and counts what it flags. README.md explains the files."""
 
+import importlib
 import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
-import statsmodels.datasets
 import tomllib
 
 MARK = re.compile(r"\{\{(.+?)\}\}|\[\[(.+?)\]\]")
@@ -18,18 +18,18 @@ def scenarios(part):
 
 
 def rows_of(scenario):
-    table = getattr(statsmodels.datasets, scenario["table"]).load_pandas().data
+    table = importlib.import_module(f"statsmodels.datasets.{scenario['table']}").load_pandas().data
     if not isinstance(table.index, pd.RangeIndex):
         table = table.reset_index()
     table = eval(scenario.get("select", "df"), {"df": table, "pd": pd})
     return json.loads(table.to_json(orient="records", date_format="iso", double_precision=15))
 
 
-def play(service, scenario):
+def play(service, scenario, rows):
     """Asks the question, stores the rows and runs the code."""
     path = f"/v1/conversations/{scenario['name']}"
     service.call("POST", f"{path}/turns", json={"question": scenario["question"]})
-    service.call("POST", f"{path}/results", json={"tool_call_id": "query", "data": rows_of(scenario)})
+    service.call("POST", f"{path}/results", json={"tool_call_id": "query", "data": rows})
     for code in scenario["code"]:
         record = service.exec(code, conversation_id=scenario["name"])
         assert record["status"] == "succeeded", (scenario["name"], record["text"])
