@@ -183,9 +183,8 @@ impl AnswerCheck {
         origin: &Origin,
         StoredResult { summary, envelope, .. }: &StoredResult,
     ) {
-        let (mut count, name) = (Collector::new(&self.wanted), summary.table_name.as_deref().unwrap_or("rows"));
-        count.add(Scanned::plain(summary.row_count as f64));
-        self.search(status, origin, &count.finish_at(format!("{name}, row count")));
+        let name = summary.table_name.as_deref().unwrap_or("rows");
+        self.search(status, origin, &Collector::new(&self.wanted).row_count(name, summary.row_count));
         let mut fields: IndexMap<String, &RawValue> = serde_json::from_str(envelope).unwrap_or_default();
         fields.retain(|field, _| !NOT_FINDINGS.contains(&field.as_str()));
         self.search(status, origin, &read_json(name.into(), &json::to_raw(&fields), &self.wanted));

@@ -21,7 +21,7 @@ use crate::{
 /// How much is fetched of one execution's output.
 const MAX_BYTES: u64 = 4 * MIB;
 /// At worst every second byte is a value.
-const MEMORY_PER_BYTE: u64 = 40;
+pub const MEMORY_PER_BYTE: u64 = 40;
 
 /// The parts that were fetched, by name.
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::{
-    given::Given,
+    given::{Given, MEMORY_PER_BYTE},
     history::{History, Run},
 };
 use crate::{
@@ -191,12 +191,11 @@ impl<'a> Search<'a> {
                 turn_id: Some(turn.id.clone()),
                 execution_id: None,
             };
-            let (name, own_origin) = (summary.table_name.clone().unwrap_or_else(|| "rows".into()), origin.clone());
             if let Some(file) = RowsFile::of_result(self.scope, summary) {
-                self.table(status, origin, name, file, summary).await?;
+                self.table(status, origin.clone(), file, summary).await?;
             }
-            self.step(40 * result.envelope.len() as u64, move |check| {
-                check.search_result(status, &own_origin, &result)
+            self.step(MEMORY_PER_BYTE * result.envelope.len() as u64, move |check| {
+                check.search_result(status, &origin, &result)
             })
             .await?;
         }
@@ -213,7 +212,7 @@ impl<'a> Search<'a> {
         };
         let origin = origin_of(run);
         let bytes: usize = cited.iter().flat_map(|source| &source.rows).map(|row| row.json.get().len()).sum();
-        self.step(40 * bytes as u64, move |check| {
+        self.step(MEMORY_PER_BYTE * bytes as u64, move |check| {
             for source in cited {
                 let mut rows = Rows::new("cited rows", check.wanted());
                 source.rows.iter().for_each(|row| rows.add(row.position, &row.json));
@@ -234,10 +233,10 @@ impl<'a> Search<'a> {
         &mut self,
         status: NumberStatus,
         origin: Origin,
-        name: String,
         file: RowsFile,
         summary: &ResultSummary,
     ) -> Result<(), Refusal> {
+        let name = summary.table_name.as_deref().unwrap_or("rows");
         let (part, too_large) = (file.part().clone(), format!("the rows of {name}"));
         let (rows, cells) = (summary.row_count, summary.cells());
         if !self.seen.insert(part.sha256) {

@@ -194,6 +194,12 @@ impl Collector {
         self.values[values].iter_mut().for_each(|value| value.salience = value.salience.max(salience));
     }
 
+    /// A body whose one value is the number of rows in the table `name`.
+    pub fn row_count(mut self, name: &str, count: u64) -> Body {
+        self.add(Scanned::plain(count as f64));
+        self.finish_at(format!("{name}, row count"))
+    }
+
     /// A body whose values are all at one `spot`.
     pub fn finish_at(self, spot: impl Into<String>) -> Body {
         let spot = spot.into();

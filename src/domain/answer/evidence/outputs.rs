@@ -6,7 +6,6 @@ use super::{
     body::{Body, Collector, Wanted},
     lines, nested,
     rows::Rows,
-    scan::Scanned,
 };
 use crate::domain::{printed, record::Table};
 
@@ -33,16 +32,11 @@ impl Outputs {
         let name = format!("table {}", table.name);
         let mut cells = Rows::with_headers(name.clone(), table.columns.clone(), &self.wanted);
         nested::members(rows).enumerate().for_each(|(position, (_, row))| cells.add(position as u64, row));
-        let (mut count, mut headers) = (Collector::new(&self.wanted), Collector::new(&self.wanted));
-        count.add(Scanned::plain(table.total_rows as f64));
-        table
-            .columns
-            .iter()
-            .filter(|name| !nested::QUARTILES.contains(&name.as_str()))
-            .for_each(|name| headers.add_numbers(name));
-        let (count, headers) =
-            (count.finish_at(format!("{name}, row count")), headers.finish_at(format!("{name}, header")));
-        self.bodies.extend([cells.finish_displayed(), count, headers]);
+        let count = Collector::new(&self.wanted).row_count(&name, table.total_rows);
+        let mut headers = Collector::new(&self.wanted);
+        let columns = table.columns.iter().filter(|column| !nested::QUARTILES.contains(&column.as_str()));
+        columns.for_each(|column| headers.add_numbers(column));
+        self.bodies.extend([cells.finish_displayed(), count, headers.finish_at(format!("{name}, header"))]);
     }
 
     /// Each echo is the forms in which a constant may have come out, the likeliest first, and how often at most.

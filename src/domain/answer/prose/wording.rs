@@ -29,8 +29,6 @@ impl Around<'_> {
                 .join(" | ");
         let mut labels = Vec::new();
         each_label(&context, |label| labels.push(label.to_owned()));
-        labels.sort_unstable();
-        labels.dedup();
         // A writer who gives one number its minus sign would give it to this one too, but for a word close by.
         let has_signs =
             context.match_indices(" -").any(|(at, _)| context[at + 2..].starts_with(|c: char| c.is_ascii_digit()));
