@@ -113,7 +113,7 @@ pub struct Answer {
     pub text: String,
     /// The model's text, unchanged.
     pub answer: String,
-    /// What was too large or too old to be searched. It can only cause a flag, never hide one.
+    /// What was too large or too old to be searched, or ran on rows that have since been withdrawn.
     pub not_searched: Vec<String>,
     #[schema(value_type = String)]
     pub conversation_id: ConversationId,
