@@ -33,7 +33,9 @@ function typeOf(schema, field) {
 
 /** The spec's pages hold a copy of their item's schema, where a reference would do. */
 function asReference(item) {
-  const name = Object.keys(spec.components.schemas).find((name) => isDeepStrictEqual(spec.components.schemas[name], item));
+  const name = Object.keys(spec.components.schemas).find((name) =>
+    isDeepStrictEqual(spec.components.schemas[name], item)
+  );
   return name ? { $ref: name } : item;
 }
 
@@ -92,7 +94,9 @@ function parametersType(operation, place) {
 function declaration(name) {
   const schema = spec.components.schemas[name];
   const type = typeOf(schema);
-  const declared = schema.type === "object" && schema.properties ? `interface ${name} ${type}` : `type ${name} = ${type};`;
+  const declared = schema.type === "object" && schema.properties
+    ? `interface ${name} ${type}`
+    : `type ${name} = ${type};`;
   return `${comment(schema.description)}export ${declared}`;
 }
 
@@ -111,7 +115,7 @@ const declarations = [];
 // The set grows during the loop, as each schema names others.
 for (const name of usedSchemas) declarations.push([name, declaration(name)]);
 const generated = [
-  "// Generated from openapi/openapi.json by `npm run types`. Do not edit.",
+  "// Generated from openapi/openapi.json by `npm run types`. Do not edit.\n// deno-fmt-ignore-file",
   ...declarations.sort(([a], [b]) => (a < b ? -1 : 1)).map(([, text]) => text),
   `export interface Routes ${routes}\n`,
 ].join("\n\n");

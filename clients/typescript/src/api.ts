@@ -1,4 +1,5 @@
 // Generated from openapi/openapi.json by `npm run types`. Do not edit.
+// deno-fmt-ignore-file
 
 /** A model's final text, with the source of each number in it. */
 export interface Answer {
@@ -121,7 +122,7 @@ export interface Citation {
 }
 
 /** The stable name of a refusal. */
-export type Code = "invalid_request" | "language_not_executable" | "unauthorized" | "forbidden" | "tool_disabled" | "not_found" | "no_source" | "source_pending" | "source_failed" | "source_empty" | "stale_turn" | "conflict" | "hash_mismatch" | "too_large" | "overloaded" | "executor_unavailable" | "store_unavailable" | "internal_error";
+export type Code = "invalid_request" | "language_not_executable" | "unauthorized" | "forbidden" | "tool_disabled" | "not_found" | "no_source" | "source_pending" | "source_failed" | "source_empty" | "stale_turn" | "conflict" | "hash_mismatch" | "too_large" | "overloaded" | "executor_unavailable" | "store_unavailable" | "judge_unavailable" | "internal_error";
 
 export interface Column {
   name: string;
@@ -181,6 +182,8 @@ export interface Defaults {
   secrets?: string[] | null;
   /** Also the most that a conversation token may ask for. */
   network?: string[] | null;
+  /** The model's tool description lists them, and a token's jobs may call them too. */
+  tools?: JobTool[] | null;
   /** Added to each execution's own. A token cannot override them. */
   labels?: Record<string, string> | null;
 }
@@ -225,6 +228,12 @@ export type Event = {
 } | {
   event: "progress";
   data: Progress;
+} | {
+  event: "tool_call";
+  data: ToolCall & {
+    execution_id: string;
+    more: number;
+  };
 } | {
   event: "finished";
   data: Execution;
@@ -279,6 +288,8 @@ export interface ExecRequest {
   secrets?: string[] | null;
   /** Hosts that the job may reach, as `host` or `host:port`. */
   network?: string[] | null;
+  /** The application's tools, which the code may call. It needs an API key. `require_data` is then `"if_queried"` unless it is given. */
+  tools?: JobTool[] | null;
   /** An earlier execution, whose rows, variables, files, seed, profile and environment revision are inherited. */
   edited_from?: string | null;
   /** Strings kept for audit. */
@@ -301,6 +312,12 @@ export interface Execution {
   /** 124 for a timeout. Null when the job did not end by itself or never started. */
   exit_code?: number | null;
   error?: Failure | null;
+  /** Only if the judge kept the code from running or the output from being released. */
+  judge?: Judgement | null;
+  /** The calls to answer. Absent unless the status is `waiting`. */
+  tool_calls?: ToolCall[];
+  /** Absent unless the job was given tools. */
+  tools?: ToolUse | null;
   /** Anything in this reply was cut; `truncation` says what. */
   output_incomplete: boolean;
   truncation: Cut[];
@@ -396,6 +413,27 @@ export interface Inventory {
   arch: string;
   /** The exact version of each installed package. */
   packages: Record<string, string>;
+}
+
+/** A function or query of the application's, which a job may call. */
+export interface JobTool {
+  name: string;
+  /** For the model. */
+  description?: string | null;
+  /** A JSON Schema of the arguments. Default: any. */
+  parameters?: Record<string, unknown> | null;
+  /** It gives rows, which become a result of the turn. */
+  query?: boolean | null;
+}
+
+export type JudgeReason = "outside_workspace" | "code_from_data" | "escape" | "native_code" | "host_probe" | "network" | "sensitive_data" | "other" | "unavailable";
+
+export type JudgedSide = "code" | "output";
+
+/** What the judge held back, and why. */
+export interface Judgement {
+  side: JudgedSide;
+  reason: JudgeReason;
 }
 
 export type Kind = "syntax_error" | "exception" | "missing_module" | "file_not_found" | "exit" | "crash" | "blocked" | "timeout" | "out_of_memory" | "process_limit" | "output_limit" | "interrupted" | "sandbox_lost" | "stopped";
@@ -588,6 +626,12 @@ export interface Page_Notebook {
   next_cursor?: string | null;
 }
 
+export interface Page_RecordedToolCall {
+  items: RecordedToolCall[];
+  /** Pass it as `cursor` for the next page. Null on the last. */
+  next_cursor?: string | null;
+}
+
 export type PostedResult = ResultSummary & {
   /** The turn that it joined. */
   turn_id: string;
@@ -635,6 +679,20 @@ export interface QueryResult {
 }
 
 export type QueryStatus = "ok" | "partial" | "error" | "pending" | "rejected";
+
+export interface RecordedToolCall {
+  id: string;
+  name: string;
+  arguments: Record<string, unknown>;
+  status: ToolCallStatus;
+  /** Absent for a query, whose rows are with its turn and in the execution's package. */
+  result?: unknown;
+  error?: string | null;
+  /** Only for a query. */
+  row_count?: number | null;
+  /** `arguments` or `result` is cut to 8 KiB. The execution's package has them whole. */
+  shortened: boolean;
+}
 
 export type Replay = Comparison & {
   /** The replay's own record. */
@@ -719,7 +777,7 @@ export interface Sources {
   missing: string[];
   /** A source is partial or truncated, or was left out. */
   incomplete: boolean;
-  /** The calls, and then the earlier tables, that are `partial` or have `meta.truncated`. */
+  /** The calls, then the earlier tables, and then those of `queried`, that are `partial` or have `meta.truncated`. */
   partial: string[];
   /** The calls in `missing` that have rows, which did not fit within the limit. */
   left_out: string[];
@@ -731,6 +789,8 @@ export interface Sources {
   tables?: SourceTable[];
   /** The folders of large results that were hashed but not loaded, since the code showed no sign of reading them. */
   withheld?: string[];
+  /** The job's own calls to query tools that gave rows, in order. */
+  queried?: string[];
 }
 
 export interface StagedFile {
@@ -742,7 +802,7 @@ export interface StagedFile {
 /** Where a job's sandbox came from. */
 export type Start = "cold" | "warm" | "loaded" | "reused";
 
-export type Status = "queued" | "running" | "succeeded" | "failed" | "stopped";
+export type Status = "queued" | "running" | "waiting" | "succeeded" | "failed" | "stopped";
 
 export interface Table {
   name: string;
@@ -766,10 +826,52 @@ export interface Tolerance {
   absolute: number;
 }
 
+/** A call that the application has to answer. */
+export interface ToolCall {
+  id: string;
+  name: string;
+  arguments: Record<string, unknown>;
+}
+
+export type ToolCallStatus = "waiting" | "answered" | "failed" | "unanswered";
+
 export interface ToolFunction {
   name: string;
   description: string;
   parameters: Record<string, unknown>;
+}
+
+/** For a query tool whose rows were posted to the turn under the call's id, `id` alone is enough. */
+export interface ToolResult {
+  /** The call's. */
+  id: string;
+  /** Any JSON. For a query tool: its rows, or a whole query result. */
+  result?: unknown;
+  /** In place of `result`. The job gets it as a `ToolError`. */
+  error?: string | null;
+}
+
+export interface ToolResults {
+  results: ToolResult[];
+}
+
+/** The tools that a job was given, and its calls in sum. */
+export interface ToolUse {
+  /** The tools' names. */
+  declared: string[];
+  /** Those of them that are query tools. */
+  queries: string[];
+  calls: number;
+  /** The calls that were answered with an error. */
+  failed: number;
+  /** The queries that gave no rows. */
+  empty: number;
+  argument_bytes: number;
+  /** The size of the answers other than rows. */
+  answer_bytes: number;
+  row_bytes: number;
+  /** For a replay or an edit: the execution that made the calls. This one was answered from that one's record. */
+  answered_from?: string | null;
 }
 
 export interface Turn {
@@ -970,6 +1072,21 @@ export interface Routes {
     };
     body: never;
     reply: never;
+    event: never;
+  };
+  "GET /v1/executions/{id}/tool-calls": {
+    path: {
+      id: string;
+    };
+    query: {
+      /** The `next_cursor` of the page before. */
+      cursor?: string;
+      /** From 1 to 200; 50 by default. */
+      limit?: number;
+    };
+    headers: never;
+    body: never;
+    reply: Page_RecordedToolCall;
     event: never;
   };
   "GET /v1/files/{id}": {
@@ -1211,6 +1328,22 @@ export interface Routes {
     query: never;
     headers: never;
     body: never;
+    reply: Execution;
+    event: never;
+  };
+  "POST /v1/executions/{id}/tool-results": {
+    path: {
+      id: string;
+    };
+    query: {
+      /** Required when the body is a file */
+      tool_call_id?: string;
+    };
+    headers: {
+      /** `respond-async` answers 202 once the answers are stored */
+      Prefer?: string | null;
+    };
+    body: ToolResults;
     reply: Execution;
     event: never;
   };

@@ -2,10 +2,11 @@ import type * as api from "./api.js";
 import { Conversation, type ConversationOptions } from "./conversation.js";
 import { download, type FileContent, upload } from "./files.js";
 import { type ClientOptions, Http } from "./http.js";
+import { type Context, JobRunner } from "./job-runner.js";
 import type { ToolDefinition, ToolDefinitionOptions, ToolFormat } from "./model-tools.js";
 import { Notebook } from "./notebook.js";
 import { Recorder } from "./recorder.js";
-import { type Context, type Place, JobRunner } from "./job-runner.js";
+import { ToolDesk } from "./tool-desk.js";
 
 const OUTPUT_ROUTES = {
   stdout: "GET /v1/executions/{id}/stdout",
@@ -23,14 +24,10 @@ export class Tallybox extends JobRunner {
 
   constructor(options: ClientOptions = {}) {
     const http = new Http(options);
-    const context = { http, recorder: new Recorder(http) };
-    super(context);
+    const context = { http, recorder: new Recorder(http), toolDesk: new ToolDesk(http) };
+    super(context, {});
     this.#context = context;
     this.#http = http;
-  }
-
-  protected async place(): ReturnType<Place> {
-    return {};
   }
 
   /** An object for one conversation. This sends nothing: the service creates the conversation on first use. */
@@ -60,6 +57,11 @@ export class Tallybox extends JobRunner {
   /** Lists records, newest first. */
   executions(filter: api.Routes["GET /v1/executions"]["query"] = {}): AsyncGenerator<api.Execution, void> {
     return this.#http.items("GET /v1/executions", { query: filter });
+  }
+
+  /** An execution's calls of the application's tools, oldest first, with their answers. */
+  toolCalls(id: string): AsyncGenerator<api.RecordedToolCall, void> {
+    return this.#http.items("GET /v1/executions/{id}/tool-calls", { path: { id } });
   }
 
   /** Stops an execution and returns its record. */

@@ -2,6 +2,8 @@ import type * as api from "./api.js";
 import { isRefusal, NotRecordedError, ServiceError } from "./errors.js";
 import { type FileContent, upload } from "./files.js";
 import type { Http } from "./http.js";
+import { type Context, JobRunner, type Scope } from "./job-runner.js";
+import { declarations, type JobTools } from "./job-tools.js";
 import {
   parseModelCall,
   type ToolDefinition,
@@ -12,13 +14,14 @@ import {
 import { Notebook } from "./notebook.js";
 import type { Query, Recorder } from "./recorder.js";
 import { asQueryResult, describeResult, type QueryResult, type Rows, type StoredResult } from "./rows.js";
-import { type Context, type Place, JobRunner, type WaitOptions } from "./job-runner.js";
 import { newId, wellFormed } from "./text.js";
 import type { TurnStart } from "./turn-starts.js";
 
 export interface ConversationOptions {
   /** The turn that another process started, such as the server behind a page. Calls are refused once it is over. */
   turn_id?: string;
+  /** The functions that its jobs can call. They need a key: a token can neither declare nor answer tools. */
+  tools?: JobTools;
 }
 
 export interface QueryOptions {
@@ -36,11 +39,14 @@ export class Conversation extends JobRunner {
   readonly #context: Context;
   readonly #http: Http;
   readonly #recorder: Recorder;
+  readonly #scope: Scope;
   #turn: Partial<TurnStart>;
 
   /** Get one from `Tallybox.conversation`. */
   constructor(context: Context, id: string, options: ConversationOptions = {}) {
-    super(context);
+    const scope: Scope = { conversationId: id, tools: options.tools, settleTurn: (wanted) => this.#settleTurn(wanted) };
+    super(context, scope);
+    this.#scope = scope;
     this.id = id;
     this.#context = context;
     this.#http = context.http;
@@ -51,10 +57,6 @@ export class Conversation extends JobRunner {
   /** The turn that this object's calls name. While it is undefined, the service uses its current one. */
   get turnId(): string | undefined {
     return this.#turn.turnId;
-  }
-
-  protected async place(turnId?: string): ReturnType<Place> {
-    return { conversation_id: this.id, turn_id: await this.#recorder.settle(this.id, turnId ?? this.turnId) };
   }
 
   /**
@@ -88,7 +90,10 @@ export class Conversation extends JobRunner {
   }
 
   /** Stores the rows of a query that has already run. Prefer `query`, which also covers the time while it runs. */
-  addResult<Data extends Rows>(rows: Data | QueryResult<Data>, options: QueryOptions = {}): Promise<StoredResult<Data>> {
+  addResult<Data extends Rows>(
+    rows: Data | QueryResult<Data>,
+    options: QueryOptions = {},
+  ): Promise<StoredResult<Data>> {
     return this.#record(() => rows, options, true);
   }
 
@@ -102,6 +107,7 @@ export class Conversation extends JobRunner {
     format: Format,
     options: ToolDefinitionOptions = {},
   ): Promise<ToolDefinition<Format>[]> {
+    await this.#declareTools();
     const definitions = await this.#http.json("GET /v1/tools", {
       // Holding no checks, the client offers the model only those whose scripts the service has.
       query: { ...options, format, conversation_id: this.id, held_checks: "" },
@@ -113,7 +119,7 @@ export class Conversation extends JobRunner {
    * Answers a model's tool call, whose `input` is an object or its JSON.
    * A refusal becomes text for the model. Only a refused key or a lost reply throws.
    */
-  async callTool(name: string, input: unknown, { signal }: Pick<WaitOptions, "signal"> = {}): Promise<ToolReply> {
+  async callTool(name: string, input: unknown, { signal }: { signal?: AbortSignal } = {}): Promise<ToolReply> {
     try {
       const call = parseModelCall(name, input);
       if (call.tool === "run_check") {
@@ -133,11 +139,11 @@ export class Conversation extends JobRunner {
   /** Runs a pinned check. Give its `code` and `libraries` unless the service has them. */
   async runCheck(
     name: string,
-    { signal, ...fields }: Omit<api.CheckRequest, "conversation_id"> & Pick<WaitOptions, "signal"> = {},
+    { signal, ...fields }: Omit<api.CheckRequest, "conversation_id"> & { signal?: AbortSignal } = {},
   ): Promise<api.CheckResult> {
     return this.#http.json("POST /v1/checks/{name}/run", {
       path: { name },
-      json: { ...fields, ...(await this.place(fields.turn_id || undefined)) },
+      json: { ...fields, conversation_id: this.id, turn_id: await this.#settleTurn(fields.turn_id || undefined) },
       headers: { "Idempotency-Key": newId("key") },
       signal,
       slow: true,
@@ -149,10 +155,9 @@ export class Conversation extends JobRunner {
    * Unless it is `supported`, send its `text` to the model, and check what comes back.
    */
   async checkAnswer(text: string): Promise<api.Answer> {
-    const { turn_id } = await this.place();
     return this.#http.json("POST /v1/conversations/{id}/answers", {
       path: { id: this.id },
-      json: { text: wellFormed(text), turn_id },
+      json: { text: wellFormed(text), turn_id: await this.#settleTurn() },
       repeatable: false,
     });
   }
@@ -173,7 +178,7 @@ export class Conversation extends JobRunner {
       // A model's first cell may have made one in the meantime, and the older of the two is the conversation's own.
       id = (await this.#oldestNotebook()) ?? made.id;
     }
-    return new Notebook(this.#context, id, (turnId) => this.place(turnId));
+    return new Notebook(this.#context, id, this.#scope);
   }
 
   /** Stores a file that is erased with the conversation. Code can read it if its id is passed in `files`. */
@@ -181,9 +186,13 @@ export class Conversation extends JobRunner {
     return upload(this.#http, name, content, this.id);
   }
 
-  /** Replaces the execution fields for calls that send only code, as a model's do. */
+  /** Replaces the execution fields for calls that send only code, as a model's do. This object's tools stay. */
   async setDefaults(defaults: api.Defaults): Promise<void> {
-    await this.#http.json("PUT /v1/conversations/{id}", { path: { id: this.id }, json: { defaults } });
+    const { tools } = this.#scope;
+    await this.#http.json("PUT /v1/conversations/{id}", {
+      path: { id: this.id },
+      json: { defaults: { tools: tools && declarations(tools), ...defaults } },
+    });
   }
 
   /** Changes these defaults and keeps the others. Null removes one. */
@@ -192,7 +201,8 @@ export class Conversation extends JobRunner {
   }
 
   /** A credential for a browser, which can run code in this conversation alone. */
-  token(options: Omit<api.NewToken, "conversation_id"> = {}): Promise<api.Token> {
+  async token(options: Omit<api.NewToken, "conversation_id"> = {}): Promise<api.Token> {
+    await this.#declareTools();
     return this.#http.json("POST /v1/tokens", { json: { ...options, conversation_id: this.id } });
   }
 
@@ -211,6 +221,15 @@ export class Conversation extends JobRunner {
     const turn = this.#turn;
     await this.#recorder.erase(this.id);
     if (this.#turn === turn) this.#turn = {};
+  }
+
+  #settleTurn(wanted = this.turnId): Promise<string | undefined> {
+    return this.#recorder.settle(this.id, wanted);
+  }
+
+  /** Each job names its tools itself. In the defaults they also reach the model's description and a token's jobs. */
+  async #declareTools(): Promise<void> {
+    if (this.#scope.tools) await this.updateDefaults({ tools: declarations(this.#scope.tools) });
   }
 
   async #record<Data extends Rows>(

@@ -80,7 +80,7 @@ export class Http {
   /** A job's events up to `finished`. If the call is repeatable and the stream breaks, they start over. */
   async *events<R extends RouteWith<"event", Event>>(route: R, call: Call<R>): AsyncGenerator<JobEvent, void> {
     const send = this.#prepare(route, call, "text/event-stream");
-    for (let attempt = 1; ; attempt++) {
+    for (let attempt = 1;; attempt++) {
       const exchange = this.#newExchange(call);
       let hasBegun = false;
       try {
@@ -103,7 +103,7 @@ export class Http {
 
   async #request<R extends Route, T>(route: R, call: Call<R>, read: (response: Response) => Promise<T>): Promise<T> {
     const send = this.#prepare(route, call, "*/*");
-    for (let attempt = 1; ; attempt++) {
+    for (let attempt = 1;; attempt++) {
       const exchange = this.#newExchange(call);
       try {
         const response = await send(exchange);
@@ -123,7 +123,9 @@ export class Http {
     const url = this.#url + fillPath(template, call.path ?? {}) + (query && `?${query}`);
     const body = call.json ? stringifyJson(call.json) : call.body;
     const headers = new Headers([["Accept", accept], ...pairs(call.headers)]);
-    if (body) headers.set("Content-Type", call.json ? "application/json" : call.body?.type || "application/octet-stream");
+    if (body) {
+      headers.set("Content-Type", call.json ? "application/json" : call.body?.type || "application/octet-stream");
+    }
 
     return async (exchange) => {
       const { key, fetch = globalThis.fetch } = this.#options;
@@ -164,7 +166,7 @@ function fillPath(template: string, values: Record<string, string>): string {
 /** Parameters or headers as text. An absent one is left out, and a list repeats its name. */
 function pairs(values: object = {}): [string, string][] {
   return Object.entries(values).flatMap(([name, value]) =>
-    [value ?? []].flat().map((item): [string, string] => [name, String(item)]),
+    [value ?? []].flat().map((item): [string, string] => [name, String(item)])
   );
 }
 
@@ -183,5 +185,8 @@ function refusal(response: Response, body: string): ServiceError {
   } catch {
     // A proxy's error page has only its status to tell.
   }
-  return new ServiceError({ ...problem, status: response.status }, parseRetryAfter(response.headers.get("Retry-After")));
+  return new ServiceError(
+    { ...problem, status: response.status },
+    parseRetryAfter(response.headers.get("Retry-After")),
+  );
 }

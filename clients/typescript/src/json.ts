@@ -15,8 +15,9 @@ export function parseJson(text: string): unknown {
     const isWide = !inString && /^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token));
     return isWide ? `"${tag}${token}"` : token;
   });
-  return JSON.parse(tagged, (_, value: unknown) =>
-    typeof value === "string" && value.startsWith(tag) ? BigInt(value.slice(tag.length)) : value,
+  return JSON.parse(
+    tagged,
+    (_, value: unknown) => typeof value === "string" && value.startsWith(tag) ? BigInt(value.slice(tag.length)) : value,
   );
 }
 

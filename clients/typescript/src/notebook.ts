@@ -2,24 +2,18 @@ import type { Execution, Notebook as NotebookInfo, WorkspaceEntry } from "./api.
 import { isRefusal } from "./errors.js";
 import { asBytes, type FileContent } from "./files.js";
 import type { Http } from "./http.js";
-import { type Context, type Place, JobRunner } from "./job-runner.js";
+import { type Context, JobRunner, type Scope } from "./job-runner.js";
 
 /** Executions that share variables and files. Each `exec`, `start` or `stream` is its next cell. */
 export class Notebook extends JobRunner {
   readonly id: string;
   readonly #http: Http;
-  readonly #conversation: Place | undefined;
 
   /** Get one from `Tallybox.createNotebook`, `Tallybox.notebook` or `Conversation.notebook`. */
-  constructor(context: Context, id: string, conversation?: Place) {
-    super(context);
+  constructor(context: Context, id: string, conversation?: Scope) {
+    super(context, { ...conversation, notebookId: id });
     this.id = id;
     this.#http = context.http;
-    this.#conversation = conversation;
-  }
-
-  protected async place(turnId: string | undefined): ReturnType<Place> {
-    return { ...(await this.#conversation?.(turnId)), notebook_id: this.id };
   }
 
   /** Its settings, how many cells it has, and whether it has a sandbox now. */

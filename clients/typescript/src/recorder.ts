@@ -225,7 +225,9 @@ export class Recorder {
     try {
       const { turns } = await this.#read(query.conversationId);
       const results = turns.find((turn) => turn.id === query.turnId)?.results ?? [];
-      return results.some(({ tool_call_id, status }) => tool_call_id === query.id && ["ok", "partial"].includes(status));
+      return results.some(({ tool_call_id, status }) =>
+        tool_call_id === query.id && ["ok", "partial"].includes(status)
+      );
     } catch (error) {
       if (isRefusal(error, "not_found")) return false;
       throw error;

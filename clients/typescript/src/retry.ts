@@ -30,11 +30,13 @@ export function pauseAfter(
 }
 
 function isTransient(error: unknown): boolean {
-  return error instanceof TransportError || (error instanceof ServiceError && TRANSIENT_STATUSES.includes(error.status));
+  return error instanceof TransportError ||
+    (error instanceof ServiceError && TRANSIENT_STATUSES.includes(error.status));
 }
 
 function hadNoEffect(error: unknown): boolean {
-  if (!(error instanceof TransportError)) return isRefusal(error, "overloaded", "executor_unavailable");
+  if (isRefusal(error, "overloaded", "executor_unavailable", "judge_unavailable")) return true;
+  if (!(error instanceof TransportError)) return false;
   const fetchError = error.cause as { cause?: { code?: string } } | undefined;
   return NEVER_SENT.includes(fetchError?.cause?.code ?? "");
 }

@@ -49,6 +49,11 @@ export interface StoredResult<Data extends Rows = Rows> extends PostedResult {
   data: Data;
 }
 
+export interface RowsPost {
+  query: PostParameters;
+  body: Blob;
+}
+
 const MAX_COLUMNS_TOLD = 100;
 const MEDIA_TYPES = new Map([
   ["csv", "text/csv"],
@@ -75,7 +80,7 @@ export function asQueryResult<Data extends Rows>(returned: Data | QueryResult<Da
 export function encodeResult(
   { data, partial, table_name, types, options, meta, assumptions, source }: QueryResult,
   { tool_call_id, turn_id, tool }: { tool_call_id: string; turn_id?: string; tool?: string },
-): { query: PostParameters; body: Blob } {
+): RowsPost {
   const status = partial ? "partial" : "ok";
   // The ids go in the URL too, so that the service knows which query failed when it cannot read the body.
   const query: PostParameters = { tool_call_id, turn_id, types: jsonIfGiven(types) };

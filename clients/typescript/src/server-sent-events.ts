@@ -1,6 +1,8 @@
 // Reads the `text/event-stream` format. `EventSource` can neither POST nor send a key.
 
-export async function* serverSentEvents(chunks: AsyncIterable<string>): AsyncGenerator<{ event: string; data: string }> {
+export async function* serverSentEvents(
+  chunks: AsyncIterable<string>,
+): AsyncGenerator<{ event: string; data: string }> {
   let event = "";
   let data: string[] = [];
   for await (const line of lines(chunks)) {

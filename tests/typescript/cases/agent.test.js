@@ -39,15 +39,17 @@ test("a model's call is run, and its answer is checked", async () => {
 
 test("a model cannot choose the conversation or supply rows, and is told what to correct", async () => {
   const { chat, network } = await connectWithOldRows();
-  for (const [name, input, advice] of [
-    ["constructor", {}, /no tool called/],
-    ["python_exec", "{", /not valid JSON/],
-    ["python_exec", "null", /needs `code`/],
-    ["python_exec", { code: "data", data: [{ n: 9 }] }, /takes only .* not data/],
-    ["python_exec", { code: "data", require_data: false }, /not require_data/],
-    ["run_check", { name: "a", conversation_id: "theirs" }, /not conversation_id/],
-    ["run_check", { name: ".." }, /no check/],
-  ]) {
+  for (
+    const [name, input, advice] of [
+      ["constructor", {}, /no tool called/],
+      ["python_exec", "{", /not valid JSON/],
+      ["python_exec", "null", /needs `code`/],
+      ["python_exec", { code: "data", data: [{ n: 9 }] }, /takes only .* not data/],
+      ["python_exec", { code: "data", require_data: false }, /not require_data/],
+      ["run_check", { name: "a", conversation_id: "theirs" }, /not conversation_id/],
+      ["run_check", { name: ".." }, /no check/],
+    ]
+  ) {
     const reply = await chat.callTool(name, input);
     assert.equal(reply.ok, false);
     assert.match(reply.text, advice);
@@ -72,7 +74,10 @@ test("a model can run a pinned check", async (t) => {
   const [name, code] = [`typescript-${chat.id.slice(0, 8)}`, "raise SystemExit(3)"];
   const send = (method, body) =>
     fetch(`${url}/v1/checks/${name}`, { method, body, headers: { Authorization: `Bearer ${administratorKey}` } });
-  await send("PUT", JSON.stringify({ code, sha256: createHash("sha256").update(code).digest("hex"), expected_exit_code: 3 }));
+  await send(
+    "PUT",
+    JSON.stringify({ code, sha256: createHash("sha256").update(code).digest("hex"), expected_exit_code: 3 }),
+  );
   t.after(() => send("DELETE"));
   const reply = await chat.callTool("run_check", { name, data_ref: null });
   assert.deepEqual([reply.ok, reply.execution.exit_code], [true, 3]);

@@ -12,7 +12,8 @@ test("an integer is a bigint exactly when a number cannot hold it safely", () =>
 
 test("digits in strings, keys and floats are left alone", () => {
   const digits = "12345678901234567890";
-  const text = String.raw`{"${digits}": ["${digits}", "\"${digits}", "\\", ${digits}, ${digits}.5, 0.${digits}, ${digits}e3]}`;
+  const text = String
+    .raw`{"${digits}": ["${digits}", "\"${digits}", "\\", ${digits}, ${digits}.5, 0.${digits}, ${digits}e3]}`;
   const expected = JSON.parse(text);
   expected[digits][3] = BigInt(digits);
   assert.deepEqual(parseJson(text), expected);
@@ -45,6 +46,9 @@ test("a value that would arrive empty is refused, with its field's name", () => 
   const loop = [];
   loop.push(loop);
   for (const fee of [new Map([[1, 2]]), new Set([1]), new Money(), Promise.resolve(1), () => 1, Symbol(), loop]) {
-    assert.throws(() => stringifyJson([{ fee }]), (error) => error instanceof EncodingError && /`fee`/.test(error.message));
+    assert.throws(
+      () => stringifyJson([{ fee }]),
+      (error) => error instanceof EncodingError && /`fee`/.test(error.message),
+    );
   }
 });

@@ -31,7 +31,10 @@ test("a query is pending while it runs, and its rows are then the latest", async
   assert.equal(stored.data, rows);
   const { tool, arguments: shown, declared_types } = (await chat.read()).turns.at(-1).results.at(-1);
   assert.deepEqual([tool, shown, declared_types], ["fees", { sql: "SELECT 1" }, { fee: "decimal" }]);
-  assert.match(stored.text, /^Stored 1 row as the table `fees` \(data_ref: new\)\.\nColumns: day .*\nThe rows are incomplete/);
+  assert.match(
+    stored.text,
+    /^Stored 1 row as the table `fees` \(data_ref: new\)\.\nColumns: day .*\nThe rows are incomplete/,
+  );
   assert.doesNotMatch(stored.text, /1\.10/);
 });
 

@@ -30,7 +30,9 @@ test("lost replies duplicate neither a turn, a result nor a run", async () => {
 });
 
 test("a passing fault is retried", async () => {
-  for (const fault of [loseRequest, refuse(502), refuse(429, "overloaded"), refuse(503, "store_unavailable"), trickle("{")]) {
+  for (
+    const fault of [loseRequest, refuse(502), refuse(429, "overloaded"), refuse(503, "store_unavailable"), trickle("{")]
+  ) {
     const { chat, network } = connect();
     network.inject("turns", fault, 3);
     assert.equal(await chat.startTurn(), (await chat.read()).current_turn);
@@ -38,14 +40,16 @@ test("a passing fault is retried", async () => {
 });
 
 test("retries are bounded, and end in the refusal", async () => {
-  for (const [status, code, tries, headers] of [
-    [503, "executor_unavailable", 4],
-    [504, undefined, 4],
-    [500, "internal_error", 1],
-    [302, undefined, 1, { Location: "/sign-in" }],
-    [429, "overloaded", 1, { "Retry-After": "31" }],
-    [429, "overloaded", 1, { "Retry-After": new Date(Date.now() + 3_600_000).toUTCString() }],
-  ]) {
+  for (
+    const [status, code, tries, headers] of [
+      [503, "executor_unavailable", 4],
+      [504, undefined, 4],
+      [500, "internal_error", 1],
+      [302, undefined, 1, { Location: "/sign-in" }],
+      [429, "overloaded", 1, { "Retry-After": "31" }],
+      [429, "overloaded", 1, { "Retry-After": new Date(Date.now() + 3_600_000).toUTCString() }],
+    ]
+  ) {
     const { tallybox, network } = connect();
     network.inject("exec", refuse(status, code, headers));
     await assert.rejects(tallybox.exec("1"), { name: "ServiceError", status, code });

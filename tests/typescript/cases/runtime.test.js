@@ -48,7 +48,12 @@ test("leaving a stream stops its job", async () => {
 test("a file of rows is read by its name or its type, with its options", async () => {
   const { chat } = connect();
   const file = new File(["zip;kg\n01234;70,5\n"], "WEIGHTS.CSV", { type: "application/vnd.ms-excel" });
-  const named = await chat.addResult({ data: file, table_name: "weights", partial: true, options: { decimal: "comma" } });
+  const named = await chat.addResult({
+    data: file,
+    table_name: "weights",
+    partial: true,
+    options: { decimal: "comma" },
+  });
   const typed = await chat.addResult({ data: new Blob(["n\n1\n2\n"], { type: "text/csv" }), types: { n: "text" } });
   assert.deepEqual([named.table_name, named.status, named.row_count], ["weights", "partial", 1]);
   assert.deepEqual(typed.columns, [{ name: "n", type: "text" }]);

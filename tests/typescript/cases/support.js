@@ -6,7 +6,7 @@ import { Tallybox } from "tallybox-client";
 
 export const { TALLYBOX_URL: url, TALLYBOX_API_KEY: key, TALLYBOX_ADMINISTRATOR_KEY: administratorKey } = process.env;
 
-// A fault takes the place of a request, and gets a function that sends it.
+// A fault takes the place of a request, and gets a function that sends it, and its body.
 
 export function loseRequest() {
   throw new TypeError("fetch failed");
@@ -18,7 +18,8 @@ export async function loseReply(send) {
 }
 
 export function refuse(status, code, headers) {
-  return () => new Response(code ? JSON.stringify({ code, detail: "injected" }) : "<h1>Refused</h1>", { status, headers });
+  return () =>
+    new Response(code ? JSON.stringify({ code, detail: "injected" }) : "<h1>Refused</h1>", { status, headers });
 }
 
 class Network {
@@ -52,7 +53,7 @@ class Network {
     this.#seen.push(kind);
     const send = () => fetch(address, init);
     const rule = this.#rules.find((rule) => rule.kind === kind && rule.times-- > 0);
-    return rule ? rule.fault(send) : send();
+    return rule ? rule.fault(send, init.body) : send();
   };
 }
 

@@ -2,7 +2,16 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { assertUsable, connect, connectWithOldRows, loseReply, loseRequest, notRecorded, refuse, refused } from "./support.js";
+import {
+  assertUsable,
+  connect,
+  connectWithOldRows,
+  loseReply,
+  loseRequest,
+  notRecorded,
+  refuse,
+  refused,
+} from "./support.js";
 
 async function afterLostStart(fault = loseRequest) {
   const connection = await connectWithOldRows();
@@ -93,10 +102,12 @@ test("repeating the previous turn's start does not clear the way", async () => {
   await refused(chat.exec("data"), "stale_turn");
 });
 
-for (const [name, times, fail] of [
-  ["start", 10_000, (chat) => chat.startTurn(new Map())],
-  ["query", 1000, (chat) => chat.addResult([{ n: 2 }])],
-]) {
+for (
+  const [name, times, fail] of [
+    ["start", 10_000, (chat) => chat.startTurn(new Map())],
+    ["query", 1000, (chat) => chat.addResult([{ n: 2 }])],
+  ]
+) {
   test(`a failed ${name} still blocks after ${times} others have pushed it out of memory`, async () => {
     const { chat, tallybox, network } = await connectWithOldRows({ retry: { attempts: 1 } });
     network.inject("pending", loseRequest);

@@ -23,6 +23,12 @@ for await (const { event, data } of chat.stream({ command: "ls" })) {
 }
 await tallybox.download(await chat.upload("a.bin", new Uint8Array(1)));
 
+tallybox.conversation("chat", {
+  tools: {
+    visits: { query: true, run: ({ year }: { year: number }, { signal }) => (signal?.aborted ? [] : [{ year }]) },
+  },
+});
+
 // @ts-expect-error: only a conversation's own object may name it.
 await tallybox.exec("data", { conversation_id: "chat" });
 // @ts-expect-error: there is no such profile.
