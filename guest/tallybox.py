@@ -1,14 +1,20 @@
-"""What a job can ask of the service and tell it: its tables, its progress, and the rows behind its answer."""
+"""What a job can ask of the service and tell it: its tables and tools, its progress, and the rows behind its answer."""
 
 from __future__ import annotations
 
+import sys as _sys
+
+from tallybox_guest import tools
 from tallybox_guest.results import outputs as _outputs
+from tallybox_guest.tools import ToolError, query
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-__all__ = ["cite", "frame", "progress", "sql", "table"]
+__all__ = ["ToolError", "cite", "frame", "progress", "query", "sql", "table", "tools"]
+
+_sys.modules["tallybox.tools"] = tools  # For `from tallybox.tools import call`.
 
 _MAX_MESSAGE = 1000
 

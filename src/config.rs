@@ -1,6 +1,9 @@
 //! Settings. Each is an environment variable and a flag, and this is the only module that reads the environment.
 //! A variable that is set but empty counts as unset, because that is how Compose passes on one that is unset.
 
+mod judge;
+mod values;
+
 use std::{
     env,
     net::SocketAddr,
@@ -13,11 +16,16 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::http::HeaderValue;
 use clap::{Args, ValueEnum};
 
+use self::{
+    judge::JudgeConfig,
+    values::{address, duration, list, web_address},
+};
 use crate::{
     domain::{
         egress::AllowList,
         environment::{self, BASE, SCIENCE},
         hash::Sha256,
+        judgement::Side,
         limits::{Limits, MIB, Profiles, parse_size},
     },
     engine::{self, EngineSettings, PoolSettings},
@@ -197,6 +205,18 @@ pub struct Config {
     /// Jobs that may wait
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_MAX_QUEUED", default_value = "64")]
     pub max_queued: u32,
+    /// Jobs that may give up their running slot while they wait for the application's tools
+    #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_MAX_WAITING", default_value = "64")]
+    pub max_waiting: u16,
+    /// How long one job may wait for the application's tools, in all
+    #[arg(
+        long,
+        help_heading = heading::CAPACITY,
+        env = "TALLYBOX_TOOL_WAIT",
+        default_value = "10m",
+        value_parser = duration
+    )]
+    pub tool_wait: Duration,
     /// Jobs of one tenant that run at once [default: no limit]
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_TENANT_MAX_RUNNING")]
     pub tenant_max_running: Option<NonZeroUsize>,
@@ -268,6 +288,9 @@ pub struct Config {
     )]
     pub max_description_length: Option<u32>,
 
+    #[command(flatten)]
+    judge: JudgeConfig,
+
     /// Erase conversations, and executions and files outside any, that have not been used for this long, such as `30d`
     #[arg(long, help_heading = heading::OPERATION, env = "TALLYBOX_RETENTION", value_parser = duration)]
     pub retention: Option<Duration>,
@@ -334,42 +357,6 @@ fn build_variable(name: &str) -> Vec<(String, String)> {
     if overriding.is_empty() { with_prefix("") } else { overriding }
 }
 
-fn address(text: &str) -> Result<SocketAddr> {
-    std::net::ToSocketAddrs::to_socket_addrs(text)?.min().context("it has no address")
-}
-
-/// Reads `30s`, `15m`, `30d`, or a plain number of seconds.
-fn duration(text: &str) -> Result<Duration> {
-    let span: jiff::Span = text
-        .parse()
-        .or_else(|_| format!("{text}s").parse())
-        .map_err(|_| anyhow!("expected a time such as 30s, 15m or 30d"))?;
-    let duration = Duration::try_from(span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())?)?;
-    ensure!(!duration.is_zero(), "it must be longer than zero");
-    Ok(duration)
-}
-
-fn web_address(text: &str) -> Result<String> {
-    let is_web = reqwest::Url::parse(text).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
-    ensure!(is_web, "expected an address such as http://10.0.0.5:8080");
-    Ok(text.trim_end_matches('/').into())
-}
-
-/// The entries of `a,b`, `[a, b]` or `["a", "b"]`.
-fn list(text: &Option<String>) -> Vec<&str> {
-    let text = text.as_deref().unwrap_or_default().trim();
-    let inner = text
-        .strip_prefix('[')
-        .and_then(|rest| rest.strip_suffix(']'))
-        .filter(|inner| !inner.contains([':', ']']) || inner.contains('"'));
-    inner
-        .unwrap_or(text)
-        .split(',')
-        .map(|entry| entry.trim().trim_matches(['"', '\'']))
-        .filter(|entry| !entry.is_empty())
-        .collect()
-}
-
 pub fn find_program(name: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(name)).find(|path| path.is_file())
 }
@@ -416,6 +403,7 @@ impl Config {
             self.api_key.iter().all(|key| !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic())),
             "TALLYBOX_API_KEY must be printable ASCII with no spaces"
         );
+        let judge = self.judge.settings()?;
         Ok(service::Settings {
             administrator_key: self.api_key.as_ref().map(Sha256::of),
             secret_key: secret_key.transpose().map_err(|_| anyhow!("TALLYBOX_SECRET_KEY must be 64 hex digits"))?,
@@ -442,6 +430,8 @@ impl Config {
                 spare_running: self.spare_running.map_or(usual_spare, usize::from),
                 max_queued: self.max_queued as usize,
                 tenant_max_running: self.tenant_max_running.map_or(max_running, usize::from),
+                max_waiting: self.max_waiting.into(),
+                holds_output_back: judge.iter().any(|judge| judge.sides.contains(&Side::Output)),
                 egress: AllowList(egress.map_err(|why: String| anyhow!("TALLYBOX_EGRESS_ALLOW: {why}"))?),
                 spool_folder: self.data_dir.clone(),
             },
@@ -457,6 +447,8 @@ impl Config {
             replica_lease: self.replica_lease,
             advertise_url: self.advertise_url.clone(),
             notebook_idle: self.notebook_idle,
+            tool_wait: self.tool_wait,
+            judge,
             disallowed_tools: list(&self.disallowed_tools).into_iter().filter_map(tool).collect(),
         })
     }

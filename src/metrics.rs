@@ -11,6 +11,7 @@ use crate::domain::{
     Code,
     answer::NumberStatus,
     cell::CellState,
+    judgement::Side,
     report::{Kind, Start},
 };
 
@@ -39,6 +40,8 @@ pub struct Metrics {
     pub notebook_evictions: IntCounterVec,
     pub answers: IntCounterVec,
     pub answer_numbers: IntCounterVec,
+    pub tool_calls: IntCounterVec,
+    pub verdicts: IntCounterVec,
     pub ready: IntGaugeVec,
     pub storage: IntGaugeVec,
     pub storage_quota: IntGauge,
@@ -85,7 +88,7 @@ impl Default for Metrics {
                 &["operation"],
             ),
             phase_seconds: histogram("phase_seconds", "Time that executions spend in each phase.", &["phase"]),
-            jobs: gauge("jobs", "Jobs that are running or queued.", &["state"]),
+            jobs: gauge("jobs", "Jobs that are running, queued, or waiting for tools.", &["state"]),
             parses: gauge("parses", "Large bodies and outputs that are being parsed or wait for that.", &["state"]),
             pool: gauge("pool_sandboxes", "Sandboxes that wait for a job.", &["state"]),
             pool_starting: number("pool_starting_sandboxes", "Sandboxes that the pool is starting."),
@@ -107,6 +110,8 @@ impl Default for Metrics {
                 "Numbers in checked answers, by their source.",
                 &["status"],
             ),
+            tool_calls: counter("tool_calls_total", "Jobs' tool calls, by what became of them.", &["outcome"]),
+            verdicts: counter("judge_verdicts_total", "What the judge made of code and output.", &["side", "verdict"]),
             ready: gauge("ready", "1 while a part of the service works.", &["part"]),
             storage: gauge("storage_bytes", "What all tenants store, and the largest of them.", &["of"]),
             storage_quota: number("tenant_storage_quota_bytes", "What a tenant may store; 0 for no limit."),
@@ -138,6 +143,14 @@ impl Default for Metrics {
         }
         for status in NumberStatus::VARIANTS {
             metrics.answer_numbers.with_label_values(&[status]);
+        }
+        for outcome in ["answered", "failed", "refused", "timed_out"] {
+            metrics.tool_calls.with_label_values(&[outcome]);
+        }
+        for &side in Side::VARIANTS {
+            for verdict in ["allowed", "denied", "unavailable"] {
+                metrics.verdicts.with_label_values(&[side, verdict]);
+            }
         }
         let info = add(&metrics.registry, IntGaugeVec::new(options("build_info", "Always 1."), &["version"]));
         info.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);

@@ -7,13 +7,7 @@ import pytest
 from harness.engine_proxy import EngineProxy
 from harness.postgres import Postgres, find_binaries
 from harness.prerequisites import has_docker, require
-from harness.service import BINARY, Service
-
-
-def checked_service(folder, **settings):
-    require(BINARY.exists(), "the binary (cargo build)")
-    require(settings.get("TALLYBOX_BACKEND", "docker") != "docker" or has_docker(), "a Docker engine")
-    return Service(folder, **settings)
+from harness.service import checked_service
 
 
 @pytest.fixture

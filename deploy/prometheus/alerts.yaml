@@ -176,3 +176,12 @@ groups:
           summary: >-
             The background loop {{ $labels.task }} panicked on {{ $labels.instance }}, and was restarted. That is a
             bug: the log has the place.
+
+      - alert: TallyboxJudgeUnavailable
+        expr: sum by (instance) (increase(tallybox_judge_verdicts_total{verdict="unavailable"}[10m])) > 2
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            The judge gives {{ $labels.instance }} no verdicts, so code is refused or output is withheld. The log has
+            the cause.

@@ -69,7 +69,7 @@ pub async fn verify(mut config: Config, Arguments { package: path, run, key }: A
         for record in &records {
             let Some(comparison) = scratch.service.reruns.rerun(&package, record, &mut notebook).await? else {
                 let or = if record.notebook.is_some() { ", or is a cell that cannot be repeated" } else { "" };
-                say(format!("{}: not rerun, since it was stopped or interrupted{or}", record.id));
+                say(format!("{}: not rerun, since it was stopped, interrupted or blocked{or}", record.id));
                 continue;
             };
             say(format!("{}: {}", record.id, comparison.verdict));

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use super::{
     code,
     layout::{Page, Section},
-    links, outcome, playground, provenance,
+    links, outcome, playground, provenance, tool_calls,
     visit::Visit,
     widgets::{self, Icon},
     words,
@@ -38,6 +38,7 @@ async fn page(visit: &Visit, id: &ExecutionId) -> Result<Page, Refusal> {
             div.stack {
                 div #cautions .stack data-region { (outcome::cautions(&record)) }
                 div #code data-region { (sources(&record, &translations)) }
+                div #tool-calls data-region { (tool_calls::card(visit, &record).await) }
                 div #outcome .outcome data-region { (outcome::cards(visit, &execution, &record).await) }
             }
             aside #provenance .stack data-region aria-label="Provenance and sources" {

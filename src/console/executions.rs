@@ -24,7 +24,8 @@ use crate::{
     service::{Execution, ExecutionFilter},
 };
 
-const STATUSES: [Status; 5] = [Status::Running, Status::Queued, Status::Succeeded, Status::Failed, Status::Stopped];
+const STATUSES: [Status; 6] =
+    [Status::Running, Status::Waiting, Status::Queued, Status::Succeeded, Status::Failed, Status::Stopped];
 
 /// The query string: the API's filters, and `q` from the search box.
 struct Filters(Vec<(String, String)>);

@@ -20,6 +20,7 @@ mod playground;
 mod provenance;
 mod query_result;
 mod session;
+mod tool_calls;
 mod values;
 mod visit;
 mod welcome;

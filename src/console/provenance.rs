@@ -66,6 +66,7 @@ fn sources(record: &Record, turn: Option<&TurnView>) -> Markup {
     let has_named = !(sources.tool_call_ids.is_empty()
         && sources.missing.is_empty()
         && sources.earlier.is_empty()
+        && sources.queried.is_empty()
         && record.staged.is_empty());
     html! {
         section.card aria-label="Sources" {
@@ -94,6 +95,9 @@ fn sources(record: &Record, turn: Option<&TurnView>) -> Markup {
                             p.muted { (words::visible(&table.tool_call_id)) }
                         }
                     }
+                }
+                @if !sources.queried.is_empty() {
+                    li { (words::count(sources.queried.len() as u64, "result")) p.muted { "Queried by the job itself: see its tool calls." } }
                 }
                 @for id in &sources.missing {
                     li {

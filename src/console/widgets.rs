@@ -53,7 +53,7 @@ impl Render for Icon {
 /// Colour is never the only sign: each status has its own word and shape.
 pub fn status(status: Status) -> Markup {
     let (tone, icon) = match status {
-        Status::Queued => ("quiet", Icon::Clock),
+        Status::Queued | Status::Waiting => ("quiet", Icon::Clock),
         Status::Running => ("busy", Icon::Spinner),
         Status::Succeeded => ("good", Icon::Check),
         Status::Failed => ("bad", Icon::Cross),

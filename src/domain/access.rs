@@ -29,7 +29,12 @@ impl Principal {
 
     /// The same tenant, without a token's restriction to one conversation.
     pub fn whole_tenant(&self) -> Self {
-        Self { tenant: self.tenant.clone(), role: Role::Administrator }
+        Self::service_for(&self.tenant)
+    }
+
+    /// The service itself, acting within one tenant.
+    pub fn service_for(tenant: &TenantId) -> Self {
+        Self { tenant: tenant.clone(), role: Role::Administrator }
     }
 
     /// The one conversation that a token can see.

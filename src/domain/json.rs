@@ -20,7 +20,7 @@ pub const MAX_VALUES: usize = 1 << 17;
 /// The longest string that is decoded. Decoding copies it twice, and an error that quotes it a dozen times.
 const MAX_STRING_BYTES: usize = 2 << 20;
 /// The fields of requests that hold users' values. They stay raw text, so their values are not counted.
-const RAW_FIELDS: [&str; 3] = ["data", "variables", "context"];
+const RAW_FIELDS: [&str; 4] = ["data", "variables", "context", "result"];
 
 /// The most memory that parsing so many bytes takes: the text, two copies of it, and the values that are taken apart.
 pub fn memory_to_parse(bytes: u64) -> u64 {

@@ -8,6 +8,7 @@ pub mod egress;
 pub mod hash;
 pub mod ids;
 pub mod json;
+pub mod judgement;
 pub mod limits;
 pub mod mask;
 pub mod names;
@@ -33,6 +34,8 @@ pub mod report;
 pub mod rows;
 pub mod selection;
 pub mod table;
+pub mod tool;
+pub mod tool_schemas;
 pub mod turn;
 
 // What callers send and receive.

@@ -17,12 +17,14 @@ pub const FIGURES: &str = "figures/";
 pub const FILES: &str = "files/";
 
 /// The folder of one query result among a job's inputs. Indexes count from 0, and folders from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Slot {
     /// An entry of `results`.
     Turn(usize),
     /// A result of an earlier turn.
     Earlier(usize),
+    /// The rows that a query tool gave, by the number of the job's call.
+    Queried(u32),
 }
 
 impl fmt::Display for Slot {
@@ -30,6 +32,7 @@ impl fmt::Display for Slot {
         match self {
             Self::Turn(index) => write!(out, "results/{}", index + 1),
             Self::Earlier(index) => write!(out, "earlier/{}", index + 1),
+            Self::Queried(number) => write!(out, "tools/{number}"),
         }
     }
 }
@@ -62,6 +65,13 @@ pub enum InputName {
     Cell,
     /// Variables from a conversation's defaults, which a notebook defines again only when they change.
     LastingVariables,
+    /// The declarations of the job's tools.
+    Tools,
+    /// One call to a tool, by its number from 1.
+    ToolCall(u32),
+    ToolAnswer(u32),
+    /// What the call got in place of an answer.
+    ToolError(u32),
 }
 
 impl fmt::Display for InputName {
@@ -81,6 +91,10 @@ impl fmt::Display for InputName {
             Self::Env => out.write_str("env.json"),
             Self::Cell => out.write_str("notebook/cell.json"),
             Self::LastingVariables => out.write_str("notebook/variables.json"),
+            Self::Tools => out.write_str("tools.json"),
+            Self::ToolCall(number) => write!(out, "tools/{number}/call.json"),
+            Self::ToolAnswer(number) => write!(out, "tools/{number}/answer.json"),
+            Self::ToolError(number) => write!(out, "tools/{number}/error.txt"),
         }
     }
 }
@@ -97,9 +111,17 @@ impl InputName {
         Some(match name.splitn(3, '/').collect::<Vec<_>>()[..] {
             ["data.json"] => Self::InlineRows,
             ["data.ref"] => Self::DataRef,
-            [folder @ ("results" | "earlier"), number, file] => {
-                let index = number.parse::<usize>().ok()?.checked_sub(1)?;
-                let slot = if folder == "results" { Slot::Turn(index) } else { Slot::Earlier(index) };
+            ["tools.json"] => Self::Tools,
+            ["tools", number, "call.json"] => Self::ToolCall(number.parse().ok()?),
+            ["tools", number, "answer.json"] => Self::ToolAnswer(number.parse().ok()?),
+            ["tools", number, "error.txt"] => Self::ToolError(number.parse().ok()?),
+            [folder @ ("results" | "earlier" | "tools"), number, file] => {
+                let number = number.parse::<u32>().ok()?;
+                let slot = match (folder, number.checked_sub(1)? as usize) {
+                    ("results", index) => Slot::Turn(index),
+                    ("earlier", index) => Slot::Earlier(index),
+                    _ => Slot::Queried(number),
+                };
                 match file {
                     "result.json" => Self::Envelope(slot),
                     "types.json" => Self::Types(slot),
@@ -131,8 +153,22 @@ impl InputName {
         }
     }
 
+    /// Whether it comes from a result that was stored before the job began.
     pub fn is_query_result(&self) -> bool {
-        self.slot().is_some()
+        self.slot().is_some() && !self.belongs_to_tools()
+    }
+
+    /// The number of the tool call that it records or answers.
+    pub fn call_number(&self) -> Option<u32> {
+        match (self, self.slot()) {
+            (Self::ToolCall(number) | Self::ToolAnswer(number) | Self::ToolError(number), _) => Some(*number),
+            (_, Some(Slot::Queried(number))) => Some(number),
+            _ => None,
+        }
+    }
+
+    pub fn belongs_to_tools(&self) -> bool {
+        *self == Self::Tools || self.call_number().is_some()
     }
 
     /// Whether it holds the rows of one of the results in `folders`.
@@ -263,6 +299,11 @@ mod tests {
             (InputName::Env, "env.json"),
             (InputName::Cell, "notebook/cell.json"),
             (InputName::LastingVariables, "notebook/variables.json"),
+            (InputName::Tools, "tools.json"),
+            (InputName::ToolCall(1), "tools/1/call.json"),
+            (InputName::ToolAnswer(2), "tools/2/answer.json"),
+            (InputName::ToolError(3), "tools/3/error.txt"),
+            (InputName::Rows(Slot::Queried(4), RowsFormat::Parquet), "tools/4/rows.parquet"),
         ] {
             assert_eq!((role.to_string(), InputName::parse(name)), (name.into(), Some(role)));
         }

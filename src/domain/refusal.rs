@@ -25,6 +25,7 @@ pub enum Code {
     Overloaded,
     ExecutorUnavailable,
     StoreUnavailable,
+    JudgeUnavailable,
     InternalError,
 }
 
@@ -49,6 +50,7 @@ impl Code {
             Self::Overloaded => (429, "Overloaded"),
             Self::ExecutorUnavailable => (503, "Executor unavailable"),
             Self::StoreUnavailable => (503, "Store unavailable"),
+            Self::JudgeUnavailable => (503, "Judge unavailable"),
             Self::InternalError => (500, "Internal error"),
         }
     }
@@ -68,9 +70,9 @@ impl Code {
     }
 
     pub fn refuse(self, detail: impl Into<String>) -> Refusal {
-        let retry_after = matches!(self, Self::Overloaded | Self::ExecutorUnavailable | Self::StoreUnavailable);
-        let retry_after = retry_after.then_some(2);
-        Refusal { code: self, status: self.describe().0, detail: detail.into(), cause_alone: None, retry_after }
+        let status = self.describe().0;
+        let retry_after = matches!(status, 429 | 503).then_some(2);
+        Refusal { code: self, status, detail: detail.into(), cause_alone: None, retry_after }
     }
 }
 

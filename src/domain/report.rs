@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{cell::Trace, content::Content, part, preview::Cut};
+use super::{cell::Trace, content::Content, judgement::Judgement, part, preview::Cut};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -76,12 +76,23 @@ pub struct Outcome {
     pub reusable: bool,
     /// Only from a notebook.
     pub cell: Option<Trace>,
+    /// Only the host can set it.
+    #[serde(skip)]
+    pub judge: Option<Judgement>,
 }
 
 impl Outcome {
     pub fn by_host(kind: Kind, message: impl Into<String>) -> Self {
         let exit_code = (kind == Kind::Timeout).then_some(124);
         Self { exit_code, kind: Some(kind), message: Some(message.into()), ..Self::default() }
+    }
+
+    pub fn judged(judgement: Judgement) -> Self {
+        Self {
+            judge: Some(judgement),
+            hint: Some(judgement.hint()),
+            ..Self::by_host(Kind::Blocked, judgement.message())
+        }
     }
 
     pub fn stopped() -> Self {

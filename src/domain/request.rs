@@ -15,6 +15,8 @@ use super::{
     names,
     selection::RequireData,
     table,
+    tool::Tool,
+    tool_schemas::ToolSchemas,
 };
 
 pub type Labels = BTreeMap<String, String>;
@@ -93,6 +95,10 @@ pub struct ExecRequest {
     pub secrets: Option<Vec<String>>,
     /// Hosts that the job may reach, as `host` or `host:port`.
     pub network: Option<Vec<String>>,
+    /// The application's tools, which the code may call. It needs an API key. `require_data` is then `"if_queried"` unless
+    /// it is given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Vec<Tool>>,
     /// An earlier execution, whose rows, variables, files, seed, profile and environment revision are inherited.
     #[schema(value_type = Option<String>)]
     pub edited_from: Option<ExecutionId>,
@@ -105,7 +111,8 @@ impl ExecRequest {
     /// The size of the fields that can be large.
     pub fn bytes(&self) -> usize {
         let values = [&self.data, &self.variables, &self.args].into_iter().flatten();
-        self.text().len() + values.map(|raw| raw.get().len()).sum::<usize>()
+        let schemas = self.tools.iter().flatten().filter_map(|tool| tool.parameters.as_ref());
+        self.text().len() + values.chain(schemas).map(|raw| raw.get().len()).sum::<usize>()
     }
 
     /// The code or the command.
@@ -123,6 +130,17 @@ impl ExecRequest {
         let calls = self.function_name.as_ref().map(|name| format!(", and calls {name}")).unwrap_or_default();
         self.code = format!("# Runs the file {path}{calls}.\n");
         Some(Call { command: false, script_path: Some(path), function_name: self.function_name.take() })
+    }
+
+    /// What its tools make of `require_data`, if it has any. Code that queries may be the correction of a failed query, and
+    /// could otherwise never run.
+    pub fn data_required_with_tools(&self) -> Option<RequireData> {
+        let tools = self.tools.as_ref().filter(|tools| !tools.is_empty())?;
+        let is_named =
+            |tool: &Tool| ['"', '\''].iter().any(|quote| self.code.contains(&format!("{quote}{}{quote}", tool.name)));
+        let may_query = self.code.contains("tallybox") && tools.iter().any(|tool| tool.is_query() && is_named(tool));
+        let asks_for_rows = self.data.is_some() || self.data_ref.is_some();
+        Some(if may_query && !asks_for_rows { RequireData::Never } else { RequireData::IfQueried })
     }
 
     pub fn required_data(&self) -> RequireData {
@@ -174,6 +192,7 @@ impl ExecRequest {
         self.earlier.iter().flatten().try_for_each(|name| table::validate_name("earlier", name))?;
         self.return_var.iter().try_for_each(|name| names::identifier("return_var", name))?;
         self.variables.as_deref().map(validate_variables).transpose()?;
+        self.tools.as_deref().map(ToolSchemas::of).transpose()?;
         validate_lists(&self.files, &self.secrets, &self.network, &self.labels)
     }
 
@@ -240,6 +259,9 @@ pub struct Defaults {
     /// Also the most that a conversation token may ask for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<Vec<String>>,
+    /// The model's tool description lists them, and a token's jobs may call them too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Vec<Tool>>,
     /// Added to each execution's own. A token cannot override them.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<BTreeMap<String, String>>)]
@@ -270,6 +292,7 @@ impl Defaults {
         fill(&mut request.variables, &self.variables);
         fill(&mut request.seed, &self.seed);
         fill(&mut request.earlier, &self.earlier);
+        fill(&mut request.tools, &self.tools);
     }
 
     pub fn fill_rest(&self, request: &mut ExecRequest, labels_are_fixed: bool) {

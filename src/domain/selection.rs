@@ -14,6 +14,7 @@ use super::{
     limits::{self, KIB, Limits},
     part::{InputName, Part, Slot},
     query_result::QueryStatus,
+    tool::call_number,
     turn::{NamedResult, StoredResult, standing},
 };
 
@@ -22,6 +23,7 @@ const MAX_WARNINGS: usize = 50;
 const LARGE: u64 = 128 * KIB;
 const IF_QUERIED: &str = "if_queried";
 const EARLIER_TABLE: &str = "Earlier table";
+const OWN_QUERY: &str = "The job's query";
 
 /// When a job is refused for want of rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -89,7 +91,7 @@ pub struct Sources {
     pub missing: Vec<String>,
     /// A source is partial or truncated, or was left out.
     pub incomplete: bool,
-    /// The calls, and then the earlier tables, that are `partial` or have `meta.truncated`.
+    /// The calls, then the earlier tables, and then those of `queried`, that are `partial` or have `meta.truncated`.
     pub partial: Vec<String>,
     /// The calls in `missing` that have rows, which did not fit within the limit.
     pub left_out: Vec<String>,
@@ -109,6 +111,10 @@ pub struct Sources {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(default = json!(null))]
     pub withheld: Vec<String>,
+    /// The job's own calls to query tools that gave rows, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(default = json!(null))]
+    pub queried: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -133,6 +139,27 @@ impl Sources {
             self.earlier.push(name);
         }
         self.warnings.truncate(2 * MAX_WARNINGS);
+        self.incomplete = !self.partial.is_empty() || !self.left_out.is_empty();
+    }
+
+    /// Declares the rows of one of the job's own calls. Answers come in any order.
+    pub fn add_queried(&mut self, id: String, is_incomplete: bool, warnings: &[String]) {
+        self.warnings.extend(warnings.iter().map(|warning| format!("{OWN_QUERY} `{id}`: {warning}")));
+        self.warnings.truncate(3 * MAX_WARNINGS);
+        self.partial.extend(is_incomplete.then(|| id.clone()));
+        self.incomplete |= is_incomplete;
+        self.queried.push(id);
+        self.queried.sort_by_key(|id| call_number(id));
+        self.partial.sort_by_cached_key(|id| self.queried.iter().position(|own| own == id));
+    }
+
+    /// Declares the queries that were made by the job of `other`, in place of any that were declared before.
+    pub fn take_queried(&mut self, other: &Self) {
+        self.partial.retain(|id| !self.queried.contains(id));
+        self.partial.extend(other.partial.iter().filter(|id| other.queried.contains(id)).cloned());
+        self.warnings.retain(|warning| !warning.starts_with(OWN_QUERY));
+        self.warnings.extend(other.warnings.iter().filter(|warning| warning.starts_with(OWN_QUERY)).cloned());
+        self.queried.clone_from(&other.queried);
         self.incomplete = !self.partial.is_empty() || !self.left_out.is_empty();
     }
 }

@@ -59,6 +59,10 @@ impl Capture {
         }
     }
 
+    pub fn masker(&self) -> Masker {
+        self.masker.clone()
+    }
+
     pub fn mask(&self, text: &str, limit: usize) -> String {
         clip(&self.masker.text(text), limit)
     }

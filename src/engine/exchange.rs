@@ -2,11 +2,12 @@
 
 use std::{io, time::Duration};
 
-use futures_util::TryStreamExt;
+use futures_util::{FutureExt, TryStreamExt, future::Fuse};
 use tokio::{sync::mpsc, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    application::{Application, send_answers},
     capture::Capture,
     egress::Egress,
     live::LiveJob,
@@ -39,6 +40,7 @@ pub(super) fn max_wait(spec: &JobSpec) -> Duration {
 pub(super) struct Exchange<'a> {
     spec: &'a JobSpec,
     live: &'a LiveJob,
+    application: Option<&'a dyn Application>,
     tasks: &'a Tasks,
     metrics: &'a Metrics,
     capture: Capture,
@@ -63,14 +65,15 @@ impl<'a> Exchange<'a> {
     pub fn new(
         spec: &'a JobSpec,
         masker: Masker,
-        live: &'a LiveJob,
+        (live, application): (&'a LiveJob, Option<&'a dyn Application>),
         settings: &EngineSettings,
         tasks: &'a Tasks,
         metrics: &'a Metrics,
     ) -> Self {
-        let capture = Capture::new(&settings.spool_folder, &spec.limits, masker, live.clone());
+        let shown = live.start(settings.holds_output_back);
+        let capture = Capture::new(&settings.spool_folder, &spec.limits, masker, shown);
         let egress = Egress::new(&settings.egress, &spec.hosts, &spec.limits);
-        Self { spec, live, tasks, metrics, capture, egress, began: false }
+        Self { spec, live, application, tasks, metrics, capture, egress, began: false }
     }
 
     /// All that the job sent and used.
@@ -147,10 +150,26 @@ impl<'a> Exchange<'a> {
         outbox: mpsc::Sender<HostMessage>,
     ) -> Result<Box<Outcome>, Box<Outcome>> {
         let mut deadline = Instant::now() + max_wait(self.spec);
+        let (mut answering, mut sending) = (Box::pin(Fuse::terminated()), Box::pin(Fuse::terminated()));
+        // Since when the job has been waiting for answers. Its deadline does not count meanwhile.
+        let mut asked_at = None::<Instant>;
         loop {
+            let message = tokio::select! {
+                biased;
+                answers = &mut answering => {
+                    deadline += asked_at.take().map_or(Duration::ZERO, |at| at.elapsed());
+                    sending.set(send_answers(answers?, outbox.clone()).fuse());
+                    continue;
+                }
+                sent = &mut sending => {
+                    sent?;
+                    continue;
+                }
+                message = from_guest.next() => Some(message),
+                () = tokio::time::sleep_until(deadline), if asked_at.is_none() => None,
+            };
             // Checked here too, since a guest that always has a frame ready would never let the timer fire.
-            let message =
-                tokio::time::timeout_at(deadline, from_guest.next()).await.ok().filter(|_| Instant::now() < deadline);
+            let message = message.filter(|_| asked_at.is_some() || Instant::now() < deadline);
             let message = match message {
                 Some(message) => message.map_err(|error| self.lost(&error))?,
                 None if self.began => {
@@ -173,6 +192,13 @@ impl<'a> Exchange<'a> {
                 GuestMessage::NetOpen(request) => self.egress.open(request, outbox.clone()),
                 GuestMessage::NetData(id, bytes) => self.egress.forward(id, bytes),
                 GuestMessage::NetClose(id) => self.egress.close(id),
+                GuestMessage::Calls(calls) => {
+                    let application = self.application.filter(|_| asked_at.is_none());
+                    let application =
+                        application.ok_or_else(|| self.lost(&io::Error::other("it called a tool out of turn")))?;
+                    asked_at = Some(Instant::now());
+                    answering.set(application.answer(calls, self.capture.masker()).fuse());
+                }
                 GuestMessage::Exit(outcome) => return Ok(outcome),
             }
         }

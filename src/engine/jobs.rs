@@ -6,7 +6,8 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::{
-    admission::{Admission, QueueFull, Ticket},
+    admission::{Admission, QueueFull, Seat, Ticket},
+    application::Application,
     capture::Capture,
     exchange::{Exchange, max_wait},
     live::{LiveJob, LiveOutput},
@@ -30,7 +31,7 @@ use crate::{
     tasks::Tasks,
 };
 
-const QUEUE_TIMEOUT: Duration = Duration::from_secs(900);
+pub const QUEUE_TIMEOUT: Duration = Duration::from_secs(900);
 
 pub struct Engine {
     pub pool: Arc<Pool>,
@@ -53,7 +54,26 @@ pub struct AdmittedJob {
     is_reusable: bool,
 }
 
+/// What a running job has outside the engine.
+pub struct Surroundings<'a> {
+    pub read: ReadInput,
+    pub live: &'a LiveJob,
+    /// Only for a job whose spec has a `tool_wait`.
+    pub application: Option<&'a dyn Application>,
+}
+
+impl<'a> Surroundings<'a> {
+    pub fn without_tools(read: ReadInput, live: &'a LiveJob) -> Self {
+        Self { read, live, application: None }
+    }
+}
+
 impl AdmittedJob {
+    /// Lets the job give up its running slot while it waits. `None` once it has run.
+    pub fn seat(&self) -> Option<Seat> {
+        self.ticket.as_ref().map(Ticket::seat)
+    }
+
     /// How long the job waited for its turn.
     pub fn queued(&self) -> Duration {
         self.queued
@@ -67,6 +87,7 @@ impl AdmittedJob {
 impl Engine {
     pub fn start(settings: EngineSettings, launcher: Arc<dyn Launcher>, tasks: Tasks, metrics: Metrics) -> Self {
         let admission = Admission::new(settings.capacity());
+        admission.limit_absent(settings.max_waiting);
         let starter = Arc::new(Starter::new(launcher));
         let pool = Arc::new(Pool::new(&settings, starter.clone(), admission.clone(), metrics.clone()));
         tasks.spawn_loop("pool", &pool, Pool::keep_ready);
@@ -83,6 +104,11 @@ impl Engine {
     /// How many jobs are running, and how many are queued.
     pub fn job_counts(&self) -> (usize, usize) {
         self.admission.counts()
+    }
+
+    /// How many jobs have given up their slot to wait for tools' answers.
+    pub fn waiting_jobs(&self) -> usize {
+        self.admission.absent()
     }
 
     /// Puts a job in the queue.
@@ -121,13 +147,14 @@ impl Engine {
     }
 
     /// Runs a job that `try_start` has given a sandbox, and then lets the next one in.
-    pub async fn run(&self, spec: &JobSpec, admitted: &mut AdmittedJob, read: ReadInput, live: &LiveJob) -> Report {
+    pub async fn run(&self, spec: &JobSpec, admitted: &mut AdmittedJob, around: Surroundings<'_>) -> Report {
+        let Surroundings { read, live, application } = around;
         let Some((taken, start)) = &mut admitted.sandbox else {
             return self.not_run(spec, admitted, Outcome::by_host(Kind::SandboxLost, "The job was given no sandbox."));
         };
         let began = Instant::now();
-        live.start();
-        let mut exchange = Exchange::new(spec, spec.masker(), live, &self.settings, &self.tasks, &self.metrics);
+        let mut exchange =
+            Exchange::new(spec, spec.masker(), (live, application), &self.settings, &self.tasks, &self.metrics);
         let mut outcome = exchange.run(&mut taken.sandbox, &read, *start == Start::Loaded).await;
         // A waiting sandbox may have died unnoticed. It never took the job, so a new one can take its place, unless the
         // wait for it timed out: then the backend hangs, and the job's time is up.
@@ -186,7 +213,8 @@ impl Engine {
         let order = Order { image, limits, preload, reuse: false, max_wait: Duration::MAX };
         let mut sandbox = self.starter.start_ready(order).await.map_err(|failed| failed.error)?;
         let live = LiveJob::default();
-        let mut exchange = Exchange::new(spec, spec.masker(), &live, &self.settings, &self.tasks, &self.metrics);
+        let mut exchange =
+            Exchange::new(spec, spec.masker(), (&live, None), &self.settings, &self.tasks, &self.metrics);
         let outcome = exchange.run(&mut sandbox, &read, false).await;
         Ok(exchange.finish(outcome))
     }
@@ -212,15 +240,13 @@ impl Engine {
         &self,
         notebook: &Holding,
         (spec, cell): (&JobSpec, Cell),
-        read: ReadInput,
-        live: &LiveJob,
+        Surroundings { read, live, application }: Surroundings<'_>,
         while_sending: impl Send,
     ) -> Report {
         let began = Instant::now();
-        live.start();
         self.pool.job_began();
         let masker = notebook.masker_with(&spec.secrets);
-        let mut exchange = Exchange::new(spec, masker, live, &self.settings, &self.tasks, &self.metrics);
+        let mut exchange = Exchange::new(spec, masker, (live, application), &self.settings, &self.tasks, &self.metrics);
         let (mut to_guest, mut from_guest) = notebook.sandbox.lane();
         // A stop has to wait for this, since half of a cell's inputs would leave the stream unusable.
         let sent = exchange.send(&mut to_guest, Some(cell), &read, false).await;

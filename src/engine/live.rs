@@ -3,7 +3,7 @@
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::domain::report::Progress;
+use crate::domain::{report::Progress, tool::ToolCall};
 
 /// How much of each stream is shown live.
 pub const LIVE_BYTES: usize = 2 << 20;
@@ -14,6 +14,10 @@ pub struct LiveOutput {
     /// The beginnings of stdout and stderr.
     pub streams: [Vec<u8>; 2],
     pub progress: Vec<Progress>,
+    /// The tool calls that it waits to have answered.
+    pub calls: Vec<ToolCall>,
+    /// The streams and progress stay empty here, and can be read only from the final record.
+    pub is_held_back: bool,
 }
 
 /// Clones refer to the same job.
@@ -34,8 +38,14 @@ impl LiveJob {
         self.output.send_replace(output);
     }
 
-    pub(super) fn start(&self) {
-        self.output.send_modify(|output| output.started = true);
+    pub fn show_calls(&self, calls: Vec<ToolCall>) {
+        self.output.send_modify(|output| output.calls = calls);
+    }
+
+    /// Returns where the job's output is to go as it comes.
+    pub(super) fn start(&self, is_held_back: bool) -> Self {
+        self.output.send_modify(|output| (output.started, output.is_held_back) = (true, is_held_back));
+        if is_held_back { Self::default() } else { self.clone() }
     }
 
     pub(super) fn print(&self, stream: usize, bytes: &[u8]) {

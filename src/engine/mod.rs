@@ -5,6 +5,7 @@
 //! `run_cell` in place of the last three.
 
 mod admission;
+mod application;
 mod capture;
 mod egress;
 mod exchange;
@@ -17,8 +18,9 @@ mod settings;
 mod spec;
 mod spool;
 
-pub use admission::{Admission, Capacity, MemoryLimit, QueueFull, Ticket};
-pub use jobs::{AdmittedJob, Engine};
+pub use admission::{Admission, Capacity, MemoryLimit, QueueFull, Seat, Ticket};
+pub use application::Application;
+pub use jobs::{AdmittedJob, Engine, QUEUE_TIMEOUT, Surroundings};
 pub use live::{LIVE_BYTES, LiveJob, LiveOutput};
 pub use notebooks::{Holding, NotebookSandbox};
 pub use policy::Class;

@@ -16,6 +16,10 @@ pub struct EngineSettings {
     pub spare_running: usize,
     pub max_queued: usize,
     pub tenant_max_running: usize,
+    /// How many jobs may wait for tools' answers without a running slot.
+    pub max_waiting: usize,
+    /// Whether no output may be shown while a job runs, because it has yet to be judged.
+    pub holds_output_back: bool,
     pub egress: AllowList,
     /// Where large uploads and outputs wait for their commit, in files that have no name.
     pub spool_folder: PathBuf,

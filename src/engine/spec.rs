@@ -1,6 +1,6 @@
 //! What to run. It is settled before the job is admitted, and never changes.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
@@ -38,6 +38,8 @@ pub enum Reach {
     Nothing,
     /// It was given nothing, but the backend does not confine it.
     Unconfined,
+    /// It can call the application's tools.
+    Tools,
     /// It was given secrets or hosts.
     Granted,
 }
@@ -68,6 +70,8 @@ pub struct JobSpec {
     /// Whether it is offered the HTTP proxy, which connects only to `hosts`.
     pub has_proxy: bool,
     pub hosts: Vec<Destination>,
+    /// If an application answers its tool calls: the longest that it waits for that and for its slot.
+    pub tool_wait: Option<Duration>,
 }
 
 impl JobSpec {
@@ -90,6 +94,7 @@ impl JobSpec {
             secrets: BTreeMap::new(),
             has_proxy: false,
             hosts: Vec::new(),
+            tool_wait: None,
         }
     }
 
@@ -102,6 +107,7 @@ impl JobSpec {
     pub fn reach(&self) -> Reach {
         match (self.secrets.is_empty() && self.hosts.is_empty(), self.is_confined) {
             (false, _) => Reach::Granted,
+            _ if self.tool_wait.is_some() => Reach::Tools,
             (true, false) => Reach::Unconfined,
             (true, true) => Reach::Nothing,
         }
@@ -141,7 +147,7 @@ impl JobSpec {
         Class { image: self.image.clone(), profile: self.profile }
     }
 
-    pub(super) fn masker(&self) -> Masker {
+    pub fn masker(&self) -> Masker {
         Masker::new(self.secrets.values().map(String::as_str))
     }
 
@@ -161,6 +167,7 @@ impl JobSpec {
             deny: self.deny.clone(),
             check: matches!(self.purpose, Purpose::Check | Purpose::Replay { of_check: true, .. }),
             withheld: self.withheld.clone(),
+            wait_seconds: self.tool_wait.map(|wait| wait.as_secs_f64()),
         }
     }
 }

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 
 use axum::{
     Json,
-    body::{Body, HttpBody},
+    body::Body,
     extract::Path,
-    http::{HeaderMap, StatusCode, header},
+    http::{HeaderMap, StatusCode},
 };
 use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::{
     extract::{Caller, Input, PageQuery, Query},
+    posted_rows::{result_post, to_the_end},
     problem::Reply,
     state::{Api, UseCase},
 };
@@ -23,10 +24,7 @@ use crate::{
         limits::MIB,
         request::Defaults,
     },
-    service::{
-        ConversationSummary, ConversationView, Conversations, Format, OpenedTurn, Page, PostedResult, ResultPost,
-        TurnStart,
-    },
+    service::{ConversationSummary, ConversationView, Conversations, OpenedTurn, Page, PostedResult, TurnStart},
 };
 
 fn created_if(created: bool) -> StatusCode {
@@ -61,11 +59,6 @@ fn turn_start(body: &[u8], cut_short: Option<Refusal>) -> TurnStart {
             TurnStart { id: field("id"), is_repair: field("kind").as_deref() == Some("repair"), question: Err(why) }
         }
     }
-}
-
-/// Does `work` in a task of its own, so that a request that breaks off halfway still counts as refused.
-async fn to_the_end<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
-    tokio::spawn(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
 /// Start a turn
@@ -158,31 +151,14 @@ pub async fn post_result(
     axum::extract::State(api): axum::extract::State<Api>,
     caller: Caller,
     Path(id): Path<String>,
-    Query(mut parameters): Query<Vec<(String, String)>>,
+    Query(parameters): Query<Vec<(String, String)>>,
     headers: HeaderMap,
     body: Body,
 ) -> Reply<(StatusCode, Json<PostedResult>)> {
     caller.require_key()?;
-    let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let format = Format::from_media_type(content_type);
-    let charset =
-        content_type.parse::<mime_guess::Mime>().ok().and_then(|mime| Some(mime.get_param("charset")?.to_string()));
-    if let Some(charset) =
-        charset.filter(|_| format.is_some_and(|format| format.is_delimited() || format == Format::JsonLines))
-    {
-        // First, so that an explicit parameter overrides it.
-        parameters.insert(0, ("encoding".into(), charset));
-    }
+    let post = result_post(&headers, parameters);
     let post = async move {
-        let (post, limits) = (ResultPost { format, parameters }, api.service.settings.limits());
-        let (limit, whole) = (post.max_bytes(limits), ResultPost::max_whole_bytes(limits));
-        let may_be_large = limit > whole && body.size_hint().upper().is_none_or(|bytes| bytes > whole);
-        let body = async {
-            match may_be_large {
-                true => api.read_table(&caller, body, limit).await,
-                false => api.read_some(&caller, body, limit).await,
-            }
-        };
+        let body = api.read_rows(&caller, &post, body);
         api.service.results.post(&caller, &id.into(), post, body).await
     };
     let posted = to_the_end(post).await?;

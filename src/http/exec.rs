@@ -12,6 +12,7 @@ use axum::{
     },
 };
 use futures_util::{Stream, StreamExt};
+use serde::Serialize;
 use serde_json::json;
 
 use super::{
@@ -21,7 +22,9 @@ use super::{
     state::Api,
 };
 use crate::{
-    domain::{Refusal, json, limits::MIB, record::RecordFields, request::ExecRequest},
+    domain::{
+        Refusal, ids::ExecutionId, json, limits::MIB, record::RecordFields, request::ExecRequest, tool::ToolCall,
+    },
     service::{self, Event, Submission, SubmitOptions},
 };
 
@@ -66,9 +69,17 @@ impl Delivery {
         Ok(if self.stream {
             event_stream(submission.events())
         } else {
-            reply(submission.finished().await?).into_response()
+            reply(submission.next_reply().await?).into_response()
         })
     }
+}
+
+#[derive(Serialize)]
+struct ToolCallEvent {
+    #[serde(flatten)]
+    call: ToolCall,
+    execution_id: ExecutionId,
+    more: usize,
 }
 
 pub fn event_stream(events: impl Stream<Item = Result<Event, Refusal>> + Send + 'static) -> Response {
@@ -78,6 +89,9 @@ pub fn event_stream(events: impl Stream<Item = Result<Event, Refusal>> + Send + 
             Ok(Event::Stdout(text)) => ("stdout", json!({ "text": text }).to_string()),
             Ok(Event::Stderr(text)) => ("stderr", json!({ "text": text }).to_string()),
             Ok(Event::Progress(progress)) => ("progress", json::to_string(&progress)),
+            Ok(Event::ToolCall { call, execution, more }) => {
+                ("tool_call", json::to_string(&ToolCallEvent { call, execution_id: execution, more }))
+            }
             Ok(Event::Finished(execution)) => ("finished", String::from_utf8_lossy(&execution.json).into_owned()),
             Err(refusal) => ("error", problem::body(&refusal, false)),
         };
@@ -93,7 +107,8 @@ pub fn event_stream(events: impl Stream<Item = Result<Event, Refusal>> + Send + 
 /// Runs `code` on the rows of the conversation's current turn, or on inline `data`. Code that ran and failed is a 200
 /// whose `status` is `failed`. Also served at `/exec`.
 ///
-/// With `Accept: text/event-stream` the reply is the events `started`, `stdout`, `stderr`, `progress` and `finished`.
+/// With `Accept: text/event-stream` the reply is the events `started`, `stdout`, `stderr`, `progress`, `tool_call` and
+/// `finished`.
 /// A caller that disconnects stops its job, unless it is asynchronous or has an idempotency key.
 #[utoipa::path(
     post, path = "/v1/exec", tag = "Run", request_body = ExecRequest,
@@ -102,7 +117,7 @@ pub fn event_stream(events: impl Stream<Item = Result<Event, Refusal>> + Send + 
         ("Prefer" = Option<String>, Header, description = "`respond-async` answers 202 at once"),
     ),
     responses(
-        (status = 200, description = "The final record", content((RecordFields = "application/json"), (String = "text/event-stream"))),
+        (status = 200, description = "The final record, or a `waiting` one with tool calls to answer", content((RecordFields = "application/json"), (String = "text/event-stream"))),
         (status = 202, description = "The record so far", body = RecordFields),
     ),
 )]

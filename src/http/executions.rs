@@ -71,7 +71,7 @@ pub async fn erase_execution(records: UseCase<Records>, caller: Caller, Path(id)
 
 /// Follow an execution
 ///
-/// Server-sent events from its start: `started`, `stdout`, `stderr`, `progress`, and last `finished` or `error`.
+/// Server-sent events from its start: `started`, `stdout`, `stderr`, `progress`, `tool_call`, and last `finished` or `error`.
 #[utoipa::path(
     get, path = "/v1/executions/{id}/events", tag = "Executions",
     responses((status = 200, description = "The events", body = String, content_type = "text/event-stream")),

@@ -18,11 +18,13 @@ mod notebooks;
 mod observe;
 mod openapi;
 mod operations;
+mod posted_rows;
 mod problem;
 mod replication;
 mod routes;
 mod server;
 mod state;
+mod tool_calls;
 mod tools;
 
 use std::{sync::Arc, time::Duration};

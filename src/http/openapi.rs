@@ -85,6 +85,13 @@ fn event() -> Value {
         ("stdout", text("text")),
         ("stderr", text("text")),
         ("progress", named("Progress")),
+        (
+            "tool_call",
+            json!({ "allOf": [named("ToolCall"), {
+            "type": "object", "required": ["execution_id", "more"],
+            "properties": { "execution_id": { "type": "string" }, "more": { "type": "integer" } },
+        }] }),
+        ),
         ("finished", named("Execution")),
         ("error", named("Problem")),
     ];

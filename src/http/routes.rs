@@ -5,7 +5,7 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     answers, checks, conversations, credentials, environments, exec, executions, files, notebooks, operations,
-    replication, state::Api, tools,
+    replication, state::Api, tool_calls, tools,
 };
 use crate::service::WAKE_PATH;
 
@@ -31,6 +31,7 @@ pub fn protected() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
         .routes(routes!(exec::exec))
         .route("/exec", post(exec::exec))
+        .routes(routes!(tool_calls::answer_tool_calls))
         .routes(routes!(tools::list_tools))
         .routes(routes!(conversations::open_turn))
         .routes(routes!(conversations::post_result))
@@ -49,6 +50,7 @@ pub fn protected() -> OpenApiRouter<Api> {
         .routes(routes!(executions::get_execution, executions::erase_execution))
         .routes(routes!(executions::follow))
         .routes(routes!(executions::stop))
+        .routes(routes!(tool_calls::list_tool_calls))
         .routes(routes!(executions::stdout))
         .routes(routes!(executions::stderr))
         .routes(routes!(executions::result))

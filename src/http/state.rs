@@ -7,7 +7,7 @@ use axum::{extract::FromRef, http::HeaderValue};
 use super::budget::Budget;
 use crate::service::{
     Access, Answers, Checks, Conversations, Environments, Exports, Files, Following, Handover, Health, JupyterFiles,
-    Notebooks, Receipts, Records, Replays, Secrets, Service, Submissions, Tools, Workspaces,
+    Notebooks, Receipts, Records, Replays, Secrets, Service, Submissions, ToolCalls, Tools, Workspaces,
 };
 
 #[derive(Clone, Debug)]
@@ -59,6 +59,7 @@ parts! {
     replays: Replays,
     secrets: Secrets,
     submissions: Submissions,
+    tool_calls: ToolCalls,
     tools: Tools,
     workspaces: Workspaces,
 }

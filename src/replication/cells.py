@@ -53,7 +53,7 @@ class Cell:
         if not self.has_started:
             return "never started"
         if not self.job["rerun"]:
-            return "was stopped or interrupted"
+            return "was stopped, interrupted or blocked"
         if self.is_aside or self.on_rebuild == "rerun":
             return None
         if self.on_rebuild == "drop":

@@ -176,8 +176,9 @@ def ending_holds(record: Any, outcome: str) -> bool:
 
 
 def has_answer(record: Any) -> bool:
-    """Whether the job ended by itself."""
-    return record["status"] != "stopped" and (record["error"] or {}).get("category") != "internal_error"
+    """Whether the job ended by itself, and its output was released."""
+    is_cut_short = record["status"] == "stopped" or (record["error"] or {}).get("category") == "internal_error"
+    return not is_cut_short and "judge" not in record
 
 
 def verdict_holds(record: Any, inputs: Parts) -> bool:
@@ -204,9 +205,12 @@ def sources_hold(sources: Any, inputs: Parts) -> bool:
     names = json.loads(inputs["names.json"].read_bytes()) if "names.json" in inputs else {}
     table_in = {folder: name for name, folder in names.items()}
     own, earlier = envelopes("results"), envelopes("earlier")
-    given = own | earlier
+    answered = (name.split("/") for name in inputs if name.startswith("tools/") and name.endswith("/result.json"))
+    folders = [f"tools/{number}" for number in sorted(int(number) for _, number, _ in answered)]
+    queried = {folder: json.loads(inputs[f"{folder}/result.json"].read_bytes()) for folder in folders}
+    given = own | earlier | queried
     # A result of the turn goes by its call, and an earlier one by its table.
-    label = {folder: own[folder]["tool_call_id"] if folder in own else table_in[folder] for folder in given}
+    label = {folder: table_in[folder] if folder in earlier else given[folder]["tool_call_id"] for folder in given}
     partial = [
         label[at] for at, result in given.items() if result["status"] == "partial" or result["meta"]["truncated"]
     ]
@@ -214,6 +218,7 @@ def sources_hold(sources: Any, inputs: Parts) -> bool:
     return bool(
         sources["tool_call_ids"] == [label[folder] for folder in own]
         and sources.get("earlier", []) == [label[folder] for folder in earlier]
+        and sources.get("queried", []) == [label[folder] for folder in queried]
         and [(table["table_name"], table["tool_call_id"]) for table in sources.get("tables", [])] == tables
         and sources["data_ref"] == (label[chosen] if chosen else None)
         and sources["partial"] == partial

@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 
 START, LOAD, RUN, STOP, PART_BEGIN, PART_DATA, PART_END, READY = range(1, 9)
 STDOUT, STDERR, PROGRESS, EXIT, NET_OPEN, NET_OPENED, NET_DATA, NET_CLOSE, BEGAN = range(9, 18)
-OPEN, TAGGED, CELL, COMPILED = range(18, 22)
+OPEN, TAGGED, CELL, COMPILED, CALLS, ANSWER, ANSWERED = range(18, 25)
 
 PIECE_BYTES = 256 << 10
 # How long the guest may stay silent beyond a job's deadline. Importing the libraries takes most of it.

@@ -201,7 +201,7 @@ def rerun_all(folders: list[Path], cells: dict[Path, Any]) -> bool:
 def rerun_job(folder: Path) -> bool:
     job, driver = read_job(folder), load("driver")
     if not job["rerun"]:
-        say(f"{folder.name}: not rerun, because the original was stopped or interrupted; its hashes match")
+        say(f"{folder.name}: not rerun, because the original was stopped, interrupted or blocked; its hashes match")
         return True
     # Rows that the original was not sent are in the package, but the rerun must go without them too.
     withheld = read_record(folder)["sources"].get("withheld", [])

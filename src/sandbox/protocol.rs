@@ -48,6 +48,9 @@ pub struct Run {
     pub check: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub withheld: Vec<String>,
+    /// Only if an application answers tool calls: the longest that the answers can take.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_seconds: Option<f64>,
 }
 
 #[derive(Clone, Serialize)]
@@ -116,15 +119,24 @@ pub enum HostMessage {
     Start(Start),
     Open(Open),
     Cell(Cell),
-    Load { memory_bytes: u64 },
+    Load {
+        memory_bytes: u64,
+    },
     Run(Box<Run>),
     Stop,
     PartBegin(String),
     PartData(Bytes),
     PartEnd,
-    NetOpened { id: u32, error: Option<String>, blocked: bool },
+    NetOpened {
+        id: u32,
+        error: Option<String>,
+        blocked: bool,
+    },
     NetData(u32, Bytes),
     NetClose(u32),
+    /// A piece of the part with this name, which answers a tool call.
+    Answer(String, Bytes),
+    Answered,
 }
 
 impl From<HostMessage> for Frame {
@@ -146,6 +158,8 @@ impl From<HostMessage> for Frame {
             }
             HostMessage::NetData(id, bytes) => (15, [&id.to_be_bytes()[..], &bytes].concat().into()),
             HostMessage::NetClose(id) => (16, id.to_be_bytes().to_vec().into()),
+            HostMessage::Answer(name, piece) => (23, [name.as_bytes(), b"\n", &piece].concat().into()),
+            HostMessage::Answered => (24, Bytes::new()),
         };
         Self { kind, payload }
     }
@@ -178,6 +192,8 @@ pub enum GuestMessage {
     NetOpen(NetOpen),
     NetData(u32, Bytes),
     NetClose(u32),
+    /// A JSON list of tool calls. The job is suspended until they are answered.
+    Calls(Bytes),
 }
 
 impl TryFrom<Frame> for GuestMessage {
@@ -200,6 +216,7 @@ impl TryFrom<Frame> for GuestMessage {
             16 => Self::NetClose(payload.try_get_u32().map_err(|_| invalid())?),
             17 => Self::Began,
             21 => Self::Compiled(payload),
+            22 => Self::Calls(payload),
             _ => return Err(invalid()),
         })
     }

@@ -19,6 +19,8 @@ use super::{
     },
     files::Files,
     health::Health,
+    job_tools::{Desks, ToolAnswers, ToolCalls, TurnQueries},
+    judge::Judge,
     lookahead::Lookahead,
     monitor::Monitor,
     notebooks::{JupyterFiles, Notebooks, Workspaces},
@@ -73,6 +75,8 @@ pub struct Service {
     pub secrets: Arc<Secrets>,
     pub source_rows: Arc<SourceRows>,
     pub submissions: Arc<Submissions>,
+    pub tool_answers: Arc<ToolAnswers>,
+    pub tool_calls: Arc<ToolCalls>,
     pub tools: Arc<Tools>,
     pub workspaces: Arc<Workspaces>,
     store: Store,
@@ -127,7 +131,26 @@ impl Service {
         let following = Arc::new(Following { store: store.clone(), jobs: jobs.clone() });
         let checks = Arc::new(Checks { store: store.clone() });
         let secrets = Arc::new(Secrets { store: store.clone(), key: settings.secret_key });
+        let results = Arc::new(Results {
+            store: store.clone(),
+            refused: refused.clone(),
+            lookahead: lookahead.clone(),
+            parsing: parsing.clone(),
+            limits: limits.clone(),
+        });
+        let judge =
+            Arc::new(Judge::new(settings.judge.clone(), store.clone(), engine.clone(), tasks.clone(), metrics.clone()));
+        let queries = Arc::new(TurnQueries { store: store.clone(), results: results.clone() });
         let runner = Arc::new(JobRunner {
+            desks: Desks {
+                store: store.clone(),
+                queries: queries.clone(),
+                parsing: parsing.clone(),
+                judge: judge.clone(),
+                metrics: metrics.clone(),
+                max_wait: settings.tool_wait,
+            },
+            judge: judge.clone(),
             engine: engine.clone(),
             parsing: parsing.clone(),
             store: store.clone(),
@@ -158,6 +181,7 @@ impl Service {
             engine: engine.clone(),
             sessions: sessions.clone(),
             line: line.clone(),
+            judge,
             tasks: tasks.clone(),
             instance: instance.clone(),
         });
@@ -311,13 +335,13 @@ impl Service {
                 runtimes: runtimes.clone(),
                 comparer,
             }),
-            results: Arc::new(Results {
+            tool_answers: Arc::new(ToolAnswers {
                 store: store.clone(),
-                refused: refused.clone(),
-                lookahead,
-                parsing: parsing.clone(),
-                limits: limits.clone(),
+                queries,
+                jobs: following.jobs.clone(),
+                metrics: metrics.clone(),
             }),
+            tool_calls: Arc::new(ToolCalls { store: store.clone(), parsing: parsing.clone() }),
             tools: Arc::new(Tools {
                 settings: settings.clone(),
                 store: store.clone(),
@@ -334,6 +358,7 @@ impl Service {
             parsing,
             records,
             refused,
+            results,
             secrets,
             source_rows,
             submissions,

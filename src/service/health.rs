@@ -89,6 +89,7 @@ impl Health {
         for (gauge, label, value) in [
             (jobs, "running", running),
             (jobs, "queued", queued),
+            (jobs, "waiting", self.engine.waiting_jobs()),
             (pool, "waiting", sandboxes.blank),
             (pool, "loaded", sandboxes.loaded),
             (pool, "kept", sandboxes.kept),

@@ -15,6 +15,8 @@ mod execution;
 mod files;
 mod health;
 mod inputs;
+mod job_tools;
+mod judge;
 mod lookahead;
 mod monitor;
 mod notebooks;
@@ -45,6 +47,8 @@ pub use environments::{EnvironmentChange, EnvironmentView, Environments, NewEnvi
 pub use execution::{Event, Following, Handover, Submission, Submissions, SubmitOptions, WAKE_PATH};
 pub use files::{Download, Files, Upload};
 pub use health::{Health, Readiness};
+pub use job_tools::{Given, GivenAnswer, ListedCall, ToolAnswers, ToolCalls};
+pub use judge::JudgeSettings;
 pub use notebooks::{JupyterFiles, NewNotebook, NotebookView, Notebooks, WorkspaceEntry, Workspaces};
 pub use parsing::{Parsing, Permit, not_kept};
 pub use receipts::Receipts;

@@ -20,12 +20,13 @@ use crate::{
         Refusal,
         access::Principal,
         content::Content,
-        ids::{ConversationId, TenantId},
+        ids::{ConversationId, ScopeId, TenantId},
         json,
         limits::Profiles,
         part::Part,
         placement,
         query_result::{Address, QueryResult, QueryStatus, ResultSummary},
+        tool,
         turn::{self, TurnError},
     },
     store::{AddedResult, BlobRef, Conversation, STEP, Store, StoreError},
@@ -109,7 +110,7 @@ impl Results {
                 match result.summary.status {
                     _ if !changed => {}
                     QueryStatus::Error | QueryStatus::Rejected => self.lookahead.rows_withdrawn(scope),
-                    _ => self.lookahead.job_is_near(tenant, conversation, scope).await,
+                    _ => self.expect_job(tenant, conversation, scope, &result).await,
                 }
                 Ok(PostedResult { summary: result.summary, turn_id, created: !is_repeat })
             }
@@ -158,8 +159,27 @@ impl Results {
             return Ok(turn.id);
         }
         let added = self.store.add_result(tenant, conversation, &mark).await?;
-        self.lookahead.job_is_near(tenant, conversation, added.scope).await;
+        self.expect_job(tenant, conversation, added.scope, &mark).await;
         Ok(added.turn_id)
+    }
+
+    /// A job that makes forty queries itself must not have forty sandboxes prepared for the next.
+    async fn expect_job(&self, tenant: &TenantId, conversation: &ConversationId, scope: ScopeId, post: &QueryResult) {
+        match post.summary.tool_call_id.as_deref().and_then(tool::call_number) {
+            Some(_) => self.lookahead.rows_withdrawn(scope),
+            None => self.lookahead.job_is_near(tenant, conversation, scope).await,
+        }
+    }
+
+    /// Reads a post that joins no turn.
+    pub(super) async fn read(
+        &self,
+        tenant: &TenantId,
+        (post, body): (ResultPost, Received),
+    ) -> Result<QueryResult, Refusal> {
+        let permit = self.parsing.permit(tenant, post.memory(&body.0, &self.limits)).await?;
+        let read = post.read(body, &self.limits, (&self.parsing, tenant, permit)).await;
+        read.map(|(result, _)| result).map_err(|(_, why)| why)
     }
 
     /// Notes that a post was refused, and returns what to tell its sender. `post` is given if it could be read.

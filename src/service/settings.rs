@@ -2,6 +2,7 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
+use super::judge::JudgeSettings;
 use crate::{
     domain::{Code, Refusal, hash::Sha256, limits::Profiles},
     engine::EngineSettings,
@@ -41,6 +42,9 @@ pub struct Settings {
     pub advertise_url: Option<String>,
     /// The longest that a notebook's sandbox waits for its next cell.
     pub notebook_idle: Duration,
+    /// The longest that one job waits for the application's tools, in all.
+    pub tool_wait: Duration,
+    pub judge: Option<JudgeSettings>,
 }
 
 impl Settings {

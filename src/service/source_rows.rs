@@ -34,6 +34,7 @@ use crate::{
         query_result::ResultSummary,
         record::Citation,
         table::RowsFormat,
+        tool::call_number,
     },
     ingest,
     store::{BlobRef, Execution, STEP, Store},
@@ -104,7 +105,9 @@ impl SourceRows {
             let slot = match (&table_name, &tool_call_id) {
                 (Some(table), _) => place(&record.sources.earlier, table).map(Slot::Earlier),
                 (None, call) => {
-                    call.as_ref().and_then(|call| place(&record.sources.tool_call_ids, call)).map(Slot::Turn)
+                    let queried = call.as_ref().filter(|call| record.sources.queried.contains(call));
+                    let given = call.as_ref().and_then(|call| place(&record.sources.tool_call_ids, call));
+                    given.map(Slot::Turn).or_else(|| call_number(queried?).map(Slot::Queried))
                 }
             };
             let source = inputs.iter().find_map(|part| match part.input_name()? {

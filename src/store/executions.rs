@@ -189,7 +189,7 @@ impl Store {
             Some(turn) => tx.one("SELECT failures FROM turns WHERE id = $1", params![turn]).await?,
             None => (0,),
         };
-        let record = &record.finished(ending, failures as u32);
+        let record = &tx.with_tool_calls(key, record).await?.finished(ending, failures as u32);
         if turn.is_some() && i64::from(record.consecutive_failures) != failures {
             let sql = "UPDATE turns SET failures = $2 WHERE id = $1";
             tx.execute(sql, params![turn, i64::from(record.consecutive_failures)]).await?;
@@ -224,7 +224,7 @@ impl Store {
         rows.sort();
         let mut parts = Parts::default();
         for (side, name, sha256, size) in rows {
-            parts.add(&side, Part { name, sha256: hash(&sha256)?, bytes: size as u64 });
+            parts.add(&side, part_of((name, sha256, size))?);
         }
         Ok(parts)
     }
@@ -247,8 +247,12 @@ impl Store {
     }
 }
 
+pub(super) fn part_of((name, sha256, size): (String, String, i64)) -> Result<Part, StoreError> {
+    Ok(Part { name, sha256: hash(&sha256)?, bytes: size as u64 })
+}
+
 /// The inputs that came with a request, those that are stored, and the scopes that hold those.
-fn sorted_by_origin(inputs: &[Input]) -> (Vec<&Content>, Vec<&Part>, Vec<ScopeId>) {
+pub(super) fn sorted_by_origin(inputs: &[Input]) -> (Vec<&Content>, Vec<&Part>, Vec<ScopeId>) {
     let (mut fresh, mut stored, mut scopes) = (Vec::new(), Vec::new(), Vec::new());
     for Input { part, origin } in inputs {
         match origin {
@@ -263,6 +267,32 @@ fn sorted_by_origin(inputs: &[Input]) -> (Vec<&Content>, Vec<&Part>, Vec<ScopeId
 }
 
 impl Tx {
+    /// `None` once the execution is final.
+    pub(super) async fn unfinished_record(&mut self, key: &ExecutionKey) -> Result<Option<Record>, StoreError> {
+        let sql = "SELECT record FROM executions WHERE seq = $1 AND running_on IS NOT NULL";
+        self.all::<(String,)>(sql, params![key.seq]).await?.first().map(|(json,)| document(json)).transpose()
+    }
+
+    /// A record that is about to be finished, with the tool calls that any replica has stored for it. They change its data
+    /// hash, and so the tag by which that is found.
+    async fn with_tool_calls<'a>(
+        &mut self,
+        key: &ExecutionKey,
+        record: &'a Record,
+    ) -> Result<Cow<'a, Record>, StoreError> {
+        let stored = if record.has_application() { self.unfinished_record(key).await? } else { None };
+        let Some(stored) = stored.filter(|stored| stored.tools.iter().any(|tools| tools.calls > 0)) else {
+            return Ok(Cow::Borrowed(record));
+        };
+        let sql = "SELECT name, sha256, size FROM parts WHERE execution = $1 AND side = 'input'";
+        let inputs = self.all(sql, params![key.seq]).await?.into_iter().map(part_of).collect::<Result<Vec<_>, _>>()?;
+        let (before, record) = (stored.hashes.data, record.with_calls_of(stored, &inputs));
+        let [before, after] = [before, record.hashes.data].map(|data| data.map(tags::hash_tag));
+        let sql = "UPDATE tags SET tag = $3 WHERE execution = $1 AND tag = $2";
+        self.execute(sql, params![key.seq, before, after]).await?;
+        Ok(Cow::Owned(record))
+    }
+
     /// A new cell's record, with its number. One that starts at once has hashed the number that it expects.
     async fn numbered<'a>(&mut self, record: &'a Record, cell: &NewCell) -> Result<Cow<'a, Record>, StoreError> {
         let number = self.take_cell_number(cell).await?;
@@ -273,7 +303,7 @@ impl Tx {
         }
     }
 
-    async fn put_parts(&mut self, key: &ExecutionKey, parts: &[(&str, &Part)]) -> Result<(), StoreError> {
+    pub(super) async fn put_parts(&mut self, key: &ExecutionKey, parts: &[(&str, &Part)]) -> Result<(), StoreError> {
         let mut values: Vec<Param<'_>> = Vec::new();
         for (side, Part { name, sha256, bytes }) in parts {
             values.extend([

@@ -35,6 +35,7 @@ mod sqlite;
 mod stored_execution;
 mod tags;
 mod time_index;
+mod tool_calls;
 mod turns;
 mod usage;
 mod workspace;

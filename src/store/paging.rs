@@ -20,6 +20,12 @@ impl Paging {
         if self.before == i64::MAX { 0 } else { self.before }
     }
 
+    /// A page of the numbers from 1 to `count`.
+    pub fn of_numbers(self, count: u32) -> Page<u32> {
+        let numbers = (1..=count).filter(|number| i64::from(*number) > self.after());
+        self.page(numbers.take(self.fetch() as usize).map(|number| (number.into(), number)).collect())
+    }
+
     /// One more than the page holds, to learn whether another follows.
     pub(super) fn fetch(self) -> i64 {
         self.limit as i64 + 1

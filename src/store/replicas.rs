@@ -2,11 +2,11 @@
 //! jobs to stop.
 
 use super::{
-    database::{Store, params},
+    database::{Store, document, params},
     error::StoreError,
     stored_execution::{Execution, ExecutionKey, IS_VISIBLE},
 };
-use crate::domain::{ids::ExecutionId, names::new_id};
+use crate::domain::{ids::ExecutionId, names::new_id, record::RecordFields, tool::ToolCall};
 
 impl Store {
     /// The id that all replicas of this database label their sandboxes with.
@@ -72,11 +72,12 @@ impl Store {
         self.write(sql, params![id, snapshot]).await.map(drop)
     }
 
-    /// Whether the execution is still unfinished, and the latest snapshot of its output.
-    pub async fn live(&self, key: &ExecutionKey) -> Result<(bool, Option<String>), StoreError> {
-        let sql = "SELECT running_on, live FROM executions WHERE seq = $1";
-        let (running_on, live): (Option<String>, _) =
+    /// The latest snapshot of an execution's output, and its open tool calls. `None` once it is final.
+    pub async fn live(&self, key: &ExecutionKey) -> Result<Option<(Option<String>, Vec<ToolCall>)>, StoreError> {
+        let sql = "SELECT running_on, live, CASE status WHEN 'waiting' THEN record END FROM executions WHERE seq = $1";
+        let (running_on, live, waiting): (Option<String>, _, Option<String>) =
             self.one(sql, params![key.seq]).await?.ok_or(StoreError::Erased)?;
-        Ok((running_on.is_some(), live))
+        let calls = waiting.as_deref().map(document::<RecordFields>).transpose()?.map(|record| record.tool_calls);
+        Ok(running_on.map(|_| (live, calls.unwrap_or_default())))
     }
 }

@@ -13,7 +13,7 @@ pub(super) const UNPAIRED: &str = "unpaired";
 /// A label's name and value.
 pub(super) type Label<'a> = (&'a String, &'a String);
 
-fn hash_tag(hash: Sha256) -> String {
+pub(super) fn hash_tag(hash: Sha256) -> String {
     format!("hash\n{hash}")
 }
 

@@ -57,6 +57,7 @@ fn body_for(path: &str, method: &str) -> Value {
         (_, "{language}") => json!({ "code": "1" }),
         (_, "results") => json!({ "tool_call_id": "q", "status": "pending" }),
         (_, "answers") => json!({ "text": "1" }),
+        (_, "tool-results") => json!({ "results": [] }),
         ("conversations", "{id}") => json!({ "defaults": {} }),
         ("secrets", _) => json!({ "value": "another" }),
         ("tokens", _) => json!({ "conversation_id": "owned" }),

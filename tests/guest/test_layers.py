@@ -18,7 +18,8 @@ MAY_IMPORT = {
     "adapters": {"shared", "job", "results", "diagnosis"},
     "lineage": set(),
     "notebook": {"results"},
-    "tallybox": {"results"},
+    "tools": {"shared", "sources", "job", "results"},
+    "tallybox": {"results", "tools"},
     "worker": {"shared", "sources", "job", "results", "diagnosis", "adapters", "lineage", "notebook"},
     "supervisor": {"shared", "worker"},
 }

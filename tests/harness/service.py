@@ -9,6 +9,7 @@ from pathlib import Path
 
 import httpx
 
+from .prerequisites import has_docker, require
 from .waiting import until
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -132,3 +133,9 @@ class Service:
         """The service's resident memory in bytes: at present, or with `VmHWM` at its peak."""
         lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
         return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(f"{field}:"))
+
+
+def checked_service(folder, **settings):
+    require(BINARY.exists(), "the binary (cargo build)")
+    require(settings.get("TALLYBOX_BACKEND", "docker") != "docker" or has_docker(), "a Docker engine")
+    return Service(folder, **settings)

@@ -261,3 +261,13 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 3m, exp_samples: []}
       - {expr: *firing, eval_time: 7m, exp_samples: [{labels: '{alertname="TallyboxTaskPanicked"}', value: 1}]}
+
+  - name: the judge stops answering
+    interval: 1m
+    input_series:
+      - *up
+      - series: tallybox_judge_verdicts_total{job="tallybox", instance="a", side="code", verdict="unavailable"}
+        values: 0 1 1 1 1 5 9 13
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - {expr: *firing, eval_time: 7m, exp_samples: [{labels: '{alertname="TallyboxJudgeUnavailable"}', value: 1}]}

@@ -12,6 +12,7 @@ import sys
 from ..job import paths, source
 from ..results import encoding
 from ..shared import endings
+from ..shared.tool_error import ToolError
 from ..sources.refusal import TableError
 from . import hints, missing_rows, tracebacks
 
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
     # The kind of a failure, and its hint.
     Diagnosis = tuple[str, str | None]
 
+_TOOL_HINT = (
+    "`tallybox.tools.list()` gives each tool with the schema of its arguments. Correct the call if it was wrong. "
+    "Otherwise tell the user that the tool failed, and do not make up its answer."
+)
 _MAX_CHAIN = 20
 _MAX_HINT = 2000
 # Raised inside an `except` block, these are mistakes of their own and no consequence of what was caught.
@@ -117,6 +122,8 @@ def _classify(error: BaseException, job: FailedJob) -> Diagnosis:
     for link in chain:
         if diagnosis := _limit(link) or _denial(link, chain, job):
             return diagnosis
+    if isinstance(error, ToolError):
+        return "exception", _TOOL_HINT
     if isinstance(error, TableError) and error.hint:
         return "exception", error.hint
     if isinstance(error, ImportError) and any(map(_is_missing_module, chain)):

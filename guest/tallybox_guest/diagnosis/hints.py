@@ -39,6 +39,7 @@ _USUAL_IMPORTS = {
     "cite": "from tallybox import cite",
     "progress": "from tallybox import progress",
     "sql": "from tallybox import sql",
+    "ToolError": "from tallybox import ToolError",
 }
 _JSON_WORDS = {"null": "None", "true": "True", "false": "False", "NaN": "float('nan')"}
 _MAKE_A_FRAME = "`data` is a list of dicts, one per row, not a DataFrame. Make one: `df = pd.DataFrame(data)`."

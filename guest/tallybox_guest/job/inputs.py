@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ..shared.messages import Call
+    from ..sources.content import Content
     from ..sources.table import Table
     from .script import Script
 
@@ -34,6 +35,10 @@ class Inputs:
         self.tmp = tmp
         self.call: Call = {}
         self.script: Script | None = None
+        # `tools.json`, and in a replay the recorded calls and answers.
+        self.tool_parts: dict[str, bytes | Content] = {}
+        # Whether an application answers tool calls.
+        self.has_application = False
         # The rows of each table as they were when the code was given them, which `cite` needs.
         self.snapshots: dict[Table, Any] = {}
         self._modules: str | None = None

@@ -36,6 +36,7 @@ class Citations:
         self._tables = inputs.tables.all()
         self._code = code = inputs.earlier_code + code
         self._sees_only_data = inputs.has_data and not any("results" in t for t in (code, *inputs.libraries.values()))
+        self._sees_only_data &= not inputs.tables.queried()
         self._may_shift_times = "tz_convert" in code or "astimezone" in code
         self._code_with_modules = inputs.with_modules(code)
         self._snapshots: dict[Table, Source] = inputs.snapshots
@@ -49,6 +50,11 @@ class Citations:
             table.on_rows_given = self._take_snapshot
             if table.given_rows is not None and table not in self._snapshots:
                 self._take_snapshot(table)
+
+    def add_queried_table(self, table: Table) -> None:
+        self._tables.append(table)
+        self._sees_only_data = False
+        table.on_rows_given = self._take_snapshot
 
     def _take_snapshot(self, table: Table) -> None:
         self._snapshots[table] = Source(table.rows())

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ..job.inputs import Inputs
+    from ..sources.content import Content
+    from ..sources.table import Table
     from .citations import Citations
     from .figures import Gallery
     from .sender import Sender
@@ -35,6 +37,8 @@ class Outputs:
         self.inputs = inputs
         # What `plt.savefig` means before anything is drawn: in a notebook, the figure that an earlier cell showed.
         self.last_figure: Any = None
+        # Made by `tallybox.tools` at its first use.
+        self.toolbox: object = None
         self._code = code
         self._result = b""
         self._tables: Tables | None = None
@@ -61,6 +65,13 @@ class Outputs:
 
             self._citations = Citations(self.inputs, self._code)
         return self._citations
+
+    def add_queried_table(self, folder: str, parts: dict[str, bytes | Content]) -> Table:
+        """Take the rows that a query tool gave, so that they can be cited."""
+        table, *_ = [self.inputs.tables.add_part(f"{folder}/{name}", content) for name, content in parts.items()]
+        if self._citations is not None:
+            self._citations.add_queried_table(table)
+        return table
 
     def display(self, *objects: Any, **_notebook_options: Any) -> None:
         """Show each object: a DataFrame or Series as a table, a plot or image as a figure, the rest as text."""

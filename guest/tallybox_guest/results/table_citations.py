@@ -87,7 +87,9 @@ class TableCitations:
 
     def _is_read_as_dicts(self, table: Table) -> bool:
         """Small rows are given to every job, so the code must also name them."""
-        is_named = "results" in self._code or (table.is_chosen and re.search(_READS_DATA, self._code))
+        is_named = (
+            table.is_queried or "results" in self._code or (table.is_chosen and re.search(_READS_DATA, self._code))
+        )
         return not table.is_earlier and ("data.json" in self._code or bool(is_named and table in self._snapshots))
 
     def _excerpt(self, table: Table, items: list[Item]) -> Excerpt:

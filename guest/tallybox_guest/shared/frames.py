@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 
 START, LOAD, RUN, STOP, PART_BEGIN, PART_DATA, PART_END, READY = range(1, 9)
 STDOUT, STDERR, PROGRESS, EXIT, NET_OPEN, NET_OPENED, NET_DATA, NET_CLOSE, BEGAN = range(9, 18)
-OPEN, TAGGED, CELL, COMPILED = range(18, 22)
+OPEN, TAGGED, CELL, COMPILED, CALLS, ANSWER, ANSWERED = range(18, 25)
 
 # Kinds between the worker and the supervisor. These values never occur in UTF-8, so stray text cannot pass for them.
 STARTED = 0xF5  # The inputs are loaded and the code is about to run.
 PART_OFFER = 0xF6  # An 8-byte size and a name, so that a part can be refused before any of it is relayed.
 REPORT = 0xF7  # How the job ended, as the worker saw it.
-BLOCKED = 0xF8  # To a notebook's interpreter: the name of a host that the proxy was refused for.
+BLOCKED = 0xF8  # To the worker: the name of a host that the proxy was refused for.
 
 HEADER_BYTES = 5
 FRAME_BYTES = 4 << 20

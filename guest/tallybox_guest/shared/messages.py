@@ -42,6 +42,7 @@ class Load(TypedDict):
 
 class _OptionalInRun(TypedDict, total=False):
     withheld: list[str]
+    wait_seconds: float
 
 
 class Run(_OptionalInRun):

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from .database import Database
 
 COLUMNAR_FILES = ("rows.parquet", "rows.arrows", "rows.arrow")
+# What a notebook's lineage calls the answers of tools. No table can have these names.
+ANSWERS, INCOMPLETE_ANSWERS = "<tools>", "<incomplete tools>"
 # That of the `standard` profile, until the host says how much the job has.
 _DEFAULT_MEMORY_BYTES = 512 << 20
 _MAX_LISTED = 50
@@ -29,8 +31,8 @@ class Catalog:
         self.on_read: Callable[[str], None] | None = None
         self._by_folder: dict[str, Table] = {}
 
-    def add_part(self, name: str, content: bytes | Content) -> None:
-        """Take `data.json`, or a part below `results/` or `earlier/`."""
+    def add_part(self, name: str, content: bytes | Content) -> Table:
+        """Take `data.json`, or a part of a result below `results/`, `earlier/` or `tools/`."""
         folder, _, file_name = name.rpartition("/")
         if folder and not folder.partition("/")[2].isdecimal():
             raise frames.ProtocolError(f"the input {name!r} is unknown")
@@ -46,6 +48,7 @@ class Catalog:
             table.types = json_text.parse(content)
         else:
             raise frames.ProtocolError(f"the input {name!r} is unknown")
+        return table
 
     def choose(self, rows_part: str | None) -> None:
         """Say which part holds the rows of `data`. None means the inline rows, if there are any."""
@@ -88,9 +91,13 @@ class Catalog:
     def earlier(self) -> list[Table]:
         return self._below("earlier/")
 
+    def queried(self) -> list[Table]:
+        """In the order in which the code got them."""
+        return [table for table in self._by_folder.values() if table.is_queried]
+
     def all(self) -> list[Table]:
         """The chosen one first."""
-        others = [table for table in (*self.of_turn(), *self.earlier()) if not table.is_chosen]
+        others = [table for table in (*self.of_turn(), *self.earlier(), *self.queried()) if not table.is_chosen]
         return [self.chosen, *others] if self.chosen else others
 
     def _below(self, prefix: str) -> list[Table]:

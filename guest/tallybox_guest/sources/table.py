@@ -46,6 +46,11 @@ class Table:
         return self.folder.startswith("earlier/")
 
     @property
+    def is_queried(self) -> bool:
+        """Whether the job itself asked for it, with a query tool."""
+        return self.folder.startswith("tools/")
+
+    @property
     def is_withheld(self) -> bool:
         return self.text is None and self.content is None
 

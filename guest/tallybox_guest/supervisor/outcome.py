@@ -73,11 +73,11 @@ def of_command(status: int) -> Ending:
     return endings.new(code, "exit", type="CommandError", message=f"the command exited with status {code}", clean=True)
 
 
-def usage_between(before: Usage | None, after: Usage) -> JobUsage:
-    """`before` is None if the code never started."""
+def usage_between(before: Usage | None, after: Usage, waited_seconds: float = 0) -> JobUsage:
+    """`before` is None if the code never started. The time for which it waited for tools is not its own."""
     before = before or after
     return {
-        "wall_ms": round(max(0, after["time"] - before["time"]) * 1000, 3),
+        "wall_ms": round(max(0, after["time"] - before["time"] - waited_seconds) * 1000, 3),
         "cpu_ms": round(max(0, after["cpu"] - before["cpu"]) * 1000, 3),
         "peak_rss_bytes": after["peak_rss_bytes"],
     }

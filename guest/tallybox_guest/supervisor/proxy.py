@@ -109,7 +109,7 @@ class Proxy:
     def _note_blocked(self, name: str) -> None:
         if name not in self._blocked and len(self._blocked) < _MOST_BLOCKED_HOSTS:
             self._blocked.add(name)
-            self._notices += name.encode() + b"\n"
+            self._notices += frames.encode(frames.BLOCKED, name.encode())
 
 
 class _Connection:

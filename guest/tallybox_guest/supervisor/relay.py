@@ -28,6 +28,8 @@ _PART_NAME = re.compile(
 # This many progress frames pass at once, and as many again are spread over the job's time.
 _PROGRESS_BURST = 500
 _MOST_NOTES = 100
+# It leaves room in the frame for a notebook's tag.
+_CALLS_BYTES = 3 << 20
 
 
 class Relay:
@@ -38,6 +40,8 @@ class Relay:
         self.ready = False
         self.started: Started | None = None
         self.report: Report | None = None
+        # Tool calls that the worker has sent, until they are taken.
+        self.calls: bytes | None = None
         self.output_bytes = 0
         self.progress_due = NEVER
         self._buffer = bytearray()
@@ -100,6 +104,8 @@ class Relay:
             self._continue_part(payload)
         elif kind == frames.PROGRESS:
             self._note_progress(json.loads(payload.decode()))
+        elif kind == frames.CALLS and self.started and len(payload) <= _CALLS_BYTES:
+            self.calls = bytes(payload)
         elif kind == frames.REPORT:
             self.report = checked_report(json.loads(payload.decode()))
         else:

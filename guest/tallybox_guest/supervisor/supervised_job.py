@@ -26,9 +26,11 @@ if TYPE_CHECKING:
     from .host import Host
     from .processes import ProcessTree
     from .proxy import Proxy
+    from .tool_wait import ToolWait
 
 _INPUT_KINDS = (frames.PART_BEGIN, frames.PART_DATA, frames.PART_END, frames.LOAD, frames.RUN)
 _NET_KINDS = (frames.NET_OPENED, frames.NET_DATA, frames.NET_CLOSE)
+_ANSWER_KINDS = (frames.ANSWER, frames.ANSWERED)
 _TO_WORKER_BYTES = 1 << 20
 # After these failures a sandbox serves no further job.
 _NO_REUSE_AFTER = ("timeout", "stopped", "crash", "out_of_memory", "process_limit", "output_limit")
@@ -53,6 +55,7 @@ class SupervisedJob:
         # Set if the host opens a notebook instead of sending a job. The worker is then its interpreter.
         self.opening: Open | None = None
         self._proxy: Proxy | None = None
+        self._tool_wait: ToolWait | None = None
         self._killed_for: str | None = None
         self._deadline = self._measure_at = NEVER
         if start["rlimits"]:
@@ -70,6 +73,7 @@ class SupervisedJob:
                 return False
             self._wait()
             self._take_frames()
+            self._attend_to_calls()
             self._enforce_limits()
         ending = self._conclude(self._request)
         self._host.send(frames.encode_json(frames.EXIT, ending))
@@ -90,7 +94,8 @@ class SupervisedJob:
 
     def _wait(self) -> None:
         relay, now = self._relay, monotonic()
-        until = min(self._deadline, self._measure_at)
+        wait = self._tool_wait
+        until = min(wait.look_at if wait and wait.is_suspended else self._deadline, self._measure_at)
         watches = self._processes.watches()
         if self._to_worker:
             watches[self._worker.input] = (POLLOUT, self._write_to_worker)
@@ -112,8 +117,8 @@ class SupervisedJob:
     def _take_frames(self) -> None:
         inbox = self._host.inbox
         while inbox and not self.opening:
-            if inbox[0] in _INPUT_KINDS:
-                if self._request:
+            if inbox[0] in _INPUT_KINDS + _ANSWER_KINDS:
+                if self._request and inbox[0] in _INPUT_KINDS:
                     break  # These inputs are the next job's.
                 if len(self._to_worker) >= _TO_WORKER_BYTES:
                     self._write_to_worker()
@@ -133,6 +138,12 @@ class SupervisedJob:
         elif kind in _INPUT_KINDS:
             self._to_worker += frames.encode_header(kind, len(payload))
             self._to_worker += payload
+        elif kind in _ANSWER_KINDS:
+            # Otherwise it is left over from the last job.
+            if (wait := self._tool_wait) and wait.is_asking:
+                self._deadline += wait.resume()
+                self._to_worker += frames.encode(kind, payload)
+                wait.is_asking = kind == frames.ANSWER
         elif kind == frames.OPEN and not self._request:
             self.opening = json.loads(payload)
         elif kind == frames.STOP:
@@ -165,6 +176,18 @@ class SupervisedJob:
         if self._start["rlimits"]:
             self._measure_at = now + self._polling.INTERVAL_SECONDS
 
+    def _attend_to_calls(self) -> None:
+        wait, calls, self._relay.calls = self._tool_wait, self._relay.calls, None
+        if wait and wait.is_suspended:
+            if monotonic() >= wait.look_at:
+                self._deadline += wait.look()
+                self._host.restart_idle_limit(self._deadline - monotonic())
+        elif calls and self._request and "wait_seconds" in self._request and not (wait and wait.is_asking):
+            from .tool_wait import ToolWait
+
+            self._tool_wait = wait or ToolWait(self._host, self._worker.pid, self._request["wait_seconds"], ())
+            self._tool_wait.begin(calls)
+
     def _write_to_worker(self, _events: int = 0) -> None:
         try:
             if self._to_worker:
@@ -182,7 +205,7 @@ class SupervisedJob:
             return
         if self._captures[0].reached_kill_limit or self._captures[1].reached_kill_limit:
             self._killed_for = "output_limit"
-        elif now >= self._deadline:
+        elif (wait.counted_until(now) if (wait := self._tool_wait) else now) >= self._deadline:
             self._killed_for = "timeout"
         elif now >= self._measure_at and self._start["rlimits"]:
             self._killed_for = self._polling.exceeded(self._start["rlimits"])
@@ -191,6 +214,8 @@ class SupervisedJob:
     def _conclude(self, request: Run) -> Exit:
         """Halt the job, send what it left behind, and return the payload of `Exit`."""
         relay, processes = self._relay, self._processes
+        if self._tool_wait and self._tool_wait.is_suspended:
+            self._tool_wait.look()
         ended_at = monotonic()
         if relay.report:
             processes.halt()
@@ -240,4 +265,5 @@ class SupervisedJob:
             if processes.worker_status is None:
                 cpu += report["usage"]["cpu"]
         before = started["usage"] if started else None
-        return outcome.usage_between(before, {"time": ended_at, "cpu": cpu, "peak_rss_bytes": peak})
+        waited = self._tool_wait.seconds if self._tool_wait else 0
+        return outcome.usage_between(before, {"time": ended_at, "cpu": cpu, "peak_rss_bytes": peak}, waited)

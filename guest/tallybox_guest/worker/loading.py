@@ -59,6 +59,7 @@ class Loader:
     def finish(self, request: Run) -> None:
         """Do the loading that depends on the code."""
         inputs, tables = self.inputs, self.inputs.tables
+        inputs.has_application = "wait_seconds" in request
         tables.seed = request["seed"]
         tables.set_memory(request["limits"]["memory_bytes"])
         tables.set_names(self.table_names)
@@ -112,6 +113,8 @@ class Loader:
         inputs = self.inputs
         if name.startswith("earlier/") or (not self._loaded and (name == "data.json" or name.startswith("results/"))):
             inputs.tables.add_part(name, content)
+        elif name.startswith(("tools.json", "tools/")):
+            inputs.tool_parts[name] = content
         elif not isinstance(content, bytes):
             raise frames.ProtocolError(f"the input {name!r} is unknown or out of order")
         elif name == "call.json":

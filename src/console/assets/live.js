@@ -61,6 +61,8 @@ export function follow() {
     if (message !== null) card.querySelector(".doing").textContent = message;
     if (fraction !== null) card.querySelector("progress").value = fraction;
   });
+  // A new rendering connects again, and is then told of the same calls.
+  on("tool_call", ({ more }) => more === 0 && card.dataset.status !== "Waiting" && update());
   on("finished", ({ status }) => {
     events.close();
     announce(`The execution ${status === "stopped" ? "was stopped" : status}.`);

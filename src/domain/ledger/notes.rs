@@ -14,6 +14,8 @@ use crate::domain::{
 
 pub(super) const FILE: &str = "/workspace/";
 pub(super) const TABLE: &str = "table:";
+/// What a cell reads when a tool answers it, and when that answer holds only part of the rows.
+pub(super) const TOOL_ANSWERS: [&str; 2] = ["table:<tools>", "table:<incomplete tools>"];
 /// Through this file, code reads the rows that are bound.
 pub(super) const ROWS_FILE: &str = "/workspace/data.json";
 /// The variables that hold a turn's rows.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::notes::{Binding, Effects, FILE, Opening, Origin, ROWS_FILE, Source, TABLE, shown};
+use super::notes::{Binding, Effects, FILE, Opening, Origin, ROWS_FILE, Source, TABLE, TOOL_ANSWERS, shown};
 use crate::domain::{
     cell::{EarlierName, Trace},
     shorten::list,
@@ -67,7 +67,10 @@ impl Origins<'_> {
 
     /// The names from earlier turns, and warnings about others. The record's `sources` already covers the cell's own rows.
     fn caveats(&self, read: &[&String]) -> (Vec<EarlierName>, Vec<String>) {
-        let is_asked_for = |name: &str| name.strip_prefix(TABLE).is_some_and(|name| self.opening.table(name).is_some());
+        let is_asked_for = |name: &str| {
+            TOOL_ANSWERS.contains(&name)
+                || name.strip_prefix(TABLE).is_some_and(|name| self.opening.table(name).is_some())
+        };
         let origins =
             read.iter().filter(|name| !is_asked_for(name)).filter_map(|name| Some((shown(name), self.of(name)?)));
         let origins: BTreeMap<_, _> = origins.collect();
@@ -115,6 +118,10 @@ impl Origins<'_> {
             Some(Origin { source: rows.source_of(name)?, cell })
         };
         match (name.strip_prefix(TABLE), self.known.get(name)) {
+            _ if TOOL_ANSWERS.contains(&name) => {
+                let (batch, is_incomplete) = (opening.latest.clone()?, name == TOOL_ANSWERS[1]);
+                Some(Origin { source: Source { batch, call: None, is_incomplete }, cell })
+            }
             (Some(table), _) if let Some(source) = opening.table(table) => {
                 Some(Origin { source: source.clone(), cell })
             }

@@ -17,7 +17,7 @@ use crate::domain::{
     manifest::MANIFEST_VERSION,
     part::{self, InputName, Part, Slot},
     query_result::QueryStatus,
-    report::{Category, Kind, Outcome},
+    report::{Kind, Outcome},
     selection::{SourceTable, Sources},
 };
 
@@ -120,7 +120,7 @@ fn verdict_holds(record: &RecordFields) -> bool {
     let without_verdict = || check.passed.is_none() || (check.passed == Some(false) && record.runner.is_none());
     match &record.error {
         _ if record.status == Status::Stopped => without_verdict(),
-        Some(error) if error.category == Category::InternalError => without_verdict(),
+        Some(_) if !record.has_answer() => without_verdict(),
         // Only `sys.exit` has a type; `os._exit` never passes.
         Some(error) => check.passed == Some(as_expected && error.kind == Kind::Exit && error.class.is_some()),
         // No part tells `os._exit(0)` from a proper end, but it leaves a warning.
@@ -144,29 +144,33 @@ fn sources_hold(record: &RecordFields, inputs: &[Content]) -> Option<()> {
     let names = text_of(inputs, &InputName::TableNames.to_string());
     let names: IndexMap<String, String> = serde_json::from_str(names.as_deref().unwrap_or("{}")).ok()?;
     let mut given = Sources::default();
-    for slot_at in [Slot::Turn, Slot::Earlier] {
-        for slot in (0..).map(slot_at) {
-            let Some(envelope) = text_of(inputs, &InputName::Envelope(slot).to_string()) else { break };
-            let Envelope { tool_call_id, status, meta } = serde_json::from_str(&envelope).ok()?;
-            let table_name =
-                names.iter().find(|(_, folder)| **folder == slot.to_string()).map(|(name, _)| name.clone());
-            // A result of the turn goes by its call, and an earlier one by its table.
-            let (list, label) = match slot {
-                Slot::Turn(_) => (&mut given.tool_call_ids, tool_call_id.clone()),
-                Slot::Earlier(_) => (&mut given.earlier, table_name.clone()?),
-            };
-            list.push(label.clone());
-            given.partial.extend((status == QueryStatus::Partial || meta.truncated).then(|| label.clone()));
-            given.data_ref = given.data_ref.or((chosen == Some(slot)).then_some(label));
-            given.tables.extend(table_name.map(|table_name| SourceTable { table_name, tool_call_id, turn_id: None }));
-        }
+    let envelope_of = |content: &Content| match content.part.input_name()? {
+        InputName::Envelope(slot) => Some(slot),
+        _ => None,
+    };
+    let mut slots: Vec<_> = inputs.iter().filter_map(envelope_of).collect();
+    slots.sort();
+    for slot in slots {
+        let envelope = text_of(inputs, &InputName::Envelope(slot).to_string())?;
+        let Envelope { tool_call_id, status, meta } = serde_json::from_str(&envelope).ok()?;
+        let table_name = names.iter().find(|(_, folder)| **folder == slot.to_string()).map(|(name, _)| name.clone());
+        // A result of the turn goes by its call, and an earlier one by its table.
+        let (list, label) = match slot {
+            Slot::Turn(_) => (&mut given.tool_call_ids, tool_call_id.clone()),
+            Slot::Earlier(_) => (&mut given.earlier, table_name.clone()?),
+            Slot::Queried(_) => (&mut given.queried, tool_call_id.clone()),
+        };
+        list.push(label.clone());
+        given.partial.extend((status == QueryStatus::Partial || meta.truncated).then(|| label.clone()));
+        given.data_ref = given.data_ref.or((chosen == Some(slot)).then_some(label));
+        given.tables.extend(table_name.map(|table_name| SourceTable { table_name, tool_call_id, turn_id: None }));
     }
     given.incomplete = !given.partial.is_empty() || !sources.left_out.is_empty();
     let claims = |sources: &Sources| {
-        let Sources { tool_call_ids, earlier, partial, data_ref, incomplete, .. } = sources.clone();
+        let Sources { tool_call_ids, earlier, queried, partial, data_ref, incomplete, .. } = sources.clone();
         let tables: Vec<_> =
             sources.tables.iter().map(|table| (table.table_name.clone(), table.tool_call_id.clone())).collect();
-        (tool_call_ids, earlier, partial, data_ref, incomplete, tables)
+        (tool_call_ids, earlier, queried, partial, data_ref, incomplete, tables)
     };
     (claims(sources) == claims(&given)).then_some(())
 }

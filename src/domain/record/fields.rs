@@ -12,11 +12,13 @@ use crate::domain::{
     hash::Sha256,
     ids::{ConversationId, ExecutionId, NotebookId},
     json::{self, Raw},
+    judgement::Judgement,
     limits::{Limits, Profile},
     preview::Cut,
     report::{Category, Kind, Progress, Start},
     request::Labels,
     selection::Sources,
+    tool::{ToolCall, ToolUse},
 };
 
 #[derive(
@@ -28,6 +30,8 @@ pub enum Status {
     #[default]
     Queued,
     Running,
+    /// The application has `tool_calls` to answer.
+    Waiting,
     Succeeded,
     Failed,
     Stopped,
@@ -35,7 +39,7 @@ pub enum Status {
 
 impl Status {
     pub fn is_final(self) -> bool {
-        !matches!(self, Self::Queued | Self::Running)
+        !matches!(self, Self::Queued | Self::Running | Self::Waiting)
     }
 }
 
@@ -63,6 +67,16 @@ pub struct RecordFields {
     /// 124 for a timeout. Null when the job did not end by itself or never started.
     pub exit_code: Option<i32>,
     pub error: Option<Failure>,
+    /// Only if the judge kept the code from running or the output from being released.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub judge: Option<Judgement>,
+    /// The calls to answer. Absent unless the status is `waiting`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(default = json!(null))]
+    pub tool_calls: Vec<ToolCall>,
+    /// Absent unless the job was given tools.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<ToolUse>,
     /// Anything in this reply was cut; `truncation` says what.
     pub output_incomplete: bool,
     pub truncation: Vec<Cut>,
@@ -120,10 +134,19 @@ pub struct RecordFields {
 }
 
 impl RecordFields {
-    /// Whether the job ended by itself, so that there is an answer for a rerun to be compared with.
+    /// Whether the job ended by itself and its output was released, so that a rerun has an answer to be compared with.
     pub fn has_answer(&self) -> bool {
-        self.status == Status::Succeeded
-            || self.error.as_ref().is_some_and(|error| error.category != Category::InternalError)
+        let is_own = |error: &Failure| error.category != Category::InternalError && self.judge.is_none();
+        self.status == Status::Succeeded || self.error.as_ref().is_some_and(is_own)
+    }
+
+    /// Whether an application answers its tool calls, and not an earlier execution's record.
+    pub fn has_application(&self) -> bool {
+        self.tools.as_ref().is_some_and(|tools| tools.answered_from.is_none())
+    }
+
+    pub fn is_query(&self, tool: &String) -> bool {
+        self.tools.iter().any(|tools| tools.queries.contains(tool))
     }
 
     pub fn is_command(&self) -> bool {

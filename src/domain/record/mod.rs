@@ -1,5 +1,6 @@
-//! The execution record. It has three writers, `accepted`, `running` and `finished`, and is read-only to all else.
+//! The execution record. Its writers are `accepted`, `running`, `calling` and `finished`, and it is read-only to all else.
 
+mod calls;
 mod consistency;
 mod fields;
 mod hints;
@@ -8,6 +9,7 @@ pub mod text;
 
 use std::{ops::Deref, time::Duration};
 
+pub use calls::require_room as require_room_for_answer;
 pub use consistency::contradicted_fields;
 pub use fields::{
     AppliedLimits, Cell, CheckRun, Citation, Failure, Hashes, Metrics, Network, OutputFile, RecordFields, Runner,
@@ -31,10 +33,11 @@ use super::{
     part::{Part, Parts},
     preview,
     printed::Printed,
-    report::{Category, Kind, Progress, Report},
+    report::{Kind, Progress, Report},
     request::Labels,
     selection::Sources,
     shorten,
+    tool::{Step, ToolUse},
 };
 
 /// How many of a job's progress reports its record keeps.
@@ -61,6 +64,7 @@ pub struct Acceptance<'a> {
     pub notebook: Option<Cell>,
     pub inputs: &'a [Part],
     pub sources: Sources,
+    pub tools: Option<ToolUse>,
     /// Says that the rows are those of an earlier execution, and no longer the conversation's latest.
     pub outdated_rows: Option<String>,
     /// Says that the code has values of its rows typed into it.
@@ -154,6 +158,7 @@ impl Record {
                 .chain(job.retyped_rows)
                 .collect(),
             sources: job.sources,
+            tools: job.tools,
             conversation_id: job.conversation_id,
             turn_id: job.turn_id,
             edited_from: job.edited_from,
@@ -193,6 +198,26 @@ impl Record {
         Self(RecordFields { notebook: Some(cell), hashes, staged: staged(inputs), ..self.0.clone() }).running(queued)
     }
 
+    /// A running execution with further tool calls and answers. `None` if an answer's call is not open.
+    pub fn calling(&self, steps: &[Step]) -> Option<Self> {
+        let mut fields = self.0.clone();
+        calls::enter(&mut fields, steps).then(|| Self::with_text(fields, &Printed::default()))
+    }
+
+    /// The same execution with the tool calls of its `stored` record. With them, these are all its `inputs`.
+    pub fn with_calls_of(&self, stored: Self, inputs: &[Part]) -> Self {
+        let RecordFields { tools, sources, .. } = stored.0;
+        let hashes = Hashes { data: Manifest::Data.hash(inputs), ..self.hashes.clone() };
+        let of_queries = sources.warnings.iter().filter(|warning| !self.warnings.contains(warning));
+        let warnings = self.warnings.iter().chain(of_queries).cloned().collect();
+        Self(RecordFields { tools, sources, hashes, warnings, ..self.0.clone() })
+    }
+
+    /// The same execution, kept out of its notebook because it will not run.
+    pub fn without_notebook(&self) -> Self {
+        Self(RecordFields { notebook: None, ..self.0.clone() })
+    }
+
     /// The final record. `failures_before` is the turn's count of failures in a row, before this execution.
     pub fn finished(&self, ending: &Ending, failures_before: u32) -> Self {
         let Ending { report, outputs, .. } = ending;
@@ -200,6 +225,8 @@ impl Record {
         let mut fields = outputs.shown_in(self.0.clone());
         fields.status = ending.status();
         fields.exit_code = outcome.exit_code;
+        fields.judge = outcome.judge;
+        fields.tool_calls.clear();
         fields.hashes.result = Manifest::Result.hash(report.parts.iter().map(|content| &content.part));
         fields.truncation.extend(outcome.left_out.iter().cloned());
         fields.output_incomplete = !fields.truncation.is_empty();
@@ -211,6 +238,7 @@ impl Record {
         }
 
         let why = if self.secrets.is_empty() { "it is malformed" } else { "it is malformed, or holds a secret" };
+        fields.warnings.extend(calls::warnings(&fields));
         fields.warnings.extend(ending.cell.effects.warnings.iter().cloned());
         fields.warnings.extend(traffic.warnings.iter().cloned());
         fields.warnings.extend(outputs.malformed.iter().map(|name| format!("`{name}` was withheld: {why}.")));
@@ -283,13 +311,13 @@ fn latest(progress: &[Progress]) -> Vec<Progress> {
 
 /// Only the code's own failures count towards those in a row.
 fn count_failures(fields: &mut RecordFields, before: u32) {
-    let count = match (fields.status, &fields.error) {
-        (Status::Succeeded, _) => 0,
-        (_, Some(error)) if error.category != Category::InternalError => before + 1,
+    let count = match fields.status {
+        Status::Succeeded => 0,
+        _ if fields.has_answer() => before + 1,
         _ => before,
     };
     fields.consecutive_failures = count;
-    if let Some(error) = fields.error.as_mut().filter(|_| count >= 2) {
+    if let Some(error) = fields.error.as_mut().filter(|_| count >= 2 && fields.judge.is_none()) {
         error.advise(&format!(
             "That is {count} failures in a row: rethink the approach instead of patching it, for example by printing \
              a few rows first."

@@ -1,5 +1,7 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 
+use futures_util::FutureExt;
+
 use super::*;
 
 fn admission(max_running: usize, spare_running: usize, tenant_max_running: usize) -> Arc<Admission> {
@@ -105,4 +107,39 @@ proptest! {
         prop_assert!(tickets.is_empty());
         prop_assert!(admission.state.lock().overtakers.is_empty());
     }
+}
+
+#[test]
+fn a_job_that_leaves_its_slot_keeps_its_memory_and_comes_back_first() {
+    let (admission, tenant) = (admission(1, 0, 1), "a".into());
+    admission.limit_absent(1);
+    admission.limit_memory(Some(MemoryLimit { ordinary: 100, with_spare: 100 }));
+    let [first, mut second, mut third] = [0; 3].map(|_| admission.enter(&tenant, 30).unwrap());
+    let seat = first.seat();
+    seat.leave();
+    assert!(second.is_admitted());
+    assert_eq!((admission.counts(), admission.absent(), admission.free_memory()), ((1, 1), 1, 40));
+    second.seat().leave();
+    assert!(!third.is_admitted(), "only one may be absent");
+
+    let mut back = Box::pin(seat.come_back());
+    assert!(back.as_mut().now_or_never().is_none());
+    drop(second);
+    assert!(back.now_or_never().is_some() && !third.is_admitted());
+    seat.leave();
+    drop((first, third));
+    seat.leave();
+    assert_eq!((admission.counts(), admission.absent(), admission.free_memory()), ((0, 0), 0, 100));
+}
+
+#[test]
+fn jobs_that_wait_cannot_overbook_the_memory_without_end() {
+    let (admission, tenant) = (admission(1, 0, 1), "a".into());
+    admission.limit_absent(64);
+    admission.limit_memory(Some(MemoryLimit { ordinary: 100, with_spare: 100 }));
+    let mut tickets = [0; 3].map(|_| admission.enter(&tenant, 80).unwrap());
+    tickets[0].seat().leave();
+    assert!(tickets[1].is_admitted());
+    tickets[1].seat().leave();
+    assert!(!tickets[2].is_admitted());
 }

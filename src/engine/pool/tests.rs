@@ -34,6 +34,8 @@ fn running_pool() -> (Arc<Pool>, Arc<FakeLauncher>) {
         },
         max_running: 2,
         spare_running: 0,
+        max_waiting: 0,
+        holds_output_back: false,
         max_queued: 2,
         tenant_max_running: 2,
         egress: Default::default(),

@@ -9,7 +9,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::{
     domain::{
@@ -25,6 +25,8 @@ pub struct ActiveJob {
     /// Set once its first record is committed.
     pub scope: OnceLock<ScopeId>,
     pub live: LiveJob,
+    /// Signals that this replica has stored an answer to one of its tool calls.
+    pub answered: Notify,
     is_movable: AtomicBool,
     /// It stands for another replica's cell, which this one is still trying to claim.
     is_unclaimed: AtomicBool,

@@ -1,9 +1,13 @@
 //! Watching an execution as it runs, on this replica or another. Each follower keeps its own place in the job's output.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream::BoxStream};
 
 use super::active::{ActiveJob, ActiveJobs};
 use crate::{
@@ -15,12 +19,14 @@ use crate::{
         record::{PROGRESS_KEPT, Status},
         report::Progress,
         shorten::whole_characters,
+        tool::{ToolCall, call_number},
     },
     engine::{LIVE_BYTES, LiveOutput},
     store::{Execution, ExecutionKey, Store, StoreError},
 };
 
 const EVENT_BYTES: usize = 64 << 10;
+const FIRST_POLL: Duration = Duration::from_millis(2);
 pub const POLL: Duration = Duration::from_millis(200);
 
 pub enum Event {
@@ -30,6 +36,12 @@ pub enum Event {
     Stdout(String),
     Stderr(String),
     Progress(Progress),
+    /// A call that is still to be answered. `more` of the same batch follow it.
+    ToolCall {
+        call: ToolCall,
+        execution: ExecutionId,
+        more: usize,
+    },
     /// Always the last, unless the stream ends in a refusal.
     Finished(Execution),
 }
@@ -41,7 +53,8 @@ pub fn encode_live_output(output: &LiveOutput) -> String {
 
 fn decode_live_output(json: &str) -> Option<LiveOutput> {
     let (streams, progress): ([String; 2], _) = serde_json::from_str(json).ok()?;
-    Some(LiveOutput { started: true, streams: streams.map(|text| STANDARD.decode(text).unwrap_or_default()), progress })
+    let streams = streams.map(|text| STANDARD.decode(text).unwrap_or_default());
+    Some(LiveOutput { started: true, streams, progress, ..LiveOutput::default() })
 }
 
 /// One follower's place.
@@ -53,6 +66,8 @@ struct Follower {
     started: bool,
     offsets: [usize; 2],
     reports: usize,
+    /// The number of the last tool call that it was told of.
+    last_call: Option<u32>,
     due: VecDeque<Event>,
     ended: bool,
     /// The stored output, once it is needed.
@@ -80,6 +95,12 @@ impl Follower {
         }
         self.due.extend(output.progress.iter().skip(self.reports).cloned().map(Event::Progress));
         self.reports = self.reports.max(output.progress.len());
+        let calls = output.calls.iter().filter(|call| end.is_none() && call_number(&call.id) > self.last_call);
+        let calls = Vec::from_iter(calls);
+        for (call, more) in calls.iter().zip((0..calls.len()).rev()) {
+            self.last_call = call_number(&call.id);
+            self.due.push_back(Event::ToolCall { call: (*call).clone(), execution: self.id.clone(), more });
+        }
         self.ended = end.is_some();
         self.due.extend(end.map(Event::Finished));
     }
@@ -90,6 +111,10 @@ impl Follower {
                 // The end is read first, since all output has been written by then.
                 let end = job.ending().transpose()?;
                 let mut output = job.live.watch();
+                if end.is_some() && output.borrow().is_held_back {
+                    self.local = None;
+                    continue;
+                }
                 self.catch_up(&output.borrow_and_update(), end);
                 if self.due.is_empty() {
                     tokio::select! { _ = output.changed() => {}, _ = job.ended() => {} }
@@ -167,6 +192,7 @@ impl Following {
             started: false,
             offsets: [0; 2],
             reports: 0,
+            last_call: None,
             due: VecDeque::new(),
             ended: false,
             outputs: None,
@@ -195,6 +221,29 @@ impl Following {
         }
     }
 
+    /// Waits until an execution has tool calls to be answered, or has ended. `execution` is as it was last read.
+    pub async fn next_reply(&self, id: &ExecutionId, mut execution: Execution) -> Result<Execution, Refusal> {
+        let (job, began) = (self.jobs.get(id), Instant::now());
+        // The job is shown with the calls that have just been answered until it has heard of that.
+        let mut last_call = None;
+        while execution.status != Status::Waiting && !execution.status.is_final() {
+            if let Some(job) = &job {
+                let newest = |output: &LiveOutput| output.calls.last().and_then(|call| call_number(&call.id));
+                let mut output = job.live.watch();
+                let asks = output.wait_for(|output| newest(output) > last_call).map_ok(|output| newest(&output));
+                tokio::select! {
+                    biased;
+                    ended = job.ended() => return ended,
+                    Ok(newest) = asks => last_call = newest,
+                }
+            } else {
+                tokio::time::sleep((began.elapsed() / 8).clamp(FIRST_POLL, POLL)).await;
+            }
+            execution = self.store.reread(&execution.key).await?;
+        }
+        Ok(execution)
+    }
+
     /// What a running job has printed so far.
     pub(in crate::service) async fn output_so_far(
         &self,
@@ -202,7 +251,7 @@ impl Following {
         execution: &Execution,
     ) -> Result<Option<LiveOutput>, StoreError> {
         match self.jobs.get(id) {
-            _ if execution.status != Status::Running => Ok(None),
+            _ if !matches!(execution.status, Status::Running | Status::Waiting) => Ok(None),
             Some(job) => Ok(Some(job.live.watch().borrow().clone())),
             None => self.remote_output(&execution.key).await,
         }
@@ -210,8 +259,10 @@ impl Following {
 
     /// `None` once the execution is final.
     pub(in crate::service) async fn remote_output(&self, key: &ExecutionKey) -> Result<Option<LiveOutput>, StoreError> {
-        let (unfinished, live) = self.store.live(key).await?;
-        Ok(unfinished.then(|| live.as_deref().and_then(decode_live_output).unwrap_or_default()))
+        Ok(self.store.live(key).await?.map(|(live, calls)| {
+            let output = live.as_deref().and_then(decode_live_output).unwrap_or_default();
+            LiveOutput { started: output.started || !calls.is_empty(), calls, ..output }
+        }))
     }
 
     pub(super) async fn stored_output(&self, execution: &Execution) -> Result<LiveOutput, Refusal> {

@@ -48,8 +48,9 @@ impl<'a> Intent<'a> {
         }
         if matches!(self, Self::Check(_)) {
             // A variable from the conversation's defaults could stand in for a built-in, and so alter the script.
-            (request.variables, request.return_var) = (None, None);
+            (request.variables, request.return_var, request.tools) = (None, None, None);
         }
+        request.require_data = request.require_data.or(request.data_required_with_tools());
     }
 
     /// What the engine is told, what the record says of a check, and that check's inputs.

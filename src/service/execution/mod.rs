@@ -16,6 +16,7 @@ mod rows;
 mod run;
 mod staging;
 mod submit;
+mod tools;
 
 pub(super) use active::ActiveJobs;
 pub(super) use cells::{AsideRunner, CellRunner, FileSync, Line, Rebuilder, Rerun, Sessions};

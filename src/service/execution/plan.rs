@@ -10,6 +10,7 @@ use super::{
     retyping,
     rows::{ChosenRows, RowChooser, bytes_of, raw_content},
     staging::Staging,
+    tools::given_tools,
 };
 use crate::{
     domain::{
@@ -33,8 +34,8 @@ use crate::{
     engine::JobSpec,
     sandbox::guest,
     service::{
-        inputs::parts_of, parsing::Permit, refused::RefusedRequests, runtimes::Runtimes, secrets::Secrets,
-        settings::Settings, source_rows::SourceRows,
+        inputs::parts_of, job_tools::Desks, parsing::Permit, refused::RefusedRequests, runtimes::Runtimes,
+        secrets::Secrets, settings::Settings, source_rows::SourceRows,
     },
     store::{Conversation, Input, Store, TurnRefusal},
 };
@@ -124,10 +125,15 @@ impl Planner {
         // The rows and variables have left memory, and what follows can take seconds.
         drop(permit);
         let turn = turn.map(|(_, turn)| turn);
-        let rows = match rows {
+        let mut rows = match rows {
             Ok(rows) => rows,
             Err(refusal) => return Err(self.note_refusal(caller, turn, &request, refusal).await),
         };
+
+        // A shell has no way to call one.
+        let declared = if is_command { Some(Vec::new()) } else { request.tools.take() };
+        let (tools, tool_inputs) = given_tools(declared, parent, &mut rows.sources)?;
+        let has_application = tools.as_ref().is_some_and(|tools| tools.answered_from.is_none());
 
         let hosts = self.settings.engine.egress.grant(&allowed_hosts)?;
         let secrets = self.secrets.reveal(&caller.tenant, &secret_names).await?;
@@ -151,7 +157,7 @@ impl Planner {
         let asked = Opening { is_command, secrets: secret_names.clone(), may_know, ..opening };
         let chosen = Carried { environment: request.environment.clone(), profile: request.profile, seed: Some(seed) };
         let scope = place.scope().or(conversation.as_ref().map(|conversation| conversation.scope));
-        let mut inputs = [variables, rows.inputs, files, call_input].concat();
+        let mut inputs = [variables, rows.inputs, files, call_input, tool_inputs].concat();
         let (target, cell) = place.into_target((&self.store, caller), asked, chosen, &mut inputs).await?;
 
         // A check, a replay and an edit of an earlier turn's code are no attempts at this turn's question.
@@ -176,6 +182,7 @@ impl Planner {
             secrets,
             has_proxy: !hosts.is_empty(),
             hosts,
+            tool_wait: has_application.then(|| Desks::longest_wait(self.settings.tool_wait)),
         };
         let record = Record::accepted(Acceptance {
             code: spec.code.clone(),
@@ -185,6 +192,7 @@ impl Planner {
             notebook: cell,
             inputs: &spec.inputs,
             sources: rows.sources,
+            tools,
             outdated_rows: rows.warning,
             retyped_rows,
             conversation_id,
@@ -259,7 +267,9 @@ impl Planner {
             // A request that is about to be refused for want of rows creates nothing.
             let default = found.as_ref().and_then(|found| found.defaults.require_data);
             let has_own_rows = request.data.is_some() || parent.is_some();
-            let implied = (request.notebook == Some(true)).then_some(RequireData::IfQueried);
+            let tools = request.tools.as_ref().or(found.as_ref().and_then(|found| found.defaults.tools.as_ref()));
+            let has_tools = tools.is_some_and(|tools| !tools.is_empty());
+            let implied = (request.notebook == Some(true) || has_tools).then_some(RequireData::IfQueried);
             let require_data = request.require_data.or(default).or(implied).unwrap_or_default();
             if !has_own_rows {
                 Selection::of(&[], &Wanted { require_data, ..Wanted::within(&Limits::default()) })?;

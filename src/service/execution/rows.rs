@@ -151,6 +151,7 @@ impl RowChooser<'_> {
         let latest = self.turn.and_then(|(_, turn)| turn.results.last()).map(|result| &result.summary);
         let is_known = |latest: &ResultSummary| {
             latest.tool_call_id.as_ref().is_some_and(|call| match latest.status.has_rows() {
+                _ if call.starts_with(&**id) || sources.queried.contains(call) => true,
                 true => sources.tool_call_ids.contains(call) || sources.left_out.contains(call),
                 false => sources.missing.contains(call) && !sources.left_out.contains(call),
             })

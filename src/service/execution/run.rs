@@ -16,14 +16,15 @@ use crate::{
         Refusal,
         environment::HintRule,
         ids::ScopeId,
+        judgement::Judgement,
         part::InputName,
         receipt::SigningKeys,
         record::{CellEnding, Ending, Record},
         report::{Kind, Outcome, Report},
     },
-    engine::{AdmittedJob, Engine, JobSpec, Reach},
+    engine::{AdmittedJob, Engine, JobSpec, LiveOutput, Reach, Surroundings},
     metrics::Metrics,
-    service::{error::unavailable, inputs::reader, parsing::Parsing},
+    service::{error::unavailable, inputs::reader, job_tools::Desks, judge::Judge, parsing::Parsing},
     store::{Execution, ExecutionKey, Idempotency, Input, NewExecution, Origin, Store, StoreError},
 };
 
@@ -39,6 +40,8 @@ pub(in crate::service) struct JobRunner {
     pub engine: Arc<Engine>,
     pub parsing: Arc<Parsing>,
     pub store: Store,
+    pub desks: Desks,
+    pub judge: Arc<Judge>,
     pub keys: Arc<SigningKeys>,
     pub metrics: Metrics,
     /// This replica.
@@ -62,23 +65,43 @@ impl JobRunner {
         let commit = self.commit_first(job, &spec, first, inputs.clone(), idempotency, committed);
 
         let (report, key) = if has_sandbox && can_be_undone(&spec, &inputs) {
-            let run = self.engine.run(&spec, &mut admitted, reader(&self.store, inputs), &job.live);
+            let around = Surroundings::without_tools(reader(&self.store, inputs), &job.live);
+            let run = self.engine.run(&spec, &mut admitted, around);
             tokio::try_join!(biased; run.map(Ok), commit)?
         } else {
             let key = commit.await?;
-            let read = reader(&self.store, committed_inputs(inputs, key.scope, has_sandbox));
+            let (inputs, seat) = (committed_inputs(inputs, key.scope, has_sandbox), admitted.seat());
+            let desk = self.desks.open((&key, &record), &inputs, (&job.live, &job.answered), move || seat.clone());
+            let around =
+                Surroundings { read: reader(&self.store, inputs), live: &job.live, application: desk.as_deref() };
             let started =
                 if has_sandbox { Ok(()) } else { self.wait_in_queue(job, &spec, &record, &key, &mut admitted).await };
             let report = match started {
-                Ok(()) => self.engine.run(&spec, &mut admitted, read, &job.live).await,
+                Ok(()) => self.engine.run(&spec, &mut admitted, around).await,
                 Err(outcome) => self.engine.not_run(&spec, &mut admitted, *outcome),
             };
+            drop(desk);
             (report, key)
         };
 
+        let report = self.judge.released(&spec, report).await;
         let finished = self.commit_final(&key, turn, &record, report, hints, CellEnding::default()).await;
         self.engine.release(&spec, admitted, finished.is_ok());
         Ok(finished?)
+    }
+
+    /// Records an execution whose code the judge has denied.
+    pub async fn deny(
+        &self,
+        job: &ActiveJob,
+        Plan { spec, record, inputs, turn, .. }: Plan,
+        judgement: Judgement,
+        idempotency: Option<Idempotency>,
+        committed: FirstCommit,
+    ) -> Result<Execution, Refusal> {
+        let key = self.commit_first(job, &spec, record.clone(), inputs, idempotency, committed).await?;
+        let report = self.engine.report_from(&spec.limits, LiveOutput::default(), Outcome::judged(judgement));
+        Ok(self.commit_final(&key, turn, &record, report, Vec::new(), CellEnding::default()).await?)
     }
 
     pub(super) async fn commit_first(
@@ -149,6 +172,7 @@ impl JobRunner {
         let mut ending = permit.run(move || Ending::new(report, hints)).await;
         ending.cell = cell;
         drop(permit);
+        self.desks.queries.fail_unanswered((key, record)).await;
 
         let began = Instant::now();
         let mut refusals = 0;

@@ -31,6 +31,7 @@ use crate::{
         check::Libraries,
         hash::Sha256,
         ids::{ExecutionId, TenantId},
+        judgement::Judgement,
         names,
         request::ExecRequest,
     },
@@ -61,12 +62,22 @@ pub struct Submission {
     pub execution: Execution,
     following: Arc<Following>,
     job: Option<Arc<ActiveJob>>,
-    _stop_on_drop: Option<DropGuard>,
+    stop_on_drop: Option<DropGuard>,
 }
 
 impl Submission {
     pub async fn finished(self) -> Result<Execution, Refusal> {
         self.following.finished(&self.execution.key, self.job.clone()).await
+    }
+
+    /// As `finished`, unless the job has tool calls to be answered first. It then goes on without this caller.
+    pub async fn next_reply(self) -> Result<Execution, Refusal> {
+        let reply = match &self.job {
+            Some(job) if job.ending().is_some() => job.ended().await?,
+            _ => self.following.next_reply(&self.id, self.execution).await?,
+        };
+        self.stop_on_drop.map(DropGuard::disarm);
+        Ok(reply)
     }
 
     pub fn events(self) -> BoxStream<'static, Result<Event, Refusal>> {
@@ -118,6 +129,10 @@ impl Submissions {
         options: SubmitOptions,
     ) -> Result<Submission, Refusal> {
         self.planner.settings.require_tool(Tool::PythonExec)?;
+        if request.tools.is_some() && caller.is_token() {
+            return Err(Code::Forbidden
+                .refuse("`tools`: a token cannot declare tools. Its jobs get the conversation's defaults."));
+        }
         let request = validated(request).await?;
         match &request.edited_from {
             Some(id) => {
@@ -213,7 +228,7 @@ impl Submissions {
         }
         let job = self.following.jobs.get(&id);
         let execution = store.execution(caller, &id).await?;
-        Ok(Some(Submission { id, execution, following: self.following.clone(), job, _stop_on_drop: None }))
+        Ok(Some(Submission { id, execution, following: self.following.clone(), job, stop_on_drop: None }))
     }
 
     /// Admits a job and starts its task. Returns once the first record is committed.
@@ -227,6 +242,7 @@ impl Submissions {
             return Err(shutting_down().into());
         }
         self.charge_rate(&plan.spec.tenant)?;
+        let denial = self.review(&plan).await?;
         let admitted = self.runners.jobs.engine.admit(&plan.spec).map_err(Refusal::from)?;
         let id = plan.record.id.clone();
         let registration = self.following.jobs.register(&id);
@@ -238,6 +254,12 @@ impl Submissions {
             let registration = registration;
             let (job, Runners { jobs, cells, asides, .. }) = (&registration.job, &*runners);
             job.end(match target {
+                _ if let Some(judgement) = denial => {
+                    let record =
+                        if let Target::Cell(_) = target { plan.record.without_notebook() } else { plan.record };
+                    drop(admitted);
+                    jobs.deny(job, Plan { record, ..plan }, judgement, idempotency, committed).await
+                }
                 Target::Alone => jobs.execute(job, plan, admitted, idempotency, committed).await,
                 Target::Cell(cell) => {
                     Box::pin(cells.execute(job, (plan, *cell), admitted, idempotency, committed)).await
@@ -252,7 +274,18 @@ impl Submissions {
             Ok(first) => first?,
             Err(_) => job.ended().await?,
         };
-        Ok(Submission { id, execution, following: self.following.clone(), job: Some(job), _stop_on_drop: stop_on_drop })
+        Ok(Submission { id, execution, following: self.following.clone(), job: Some(job), stop_on_drop })
+    }
+
+    /// The judgement, if the code must not run.
+    async fn review(&self, Plan { spec, record, inputs, target, .. }: &Plan) -> Result<Option<Judgement>, Refusal> {
+        let notebook = match target {
+            Target::Alone => None,
+            Target::Cell(cell) => Some(&cell.notebook.key),
+            Target::Aside(aside) => Some(&aside.history.notebook),
+        };
+        let script = record.call.as_ref().and_then(|call| call.script_path.as_deref());
+        self.runners.jobs.judge.review_code((spec, inputs), notebook, script).await
     }
 
     fn charge_rate(&self, tenant: &TenantId) -> Result<(), Refusal> {

@@ -309,5 +309,6 @@ fn run_message(record: &Record) -> Run {
         deny: record.policy.clone(),
         check: record.check.is_some(),
         withheld: record.sources.withheld.clone(),
+        wait_seconds: None,
     }
 }

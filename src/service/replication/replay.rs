@@ -38,7 +38,8 @@ impl Replays {
         let execution = self.submissions.submit_replay(caller, &parent).await?.finished().await?;
         let rerun = execution.record()?;
         if let Some(error) = rerun.error.as_ref().filter(|_| !rerun.has_answer()) {
-            return Err(unavailable(format!("The replay `{}` did not finish: {}", rerun.id, error.message)));
+            let why = format!("The replay `{}` did not finish: {}", rerun.id, error.message);
+            return Err(if rerun.judge.is_some() { Code::Forbidden.refuse(why) } else { unavailable(why) });
         }
         let stored = |of: &Execution, parts: &[Part]| parts.iter().map(|part| of.blob(part).into()).collect();
         let before = stored(&parent.execution, &parts.outputs);
@@ -58,6 +59,10 @@ impl Replays {
     pub fn require_replayable(&self, record: &Record) -> Result<(), Refusal> {
         // A replay runs as the same tool as its original.
         self.settings.require_tool(if record.check.is_some() { Tool::RunCheck } else { Tool::PythonExec })?;
+        if record.judge.is_some() {
+            let why = format!("The judge blocked `{}`, so it has no answer to compare with.", record.id);
+            return Err(Code::Conflict.refuse(why));
+        }
         if !record.has_answer() || record.notebook.as_ref().is_some_and(|cell| cell.state.is_none()) {
             return Err(Code::Conflict.refuse(format!(
                 "`{}` is unfinished, or was stopped or interrupted, so it has no answer to compare with. \

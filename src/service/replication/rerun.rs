@@ -119,7 +119,7 @@ impl Reruns {
         }
         let own = past(original);
         if cell.is_aside {
-            return rerun.run(spec, original.is_command(), &own.inputs, &LiveJob::default()).await;
+            return rerun.run(spec, original.is_command(), &own.inputs, (&LiveJob::default(), None)).await;
         }
         let report = rerun.pass(&own, Some(BTreeMap::new())).await?;
         *open = Some(OpenNotebook { line, next: cell.cell + 1, rerun });

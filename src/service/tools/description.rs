@@ -4,9 +4,10 @@
 //! value from any row, and every name that a user chose is a JSON string within a bounded list.
 
 use indexmap::{IndexMap, IndexSet};
+use serde_json::Value;
 
 use super::{
-    quoting::{bounded, names},
+    quoting::{bounded, names, quoted},
     tables::Tables,
 };
 use crate::domain::{
@@ -16,6 +17,7 @@ use crate::domain::{
     query_result::ResultSummary,
     request::Defaults,
     selection::RequireData,
+    tool::Tool,
 };
 
 /// Named ahead of other packages, most of which are only there to support these.
@@ -56,10 +58,12 @@ impl ToolContext<'_> {
         let paragraphs = [
             Some(self.purpose()),
             self.results.as_deref().and_then(|results| tables.size_warning(results)),
+            self.tool_names(),
             Some(self.answer()),
             Some(self.confinement()),
             Some(self.installed.as_ref().map_or_else(|| "The installed packages are not known yet.".into(), packages)),
             Some(self.workspace()),
+            self.tools(),
             self.variables(),
             self.secrets(),
             self.forbidden(),
@@ -156,6 +160,41 @@ impl ToolContext<'_> {
         )
     }
 
+    /// It comes early, and the details later.
+    fn tool_names(&self) -> Option<String> {
+        let tools = self.defaults.tools.as_ref().filter(|tools| !tools.is_empty())?;
+        let names = names(tools.iter().map(|tool| &tool.name), 150);
+        Some(format!(
+            "Code can call `tallybox.tools.call(name, **arguments)` for: {names}. `tallybox.tools.list()` describes them."
+        ))
+    }
+
+    fn tools(&self) -> Option<String> {
+        let tools = self.defaults.tools.as_ref().filter(|tools| !tools.is_empty())?;
+        let line = |tool: &Tool| {
+            let kind = if tool.is_query() { " (query)" } else { "" };
+            let description =
+                tool.description.as_ref().map(|text| format!(": {}", quoted(text, 600))).unwrap_or_default();
+            let schema = tool.parameters.as_ref().and_then(|schema| serde_json::from_str::<Value>(schema.get()).ok());
+            let schema = schema.map(|schema| schema.to_string()).map(|schema| match schema.len() {
+                ..=1500 => format!(" Arguments: {schema}"),
+                _ => " Arguments: see `tallybox.tools.schema(name)`".into(),
+            });
+            format!("- {}{kind}{description}{}", quoted(&tool.name, 200), schema.unwrap_or_default())
+        };
+        let queries = match tools.iter().any(Tool::is_query) && self.has("pandas") {
+            true => {
+                " `tallybox.query(name, **arguments)` gives a query's rows as a DataFrame, and makes them the turn's latest query."
+            }
+            false => "",
+        };
+        Some(format!(
+            "Make all the tool calls that you need in one script. For many at once: `await asyncio.gather(*(\
+             tallybox.tools.acall(name, x=x) for x in xs))`. A failure raises `tallybox.ToolError`.{queries}\n{}",
+            bounded(tools.iter().map(line), "\n", 12_000)
+        ))
+    }
+
     fn variables(&self) -> Option<String> {
         let variables: IndexMap<String, serde::de::IgnoredAny> =
             serde_json::from_str(self.defaults.variables.as_ref()?.get()).ok()?;
@@ -178,7 +217,8 @@ impl ToolContext<'_> {
     }
 
     fn caveats(&self) -> String {
-        let implied = self.is_notebook().then_some(RequireData::IfQueried);
+        let has_tools = self.defaults.tools.as_ref().is_some_and(|tools| !tools.is_empty());
+        let implied = (self.is_notebook() || has_tools).then_some(RequireData::IfQueried);
         let refusal = match self.defaults.require_data.or(implied).unwrap_or_default() {
             RequireData::IfQueried if self.is_notebook() => {
                 "With no query in this turn, `data` and `df` stay as they were; if the latest is failed or empty, the call \

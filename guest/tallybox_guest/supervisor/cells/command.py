@@ -7,9 +7,8 @@ import signal
 from time import monotonic
 
 from ...shared import frames
-from .. import outcome
+from .. import census, outcome
 from ..processes import send_signal
-from . import census
 from .request import Request
 
 TYPE_CHECKING = False

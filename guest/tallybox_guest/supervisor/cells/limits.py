@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import signal
 
-from .. import polling
+from .. import census, polling
 from ..host import MustExit
 from ..processes import send_signal
-from . import census
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ import signal
 from time import monotonic
 
 from ...shared import frames
-from .. import outcome
+from .. import census, outcome
 from ..processes import send_signal
-from . import census, drain
+from . import drain
 from .request import Request
 
 TYPE_CHECKING = False
@@ -48,9 +48,8 @@ class PythonCell(Request):
 
     def write_to_worker(self, _events: int = 0) -> None:
         # Half a frame must never be left in the pipe, and a write this small is made whole or not at all.
-        if self._blocked_hosts and not self._to_worker:
-            name, _, self._blocked_hosts[:] = self._blocked_hosts.partition(b"\n")
-            self._to_worker += frames.encode(frames.BLOCKED, name)
+        if not self._to_worker and (frame := frames.take(self._blocked_hosts)):
+            self._to_worker += frames.encode(*frame)
             super().write_to_worker()
             self.write_to_worker()
         else:
@@ -79,7 +78,7 @@ class PythonCell(Request):
         else:
             cpu, peak = sandbox.processes.ended.get(worker.pid, (0, 0.0, 0))[1:]
             after = {"time": monotonic(), "cpu": cpu, "peak_rss_bytes": peak}
-        return report["ending"] if report else None, outcome.usage_between(before, after)
+        return report["ending"] if report else None, outcome.usage_between(before, after, self.waited_seconds)
 
     def _release(self, worker: WorkerProcess) -> None:
         for fd in (worker.stdout, worker.stderr):

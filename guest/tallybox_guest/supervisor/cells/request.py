@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ..fork import WorkerProcess
     from ..host import Watches
     from ..proxy import Proxy
+    from ..tool_wait import ToolWait
     from .reply import Reply
     from .sandbox import Sandbox
 
@@ -33,6 +34,8 @@ GRACE_SECONDS = 1.5
 _INTERRUPT_EVERY_SECONDS = 0.05
 _TO_WORKER_BYTES = 1 << 20
 _FILES = b"files/"
+# As the payload of `Answered`: the worker is to discard the answers.
+_CUT_SHORT = b"cut short"
 
 
 class Request:
@@ -46,6 +49,7 @@ class Request:
         self._in_place = cell["in_place"]
         self._began_ns = time.time_ns()
         self._relay: CellRelay | None = None
+        self._tool_wait: ToolWait | None = None
         self._captures: list[Capture] = []
         self._to_worker = bytearray()
         self._blocked_hosts = bytearray()
@@ -101,6 +105,10 @@ class Request:
         started = self._relay and self._relay.started
         return DATA_FILE in started["fingerprints"] if started else self.run is not None
 
+    @property
+    def waited_seconds(self) -> float:
+        return self._tool_wait.seconds if self._tool_wait else 0
+
     def has_room_for_input(self) -> bool:
         if len(self._to_worker) >= _TO_WORKER_BYTES:
             self._attach()
@@ -118,6 +126,24 @@ class Request:
             self._fail_to_stage(error)
         if kind == frames.RUN:
             self._begin(payload)
+
+    def accept_answer(self, kind: int, payload: bytes | bytearray) -> None:
+        if (wait := self._tool_wait) and wait.is_asking:
+            self.deadline += wait.resume()
+            self._to_worker += frames.encode(kind, payload)
+            wait.is_asking = kind == frames.ANSWER
+
+    def _attend_to_calls(self, run: Run, worker: WorkerProcess, relay: CellRelay) -> None:
+        wait, calls, relay.calls = self._tool_wait, relay.calls, None
+        if wait and wait.is_suspended:
+            self.deadline += wait.look() if monotonic() >= wait.look_at else 0
+        elif calls and self._ending_for:
+            self._to_worker += frames.encode(frames.ANSWERED, _CUT_SHORT)
+        elif calls and "wait_seconds" in run and not (wait and wait.is_asking):
+            from ..tool_wait import ToolWait
+
+            self._tool_wait = wait or ToolWait(self._reply, worker.pid, run["wait_seconds"], self._sandbox.commands)
+            self._tool_wait.begin(calls)
 
     def _stage(self, kind: int, payload: bytearray) -> bool:
         """Returns whether the frame was part of a file."""
@@ -194,6 +220,8 @@ class Request:
         if not (self.worker and relay):
             return NEVER
         until = min(self._interrupt_at, self._kill_at) if self._ending_for else self.deadline
+        if self._tool_wait and self._tool_wait.is_suspended:
+            until = self._tool_wait.look_at
         if self._to_worker:
             watches[self.worker.input] = (POLLOUT, self.write_to_worker)
         if self._captures and not self._reply.congested:
@@ -216,6 +244,8 @@ class Request:
             self._ending_for = kind
             self._interrupt_at = monotonic()
             self._kill_at = self._interrupt_at + GRACE_SECONDS
+            # The worker cannot be interrupted while it waits for answers, or it could leave half of one in its pipe.
+            self.accept_answer(frames.ANSWERED, _CUT_SHORT)
 
     def attend(self, now: float) -> None:
         relay = self._relay
@@ -227,7 +257,8 @@ class Request:
             if capture.reached_kill_limit:
                 self.end_for("output_limit")
                 self._sandbox.drain.add(capture.fd, close=False)
-        if now >= self.deadline:
+        self._attend_to_calls(self.run, self.worker, relay)
+        if (self._tool_wait.counted_until(now) if self._tool_wait else now) >= self.deadline:
             self.end_for("timeout")
         if now >= self._kill_at or relay.is_corrupt:
             self._ending_for = self._ending_for or "crash"
@@ -250,6 +281,10 @@ class Request:
         sandbox, relay = self._sandbox, self._relay
         if self.proxy:
             self.proxy.close()
+        if self._tool_wait:
+            self._tool_wait.resume()
+        if self.worker:
+            sandbox.commands.discard(self.worker.pid)
         ending, usage, loading = self._finish()
         self.note_data_file()
         # What was written before a command began belongs in the record of the Python cell beside it.
@@ -265,7 +300,6 @@ class Request:
         ending["left_out"] += files.left_out
         if sandbox.processes.can_reach_supervisor:
             ending["warnings"].append(outcome.CAN_REACH_SUPERVISOR)
-        commands = [other.worker.pid for other in others if other.worker and other.worker is not sandbox.interpreter]
         lineage = relay and relay.lineage or {"read": [], "changed": {}, "deleted": []}
         message: NotebookExit = {
             **ending,
@@ -275,7 +309,7 @@ class Request:
             "cell": {
                 **lineage,
                 "unsaved": sandbox.files.unsaved(),
-                "has_background": sandbox.note_background(commands),
+                "has_background": sandbox.note_background(),
             },
         }
         self._reply.send(frames.encode_json(frames.EXIT, message))

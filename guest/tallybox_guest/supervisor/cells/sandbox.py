@@ -6,9 +6,8 @@ import os
 import signal
 
 from ...shared import frames
-from .. import fork
+from .. import census, fork
 from ..processes import send_signal
-from . import census
 from .drain import Drain
 from .files import Files
 
@@ -41,6 +40,8 @@ class Sandbox:
         self.interpreter_has_threads = False
         # An HTTP client that a cell has made remembers the proxy's port, so later cells ask for the same one.
         self.proxy_port = 0
+        # The workers of the commands under way.
+        self.commands: set[int] = set()
         self._private = private + interpreter.fds
         self._was_killed = False
 
@@ -71,12 +72,13 @@ class Sandbox:
     def fork_for_command(self) -> fork.WorkerProcess:
         worker = fork.for_command(self.start, self._private)
         self.processes.watch(worker.pid)
+        self.commands.add(worker.pid)
         return worker
 
-    def note_background(self, commands: list[int]) -> bool:
-        """Whether anything runs besides the interpreter's main thread and the commands with these pids."""
+    def note_background(self) -> bool:
+        """Whether anything runs besides the interpreter's main thread and the commands under way."""
         others = census.take(without=self.interpreter.pid)
         self.background = {process.pid for process in others if not process.has_ended}
-        for leader in commands:
+        for leader in self.commands:
             self.background -= census.family(leader, others)
         return bool(self.background) or self.interpreter_has_threads

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _INPUT_KINDS = (frames.PART_BEGIN, frames.PART_DATA, frames.PART_END, frames.LOAD, frames.RUN)
 _NET_KINDS = (frames.NET_OPENED, frames.NET_DATA, frames.NET_CLOSE)
+_ANSWER_KINDS = (frames.ANSWER, frames.ANSWERED)
 _MOST_COMMANDS = 16
 _TAG_BYTES = 4
 _TAG_END = frames.HEADER_BYTES + _TAG_BYTES
@@ -46,6 +47,8 @@ class Server:
             for request in requests:
                 request.write_to_worker()
                 request.attend(now)
+            if any(request.waited_seconds for request in requests):
+                self._restart_idle_limit()
             if not self._conclude_one() and (self._sandbox.has_interpreter or requests):
                 self._wait()
         self._host.drain()
@@ -88,7 +91,7 @@ class Server:
         request = self._requests.get(bytes(inbox[frames.HEADER_BYTES : _TAG_END]))
         if request is None:
             return True
-        if inbox[_TAG_END] in _INPUT_KINDS:
+        if inbox[_TAG_END] in _INPUT_KINDS + _ANSWER_KINDS:
             return request.has_room_for_input()
         return not (inbox[_TAG_END] == frames.NET_DATA and request.proxy and request.proxy.congested)
 
@@ -105,6 +108,8 @@ class Server:
             return  # The request has ended, which the host did not know yet.
         elif kind in _INPUT_KINDS:
             request.accept_input(kind, payload)
+        elif kind in _ANSWER_KINDS:
+            request.accept_answer(kind, payload)
         elif kind == frames.STOP:
             request.end_for("stopped")
         elif kind not in _NET_KINDS:

@@ -56,8 +56,8 @@ class Rows:
             self._namespace["data"] = tables.chosen.rows()
         return bound
 
-    def drop_earlier_tables(self) -> None:
-        self._hold([table for table in self._inputs.tables.all() if not table.is_earlier], {})
+    def drop_tables_of_one_cell(self) -> None:
+        self._hold([table for table in self._inputs.tables.all() if not (table.is_earlier or table.is_queried)], {})
 
     def _held_copy(self, arrived: Table) -> Table:
         """The same result as it is already held, which knows the rows that cells were given from it."""

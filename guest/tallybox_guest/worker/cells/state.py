@@ -10,6 +10,7 @@ from ...job import paths
 from ...job.inputs import Inputs
 from ...lineage.tracker import Tracker
 from ...results import outputs
+from ...sources.catalog import ANSWERS
 from ...sources.refusal import TableError
 from .. import data_file
 from .former_rows import FormerRows
@@ -71,6 +72,7 @@ class State:
         if names := loader.setting["names"]:
             self._note_files(names)
         inputs.call = arrived.call
+        inputs.tool_parts, inputs.has_application = arrived.tool_parts, "wait_seconds" in request
         loader.read_script(request, inputs)
         inputs.refusals.clear()
         for snapshot in inputs.snapshots.values():
@@ -135,11 +137,13 @@ class State:
         if self._uses_data_file:
             values = ((name, self.namespace.get(name)) for name in changed)
             self._data_file_users.update(name for name, value in values if callable(value) or _names_data_file(value))
-        earlier = inputs.tables.earlier()
-        self._former_rows.follow(lineage, {f"table:{table.name.lower()}" for table in earlier})
-        if earlier:
+        inputs.tool_parts = {}
+        ending = [table.name.lower() for table in inputs.tables.earlier()]
+        ending += [ANSWERS] if inputs.tables.queried() else []
+        self._former_rows.follow(lineage, {f"table:{name}" for name in ending})
+        if ending:
             inputs.has_had_other_rows = True
-            self.rows.drop_earlier_tables()
+            self.rows.drop_tables_of_one_cell()
 
 
 def _names_data_file(value: Any) -> bool:

@@ -15,7 +15,7 @@ use crate::{
         report::{Kind, Outcome, Report},
         shorten::list,
     },
-    engine::{AdmittedJob, JobSpec},
+    engine::{AdmittedJob, Application, JobSpec, LiveOutput},
     service::execution::{
         active::ActiveJob,
         place::AsidePlan,
@@ -39,29 +39,33 @@ impl AsideRunner {
         idempotency: Option<Idempotency>,
         committed: FirstCommit,
     ) -> Result<Execution, Refusal> {
-        let JobRunner { engine, store, .. } = &*self.jobs;
+        let JobRunner { engine, store, desks, judge, .. } = &*self.jobs;
         let Plan { spec, record, inputs, turn, hints, .. } = plan;
         let key = self.jobs.commit_first(job, &spec, record.clone(), inputs.clone(), idempotency, committed).await?;
         let inputs = committed_inputs(inputs, key.scope, false);
+        let seat = admitted.seat();
+        let desk = desks.open((&key, &record), &inputs, (&job.live, &job.answered), move || seat.clone());
         let ran = async {
             engine.wait_for_turn(&mut admitted, &job.live).await?;
             let _ = store.mark_running(&key, &record.running(admitted.queued())).await;
-            self.run(job, &spec, &inputs, &aside).await
+            self.run((job, desk.as_deref()), &spec, &inputs, &aside).await
         };
-        let (report, cell) = match ran.await {
-            Ok(mut report) => {
-                let cell = ending(&aside.ledger, aside.number, &aside.opening, false, &mut report);
-                (Report { queued: admitted.queued(), ..report }, cell)
-            }
-            Err(outcome) => (engine.not_run(&spec, &mut admitted, *outcome), CellEnding::default()),
-        };
+        let (ran, queued) = (ran.await, admitted.queued());
         drop(admitted);
-        Ok(self.jobs.commit_final(&key, turn, &record, report, hints, cell).await?)
+        let (report, cell) = match ran {
+            Ok(report) => {
+                let mut report = judge.released(&spec, report).await;
+                let cell = ending(&aside.ledger, aside.number, &aside.opening, false, &mut report);
+                (report, cell)
+            }
+            Err(outcome) => (engine.report_from(&spec.limits, LiveOutput::default(), *outcome), CellEnding::default()),
+        };
+        Ok(self.jobs.commit_final(&key, turn, &record, Report { queued, ..report }, hints, cell).await?)
     }
 
     async fn run(
         &self,
-        job: &ActiveJob,
+        (job, application): (&ActiveJob, Option<&dyn Application>),
         spec: &JobSpec,
         inputs: &[Input],
         aside: &AsidePlan,
@@ -77,7 +81,8 @@ impl AsideRunner {
                 Some(Err(Stuck::Store(error))) => return Err(failed(error.to_string())),
                 None => return Err(Outcome::stopped().into()),
             };
-        let mut report = rerun.run(spec, aside.opening.is_command, inputs, &job.live).await.map_err(failed)?;
+        let mut report =
+            rerun.run(spec, aside.opening.is_command, inputs, (&job.live, application)).await.map_err(failed)?;
         let doubtful: Vec<_> = doubts.names().difference(&aside.opening.loss.forget).collect();
         if !doubtful.is_empty() {
             report.outcome.warnings.push(format!(

@@ -15,6 +15,7 @@ use crate::{
     service::{
         execution::{active::ActiveJobs, history::PastCell},
         inputs::parts_of,
+        job_tools::Desks,
         runtimes::Runtimes,
         secrets::Secrets,
     },
@@ -97,6 +98,7 @@ impl Handover {
             secrets: self.secrets.reveal(&notebook.tenant, &record.secrets).await?,
             has_proxy: !hosts.is_empty(),
             hosts,
+            tool_wait: record.has_application().then(|| Desks::longest_wait(self.cells.jobs.desks.max_wait)),
             ..JobSpec::internal(record.code.clone(), runtime.image, record.limits.values.clone())
         };
         let (notebook, asked, turn) = (notebook.clone(), asked.clone(), *turn);

@@ -17,7 +17,7 @@ use crate::{
         part::{self, InputName, Part},
         report::Report,
     },
-    engine::{Engine, Holding, JobSpec, LiveJob},
+    engine::{Application, Engine, Holding, JobSpec, LiveJob, Surroundings},
     sandbox::protocol::Cell,
     service::{
         execution::history::PastCell,
@@ -71,7 +71,7 @@ impl<'a> Rerun<'a> {
         let report = match spec {
             Some(spec) => {
                 let (spec, live) = (JobSpec { seed: record.seed, ..spec }, LiveJob::default());
-                Some(self.send(spec, record.is_command(), inputs, &live).await)
+                Some(self.send(spec, record.is_command(), inputs, (&live, None)).await)
             }
             None => None,
         };
@@ -91,10 +91,10 @@ impl<'a> Rerun<'a> {
         spec: &JobSpec,
         is_command: bool,
         inputs: &[Input],
-        live: &LiveJob,
+        outside: (&LiveJob, Option<&dyn Application>),
     ) -> Result<Report, String> {
         let inputs = self.take_files(inputs).await?;
-        Ok(self.send(JobSpec { hosts: Vec::new(), ..spec.clone() }, is_command, inputs, live).await)
+        Ok(self.send(JobSpec { hosts: Vec::new(), ..spec.clone() }, is_command, inputs, outside).await)
     }
 
     /// Makes the sandbox's workspace hold exactly `files`, apart from those that were never stored.
@@ -105,7 +105,7 @@ impl<'a> Rerun<'a> {
         if to_write.is_empty() && to_remove.is_empty() {
             return Ok(());
         }
-        let report = self.send(self.like.clone(), true, vec![empty_command()], &LiveJob::default()).await;
+        let report = self.send(self.like.clone(), true, vec![empty_command()], (&LiveJob::default(), None)).await;
         if report.outcome.kind.is_some() { Err(ended_by(&report)) } else { Ok(()) }
     }
 
@@ -130,11 +130,18 @@ impl<'a> Rerun<'a> {
         (differing.map(|(_, file)| file.clone()).collect(), surplus.cloned().collect())
     }
 
-    async fn send(&mut self, spec: JobSpec, command: bool, mut inputs: Vec<Input>, live: &LiveJob) -> Report {
+    async fn send(
+        &mut self,
+        spec: JobSpec,
+        command: bool,
+        mut inputs: Vec<Input>,
+        (live, application): (&LiveJob, Option<&dyn Application>),
+    ) -> Report {
         let (files, remove) = self.differences();
         inputs.extend(files);
         let (spec, cell) = (JobSpec { inputs: parts_of(&inputs), ..spec }, Cell { command, remove, in_place: true });
-        let report = self.engine.run_cell(&self.sandbox, (&spec, cell), reader(self.store, inputs), live, ()).await;
+        let around = Surroundings { read: reader(self.store, inputs), live, application };
+        let report = self.engine.run_cell(&self.sandbox, (&spec, cell), around, ()).await;
 
         self.actual = self.recorded.iter().map(|(path, file)| (path.clone(), file.part.sha256)).collect();
         for content in &report.parts {

@@ -22,7 +22,7 @@ use crate::{
         record::{CellEnding, Record},
         report::{self, Kind, Outcome, Report},
     },
-    engine::{AdmittedJob, Holding, LiveOutput},
+    engine::{AdmittedJob, Holding, LiveOutput, Surroundings},
     service::{
         execution::{
             active::ActiveJob,
@@ -112,7 +112,7 @@ impl CellRunner {
                     self.jobs.announce(job, self.jobs.create(new).await, committed)
                 };
                 let (ran, first) =
-                    tokio::try_join!(biased; self.run(job, &session, &cell, place, start).map(Ok), commit)?;
+                    tokio::try_join!(biased; self.run(job, &session, (&cell, None), place, start).map(Ok), commit)?;
                 return self.finish(&cell, &first.key, ran).await;
             }
             match self.jobs.create(new).await {
@@ -121,7 +121,7 @@ impl CellRunner {
                     let first = self.jobs.announce(job, first, committed)?;
                     *numbering = notebook.cells + 1;
                     drop(numbering);
-                    let ran = self.run(job, &session, &cell, place, start).await;
+                    let ran = self.run(job, &session, (&cell, Some(&first.key)), place, start).await;
                     return self.finish(&cell, &first.key, ran).await;
                 }
             }
@@ -188,7 +188,9 @@ impl CellRunner {
             Err(outcome) => Err(outcome),
         };
         match started {
-            Ok((place, start)) => self.finish(&cell, key, self.run(job, session, &cell, place, start).await).await,
+            Ok((place, start)) => {
+                self.finish(&cell, key, self.run(job, session, (&cell, Some(key)), place, start).await).await
+            }
             Err(outcome) => {
                 let report = self.jobs.engine.report_from(&cell.spec.limits, LiveOutput::default(), *outcome);
                 let report = Report { queued: cell.accepted.elapsed(), ..report };
@@ -267,19 +269,38 @@ impl CellRunner {
         Ok(made.map_err(|why| Outcome::by_host(Kind::SandboxLost, why.detail))?)
     }
 
-    async fn run(&self, job: &ActiveJob, session: &Session, cell: &CellJob, place: Place, start: Start) -> Ran {
-        let JobRunner { engine, store, metrics, .. } = &*self.jobs;
+    /// There is no `key` while the first record is still being committed, which is never so for a cell that can call tools.
+    async fn run(
+        &self,
+        job: &ActiveJob,
+        session: &Session,
+        (cell, key): (&CellJob, Option<&ExecutionKey>),
+        place: Place,
+        start: Start,
+    ) -> Ran {
+        let JobRunner { engine, store, desks, judge, metrics, .. } = &*self.jobs;
         let Place { interpreter, holding, slot, starting, python } = place;
         let (running, spec, queued) = (start.begin(interpreter), start.spec(cell), cell.accepted.elapsed());
         session.changed.send_replace(());
         let Start { record, state, to_send, message, .. } = start;
-        let mut report = engine.run_cell(&holding, (&spec, message), reader(store, to_send), &job.live, starting).await;
+        // Commands that share the slot go on using it.
+        let seat = || slot.lock().seat().filter(|_| Arc::strong_count(&slot) == 1);
+        let desk = key.and_then(|key| desks.open((key, &record), &to_send, (&job.live, &job.answered), seat));
+        let around = Surroundings { read: reader(store, to_send), live: &job.live, application: desk.as_deref() };
+        let report = engine.run_cell(&holding, (&spec, message), around, starting).await;
+        drop(desk);
+        let sandbox = Arc::clone(&holding);
         drop((holding, slot));
+        metrics.phase("run", cell.accepted.elapsed() - queued);
 
+        let mut report = judge.released(&spec, report).await;
+        if report.outcome.judge.is_some() {
+            // Its variables and files hold what was withheld.
+            sandbox.end();
+        }
         report.queued = queued;
         report.start = report.start.map(|start| if state == CellState::Kept { report::Start::Reused } else { start });
         metrics.phase("queue", queued);
-        metrics.phase("run", cell.accepted.elapsed() - queued);
         metrics.notebook_cells.with_label_values(&[state.to_string()]).inc();
         report.start.inspect(|start| metrics.sandbox_starts.with_label_values(&[start.to_string()]).inc());
         Ran { record, report, running, _python: python }

@@ -93,7 +93,9 @@ impl Session {
 
     /// The slot of the cells that are running, if another may join them.
     pub fn running_slot(&self) -> Option<Slot> {
-        self.slot.lock().as_ref().filter(|(_, since)| since.elapsed() < SLOT_SHARED_FOR)?.0.upgrade()
+        let slot = self.slot.lock().as_ref().filter(|(_, since)| since.elapsed() < SLOT_SHARED_FOR)?.0.upgrade()?;
+        let seat = slot.lock().seat()?;
+        (!seat.is_left()).then_some(slot)
     }
 
     pub fn share_slot(&self, admitted: AdmittedJob) -> Slot {

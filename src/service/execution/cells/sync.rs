@@ -15,9 +15,12 @@ use super::{
 };
 use crate::{
     domain::record::Ending,
-    engine::{Engine, JobSpec, LiveJob},
+    engine::{Engine, JobSpec, LiveJob, Surroundings},
     sandbox::protocol::Cell,
-    service::inputs::{parts_of, reader},
+    service::{
+        inputs::{parts_of, reader},
+        judge::Judge,
+    },
     store::{Input, Notebook, NotebookKey, Store, StoreError},
     tasks::Tasks,
 };
@@ -31,6 +34,7 @@ pub struct FileSync {
     pub engine: Arc<Engine>,
     pub sessions: Arc<Sessions>,
     pub line: Arc<Line>,
+    pub judge: Arc<Judge>,
     pub tasks: Tasks,
     /// This replica.
     pub instance: String,
@@ -98,7 +102,11 @@ impl FileSync {
 
         interpreter.syncs.fetch_add(1, SeqCst);
         let (cell, live) = (Cell { command: true, remove, in_place: false }, LiveJob::default());
-        let report = self.engine.run_cell(&holding, (&spec, cell), reader(&self.store, inputs), &live, ()).await;
+        let around = Surroundings::without_tools(reader(&self.store, inputs), &live);
+        let report = self.judge.released(&spec, self.engine.run_cell(&holding, (&spec, cell), around, ()).await).await;
+        if report.outcome.judge.is_some() {
+            holding.end();
+        }
         let Some(trace) = report.outcome.cell.clone().filter(|_| report.outcome.reusable) else { return Ok(()) };
         interpreter.has_background.store(trace.has_background, SeqCst);
         let ending = Ending::new(report, Vec::new());

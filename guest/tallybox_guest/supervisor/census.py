@@ -1,11 +1,11 @@
-"""Looks at a notebook's processes through /proc: whose each one is, and what it uses. Empty without /proc."""
+"""Looks at a sandbox's processes through /proc: whose each one is, and what it uses. Empty without /proc."""
 
 from __future__ import annotations
 
 import os
 import resource
 
-from ..processes import descendants, status_fields
+from .processes import descendants, status_fields
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
@@ -14,6 +14,7 @@ class Process:
     def __init__(self, pid: int, fields: list[bytes]) -> None:
         self.pid = pid
         self.has_ended = fields[0] in (b"Z", b"X")
+        self.is_stopped = fields[0] == b"T"
         self.parent = int(fields[1])
         self.group = int(fields[2])
         # With that of the children which it has waited for.
