@@ -1,5 +1,7 @@
 """An application that has installed the TypeScript client, as a user's would."""
 
+import fcntl
+import os
 import shutil
 from pathlib import Path
 
@@ -8,10 +10,7 @@ from harness.prerequisites import require_program
 from typescript_tools import copy_package, run
 
 
-@pytest.fixture(scope="session")
-def workspace(tmp_path_factory):
-    """Holds `package`, a built copy of the client, and `app`, which has it installed and holds the test cases."""
-    folder = tmp_path_factory.mktemp("typescript")
+def install(folder):
     require_program("tsc")
     package = copy_package(folder)
     app = shutil.copytree(Path(__file__).with_name("cases"), folder / "app")
@@ -19,4 +18,17 @@ def workspace(tmp_path_factory):
     # With --install-links npm builds and packs the folder, so the cases see only what the package ships.
     options = ("--install-links", "--offline", "--no-audit", "--no-fund", f"--cache={folder / 'cache'}")
     run("npm", "install", *options, package, cwd=app)
+
+
+@pytest.fixture(scope="session")
+def workspace(tmp_path_factory):
+    """Holds `package`, a built copy of the client, and `app`, which has it installed and holds the test cases."""
+    base = tmp_path_factory.getbasetemp()
+    # Parallel workers share one build, in the folder above their own.
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "typescript"
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "app/node_modules/tallybox-client").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            install(folder)
     return folder

@@ -5,7 +5,7 @@ import { newId } from "./text.js";
 
 /** Like `JSON.parse`, except that an integer which a `number` cannot hold safely becomes a `bigint`. */
 export function parseJson(text: string): unknown {
-  if (!/(?<![\d.])\d{16}/.test(text)) return JSON.parse(text);
+  if (!/(^|[^\d.])\d{16}/.test(text)) return JSON.parse(text);
 
   // Not every runtime shows a reviver a number's digits, so they pass through the parser as a string with a random tag.
   const tag = newId("integer");

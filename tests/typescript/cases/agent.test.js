@@ -25,6 +25,8 @@ test("a model's call is run, and its answer is checked", async () => {
   await chat.startTurn("What is my mean weight?");
   await chat.addResult([{ kg: 70 }, { kg: 73 }]);
   const call = { code: "sum(row['kg'] for row in data) / len(data)", data_ref: "", timeout_seconds: 0, earlier: [] };
+  const [{ input_schema }] = await chat.toolDefinitions("anthropic");
+  assert.deepEqual(Object.keys(call).sort(), Object.keys(input_schema.properties).sort());
   const reply = await chat.callTool("python_exec", JSON.stringify(call));
   assert.deepEqual([reply.ok, reply.execution.result, reply.text], [true, 71.5, reply.execution.text]);
   assert.deepEqual(await tallybox.execution(reply.execution.id), reply.execution);
