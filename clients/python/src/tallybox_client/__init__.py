@@ -11,6 +11,7 @@ from ._models import (
     Check,
     CheckRun,
     ColumnType,
+    Denial,
     Difference,
     EarlierValue,
     Event,
@@ -21,16 +22,20 @@ from ._models import (
     Output,
     Progress,
     QueryResult,
+    RecordedCall,
     Replay,
     Runner,
     Started,
     StoredResult,
     Table,
     Token,
+    ToolCall,
     ToolReply,
+    ToolUse,
     WorkspaceFile,
 )
 from ._retry import Retry
+from ._toolbox import Tool
 from .errors import TallyboxError
 
 __all__ = [
@@ -46,6 +51,7 @@ __all__ = [
     "Client",
     "ColumnType",
     "Conversation",
+    "Denial",
     "Difference",
     "EarlierValue",
     "Event",
@@ -57,6 +63,7 @@ __all__ = [
     "Output",
     "Progress",
     "QueryResult",
+    "RecordedCall",
     "Replay",
     "Retry",
     "Runner",
@@ -65,7 +72,10 @@ __all__ = [
     "Table",
     "TallyboxError",
     "Token",
+    "Tool",
+    "ToolCall",
     "ToolReply",
+    "ToolUse",
     "WorkspaceFile",
     "errors",
     "is_loopback",

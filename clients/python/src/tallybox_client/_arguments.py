@@ -1,4 +1,4 @@
-"""Chooses which arguments of a query function are recorded, and in how much detail."""
+"""Chooses which arguments of a query function are recorded, and in how much detail, so as to keep secrets out."""
 
 import datetime
 import enum
@@ -34,6 +34,17 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _PASSWORD_IN_TEXT = re.compile(r"(://[^/:@\s]*:)[^/@\s]+(?=@)|(\b(?:password|pwd)=)[^;&\s]+", re.IGNORECASE)
+_SECRETS_IN_TEXT = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        # A URL's user and password, and its query, which may be signed or hold a key under any name.
+        r"(://)[^/\s]+(?=@)",
+        r"(://[^\s?'\"]*\?)[^\s'\"]+",
+        r"(\b(?:bearer|basic) )(?=[\w.~+/=-]*[\d=_-])[\w.~+/=-]{8,}",
+        r"((?:passw(?:or)?d|pwd|secret|credentials?|authorization|cookie|token|(?:api|access|private|secret|account)"
+        r"[_ -]?key)['\"]?\s*[=:]\s*)(?:b?'[^']*'|\"[^\"]*\"|(?:bearer |basic )?[^\s;&,]+)",
+    )
+]
 
 
 def named_arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Json) -> Json:
@@ -62,20 +73,31 @@ def arguments_to_record(function: Callable[..., Any], arguments: Json, recorded:
     return shown
 
 
+def without_secrets(text: str) -> str:
+    """Masks what looks like a credential in an error's message."""
+    for pattern in _SECRETS_IN_TEXT:
+        text = pattern.sub(r"\1***", text)
+    return text
+
+
+def may_be_secret(name: str, value: Any) -> bool:
+    return bool(_SECRET_NAME.search(name)) or without_secrets(str(value)) != str(value)
+
+
 def _injected(function: Callable[..., Any]) -> set[str]:
     """The parameters that LangChain or LangGraph fills in, such as `Annotated[dict, InjectedState]`."""
     try:
         hints = typing.get_type_hints(function, include_extras=True)
     except Exception:
         hints = getattr(function, "__annotations__", {})
-    return {name for name, hint in hints.items() if _is_injected(hint)}
+    return {name for name, hint in hints.items() if is_injected(hint)}
 
 
-def _is_injected(hint: Any) -> bool:
+def is_injected(hint: Any) -> bool:
     if isinstance(hint, str):
         return "Injected" in hint
     bases = (hint if isinstance(hint, type) else type(hint)).__mro__
-    return any("Injected" in base.__name__ for base in bases) or any(map(_is_injected, typing.get_args(hint)))
+    return any("Injected" in base.__name__ for base in bases) or any(map(is_injected, typing.get_args(hint)))
 
 
 def _shortened(value: Any, depth: int) -> Any:

@@ -15,15 +15,20 @@ from ._callers import Worker
 from ._client_operations import ClientOperations
 from ._conversation_operations import ConversationOperations
 from ._events import aread_events
-from ._models import Check, Event, NotebookInfo, StoredResult
+from ._jobs import Job
+from ._models import Check, Event, NotebookInfo, StoredResult, ToolCall
 from ._notebook_operations import NotebookOperations, create_notebook, list_notebooks, own_notebook, read_notebook
 from ._replies import error_from_response, raising_transport_errors
-from ._requests import Operation, Request, Work, chunks
+from ._requests import MOST_AT_ONCE, Operation, Pause, Regardless, Request, Step, Together, Work, chunks
+from ._toolbox import DECORATED_QUERIES, Tools
 from .errors import TallyboxError
 
 P = ParamSpec("P")
 S = TypeVar("S")
 T = TypeVar("T")
+
+# The event loop keeps only weak references to its tasks.
+_CLEANING_UP: set[asyncio.Task[None]] = set()
 
 
 class _RunsOperations(Protocol):
@@ -61,6 +66,8 @@ class AsyncClient(ClientOperations[httpx.AsyncClient]):
     exec = _awaitable(ClientOperations._exec)
     execution = _awaitable(ClientOperations._execution)
     wait = _awaitable(ClientOperations._wait)
+    tool_calls = _awaitable(ClientOperations._tool_calls)
+    answer_tool_calls = _awaitable(ClientOperations._answer_tool_calls)
     stop = _awaitable(ClientOperations._stop)
     output = _awaitable(ClientOperations._output)
     upload = _awaitable(ClientOperations._upload)
@@ -69,9 +76,14 @@ class AsyncClient(ClientOperations[httpx.AsyncClient]):
     replay = _awaitable(ClientOperations._replay)
     package = _awaitable(ClientOperations._package)
 
-    def conversation(self, id: str, *, checks: Mapping[str, Check] | None = None) -> "AsyncConversation":
-        """An object for one conversation. This sends nothing: the service creates the conversation on first use."""
-        return AsyncConversation(self, id, checks)
+    def conversation(
+        self, id: str, *, checks: Mapping[str, Check] | None = None, tools: Tools | None = None
+    ) -> "AsyncConversation":
+        """An object for one conversation. This sends nothing: the service creates the conversation on first use.
+
+        `tools` are functions, blocking or async, that the conversation's jobs may call.
+        """
+        return AsyncConversation(self, id, checks, tools)
 
     async def create_notebook(self, /, **fields: Any) -> "AsyncNotebook":
         """Makes a notebook. `fields` are those of `POST /v1/notebooks`, such as `environment` and `env`."""
@@ -87,7 +99,7 @@ class AsyncClient(ClientOperations[httpx.AsyncClient]):
 
     def stream(self, code: str, **fields: Any) -> AsyncGenerator[Event, None]:
         """Runs code and yields its events, `Finished` last. Closing the generator stops the job."""
-        return self._events(self._stream_request(code, fields))
+        return self._events(self._stream_job(code, fields))
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -106,20 +118,53 @@ class AsyncClient(ClientOperations[httpx.AsyncClient]):
 
     async def _run(self, operation: Operation[T]) -> T:
         """Takes each step that the operation yields, and returns the operation's result."""
-        # If the task is cancelled, closing the generator lets the operation remember what it left unfinished.
         async with aclosing(Worker()) as worker:
             with closing(operation):
                 try:
                     step = next(operation)
                     while True:
                         try:
-                            outcome = await (worker.run(step) if isinstance(step, Work) else self._send(step))
-                        except Exception as error:
+                            outcome = await self._take(step, worker)
+                        except GeneratorExit:
+                            raise
+                        except BaseException as error:
+                            # That includes a cancellation, so that the operation can see to what it left unfinished.
                             step = operation.throw(error)
                         else:
                             step = operation.send(outcome)
                 except StopIteration as done:
                     return cast(T, done.value)
+
+    async def _take(self, step: Step, worker: Worker) -> Any:
+        match step:
+            case Request():
+                return await self._send(step)
+            case Work():
+                return await worker.run(step)
+            case Pause():
+                await asyncio.sleep(step.seconds)
+            case Together():
+                await self._run_together(step)
+            case Regardless():
+                _CLEANING_UP.add(task := asyncio.create_task(self._run(step.operation)))
+                task.add_done_callback(_CLEANING_UP.discard)
+                await asyncio.shield(task)
+        return None
+
+    async def _run_together(self, step: Together) -> None:
+        unstarted = iter(step.elsewhere)
+
+        async def run_some() -> None:
+            for operation in unstarted:
+                await self._run(operation)
+
+        tasks = [asyncio.create_task(run_some()) for _ in step.elsewhere[:MOST_AT_ONCE]]
+        try:
+            await self._run(step.here)
+            await asyncio.gather(*tasks)
+        finally:
+            if unfinished := [task for task in tasks if task.cancel()]:
+                await asyncio.wait(unfinished)
 
     async def _send(self, request: Request, *, stream: bool = False) -> httpx.Response:
         attempts = itertools.count(1)
@@ -145,20 +190,22 @@ class AsyncClient(ClientOperations[httpx.AsyncClient]):
                 await response.aread()
         raise error_from_response(response)
 
-    async def _events(self, prepare: Operation[Request]) -> AsyncGenerator[Event, None]:
-        request = await self._run(prepare)
-        async with aclosing(await self._send(request, stream=True)) as response:
+    async def _events(self, prepare: Operation[Job]) -> AsyncGenerator[Event, None]:
+        job = await self._run(prepare)
+        async with aclosing(await self._send(job.request, stream=True)) as response:
             with raising_transport_errors():
                 async with aclosing(aread_events(response.aiter_bytes())) as events:
                     async for event in events:
                         yield event
+                        if isinstance(event, ToolCall):
+                            await self._run(self._jobs.answer_in_stream(event, job.functions))
 
 
 class AsyncConversation(ConversationOperations):
     """`Conversation` for asyncio. Get it from `AsyncClient.conversation`."""
 
-    def __init__(self, client: AsyncClient, id: str, checks: Mapping[str, Check] | None) -> None:
-        super().__init__(client._recorder, id, checks, client._record_arguments)
+    def __init__(self, client: AsyncClient, id: str, checks: Mapping[str, Check] | None, tools: Tools | None) -> None:
+        super().__init__(client, id, checks, tools)
         self._client = client
         self._run = client._run
 
@@ -173,6 +220,7 @@ class AsyncConversation(ConversationOperations):
     add_workbook = _awaitable(ConversationOperations._add_workbook)
     add_failure = _awaitable(ConversationOperations._add_failure)
     exec = _awaitable(ConversationOperations._exec)
+    wait = _awaitable(ConversationOperations._wait)
     run_check = _awaitable(ConversationOperations._run_check)
     check_answer = _awaitable(ConversationOperations._check_answer)
     tools = _awaitable(ConversationOperations._tools)
@@ -186,7 +234,7 @@ class AsyncConversation(ConversationOperations):
 
     async def stream(self, code: str, **fields: Any) -> AsyncGenerator[Event, None]:
         """Runs code on the turn's rows and yields its events, `Finished` last. Closing the generator stops the job."""
-        async with aclosing(self._client._events(self._stream_request(code, fields))) as events:
+        async with aclosing(self._client._events(self._stream_job(code, fields))) as events:
             async for event in events:
                 yield event
 
@@ -221,6 +269,7 @@ class AsyncConversation(ConversationOperations):
                     raise
                 return await self._run(self._store_returned(query, value, summary))
 
+            DECORATED_QUERIES[recorded] = function
             return recorded
 
         return decorate if function is None else decorate(function)
@@ -230,7 +279,7 @@ class AsyncNotebook(NotebookOperations):
     """`Notebook` for asyncio. Leaving its `async with` block deletes it."""
 
     def __init__(self, client: AsyncClient, info: NotebookInfo, conversation: AsyncConversation | None) -> None:
-        super().__init__(info, conversation)
+        super().__init__(client._jobs, info, conversation)
         self._client = client
         self._run = client._run
 
@@ -251,7 +300,7 @@ class AsyncNotebook(NotebookOperations):
 
     def stream(self, code: str | None = None, **fields: Any) -> AsyncGenerator[Event, None]:
         """Runs code or a `command` and yields its events, `Finished` last. Closing the generator stops the cell."""
-        return self._client._events(self._stream_request(code, fields))
+        return self._client._events(self._stream_job(code, fields))
 
     async def __aenter__(self) -> "AsyncNotebook":
         return self

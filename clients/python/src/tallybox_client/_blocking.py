@@ -1,24 +1,28 @@
 """The blocking client: runs operations with `httpx.Client`. One client can be shared between threads."""
 
+import contextvars
 import functools
 import inspect
 import itertools
 import time
 from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
 from typing import IO, Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, cast, overload
 
 import httpx
 
 from ._arguments import Recorded
-from ._callers import ThisThread
+from ._callers import ThisThread, ThreadsWithLoop
 from ._client_operations import ClientOperations
 from ._conversation_operations import ConversationOperations
 from ._events import read_events
-from ._models import Check, Event, NotebookInfo, StoredResult
+from ._jobs import Job
+from ._models import Check, Event, NotebookInfo, StoredResult, ToolCall
 from ._notebook_operations import NotebookOperations, create_notebook, list_notebooks, own_notebook, read_notebook
 from ._replies import error_from_response, raising_transport_errors
-from ._requests import Operation, Request, Work, chunks
+from ._requests import MOST_AT_ONCE, Caller, Operation, Pause, Regardless, Request, Step, Together, Work, chunks
+from ._toolbox import DECORATED_QUERIES, Tools
 from .errors import TallyboxError
 
 P = ParamSpec("P")
@@ -58,6 +62,8 @@ class Client(ClientOperations[httpx.Client]):
     exec = _blocking(ClientOperations._exec)
     execution = _blocking(ClientOperations._execution)
     wait = _blocking(ClientOperations._wait)
+    tool_calls = _blocking(ClientOperations._tool_calls)
+    answer_tool_calls = _blocking(ClientOperations._answer_tool_calls)
     stop = _blocking(ClientOperations._stop)
     output = _blocking(ClientOperations._output)
     upload = _blocking(ClientOperations._upload)
@@ -66,9 +72,14 @@ class Client(ClientOperations[httpx.Client]):
     replay = _blocking(ClientOperations._replay)
     package = _blocking(ClientOperations._package)
 
-    def conversation(self, id: str, *, checks: Mapping[str, Check] | None = None) -> "Conversation":
-        """An object for one conversation. This sends nothing: the service creates the conversation on first use."""
-        return Conversation(self, id, checks)
+    def conversation(
+        self, id: str, *, checks: Mapping[str, Check] | None = None, tools: Tools | None = None
+    ) -> "Conversation":
+        """An object for one conversation. This sends nothing: the service creates the conversation on first use.
+
+        `tools` are functions, blocking or async, that the conversation's jobs may call.
+        """
+        return Conversation(self, id, checks, tools)
 
     def create_notebook(self, /, **fields: Any) -> "Notebook":
         """Makes a notebook. `fields` are those of `POST /v1/notebooks`, such as `environment` and `env`."""
@@ -84,9 +95,10 @@ class Client(ClientOperations[httpx.Client]):
 
     def stream(self, code: str, **fields: Any) -> Generator[Event, None, None]:
         """Runs code and yields its events, `Finished` last. Closing the generator stops the job."""
-        return self._events(self._stream_request(code, fields))
+        return self._events(self._stream_job(code, fields))
 
     def close(self) -> None:
+        self._loop.close()
         self._http.close()
 
     def __enter__(self) -> "Client":
@@ -101,20 +113,46 @@ class Client(ClientOperations[httpx.Client]):
     def _new_http(self, ignore_proxies: bool) -> httpx.Client:
         return httpx.Client(transport=httpx.HTTPTransport() if ignore_proxies else None)
 
-    def _run(self, operation: Operation[T]) -> T:
+    def _run(self, operation: Operation[T], caller: Caller | None = None) -> T:
         """Takes each step that the operation yields, and returns the operation's result."""
         with closing(operation):
             try:
                 step = next(operation)
                 while True:
                     try:
-                        outcome = step.run(ThisThread()) if isinstance(step, Work) else self._send(step)
-                    except Exception as error:
+                        outcome = self._take(step, caller or ThisThread())
+                    except BaseException as error:
                         step = operation.throw(error)
                     else:
                         step = operation.send(outcome)
             except StopIteration as done:
                 return cast(T, done.value)
+
+    def _take(self, step: Step, caller: Caller) -> Any:
+        match step:
+            case Request():
+                return self._send(step)
+            case Work():
+                return step.run(caller)
+            case Pause():
+                time.sleep(step.seconds)
+            case Together():
+                self._run_together(step)
+            case Regardless():
+                self._run(step.operation)
+        return None
+
+    def _run_together(self, step: Together) -> None:
+        threads = ThreadPoolExecutor(MOST_AT_ONCE, "tallybox-client")
+        with closing(ThreadsWithLoop(self._loop)) as caller:
+            try:
+                run = functools.partial(self._run, caller=caller)
+                others = [threads.submit(contextvars.copy_context().run, run, other) for other in step.elsewhere]
+                run(step.here)
+                for other in as_completed(others):
+                    other.result()
+            finally:
+                threads.shutdown(wait=False, cancel_futures=True)
 
     def _send(self, request: Request, *, stream: bool = False) -> httpx.Response:
         attempts = itertools.count(1)
@@ -140,17 +178,20 @@ class Client(ClientOperations[httpx.Client]):
                 response.read()
         raise error_from_response(response)
 
-    def _events(self, prepare: Operation[Request]) -> Generator[Event, None, None]:
-        request = self._run(prepare)
-        with closing(self._send(request, stream=True)) as response, raising_transport_errors():
-            yield from read_events(response.iter_bytes())
+    def _events(self, prepare: Operation[Job]) -> Generator[Event, None, None]:
+        job = self._run(prepare)
+        with closing(self._send(job.request, stream=True)) as response, raising_transport_errors():
+            for event in read_events(response.iter_bytes()):
+                yield event
+                if isinstance(event, ToolCall):
+                    self._run(self._jobs.answer_in_stream(event, job.functions))
 
 
 class Conversation(ConversationOperations):
     """One conversation's turns, query results and executions. Get it from `Client.conversation`."""
 
-    def __init__(self, client: Client, id: str, checks: Mapping[str, Check] | None) -> None:
-        super().__init__(client._recorder, id, checks, client._record_arguments)
+    def __init__(self, client: Client, id: str, checks: Mapping[str, Check] | None, tools: Tools | None) -> None:
+        super().__init__(client, id, checks, tools)
         self._client = client
         self._run = client._run
 
@@ -165,6 +206,7 @@ class Conversation(ConversationOperations):
     add_workbook = _blocking(ConversationOperations._add_workbook)
     add_failure = _blocking(ConversationOperations._add_failure)
     exec = _blocking(ConversationOperations._exec)
+    wait = _blocking(ConversationOperations._wait)
     run_check = _blocking(ConversationOperations._run_check)
     check_answer = _blocking(ConversationOperations._check_answer)
     tools = _blocking(ConversationOperations._tools)
@@ -178,7 +220,7 @@ class Conversation(ConversationOperations):
 
     def stream(self, code: str, **fields: Any) -> Generator[Event, None, None]:
         """Runs code on the turn's rows and yields its events, `Finished` last. Closing the generator stops the job."""
-        yield from self._client._events(self._stream_request(code, fields))
+        yield from self._client._events(self._stream_job(code, fields))
 
     @overload
     def query(self, function: Callable[P, T]) -> Callable[P, T]: ...
@@ -217,6 +259,7 @@ class Conversation(ConversationOperations):
                     raise
                 return self._run(self._store_returned(query, value, summary))
 
+            DECORATED_QUERIES[recorded] = function
             return recorded
 
         return decorate if function is None else decorate(function)
@@ -229,7 +272,7 @@ class Notebook(NotebookOperations):
     """
 
     def __init__(self, client: Client, info: NotebookInfo, conversation: Conversation | None) -> None:
-        super().__init__(info, conversation)
+        super().__init__(client._jobs, info, conversation)
         self._client = client
         self._run = client._run
 
@@ -250,7 +293,7 @@ class Notebook(NotebookOperations):
 
     def stream(self, code: str | None = None, **fields: Any) -> Generator[Event, None, None]:
         """Runs code or a `command` and yields its events, `Finished` last. Closing the generator stops the cell."""
-        return self._client._events(self._stream_request(code, fields))
+        return self._client._events(self._stream_job(code, fields))
 
     def __enter__(self) -> "Notebook":
         return self

@@ -4,31 +4,30 @@ import hashlib
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
 import httpx
 
+from ._callers import BackgroundLoop
 from ._endpoint import Endpoint, is_loopback
-from ._events import read_events
-from ._models import Artifact, Execution, Finished, Json, Replay, ToolFormat, from_json
+from ._jobs import Functions, Job, Jobs, read_execution, stop_request
+from ._models import Artifact, Execution, Json, RecordedCall, Replay, ToolFormat, from_json
 from ._recording import Recorder
-from ._requests import Operation, Request, fetch, file_headers, json_body, new_id, route, work
+from ._requests import Operation, Request, fetch, fetch_pages, file_headers, json_body, new_id, route, work
 from ._retry import Retry
 from ._sources import is_table, rows_of
+from ._tool_results import error_answer, posted_answer, result_answer, results_request
+from ._toolbox import Toolbox, Tools
 from .errors import EncodingError, TransportError
 
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
 
-def job_request(
-    path: str, fields: Mapping[str, Any], idempotency_key: str | None = None, *, background: bool = False
-) -> Operation[Request]:
+def job_request(path: str, fields: Mapping[str, Any], idempotency_key: str | None = None) -> Operation[Request]:
     """A request that runs code. Its idempotency key makes a retry wait for the first run, not start another."""
     headers = {"Idempotency-Key": idempotency_key or new_id("key")}
-    if background:
-        headers["Prefer"] = "respond-async"
     return Request("POST", path, (yield from _job_body(fields)), headers=headers, waits_for_job=True)
 
 
@@ -40,6 +39,26 @@ def stream_request(fields: Mapping[str, Any]) -> Operation[Request]:
     body = yield from _job_body(fields)
     headers = {"Accept": "text/event-stream"}
     return Request("POST", route("exec"), body, headers=headers, repeatable=False, waits_for_job=True)
+
+
+def with_tools(fields: Json, toolbox: Toolbox | None = None) -> tuple[Json, Functions]:
+    """A job's fields with its tools as declarations, and its functions. Its own `tools` come before `toolbox`."""
+    if fields.get("tools") is not None:
+        toolbox = Toolbox.of(fields["tools"])
+    elif toolbox is None:
+        return fields, None
+    elif fields.get("command") is not None or fields.get("edited_from") is not None:
+        # A command has no tools, and an edit that declared them would repeat their effects.
+        return fields, toolbox.functions
+    return {**fields, "tools": toolbox.declarations}, toolbox.functions
+
+
+def exec_job(fields: Json, functions: Functions, idempotency_key: str | None) -> Operation[Job]:
+    return Job((yield from job_request(route("exec"), fields, idempotency_key)), functions)
+
+
+def stream_job(fields: Json, functions: Functions) -> Operation[Job]:
+    return Job((yield from stream_request(fields)), functions)
 
 
 def _job_body(fields: Mapping[str, Any]) -> Operation[bytes]:
@@ -109,6 +128,8 @@ class ClientOperations(ABC, Generic[Http]):
         self._endpoint = Endpoint.resolve(url, key, timeout, exec_timeout)
         self._retry = retry or Retry()
         self._recorder = Recorder()
+        self._jobs = Jobs()
+        self._loop = BackgroundLoop()
         self._record_arguments = record_arguments
         ignore_proxies = is_loopback(self._endpoint.url)
         self._http: Http = http or self._new_http(ignore_proxies)
@@ -118,32 +139,64 @@ class ClientOperations(ABC, Generic[Http]):
         """To ignore proxies, give httpx a transport. `trust_env=False` would also ignore the certificate settings."""
 
     def _exec(
-        self, /, code: str | None = None, *, idempotency_key: str | None = None, **fields: Any
+        self,
+        /,
+        code: str | None = None,
+        *,
+        tools: Tools | None = None,
+        idempotency_key: str | None = None,
+        **fields: Any,
     ) -> Operation[Execution]:
         """Runs code outside any conversation. `fields` are those of `POST /v1/exec`, such as `data`.
 
-        The field `command` or `script_path` can take the place of `code`.
+        The field `command` or `script_path` can take the place of `code`. `tools` are functions that it may call.
         """
         _refuse_conversation(fields)
-        request = yield from job_request(route("exec"), {"code": code, **fields}, idempotency_key)
-        return Execution.from_record((yield from fetch(request)))
+        job = yield from exec_job(*with_tools({"code": code, "tools": tools, **fields}), idempotency_key)
+        return (yield from self._jobs.run(job))
 
-    def _stream_request(self, code: str, fields: Json) -> Operation[Request]:
+    def _stream_job(self, code: str, fields: Json) -> Operation[Job]:
         _refuse_conversation(fields)
-        return stream_request({"code": code, **fields})
+        return stream_job(*with_tools({"code": code, **fields}))
 
     def _execution(self, execution_id: str) -> Operation[Execution]:
         """Reads an execution's record."""
-        return Execution.from_record((yield from fetch(Request("GET", route("executions", execution_id)))))
+        return read_execution(execution_id)
 
     def _wait(self, execution_id: str) -> Operation[Execution]:
-        """Waits until an execution has ended, and returns its record."""
-        response = yield Request("GET", route("executions", execution_id, "events"), waits_for_job=True)
-        return next(event.execution for event in read_events(response.iter_bytes()) if isinstance(event, Finished))
+        """Waits until an execution has ended, and returns its record.
+
+        Meanwhile it answers the tool calls of a cell that this client has started in the background.
+        """
+        return self._jobs.wait(execution_id)
+
+    def _tool_calls(self, execution_id: str) -> Operation[list[RecordedCall]]:
+        """Every tool call that an execution has made, with its answer, oldest first."""
+        items = yield from fetch_pages(route("executions", execution_id, "tool-calls"))
+        return [from_json(RecordedCall, item, shortened=bool(item.get("shortened"))) for item in items]
+
+    def _answer_tool_calls(
+        self,
+        execution_id: str,
+        results: Mapping[str, Any] | None = None,
+        *,
+        errors: Mapping[str, str] | None = None,
+        posted: Collection[str] = (),
+        background: bool = False,
+    ) -> Operation[Execution]:
+        """Answers a waiting job's calls, by their ids, and returns its next waiting record or its final one.
+
+        `posted` are the calls whose rows have been stored with `add_result(rows, tool_call_id=…)`. With `background`
+        it returns as soon as the answers are stored.
+        """
+        values = (results or {}).items()
+        answers = yield from work(lambda caller: [result_answer(id, value, caller) for id, value in values])
+        answers += [*(error_answer(id, error) for id, error in (errors or {}).items()), *map(posted_answer, posted)]
+        return Execution.from_record((yield from fetch(results_request(execution_id, answers, background=background))))
 
     def _stop(self, execution_id: str) -> Operation[Execution]:
         """Stops an execution and returns its record."""
-        return Execution.from_record((yield from fetch(Request("POST", route("executions", execution_id, "stop")))))
+        return Execution.from_record((yield from fetch(stop_request(execution_id))))
 
     def _output(self, execution_id: str, part: Literal["stdout", "stderr", "result"] = "stdout") -> Operation[bytes]:
         """Reads an output in full. The copy in the execution's record may be shortened."""

@@ -11,8 +11,18 @@ from typing import Any, Literal
 
 from ._answers import Answer
 from ._arguments import Recorded, arguments_to_record, named_arguments
-from ._client_operations import job_request, save_package, stream_request, tools_request, upload
+from ._client_operations import (
+    ClientOperations,
+    exec_job,
+    job_request,
+    save_package,
+    stream_job,
+    tools_request,
+    upload,
+    with_tools,
+)
 from ._encoding import replace_lone_surrogates
+from ._jobs import Functions, Job, read_execution, wait_for_end
 from ._models import (
     Artifact,
     Check,
@@ -28,25 +38,35 @@ from ._models import (
     from_json,
 )
 from ._queries import Query
-from ._recording import Recorder
 from ._replies import read_json
 from ._requests import Operation, Request, fetch, json_body, new_id, read_conversation, route, without_none, work
 from ._sources import is_read_once
 from ._tool_calls import parse_arguments
+from ._toolbox import Toolbox, Tools
 from ._turn_starts import TurnStart, unknown_turn_id
 from ._workbook import choose_sheets
 from .errors import EncodingError, Forbidden, InvalidRequest, NotRecorded, ServiceError, Unauthorized
 
 
+def _toolbox_in(defaults: Json) -> Toolbox | None:
+    return None if defaults["tools"] is None else Toolbox.of(defaults["tools"])
+
+
 class ConversationOperations:
-    def __init__(self, recorder: Recorder, id: str, checks: Mapping[str, Check] | None, record_arguments: bool) -> None:
+    def __init__(
+        self, client: ClientOperations[Any], id: str, checks: Mapping[str, Check] | None, tools: Tools | None
+    ) -> None:
         self.id = id
         # The turn that this object's requests name. None leaves it to the service, which uses its current turn.
         self.turn_id: str | None = None
         self._path = route("conversations", id)
-        self._recorder = recorder
+        self._recorder = client._recorder
+        self._jobs = client._jobs
         self._checks = dict(checks or {})
-        self._record_arguments = record_arguments
+        self._record_arguments = client._record_arguments
+        self._toolbox = None if tools is None else Toolbox.of(tools)
+        # Whether this object has put its tools in the conversation's defaults.
+        self._has_declared = False
 
     def _start_turn(self, question: str | None = None, *, id: str | None = None) -> Operation[str]:
         """Starts a turn for a new question, and returns its id. This object's later calls belong to that turn.
@@ -89,15 +109,37 @@ class ConversationOperations:
         yield Request("POST", f"{self._path}/turns", json_body(id=new_id("repair"), kind="repair"))
 
     def _set_defaults(self, /, **defaults: Any) -> Operation[None]:
-        """Replaces the execution fields for calls that send only code: `environment`, `notebook`, `files`…"""
-        yield Request("PUT", self._path, json_body(defaults=defaults))
+        """Replaces the execution fields for calls that send only code: `environment`, `notebook`, `files`…
+
+        This object's tools stay, unless `tools` is given.
+        """
+        toolbox = _toolbox_in(defaults) if "tools" in defaults else self._toolbox
+        yield from self._send_defaults("PUT", defaults, toolbox)
 
     def _update_defaults(self, /, **changes: Any) -> Operation[None]:
         """Changes these defaults and keeps the others. None removes one."""
-        yield Request("PATCH", self._path, json_body(defaults=changes))
+        if "tools" in changes:
+            yield from self._send_defaults("PATCH", changes, _toolbox_in(changes))
+        else:
+            yield Request("PATCH", self._path, json_body(defaults=changes))
+
+    def _send_defaults(self, method: str, defaults: Json, toolbox: Toolbox | None) -> Operation[None]:
+        tools = {"tools": toolbox.declarations} if toolbox else {}
+        yield Request(method, self._path, json_body(defaults=defaults | tools))
+        self._toolbox, self._has_declared = toolbox, True
+
+    def _declared_tools(self, *, anew: bool = False) -> Operation[Toolbox | None]:
+        """This object's tools, once they are in the defaults. None for a token, which cannot declare or answer."""
+        if self._toolbox and (anew or not self._has_declared):
+            try:
+                yield from self._send_defaults("PATCH", {}, self._toolbox)
+            except Forbidden:
+                return None
+        return self._toolbox
 
     def _token(self, *, ttl_seconds: int | None = None) -> Operation[Token]:
         """A credential for a browser or an MCP client, which can run code in this conversation alone."""
+        yield from self._declared_tools()
         request = Request("POST", route("tokens"), json_body(conversation_id=self.id, ttl_seconds=ttl_seconds))
         return from_json(Token, (yield from fetch(request)))
 
@@ -114,7 +156,7 @@ class ConversationOperations:
         old_failures = self._recorder.queries.unreported(self.id)
         start = self._recorder.turn_starts.get(self.id)
         yield Request("DELETE", self._path)
-        self.turn_id = None
+        self.turn_id, self._has_declared = None, False
         if start:
             self._recorder.turn_starts.remove(self.id, start)
         self._recorder.queries.forget(*old_failures)
@@ -197,6 +239,11 @@ class ConversationOperations:
             raise NotRecorded(f"query {query.id} has not reached Tallybox yet; try again when it has finished")
         return {**without_none(fields), "turn_id": turn_id, "conversation_id": self.id}
 
+    def _job_fields(self, fields: Json) -> Operation[tuple[Json, Functions]]:
+        """Each job names its tools too, so that it keeps them if another object changes the defaults."""
+        fields, functions = with_tools(fields, (yield from self._declared_tools()))
+        return (yield from self._execution_fields(fields)), functions
+
     def _exec(
         self,
         /,
@@ -207,6 +254,7 @@ class ConversationOperations:
         earlier: Sequence[str] | None = None,
         require_data: bool | Literal["if_queried"] | None = None,
         notebook: bool | None = None,
+        tools: Tools | None = None,
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> Operation[Execution]:
@@ -214,16 +262,26 @@ class ConversationOperations:
 
         `earlier` names tables of earlier turns that the code may read too. With `require_data="if_queried"`, the code
         also runs in a turn that has no query. `notebook` overrides the default of that name: whether the code shares
-        variables and files with the conversation's other cells.
+        variables and files with the conversation's other cells. `tools` take the place of this object's.
         """
-        named = {"code": code, "data_ref": data_ref, "timeout_seconds": timeout_seconds, "notebook": notebook}
-        body = yield from self._execution_fields({**named, "earlier": earlier, "require_data": require_data, **fields})
-        request = yield from job_request(route("exec"), body, idempotency_key)
-        return Execution.from_record((yield from fetch(request)))
+        named: Json = {"code": code, "data_ref": data_ref, "timeout_seconds": timeout_seconds, "notebook": notebook}
+        named |= {"earlier": earlier, "require_data": require_data, "tools": tools}
+        body, functions = yield from self._job_fields(named | fields)
+        return (yield from self._jobs.run((yield from exec_job(body, functions, idempotency_key))))
 
-    def _stream_request(self, code: str, fields: Json) -> Operation[Request]:
-        body = yield from self._execution_fields({"code": code, **fields})
-        return (yield from stream_request(body))
+    def _stream_job(self, code: str, fields: Json) -> Operation[Job]:
+        body, functions = yield from self._job_fields({"code": code, **fields})
+        return (yield from stream_job(body, functions))
+
+    def _wait(self, execution_id: str) -> Operation[Execution]:
+        """Answers a job's tool calls until it has ended, and returns its record. Another caller may have started it."""
+        execution = yield from read_execution(execution_id)
+        if execution.record.get("conversation_id") != self.id:
+            raise ValueError(f"{execution_id} is not an execution of the conversation {self.id!r}")
+        toolbox = yield from self._declared_tools()
+        if toolbox is None or toolbox.functions is None:
+            return (yield from self._jobs.wait(execution_id))
+        return (yield from self._jobs.finish(execution, toolbox.functions))
 
     def _run_check(self, /, name: str, *, data_ref: str | None = None, **fields: Any) -> Operation[CheckRun]:
         """Runs a pinned check. Its script comes from this object's `checks`, or else from the service."""
@@ -250,6 +308,7 @@ class ConversationOperations:
 
         `max_description_length` caps each description, in characters.
         """
+        yield from self._declared_tools(anew=True)
         request = tools_request(
             format,
             max_description_length,
@@ -257,7 +316,7 @@ class ConversationOperations:
             held_checks=",".join(self._checks),
             results=None if with_results else "false",
         )
-        return fetch(request)
+        return list((yield from fetch(request)))
 
     def _call_tool(self, name: str, arguments: Mapping[str, Any] | str) -> Operation[ToolReply]:
         """Answers a model's tool call. A refusal becomes text for the model; a refused key or a lost reply raises."""
@@ -267,6 +326,9 @@ class ConversationOperations:
                 run = yield from self._run_check(**checked)
                 return ToolReply(run.execution.text, run.passed is True, run.execution)
             execution = yield from self._exec(**checked)
+            if not execution.is_final:
+                # This object has no functions, so another process answers.
+                execution = yield from wait_for_end(execution.id)
         except (Unauthorized, Forbidden):
             raise
         except (ServiceError, NotRecorded) as error:

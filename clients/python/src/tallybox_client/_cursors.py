@@ -1,7 +1,6 @@
 """Reads a DB-API cursor or an SQLAlchemy result, blocking or async, a batch at a time."""
 
 import inspect
-import sqlite3
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from typing import Any
 
 from ._batches import Batch, Records, Tuples, bytes_per_row
 from ._requests import Caller
+from ._thread_bound import belongs_to_another_thread
 from ._values import distinct, row_of
 from .errors import EncodingError
 
@@ -75,9 +75,4 @@ def _is_bound_to_another_thread(cursor: Any) -> bool:
     """sqlite3 lets only the thread that opened a connection use it. SQLAlchemy has the cursor under these names."""
     for wrapped in ("_real_result", "raw", "cursor"):
         cursor = getattr(cursor, wrapped, None) or cursor
-    try:
-        if isinstance(cursor, sqlite3.Cursor):
-            cursor.connection.cursor().close()
-    except sqlite3.ProgrammingError:
-        return True
-    return False
+    return belongs_to_another_thread(cursor)

@@ -6,7 +6,7 @@ from contextlib import aclosing
 import httpx
 from httpx_sse import EventSource, ServerSentEvent
 
-from ._models import Event, Execution, Finished, Output, Progress, Started, from_json
+from ._models import Event, Execution, Finished, Output, Progress, Started, ToolCall, from_json
 from ._replies import error_from_problem
 from .errors import TransportError
 
@@ -71,6 +71,9 @@ class _Reader:
                 return Output(stream, message.json()["text"])
             case "progress":
                 return from_json(Progress, message.json())
+            case "tool_call":
+                call = message.json()
+                return from_json(ToolCall, call, more=call.get("more") or 0)
             case "finished":
                 self._finished = True
                 return Finished(Execution.from_record(message.json()))

@@ -9,13 +9,14 @@ from typing import IO, Any
 from .errors import EncodingError
 
 PARQUET = "application/vnd.apache.parquet"
+JSON_LINES = "application/x-ndjson"
 _ARROW_FILE = "application/vnd.apache.arrow.file"
 _ARROW_STREAM = "application/vnd.apache.arrow.stream"
 _MEDIA_TYPES = {
     ".csv": "text/csv",
     ".tsv": "text/tab-separated-values",
-    ".jsonl": "application/x-ndjson",
-    ".ndjson": "application/x-ndjson",
+    ".jsonl": JSON_LINES,
+    ".ndjson": JSON_LINES,
     ".xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
     ".parquet": PARQUET,
     ".arrow": _ARROW_FILE,

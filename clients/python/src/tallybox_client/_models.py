@@ -191,15 +191,60 @@ class WorkspaceFile:
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    """A job's call that has no answer yet. In a stream, `more` counts the calls that came with it and still follow."""
+
+    id: str
+    name: str
+    arguments: Json
+    execution_id: str
+    more: int = 0
+
+
+@dataclass(frozen=True)
+class RecordedCall:
+    """A job's call and its answer. A query has `row_count`, and `shortened` says that a long value has been cut."""
+
+    id: str
+    name: str
+    arguments: Any
+    status: Literal["waiting", "answered", "failed", "unanswered"]
+    result: Any
+    error: str | None
+    row_count: int | None
+    shortened: bool
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    """The names of a job's tools and of those that are queries, and how many calls it made and how many failed."""
+
+    declared: list[str]
+    queries: list[str]
+    calls: int
+    failed: int
+
+
+@dataclass(frozen=True)
+class Denial:
+    """Why the judge blocked a job. The `reason` is `unavailable` if output was withheld for want of a verdict."""
+
+    side: Literal["code", "output"]
+    reason: str
+
+
+@dataclass(frozen=True)
 class Execution:
     """The record of one run. `text` is the message for the model, and `record` is the whole reply.
 
     `final_expression` is the value of the code's last expression, if the code assigned a different value to `result`.
     `runner` is None if the record has none, and `notebook` unless the execution is a notebook's cell.
+    `tool_calls` are those that a `waiting` job needs answered. `tools` is None if the job had none, and `judge` unless
+    the judge blocked it.
     """
 
     id: str
-    status: Literal["queued", "running", "succeeded", "failed", "stopped"]
+    status: Literal["queued", "running", "waiting", "succeeded", "failed", "stopped"]
     result: Any
     error: Failure | None
     exit_code: int | None
@@ -217,10 +262,17 @@ class Execution:
     final_expression: Any = field(default=None, repr=False)
     runner: Runner | None = field(default=None, repr=False)
     notebook: Cell | None = field(default=None, repr=False)
+    tool_calls: list[ToolCall] = field(default_factory=list, repr=False)
+    tools: ToolUse | None = field(default=None, repr=False)
+    judge: Denial | None = field(default=None, repr=False)
 
     @property
     def ok(self) -> bool:
         return self.status == "succeeded"
+
+    @property
+    def is_final(self) -> bool:
+        return self.status not in ("queued", "running", "waiting")
 
     @classmethod
     def from_record(cls, record: Json) -> "Execution":
@@ -231,6 +283,11 @@ class Execution:
             error=Failure.from_record(record["error"]) if record.get("error") else None,
             runner=from_json(Runner, record["runner"]) if record.get("runner") else None,
             notebook=Cell.from_record(record["notebook"]) if record.get("notebook") else None,
+            tool_calls=[
+                from_json(ToolCall, call, execution_id=record["id"], more=0) for call in record.get("tool_calls") or []
+            ],
+            tools=from_json(ToolUse, record["tools"]) if record.get("tools") else None,
+            judge=from_json(Denial, record["judge"]) if record.get("judge") else None,
             output_incomplete=bool(record.get("output_incomplete")),
             warnings=record.get("warnings") or [],
             tables=[from_json(Table, table) for table in record.get("tables") or []],
@@ -322,4 +379,4 @@ class Finished:
     execution: Execution
 
 
-Event = Started | Output | Progress | Finished
+Event = Started | Output | Progress | ToolCall | Finished

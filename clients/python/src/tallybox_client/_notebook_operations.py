@@ -10,8 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ._client_operations import job_request, save_package, save_reply, stream_request
+from ._client_operations import exec_job, save_package, save_reply, stream_job, with_tools
 from ._conversation_operations import ConversationOperations
+from ._jobs import Functions, Job, Jobs
 from ._models import Execution, Json, NotebookInfo, WorkspaceFile, from_json
 from ._requests import Operation, Request, fetch, fetch_pages, file_headers, json_body, read_conversation, route
 from .errors import Forbidden, NotFound
@@ -56,22 +57,23 @@ def runs_in_notebook(conversation_id: str) -> Operation[bool]:
 
 
 class NotebookOperations:
-    def __init__(self, info: NotebookInfo, conversation: ConversationOperations | None) -> None:
+    def __init__(self, jobs: Jobs, info: NotebookInfo, conversation: ConversationOperations | None) -> None:
         self.id = info.id
         self.conversation_id = info.conversation_id
         self._path = route("notebooks", info.id)
+        self._jobs = jobs
         self._conversation = conversation
 
-    def _cell_fields(self, fields: Json) -> Operation[Json]:
+    def _cell_fields(self, fields: Json) -> Operation[tuple[Json, Functions]]:
         if "conversation_id" in fields:
             raise TypeError("a notebook's cells belong to the conversation that it was made in")
         fields = {**fields, "notebook_id": self.id}
-        return (yield from self._conversation._execution_fields(fields)) if self._conversation else fields
+        return (yield from self._conversation._job_fields(fields)) if self._conversation else with_tools(fields)
 
     def _add_cell(self, fields: Json, idempotency_key: str | None, background: bool) -> Operation[Execution]:
-        body = yield from self._cell_fields(fields)
-        request = yield from job_request(route("exec"), body, idempotency_key, background=background)
-        return Execution.from_record((yield from fetch(request)))
+        body, functions = yield from self._cell_fields(fields)
+        job = yield from exec_job(body, functions, idempotency_key)
+        return (yield from self._jobs.start(job) if background else self._jobs.run(job))
 
     def _run_code(
         self, /, code: str, *, background: bool = False, idempotency_key: str | None = None, **fields: Any
@@ -106,9 +108,9 @@ class NotebookOperations:
         call = {"script_path": path.removeprefix(_WORKSPACE), "function_name": function, "args": args}
         return self._add_cell({**fields, **call}, idempotency_key, background)
 
-    def _stream_request(self, code: str | None, fields: Json) -> Operation[Request]:
-        body = yield from self._cell_fields({**fields, "code": code})
-        return (yield from stream_request(body))
+    def _stream_job(self, code: str | None, fields: Json) -> Operation[Job]:
+        body, functions = yield from self._cell_fields({**fields, "code": code})
+        return (yield from stream_job(body, functions))
 
     def _read(self) -> Operation[NotebookInfo]:
         """The notebook's settings, how many cells it has, and whether it has a sandbox now."""

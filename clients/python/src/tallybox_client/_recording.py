@@ -15,6 +15,7 @@ from ._models import QueryResult, StoredResult
 from ._queries import Query, QueryTracker
 from ._requests import Operation, Request, T, fetch, json_body, read_conversation, route
 from ._roads import advice_on, rows_request
+from ._rows_post import RowsPost
 from ._turn_starts import TurnStart, UnconfirmedStarts
 from .errors import Conflict, InvalidRequest, NotFound, NotRecorded, StaleTurn, TallyboxError, TooLarge
 
@@ -84,7 +85,8 @@ class Recorder:
     def store(self, query: Query, result: QueryResult) -> Operation[StoredResult]:
         """Posts what the query returned. If that cannot be read, encoded or sent, the query counts as failed."""
         with self.queries.remembering_failure(query), ExitStack() as files:
-            request = yield from self.read(query, rows_request(query, result, files))
+            post = RowsPost(route("conversations", query.conversation_id, "results"), query, result, files)
+            request = yield from self.read(query, rows_request(post))
             query.maybe_stored = query.announced
             try:
                 reply = yield from fetch(request)

@@ -6,13 +6,14 @@ resumes the generator with the response, or raises the `TallyboxError` at the `y
 call's result.
 
 An operation yields `Work` for whatever takes long without the network, such as reading and encoding rows. The asyncio
-client runs that in a thread.
+client runs that in a thread. `Pause`, `Together` and `Regardless` are the other steps. An interruption or a
+cancellation is raised at the `yield` too.
 """
 
 import os
 import uuid
-from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import IO, Any, Protocol, TypeVar, cast
 from urllib.parse import quote
 
@@ -20,6 +21,7 @@ from ._encoding import encode
 from ._models import Json
 from ._replies import read_json
 
+MOST_AT_ONCE = 16
 _UPLOAD_CHUNK_BYTES = 1 << 20
 
 
@@ -54,8 +56,29 @@ class Work:
     run: Callable[[Caller], Any]
 
 
+@dataclass(frozen=True)
+class Pause:
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Together:
+    """Operations that call the application's functions. `here` runs beside up to `MOST_AT_ONCE` of `elsewhere`."""
+
+    here: "Operation[None]"
+    elsewhere: Sequence["Operation[None]"]
+
+
+@dataclass(frozen=True)
+class Regardless:
+    """An operation that cleans up, and so runs to its end even in a task that is being cancelled."""
+
+    operation: "Operation[None]"
+
+
 T = TypeVar("T")
-Operation = Generator[Request | Work, Any, T]
+Step = Request | Work | Pause | Together | Regardless
+Operation = Generator[Step, Any, T]
 
 
 def new_id(prefix: str) -> str:
@@ -80,6 +103,11 @@ def route(*segments: str) -> str:
 
 def read_conversation(conversation_id: str) -> Request:
     return Request("GET", route("conversations", conversation_id))
+
+
+def in_background(request: Request) -> Request:
+    """The same request, to be answered with the record so far."""
+    return replace(request, headers={**request.headers, "Prefer": "respond-async"})
 
 
 def fetch(request: Request) -> Operation[Any]:

@@ -10,7 +10,7 @@ from .errors import ServiceError, TallyboxError
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 _TRANSIENT_STATUSES = (429, 502, 503, 504)
 # The service did nothing with a request that it refused with one of these codes, so any request can be repeated.
-_NOTHING_RAN = ("overloaded", "executor_unavailable")
+_NOTHING_RAN = ("overloaded", "executor_unavailable", "judge_unavailable")
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,10 @@ Parquet needs pyarrow, here and in the sandbox. It is optional, so the modules t
 """
 
 import itertools
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from ._encoding import encode
 from ._files import PARQUET, path_in
-from ._models import QueryResult
-from ._queries import Query
 from ._requests import Operation, Request, fetch, read_conversation, route, work
 from ._rows_post import JSON, RowsPost
 from ._sources import INSTALL_ARROW, Source, has_pyarrow, open_source
@@ -28,9 +26,9 @@ SMALL_CELLS = 20_000
 _SAMPLE_ROWS = 100
 
 
-def rows_request(query: Query, result: QueryResult, files: ExitStack) -> Operation[Request]:
-    """The request stays valid until `files` is closed."""
-    post = RowsPost(query, result, files)
+def rows_request(post: RowsPost, environment: str | None = None) -> Operation[Request]:
+    """`environment` is where the rows will be read, if it is known. Otherwise the conversation's defaults say."""
+    result = post.result
     if path := path_in(result.rows):
         return (yield from work(lambda _: post.of_path(path)))
     if result.options:
@@ -38,7 +36,7 @@ def rows_request(query: Query, result: QueryResult, files: ExitStack) -> Operati
     roads = yield from work(lambda caller: _Roads(post, open_source(result.rows, caller)))
     if request := (yield from work(lambda _: roads.json_if_it_suits())):
         return request
-    sandbox_reads_parquet = yield from _sandbox_reads_parquet(query.conversation_id)
+    sandbox_reads_parquet = yield from _sandbox_reads_parquet(post.query.conversation_id, environment)
     return (yield from work(lambda _: roads.parquet_if_it_suits(sandbox_reads_parquet)))
 
 
@@ -48,10 +46,11 @@ def advice_on(error: TallyboxError, request: Request) -> str:
     return ""
 
 
-def _sandbox_reads_parquet(conversation_id: str) -> Operation[bool]:
+def _sandbox_reads_parquet(conversation_id: str, chosen: str | None) -> Operation[bool]:
     """False if the conversation's code runs in an environment that is known to lack pyarrow."""
     try:
-        chosen = (yield from fetch(read_conversation(conversation_id)))["defaults"].get("environment")
+        if conversation_id and not chosen:
+            chosen = (yield from fetch(read_conversation(conversation_id)))["defaults"].get("environment")
         environments = (yield from fetch(Request("GET", route("environments"))))["items"]
     except ServiceError:
         return True

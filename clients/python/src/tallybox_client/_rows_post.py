@@ -12,11 +12,11 @@ from typing import IO
 from urllib.parse import quote
 
 from ._encoding import encode, encode_with, replace_lone_surrogates
-from ._files import media_type, read_parameters
+from ._files import JSON_LINES, media_type, read_parameters
 from ._json_rows import write_json_rows
 from ._models import Json, QueryResult
 from ._queries import Query
-from ._requests import Request, file_headers, route, without_none
+from ._requests import Request, file_headers, without_none
 from ._sources import Source
 from ._spool import new_spool
 
@@ -29,9 +29,12 @@ _MAX_PARAMETER_CHARS = 6000
 class RowsPost:
     """Its requests stay valid until `files` is closed."""
 
+    path: str
     query: Query
     result: QueryResult
     files: ExitStack
+    # Whether `path` takes rows only as a file, so that JSON has to be JSON Lines.
+    needs_file: bool = False
 
     def of_path(self, path: Path) -> Request:
         file = self.files.enter_context(path.open("rb"))
@@ -44,13 +47,18 @@ class RowsPost:
 
     def of_json(self, source: Source, max_bytes: int | None = None) -> Request:
         file = new_spool(self.files)
-        file.write(encode_with(self._fields | self._notes, "data"))
-        found = write_json_rows(source.rows(), file, max_bytes)
-        file.write(b"}")
+        if self.needs_file:
+            found = write_json_rows(source.rows(), file, max_bytes, as_lines=True)
+        else:
+            file.write(encode_with(self._fields | self._notes, "data"))
+            found = write_json_rows(source.rows(), file, max_bytes)
+            file.write(b"}")
         if source.is_list:
             # Text such as "2024-01-02" is how SQLite and JSON APIs give a date, so the service may read it as one.
             found = {name: type for name, type in found.items() if type != "text"}
         types = {**_within_a_url(found), **(self.result.types or {})}
+        if self.needs_file:
+            return self.of_file(file, JSON_LINES, **_types_parameter(types))
         return self._request(file, JSON, {**self.query.ids, **_types_parameter(types)})
 
     @property
@@ -59,8 +67,7 @@ class RowsPost:
         return len(quote(encode(self._notes), safe="")) > _MAX_PARAMETER_CHARS
 
     def _request(self, file: IO[bytes], media_type: str, parameters: Mapping[str, str | None]) -> Request:
-        path = route("conversations", self.query.conversation_id, "results")
-        return Request("POST", path, file, parameters, file_headers(file, media_type))
+        return Request("POST", self.path, file, parameters, file_headers(file, media_type))
 
     @property
     def _fields(self) -> Json:

@@ -109,6 +109,10 @@ class ExecutorUnavailable(ServiceError, code="executor_unavailable"):
     """No code can run now. Stored results remain valid."""
 
 
+class JudgeUnavailable(ServiceError, code="judge_unavailable"):
+    """The judge gave no verdict on the code, so it did not run."""
+
+
 class StoreUnavailable(ServiceError, code="store_unavailable"):
     """The service cannot reach its database."""
 
