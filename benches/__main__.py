@@ -16,6 +16,7 @@ from . import (
     storage,
     sustained,
     tables,
+    tools,
 )
 from .options import Options
 from .works import WORKS
@@ -28,6 +29,7 @@ SECTIONS = {
     "tables": tables.measure,
     "notebooks": notebooks.measure,
     "answers": answers.measure,
+    "tools": tools.measure,
     "idle": footprint.measure_idle,
     "scale": scale.measure,
     "staging": footprint.measure_staging,
