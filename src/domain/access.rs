@@ -70,6 +70,12 @@ impl Principal {
         }
     }
 
+    /// Conversations are the application's business, not a token's.
+    pub fn require_key_for(&self, conversation: &ConversationId) -> Result<(), Refusal> {
+        self.require_key()?;
+        names::caller_id("conversation id", conversation)
+    }
+
     /// The conversation that a request is about: the one it names, which for a token can only be its own.
     pub fn conversation<'a>(
         &'a self,

@@ -37,6 +37,9 @@ pub struct CellInput {
     pub forget: Vec<String>,
     /// Files to delete first.
     pub removed: Vec<String>,
+    /// Those of `data` and `df` that `rows` leaves as they are.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kept: Vec<String>,
 }
 
 /// A finished cell's three hashes.

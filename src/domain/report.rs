@@ -79,12 +79,15 @@ pub struct Outcome {
     /// Only the host can set it.
     #[serde(skip)]
     pub judge: Option<Judgement>,
+    /// Its words are the host's, and none is the job's.
+    #[serde(skip)]
+    pub is_by_host: bool,
 }
 
 impl Outcome {
     pub fn by_host(kind: Kind, message: impl Into<String>) -> Self {
         let exit_code = (kind == Kind::Timeout).then_some(124);
-        Self { exit_code, kind: Some(kind), message: Some(message.into()), ..Self::default() }
+        Self { exit_code, kind: Some(kind), message: Some(message.into()), is_by_host: true, ..Self::default() }
     }
 
     pub fn judged(judgement: Judgement) -> Self {

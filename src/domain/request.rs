@@ -138,7 +138,7 @@ impl ExecRequest {
         let tools = self.tools.as_ref().filter(|tools| !tools.is_empty())?;
         let is_named =
             |tool: &Tool| ['"', '\''].iter().any(|quote| self.code.contains(&format!("{quote}{}{quote}", tool.name)));
-        let may_query = self.code.contains("tallybox") && tools.iter().any(|tool| tool.is_query() && is_named(tool));
+        let may_query = tools.iter().any(|tool| tool.is_query() && is_named(tool));
         let asks_for_rows = self.data.is_some() || self.data_ref.is_some();
         Some(if may_query && !asks_for_rows { RequireData::Never } else { RequireData::IfQueried })
     }

@@ -116,6 +116,10 @@ pub struct ToolUse {
     pub calls: u32,
     /// The calls that were answered with an error.
     pub failed: u32,
+    /// Those of `failed` that the service refused, so that the application never saw them.
+    pub refused: u32,
+    /// The calls to query tools.
+    pub query_calls: u32,
     /// The queries that gave no rows.
     pub empty: u32,
     pub argument_bytes: u64,
@@ -133,9 +137,16 @@ impl ToolUse {
         Self { declared: names(|_| true), queries: names(|tool| tool.is_query()), ..Self::default() }
     }
 
+    /// How many calls this execution has put to the application.
+    pub fn passed_on(&self) -> u32 {
+        if self.answered_from.is_some() { 0 } else { self.calls - self.refused }
+    }
+
     pub fn count(&mut self, step: &Step) {
         self.calls = self.calls.max(step.number);
         self.failed += u32::from(step.reply == Some(Reply::Error));
+        self.refused += u32::from(step.asked.is_some() && step.reply.is_some());
+        self.query_calls += u32::from(step.asked.as_ref().is_some_and(|asked| self.queries.contains(&asked.name)));
         self.empty += u32::from(matches!(step.reply, Some(Reply::Rows { count: 0, .. })));
         self.count_bytes(&step.parts);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use boon::{Compiler, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
+use boon::{CompileError, Compiler, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
 use serde_json::{Value, value::RawValue};
 
 use super::{
@@ -59,7 +59,9 @@ impl ToolSchemas {
         let schema = self.by_name.get(name).copied().flatten();
         require_plain(arguments, MAX_DEPTH)?;
         let arguments: Value = serde_json::from_str(arguments.get()).map_err(|error| error.to_string())?;
-        let Some(Err(error)) = schema.map(|schema| self.schemas.validate(&arguments, schema)) else { return Ok(()) };
+        let Some(error) = schema.and_then(|schema| self.schemas.validate(&arguments, schema).err()) else {
+            return Ok(());
+        };
         let mut faults = Vec::new();
         describe(&error, &mut faults);
         Err(format!("the arguments do not fit the tool's schema: {}", list(faults, 1000)))
@@ -72,8 +74,9 @@ fn compile(compiler: &mut Compiler, into: &mut Schemas, name: &str, schema: &Raw
         return Err("they must be an object".into());
     }
     let address = format!("tool://parameters/{name}.json");
-    let compiled = compiler.add_resource(&address, schema).and_then(|()| compiler.compile(&address, into));
-    compiled.map_err(|error| format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" "))
+    let on_one_line = |error: CompileError| format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" ");
+    compiler.add_resource(&address, schema).map_err(on_one_line)?;
+    compiler.compile(&address, into).map_err(on_one_line)
 }
 
 /// With a key given twice, the application's parser could read another value than the one that was checked.

@@ -7,6 +7,7 @@ the code can do whatever the user who runs it can. Standard library only.
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import select
@@ -71,6 +72,14 @@ def open_notebook(
     return Notebook(guest_dir, python, preload=preload, rlimits=_rlimits(limits))
 
 
+@functools.cache
+def bundle_of(guest_dir: Path) -> bytes:
+    """The guest's modules, as the bootstrap reads them."""
+    modules = sorted(set(guest_dir.rglob("*.py")) - {guest_dir / "bootstrap.py"})
+    sources = {path.relative_to(guest_dir).as_posix(): path.read_text(encoding="utf-8") for path in modules}
+    return json.dumps(sources).encode()
+
+
 def _rlimits(limits: Mapping[str, int]) -> dict[str, int]:
     return {
         "memory_bytes": limits["memory_bytes"],
@@ -103,9 +112,7 @@ class Guest:
         self._input, self._output = self.process.stdin, self.process.stdout
         os.set_blocking(self._input.fileno(), False)
 
-        modules = sorted(set(guest_dir.rglob("*.py")) - {guest_dir / "bootstrap.py"})
-        sources = {path.relative_to(guest_dir).as_posix(): path.read_text(encoding="utf-8") for path in modules}
-        bundle = json.dumps(sources).encode()
+        bundle = bundle_of(guest_dir)
         defaults = {
             "idle_seconds": SILENCE_SECONDS,
             "preload": [],

@@ -46,6 +46,11 @@ pub fn science_revision_id() -> String {
     format!("science_{}", Sha256::of(science_requirements().join("\n")).short())
 }
 
+/// For an image that is made of recorded versions, and that no environment owns.
+pub fn revision_id_of_pins(pins: &[String]) -> String {
+    format!("package_{}", Sha256::of_json(&pins).short())
+}
+
 pub fn is_science_revision(id: &str) -> bool {
     id.starts_with("science_")
 }

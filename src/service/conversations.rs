@@ -34,12 +34,6 @@ pub struct TurnStart {
     pub question: Result<Option<String>, Refusal>,
 }
 
-/// Conversations are the application's business, not a token's.
-pub(super) fn authorise(caller: &Principal, id: &ConversationId) -> Result<(), Refusal> {
-    caller.require_key()?;
-    names::caller_id("conversation id", id)
-}
-
 /// A tenant's conversations.
 pub struct Conversations {
     pub(super) store: Store,
@@ -59,7 +53,7 @@ impl Conversations {
         conversation: &ConversationId,
         start: TurnStart,
     ) -> Result<OpenedTurn, Refusal> {
-        authorise(caller, conversation)?;
+        caller.require_key_for(conversation)?;
         let tenant = &caller.tenant;
         let why = match self.try_open_turn(tenant, conversation, &start).await {
             Err(why) if !start.is_repair => why,
@@ -95,7 +89,7 @@ impl Conversations {
         id: &ConversationId,
         defaults: Defaults,
     ) -> Result<ConversationView, Refusal> {
-        authorise(caller, id)?;
+        caller.require_key_for(id)?;
         self.store.set_defaults(&caller.tenant, id, &self.checked(caller, defaults).await?, None).await?;
         Ok(self.store.conversation_view(&caller.tenant, id).await?)
     }
@@ -107,7 +101,7 @@ impl Conversations {
         id: &ConversationId,
         changes: &BTreeMap<String, Raw>,
     ) -> Result<ConversationView, Refusal> {
-        authorise(caller, id)?;
+        caller.require_key_for(id)?;
         // What is kept is not checked again: a file that has been erased must not block other changes.
         let checked = self.checked(caller, Defaults::default().changed(changes)?).await?;
         for _ in 0..MAX_CHANGE_ATTEMPTS {
@@ -133,7 +127,7 @@ impl Conversations {
     }
 
     pub async fn get(&self, caller: &Principal, id: &ConversationId) -> Result<ConversationView, Refusal> {
-        authorise(caller, id)?;
+        caller.require_key_for(id)?;
         Ok(self.store.conversation_view(&caller.tenant, id).await?)
     }
 
@@ -144,7 +138,7 @@ impl Conversations {
 
     /// Stops a conversation's jobs, and erases it with its results, executions, notebooks, files and tokens.
     pub async fn erase(&self, caller: &Principal, id: &ConversationId) -> Result<(), Refusal> {
-        authorise(caller, id)?;
+        caller.require_key_for(id)?;
         // Otherwise a post that is still remembered would bring the conversation back.
         self.refused.forget(&caller.tenant, id);
         let found = self.store.conversation(&caller.tenant, id).await?;

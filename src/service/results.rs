@@ -8,7 +8,6 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
-    conversations::authorise,
     error::ServiceError,
     lookahead::Lookahead,
     parsing::{Parsing, Permit},
@@ -65,7 +64,7 @@ impl Results {
         post: ResultPost,
         body: impl Future<Output = Received>,
     ) -> Result<PostedResult, Refusal> {
-        authorise(caller, conversation)?;
+        caller.require_key_for(conversation)?;
         let tenant = &caller.tenant;
         let mut body = std::pin::pin!(maybe_done(body));
         let _ = tokio::time::timeout(SOON, &mut body).await;

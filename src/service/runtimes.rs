@@ -217,6 +217,10 @@ impl Runtimes {
             (Some(image), _) => InspectedImage { image, inventory: recorded.inventory.clone() },
             (None, None) => self.base()?.inspected.clone(),
             (None, Some(revision)) => {
+                // An earlier release's `science` is built once, for its replays and its packages alike.
+                let is_former = recipes::is_science_revision(revision) && *revision != recipes::science_revision_id();
+                let pins = recorded.inventory.pins_over(&base.inspected.inventory);
+                let revision = &if is_former { recipes::revision_id_of_pins(&pins) } else { revision.clone() };
                 self.image_of(&base, revision, &recorded.inventory).await.map_err(|why| why.refuse(&recorded.name))?
             }
         };

@@ -31,6 +31,21 @@ STANDARD_LIMITS = {
 }
 
 
+@pytest.fixture(scope="session", autouse=True)
+def compiled_guest():
+    """Has the guest sent as bytecode, as the service sends it to all but an image's first sandbox."""
+    if sys.executable != PYTHON:
+        yield
+        return
+    with driver.Guest(GUEST, compile=True) as guest:
+        kind, bytecode = guest.receive()
+    assert kind == driver.COMPILED
+    as_source = driver.bundle_of
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(driver, "bundle_of", lambda folder: bytecode if folder == GUEST else as_source(folder))
+        yield
+
+
 @pytest.fixture(scope="session")
 def job():
     """Builds the payload of `Run`. `limits` overrides single limits of the standard profile."""

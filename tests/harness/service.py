@@ -37,6 +37,14 @@ def docker(*arguments):
     return subprocess.run(["docker", *arguments], check=True, capture_output=True, text=True, timeout=120).stdout
 
 
+def reuse_packed_python(environments):
+    """Bubblewrap's copy of Python takes many seconds to make. The Rust tests, which run first, have left one."""
+    for mark in ROOT.glob("target/tmp/data/environments/bubblewrap-*/.complete"):
+        if not (environments / mark.parent.name).exists():
+            environments.mkdir(parents=True, exist_ok=True)
+            subprocess.run(["cp", "-a", mark.parent, environments], check=True)
+
+
 class Service:
     """A running service. Leaving its `with` block stops it, and fails if that leaves a container behind.
 
@@ -47,6 +55,8 @@ class Service:
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.env = environment(self.folder, **settings)
+        if self.env["TALLYBOX_BACKEND"] == "bubblewrap":
+            reuse_packed_python(Path(self.env["TALLYBOX_DATA_DIR"]) / "environments")
         self.key = self.env.get("TALLYBOX_API_KEY")
         self.command, self.wait_ready = [*launcher, binary], ready
 

@@ -52,6 +52,18 @@ def test_calls_that_are_made_together_arrive_together(service, way):
     assert replay(service, record)["verdict"] == "identical"
 
 
+def test_a_slow_answer_trips_no_timeout_of_the_event_loop(service):
+    waiting = start(service, "await asyncio.gather(*(asyncio.wait_for(acall('lab', patient=n), 1) for n in (1, 2, 3)))")
+    time.sleep(1.2)
+    assert serve(service, waiting)["result"] == [10, 20, 30]
+
+
+def test_the_usual_slips_are_explained(service):
+    for code in ("lab(patient=1)", "tallybox.tools.lab(patient=1)", "call('lab', 1)"):
+        assert "call('lab', x=1)" in start(service, code)["text"]
+    assert "effects" not in start(service, "call('lab')")["text"]
+
+
 def test_threads_share_their_waits_and_replay_whatever_their_order(service):
     code = "from concurrent.futures import ThreadPoolExecutor\n"
     batches = []
@@ -101,7 +113,7 @@ for name, arguments in [("lab", {"patient": "7"}), ("lob", {}), ("lab", {"patien
     causes = ["want integer", "no tool 'lob'", "256 KiB", "levels deep", "a secret", "JSON data", "no such patient"]
     lines = record["stdout"].splitlines()
     assert all(cause in line for cause, line in zip(causes, lines, strict=True)), lines
-    assert "4 of the 4 tool calls failed" in record["text"]
+    assert "4 of the 4 tool calls failed" in record["text"] and "could not be made" in record["text"]
     listed = service.call("GET", f"/v1/executions/{record['id']}/tool-calls", params={"limit": 3, "cursor": 1})
     assert [call["status"] for call in listed["items"]] == ["failed"] * 3 and "sesame" not in str(listed)
 
@@ -252,6 +264,7 @@ def test_any_replica_takes_the_answer_and_a_dead_one_leaves_a_whole_record(postg
     one.kill()
     record = final(other, waiting["id"])
     assert ending(record) == ("failed", "interrupted") and "2 tool calls, whose effects stand" in record["text"]
+    assert "only if its tool calls are safe to repeat" in record["error"]["hint"]
     assert_whole(other, record)
     assert other.call("GET", path)["turns"][0]["results"][0]["status"] == "error"
     until(lambda: not one.containers(), "the dead replica's containers to go")

@@ -10,7 +10,7 @@ from harness.judge import API_KEY, OWN_WORDS, Judge, completion
 from harness.service import BINARY, checked_service, environment
 from harness.waiting import until
 from notebook_calls import Notebook, state
-from tool_calls import answer, refusal, start
+from tool_calls import answer, conversation, refusal, start
 
 # The code itself never holds the word that its output is denied for.
 WORD = "'PRI' + 'VATE'"
@@ -79,20 +79,22 @@ def test_denied_code_never_runs_however_it_comes(judge, judged, tmp_path):
     notebook = Notebook(judged)
     notebook.run("ran = False")
     notebook.call("PUT", "/files/helper.py", content="FORBIDDEN = 1")
-    file = judged.call("POST", "/v1/files", files={"file": ("staged.py", "FORBIDDEN = 1")})
+    notebook.call("PUT", "/files/package/__init__.py", content="import helper")
+    file = judged.call("POST", "/v1/files?name=staged.py", content="FORBIDDEN = 1")
     requests = [
         {"code": "ran = 'FORBIDDEN'"},
         {"code": "ran = True\n" + "# padding\n" * 2000 + "FORBIDDEN = 1"},
         {"command": "touch FORBIDDEN"},
         {"code": "import helper\nran = True"},
+        {"code": "import package\nran = True"},
         {"script_path": "helper.py"},
-        {"code": "ran = True", "files": [file.get("id") or file["items"][0]["id"]]},
+        {"code": "ran = True", "files": [file["id"]]},
     ]
     for request in requests:
         record = notebook.post(**request).json()
         assert (ending(record), record["judge"]) == (("failed", "blocked"), {"side": "code", "reason": "host_probe"})
         assert record["metrics"]["start"] is None and "was not run" in record["text"] and OWN_WORDS not in str(record)
-    assert (notebook.value("ran"), notebook.paths()) == (False, ["helper.py"])
+    assert (notebook.value("ran"), notebook.paths()) == (False, ["helper.py", "package/__init__.py"])
     assert refusal(judged.http.post(f"/v1/executions/{record['id']}/replay")) == (409, "conflict")
     folder = packages.download(judged, f"/v1/executions/{record['id']}", tmp_path / "package")
     for status, output in (packages.run_py(folder), packages.verify(tmp_path, "--run", folder)):
@@ -106,6 +108,8 @@ def test_denied_code_never_runs_however_it_comes(judge, judged, tmp_path):
         f"{{'a': {WORD}}}",
         f"raise ValueError({WORD})",
         f"open('out.csv', 'w', encoding='latin-1').write('é' + {WORD})",
+        f"open('out.dat', 'w', encoding='latin-1').write('é' + {WORD})",
+        f"open('out.txt', 'w', encoding='utf-16').write({WORD})",
         f"open({WORD}, 'w').close()",
         f"import tallybox; tallybox.table([{{'a': {WORD}}}])",
         f"import tallybox; tallybox.progress({WORD})",
@@ -117,6 +121,13 @@ def test_denied_output_is_on_no_route(judge, judged, code):
     assert (ending(record), record["judge"]) == (("failed", "blocked"), {"side": "output", "reason": "sensitive_data"})
     assert max(len(content.encode()) for content in judge.contents("output")) <= 4096
     assert_on_no_route(judged, record)
+
+
+def test_a_query_that_is_denied_counts_as_failed(judge, judged):
+    fields, path = conversation(judged)
+    judged.call("POST", f"{path}/results", json={"tool_call_id": "old", "data": [{"kg": 1}]})
+    assert_on_no_route(judged, start(judged, f"call('visits', of={WORD})", **fields))
+    assert refusal(judged.http.post("/v1/exec", json={"code": "data", **fields})) == (409, "source_failed")
 
 
 def test_it_fails_closed(judge, judged):
@@ -134,6 +145,7 @@ def test_it_fails_closed(judge, judged):
         assert record["judge"] == {"side": "output", "reason": "unavailable"}
         assert "did run" in record["text"] and "Do not retry" in record["text"]
         assert_on_no_route(judged, record)
+    assert "over the 128 KiB that can be reviewed" in record["text"]
     assert judged.metric('tallybox_judge_verdicts_total{side="code",verdict="unavailable"}') == len(FAULTS)
 
 

@@ -29,18 +29,11 @@ with socket.socket() as server, socket.socket() as client:
 CONFINED = ["docker", "bubblewrap"]
 
 
-@pytest.fixture(scope="module")
-def shared_data_dir(tmp_path_factory):
-    """Bubblewrap's copy of Python is in the data folder, and takes many seconds to make."""
-    return tmp_path_factory.mktemp("bubblewrap")
-
-
 @pytest.fixture
-def start_on(start_service, shared_data_dir, tmp_path):
+def start_on(start_service):
     def start(backend, **settings):
         if backend == "bubblewrap":
             require_program("bwrap")
-            settings |= {"TALLYBOX_DATA_DIR": shared_data_dir, "DATABASE_URL": f"sqlite:{tmp_path}/tallybox.db"}
         return start_service(TALLYBOX_BACKEND=backend, **settings)
 
     return start

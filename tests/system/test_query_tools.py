@@ -104,6 +104,11 @@ def test_rows_come_as_arrow_as_json_or_from_the_turn_and_replay_as_they_came(sci
     for status, output in (packages.run_py(folder, "--check"), packages.verify(tmp_path, folder)):
         assert status == 0, output
 
+    arguments = "frame = pd.DataFrame({'id': [7, 9]})[::-1]\ncall('visits', frame.iloc[0], ids=frame.id, rows=frame)"
+    waiting = start(science, "import pandas as pd\n" + arguments)
+    assert waiting["tool_calls"][0]["arguments"] == {"id": 9, "ids": [9, 7], "rows": [{"id": 9}, {"id": 7}]}
+    answer(science, waiting, {"result": []})
+
     alone = post_arrow(start(science, "len(tallybox.query('visits'))")).json()
     assert alone["result"] == 2
     listed = science.call("GET", f"/v1/executions/{alone['id']}/tool-calls")["items"]
@@ -138,6 +143,24 @@ def test_a_rebuilt_notebook_repeats_no_call_and_a_later_turn_is_told_of_old_answ
     assert chat.replay(record)["verdict"] == "identical"
     status, output = packages.run_py(packages.download(service, f"/v1/notebooks/{chat.id}", tmp_path / "package"))
     assert status == 0 and list(packages.verdicts(output).values()).count("identical") == 6, output
+
+
+def test_a_notebook_keeps_the_data_that_a_cell_made_of_its_own_queries(start_service):
+    service = start_service(TALLYBOX_MAX_NOTEBOOKS=1)
+    chat = Chat(service, tools=TOOLS)
+    chat.turn("first", 1)
+    waiting = chat.run(IMPORTS + f"data = {QUERY} + {QUERY}")
+    record = answer(service, answer(service, waiting, {"result": ROWS}), {"result": ROWS[:1]})
+    assert "did not change `data` or `df`" in record["text"]
+    record = chat.run("len(data), len(results)")
+    assert (record["result"], record["warnings"]) == ([3, 3], [])
+    assert chat.replay(record)["verdict"] == "identical"
+    answer(service, chat.run(f"data = data[1:]\n{QUERY}"), {"error": "down"})
+    answer(service, chat.run(f"more = {QUERY}"), {"result": ROWS[:1]})
+    chat.evict()
+    assert chat.value("len(data)") == 2
+    chat.query("from the application", 5)
+    assert chat.value("data") == [{"kg": 5}]
 
 
 def test_a_command_goes_on_while_a_cell_waits_but_the_background_does_not(service):

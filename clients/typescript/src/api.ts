@@ -864,6 +864,10 @@ export interface ToolUse {
   calls: number;
   /** The calls that were answered with an error. */
   failed: number;
+  /** Those of `failed` that the service refused, so that the application never saw them. */
+  refused: number;
+  /** The calls to query tools. */
+  query_calls: number;
   /** The queries that gave no rows. */
   empty: number;
   argument_bytes: number;

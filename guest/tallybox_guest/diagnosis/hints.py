@@ -219,6 +219,9 @@ def _undefined(error: BaseException, job: FailedJob, statement: FailingStatement
         return f"In Python, write {_JSON_WORDS[name]} for {name}."
     if name in statement.data_columns():
         return f"{name!r} is a column, not a variable. Write `row[{name!r}]` or `df[{name!r}]`."
+    declared = job.inputs.tool_parts.get("tools.json")
+    if isinstance(declared, bytes) and f'{{"name":"{name}",'.encode() in declared:
+        return f"That is a tool: `import tallybox`, then `tallybox.tools.call({name!r}, x=1)` with its arguments."
     if name in _USUAL_IMPORTS or name in sys.stdlib_module_names:
         return f"Add `{_USUAL_IMPORTS.get(name, f'import {name}')}`: nothing is imported for you."
     kept = "No earlier call left that variable." if job.inputs.is_notebook else "Nothing is kept from earlier runs."

@@ -77,7 +77,11 @@ class Call(TypedDict, total=False):
     args: dict[str, object] | None
 
 
-class CellFacts(TypedDict):
+class _OptionalFacts(TypedDict, total=False):
+    kept: list[str]
+
+
+class CellFacts(_OptionalFacts):
     """What the guest reads of the part `notebook/cell.json`."""
 
     cell: int

@@ -8,11 +8,13 @@ from ..shared.tool_error import ToolError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import builtins
+    from collections.abc import Mapping
     from typing import Any
 
     from .toolbox import Toolbox
 
-__all__ = ["ToolError", "acall", "call", "list", "schema"]
+# Without `list`, which would hide the built-in.
+__all__ = ["ToolError", "acall", "call", "query", "schema"]
 
 
 def list() -> builtins.list[dict[str, Any]]:
@@ -25,23 +27,26 @@ def schema(name: str) -> Any:
     return _toolbox().named(name)["parameters"]
 
 
-def call(name: str, /, **arguments: Any) -> Any:
-    """Call a tool, and return its answer. Raises ToolError if the application reports an error."""
+def call(name: str, given: Mapping[str, Any] | None = None, /, **arguments: Any) -> Any:
+    """Call a tool with keywords, or a dict of them, and return its answer. Raises ToolError if that is an error."""
     toolbox = _toolbox()
-    return toolbox.value_of(toolbox.answered(toolbox.begin(name, arguments)))
+    return toolbox.value_of(toolbox.answered(toolbox.begin(name, given, arguments)))
 
 
-async def acall(name: str, /, **arguments: Any) -> Any:
+async def acall(name: str, given: Mapping[str, Any] | None = None, /, **arguments: Any) -> Any:
     """As `call`. Calls that are awaited together, as with `asyncio.gather`, reach the application together."""
     toolbox = _toolbox()
-    return toolbox.value_of(await toolbox.answered_with_others(toolbox.begin(name, arguments)))
+    return toolbox.value_of(await toolbox.answered_with_others(toolbox.begin(name, given, arguments)))
 
 
-def query(name: str, /, **arguments: Any) -> Any:
+def query(name: str, given: Mapping[str, Any] | None = None, /, **arguments: Any) -> Any:
     """Call a query tool, and return its rows as a DataFrame. They also become a result of the turn."""
     toolbox = _toolbox()
-    toolbox.require_query(name)
-    return toolbox.table_of(toolbox.answered(toolbox.begin(name, arguments))).frame()
+    return toolbox.table_of(toolbox.answered(toolbox.begin(name, given, arguments, as_frame=True))).frame()
+
+
+def __getattr__(name: str) -> Any:
+    raise AttributeError(f"tallybox.tools has no {name!r}. A tool is called as tallybox.tools.call({name!r}, x=1)")
 
 
 def _toolbox() -> Toolbox:

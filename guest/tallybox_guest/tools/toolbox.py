@@ -5,10 +5,11 @@ Whatever is refused here follows from the code and the inputs alone, so a replay
 
 from __future__ import annotations
 
-from ..results import encoding, values
+from ..results import dataframes, encoding, values
 from ..shared.tool_error import ToolError
 from ..sources import json_text, refusal
 from ..sources.catalog import ANSWERS, INCOMPLETE_ANSWERS
+from . import loop_clock
 from .answers import ERROR, Application, Call, Recorded
 
 TYPE_CHECKING = False
@@ -52,17 +53,26 @@ class Toolbox:
             known = f"The job's tools are: {', '.join(self._is_query)}" if self._is_query else "The job was given none"
             raise ToolError(f"there is no tool {name[:100]!r}. {known}")
 
-    def require_query(self, name: str) -> None:
-        self._require(name)
-        if not self._is_query[name]:
-            raise ToolError(f"{name!r} is no query tool: call it with tallybox.tools.call")
-        refusal.require("tallybox.query", "pandas")
+    def begin(self, name: str, given: Any, arguments: dict[str, Any], *, as_frame: bool = False) -> Call:
+        try:
+            return self._begin(name, given, arguments, as_frame)
+        except (ToolError, TypeError):
+            # The record does not hear of this call, and the code may catch the error.
+            self._outputs.sender.warn("A tool call could not be made. Say so, if the answer goes without it.")
+            raise
 
-    def begin(self, name: str, arguments: dict[str, Any]) -> Call:
+    def _begin(self, name: str, given: Any, arguments: dict[str, Any], as_frame: bool) -> Call:
         self._require(name)
+        if as_frame and not self._is_query[name]:
+            raise ToolError(f"{name!r} is no query tool: call it with tallybox.tools.call")
+        if as_frame:
+            refusal.require("tallybox.query", "pandas")
+        if given is not None and not hasattr(given, "keys"):
+            raise TypeError(f"give the arguments of {name!r} by their names, as in call({name!r}, x=1)")
         sender = self._outputs.sender
         if not sender.in_job_process():
             raise RuntimeError("tools can be called only in the main process: use threads or asyncio.gather")
+        arguments = arguments if given is None else {**given, **arguments}
         call = Call(name, b'{"name":%b,"arguments":%b}' % (encoding.to_json(name), _as_json(name, arguments)))
         with sender.lock:
             if self._count == _MOST_CALLS:
@@ -72,7 +82,7 @@ class Toolbox:
         return call
 
     def answered(self, call: Call) -> Call:
-        self._answers.settle(call)
+        loop_clock.stopped_during(lambda: self._answers.settle(call))
         self._note_read(ANSWERS)
         if isinstance(error := call.parts.get(ERROR), bytes):
             raise ToolError(f"{call.name}: {error.decode()}")
@@ -111,7 +121,15 @@ class Toolbox:
 
 def _as_json(name: str, arguments: dict[str, Any]) -> bytes:
     faults: list[str] = []
-    converter = values.Converter(_ARGUMENTS_BYTES, faults.append)
+
+    def from_pandas(value: Any, _name: str) -> Any:
+        """A frame goes as its rows and a column as its values. A Series with named items stays an object."""
+        frame = dataframes.as_frame(value)
+        if frame is None or (frame.ndim == 1 and frame.index.inferred_type == "string"):
+            return None
+        return converter.convert(frame.to_dict("records") if frame.ndim == 2 else frame.tolist())
+
+    converter: values.Converter = values.Converter(_ARGUMENTS_BYTES, faults.append, attach=from_pandas)
     text = encoding.to_json(converter.convert(arguments))
     if faults:
         raise TypeError(f"the arguments of {name!r} must be JSON data. {faults[0].partition(' and was ')[0]}")

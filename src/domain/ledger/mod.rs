@@ -111,7 +111,7 @@ impl Ledger {
         // After a query that no cell has seen, the rows that are bound are not even the last turn's.
         let is_outdated = asked.newest_result > self.newest_result && !asked.is_command;
         if let (None, Some(_), Some(batch)) = (&asked.given, bound.filter(|_| is_outdated), asked.latest.clone()) {
-            let source = Source { batch, call: None, is_incomplete: false };
+            let source = Source::of(batch, false);
             asked.given = Some(Binding { source, chosen: None, all: None });
         }
         let by_rows = match (&asked.given, bound.filter(|_| !asked.is_command)) {
@@ -130,7 +130,13 @@ impl Ledger {
             _ => by_rows,
         };
         let held = asked.given.as_ref().or(bound).map(|rows| rows.source.batch.clone());
+        // After `df = tallybox.query(…)`, the cell's own query must not replace what the cell made of it.
+        let is_kept = |name: &&str| {
+            let is_from_tools = matches!(self.names.get(*name), Some(Some(origin)) if origin.source.is_from_tools);
+            is_from_tools && asked.follows_own_query && rows == RowsChange::New && !self.untold.forget.contains(*name)
+        };
         let mut opening = Opening {
+            kept: ["data", "df"].into_iter().filter(is_kept).map(String::from).collect(),
             follows: self.last_started,
             previous: self.unchained.iter().map(|link| link.cell).collect(),
             latest: asked.latest.clone().or(held),
@@ -139,11 +145,11 @@ impl Ledger {
             ..asked
         };
         // Binding rows again makes good the loss of untouched ones, and undoes any changes to the others.
-        for name in opening.rebound().iter().filter(|_| !opening.is_command) {
-            if self.as_given.contains(*name) {
-                opening.loss.lost.remove(*name);
+        for name in opening.rebound().into_iter().filter(|_| !opening.is_command) {
+            if self.as_given.contains(name) {
+                opening.loss.lost.remove(name);
             } else if rows != by_rows {
-                opening.loss.lost.insert((*name).into());
+                opening.loss.lost.insert(name.into());
             }
         }
         opening
@@ -213,10 +219,10 @@ impl Ledger {
     fn bind(&mut self, opening: &Opening, cell: u32) {
         let Some(given) = opening.given.as_ref().filter(|_| opening.rows != RowsChange::Same) else { return };
         for name in opening.rebound() {
-            self.as_given.insert((*name).into());
+            self.as_given.insert(name.into());
             match given.source_of(name) {
-                Some(source) => self.names.insert((*name).into(), Some(Origin { source, cell })),
-                None => self.names.remove(*name),
+                Some(source) => self.names.insert(name.into(), Some(Origin { source, cell })),
+                None => self.names.remove(name),
             };
         }
         self.bound = Some((given.clone(), cell));

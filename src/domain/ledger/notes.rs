@@ -58,9 +58,17 @@ pub struct Source {
     pub call: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_incomplete: bool,
+    /// A tool's answer went into it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_tools: bool,
 }
 
 impl Source {
+    /// Rows that were not reached as `data` or `df`.
+    pub(super) fn of(batch: Batch, is_incomplete: bool) -> Self {
+        Self { batch, call: None, is_incomplete, is_from_tools: false }
+    }
+
     /// The same rows, reached by a name that stays theirs when another query is chosen.
     pub(super) fn by_name(self) -> Self {
         Self { call: None, ..self }
@@ -106,7 +114,7 @@ impl Binding {
         let hashes: Vec<_> = inputs.iter().filter(|part| part.is(is_chosen)).map(|part| part.sha256).collect();
         let hashes: BTreeSet<_> = hashes.iter().map(Sha256::to_string).collect();
         let batch = turn_id.map_or(Batch::Inline(all.unwrap_or_default()), |id| Batch::Turn(id.into()));
-        let source = Source { batch, call: sources.data_ref.clone(), is_incomplete: sources.incomplete };
+        let source = Source { call: sources.data_ref.clone(), ..Source::of(batch, sources.incomplete) };
         Some(Self { source, chosen: (!hashes.is_empty()).then(|| Sha256::of_json(&hashes)), all })
     }
 }
@@ -143,6 +151,12 @@ pub struct Opening {
     /// The cells that it is chained to.
     pub previous: Vec<u32>,
     pub rows: RowsChange,
+    /// Its rows are those of a query that a job made itself, and the request did not ask for them by `data_ref`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub follows_own_query: bool,
+    /// Those of `data` and `df` that new rows leave as they are.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kept: Vec<String>,
     pub loss: Loss,
 }
 
@@ -151,7 +165,7 @@ impl Opening {
     pub fn with_rows(inputs: &[Part], sources: &Sources, turn_id: Option<&str>) -> Self {
         let tables = sources.tables.iter().filter_map(|table| {
             let (batch, name) = (Batch::Turn(table.turn_id.clone()?), table.table_name.clone());
-            Some((name.clone(), Source { batch, call: None, is_incomplete: sources.partial.contains(&name) }))
+            Some((name.clone(), Source::of(batch, sources.partial.contains(&name))))
         });
         Self { given: Binding::of(inputs, sources, turn_id), tables: tables.collect(), ..Self::default() }
     }
@@ -161,12 +175,13 @@ impl Opening {
     }
 
     /// The variables that are bound to its rows.
-    pub(super) fn rebound(&self) -> &'static [&'static str] {
-        match self.rows {
+    pub(super) fn rebound(&self) -> Vec<&'static str> {
+        let names: &[&str] = match self.rows {
             RowsChange::New => &ROW_NAMES,
             RowsChange::More => &ROW_NAMES[2..],
             RowsChange::Same => &[],
-        }
+        };
+        names.iter().copied().filter(|name| !self.kept.iter().any(|kept| kept == name)).collect()
     }
 }
 

@@ -62,7 +62,8 @@ impl Origins<'_> {
             )
         };
         let is_incomplete = origins.iter().any(|origin| origin.source.is_incomplete);
-        Some(Source { is_incomplete, ..origins.iter().max_by_key(rank)?.source.clone() })
+        let is_from_tools = origins.iter().any(|origin| origin.source.is_from_tools);
+        Some(Source { is_incomplete, is_from_tools, ..origins.iter().max_by_key(rank)?.source.clone() })
     }
 
     /// The names from earlier turns, and warnings about others. The record's `sources` already covers the cell's own rows.
@@ -120,7 +121,7 @@ impl Origins<'_> {
         match (name.strip_prefix(TABLE), self.known.get(name)) {
             _ if TOOL_ANSWERS.contains(&name) => {
                 let (batch, is_incomplete) = (opening.latest.clone()?, name == TOOL_ANSWERS[1]);
-                Some(Origin { source: Source { batch, call: None, is_incomplete }, cell })
+                Some(Origin { source: Source { is_from_tools: true, ..Source::of(batch, is_incomplete) }, cell })
             }
             (Some(table), _) if let Some(source) = opening.table(table) => {
                 Some(Origin { source: source.clone(), cell })

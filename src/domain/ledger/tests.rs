@@ -5,7 +5,7 @@ use crate::domain::hash::Sha256;
 
 /// A request in the turn `id`, with its rows if it has a query.
 fn asked(id: &str, has_query: bool) -> Opening {
-    let source = Source { batch: Batch::Turn(id.into()), call: Some(id.into()), is_incomplete: false };
+    let source = Source { call: Some(id.into()), ..Source::of(Batch::Turn(id.into()), false) };
     let given = Binding { source, chosen: Some(Sha256::of(id)), all: Some(Sha256::of(id)) };
     Opening { latest: Some(Batch::Turn(id.into())), given: has_query.then_some(given), ..Opening::default() }
 }

@@ -3,6 +3,7 @@
 use super::fields::{RecordFields, Status};
 use crate::domain::{
     Code, Refusal,
+    code_use::CodeUse,
     limits::size,
     part::Part,
     tool::{self, Asked, Reply, Step, ToolCall, ToolUse},
@@ -48,24 +49,28 @@ pub fn require_room(fields: &RecordFields, before: &[Step], reply: Reply, parts:
 
 /// What the model has to know of the calls of a job that has ended.
 pub fn warnings(fields: &RecordFields) -> Vec<String> {
-    let Some(ToolUse { calls: calls @ 1.., failed, empty, answered_from, .. }) = &fields.tools else {
+    let Some(tools @ ToolUse { calls: calls @ 1.., failed, empty, answered_from, .. }) = &fields.tools else {
         return Vec::new();
     };
-    let has_failed = fields.status != Status::Succeeded;
+    let (has_failed, passed_on) = (fields.status != Status::Succeeded, tools.passed_on());
+    let code = CodeUse::of(&fields.code, false);
+    let may_mistake_rows = tools.query_calls > 0 && (code.mentions("data") || code.mentions("df"));
     let warnings = [
         answered_from.as_ref().map(|id| format!("No tool was called again: the answers are those that {id} got.")),
-        (*failed > 0 && !has_failed).then(|| {
+        fields.sources.data_ref.as_ref().filter(|_| may_mistake_rows).map(|id| {
             format!(
-                "{failed} of the {calls} tool calls failed. Say so, if the answer goes without what they would give."
+                "The job's own queries did not change `data` or `df`. Unless the code assigned those, they held the rows \
+                 of the query from before, `{id}`."
             )
+        }),
+        (*failed > 0 && !has_failed).then(|| {
+            format!("{failed} of the {calls} tool calls failed. Say so, if the answer goes without what they would give.")
         }),
         (*empty > 0).then(|| {
-            format!(
-                "{empty} of the job's queries returned no rows. Say that there is no data, and do not take it as 0."
-            )
+            format!("{empty} of the job's queries returned no rows. Say that there is no data, and do not take it as 0.")
         }),
-        (has_failed && answered_from.is_none()).then(|| {
-            format!("The job made {calls} tool calls, whose effects stand. Running its code again calls them again.")
+        (has_failed && passed_on > 0).then(|| {
+            format!("The job made {passed_on} tool calls, whose effects stand. Running its code again calls them again.")
         }),
     ];
     warnings.into_iter().flatten().collect()

@@ -114,6 +114,10 @@ fn general_hint(outcome: &Outcome, kind: Kind, record: &RecordFields) -> String 
             size(limits.workspace_bytes),
             size(limits.tmp_bytes)
         ),
+        Kind::Interrupted | Kind::SandboxLost if record.tools.iter().any(|tools| tools.passed_on() > 0) => {
+            "This was a fault of the service, not of the code. Run it again only if its tool calls are safe to repeat."
+                .into()
+        }
         Kind::Interrupted | Kind::SandboxLost | Kind::Stopped => {
             "This was a fault of the service, not of the code. Run the same code again.".into()
         }

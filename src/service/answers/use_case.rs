@@ -16,7 +16,7 @@ use crate::{
     },
     engine::{Admission, Capacity},
     metrics::Metrics,
-    service::{conversations::authorise, refused::RefusedRequests, source_rows::SourceRows},
+    service::{refused::RefusedRequests, source_rows::SourceRows},
     store::{Page, Paging, Store, StoredAnswer},
 };
 
@@ -51,7 +51,7 @@ impl Answers {
         text: String,
         turn_id: Option<&str>,
     ) -> Result<StoredAnswer, Refusal> {
-        authorise(caller, conversation)?;
+        caller.require_key_for(conversation)?;
         AnswerCheck::require_size(&text)?;
         self.refused.catch_up(conversation).await?;
         let scope = self.scope(caller, conversation).await?;
@@ -91,7 +91,7 @@ impl Answers {
         conversation: &ConversationId,
         paging: Paging,
     ) -> Result<Page<Answer>, Refusal> {
-        authorise(caller, conversation)?;
+        caller.require_key_for(conversation)?;
         Ok(self.store.answers(self.scope(caller, conversation).await?, paging).await?)
     }
 

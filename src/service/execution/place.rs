@@ -15,6 +15,7 @@ use crate::{
         record::Cell,
         request::{Defaults, ExecRequest},
         selection::RequireData,
+        tool::call_number,
         turn::Turn,
     },
     service::inputs::parts_of,
@@ -154,7 +155,10 @@ impl<'a> Place<'a> {
             (key, _) => key.flatten().unwrap_or(0),
         };
         let opening = Opening::with_rows(&parts_of(&rows.inputs), &rows.sources, rows.turn_id.as_deref());
-        Ok(Opening { latest: latest.cloned().map(Batch::Turn), newest_result, ..opening })
+        // An aside goes by the cell that it stands in for.
+        let latest_call = turn.and_then(|turn| turn.results.last()?.summary.tool_call_id.as_deref());
+        let follows_own_query = !self.is_next_cell() || latest_call.and_then(call_number).is_some();
+        Ok(Opening { latest: latest.cloned().map(Batch::Turn), newest_result, follows_own_query, ..opening })
     }
 
     /// Settles the target, and adds to `inputs` those that come with it. `asked` is what the request decides of a cell's
@@ -202,14 +206,17 @@ async fn aside(
     }
     ledger.require_secrets_apart(&asked).map_err(|why| Code::Forbidden.refuse(why))?;
     ledger.start(cell.cell, &own.opening);
-    let opening = ledger.next(Opening { newest_result: own.opening.newest_result, ..asked });
+    let (newest_result, follows_own_query) = (own.opening.newest_result, own.opening.follows_own_query);
+    let follows_own_query = follows_own_query && asked.follows_own_query;
+    let opening = ledger.next(Opening { newest_result, follows_own_query, ..asked });
 
     // An edit may have other rows than its parent had.
     let own_input = parent.inherit(|name| *name == InputName::Cell).pop().ok_or_else(erased)?;
     let hashed: CellInput = json::parse(&store.whole_blob(&parent.execution.blob(&own_input.part)).await?)?;
-    inputs.push(match hashed.rows == opening.rows {
+    let (rows, kept) = (opening.rows, opening.kept.clone());
+    inputs.push(match (hashed.rows, &hashed.kept) == (rows, &kept) {
         true => own_input,
-        false => Content::new(InputName::Cell, json::to_string(&CellInput { rows: opening.rows, ..hashed })).into(),
+        false => Content::new(InputName::Cell, json::to_string(&CellInput { rows, kept, ..hashed })).into(),
     });
     inputs.extend(parent.inherit(|name| matches!(name, InputName::Env | InputName::LastingVariables)));
     let shown = Cell { is_aside: true, earlier: Vec::new(), on_rebuild: Default::default(), ..cell.clone() };

@@ -154,7 +154,8 @@ impl Planner {
         let seed = request.seed.unwrap_or_else(|| rand::random::<u32>().into());
         let may_know = caller.is_token().then(|| granted.secrets.clone().unwrap_or_default());
         let opening = place.opening(&self.store, turn, &rows).await?;
-        let asked = Opening { is_command, secrets: secret_names.clone(), may_know, ..opening };
+        let follows_own_query = opening.follows_own_query && request.data_ref.is_none();
+        let asked = Opening { is_command, secrets: secret_names.clone(), may_know, follows_own_query, ..opening };
         let chosen = Carried { environment: request.environment.clone(), profile: request.profile, seed: Some(seed) };
         let scope = place.scope().or(conversation.as_ref().map(|conversation| conversation.scope));
         let mut inputs = [variables, rows.inputs, files, call_input, tool_inputs].concat();

@@ -133,10 +133,12 @@ impl ToolAnswers {
             // It stands for whatever was posted to the turn, which may have been a failure.
             (given, ..) => matches!(given, Given::Nothing) && value.is_none(),
         };
-        match is_same {
-            true => Ok(()),
-            false => Err(Code::Conflict.refuse(format!("`{id}` already has another answer, which stands."))),
-        }
+        let stored = match value.or(rows) {
+            _ if is_same => return Ok(()),
+            Some(_) => "has another answer",
+            None => "has failed, by an `error` or at TALLYBOX_TOOL_WAIT",
+        };
+        Err(Code::Conflict.refuse(format!("`{id}` already {stored}, and that stands.")))
     }
 
     async fn is_same(&self, key: &ExecutionKey, stored: &Part, again: &Content) -> Result<bool, Refusal> {

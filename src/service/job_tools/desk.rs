@@ -18,6 +18,7 @@ use super::{
 use crate::{
     domain::{
         Code, json,
+        limits::size,
         mask::Masker,
         part::{InputName, Part},
         record::{Record, Status},
@@ -108,13 +109,15 @@ impl Application for Desk<'_> {
         let (first, bytes) = (used.calls + 1, calls.len() as u64);
         let checked = self.check(calls, masker).await?;
         (used.calls, used.argument_bytes) = (used.calls + checked.len() as u32, used.argument_bytes + bytes);
-        if used.calls > MAX_CALLS || used.argument_bytes > self.record.limits.values.output_bytes {
-            let why = "The job's tool calls were more, or had more arguments, than the limits allow.";
-            return Err(Outcome::by_host(Kind::OutputLimit, why).into());
-        }
-        let texts = checked.iter().map(|(_, text, _)| text.as_str());
-        if let Some(judgement) = self.desks.judge.review_calls(&key.tenant, texts).await {
-            return Err(Outcome::judged(judgement).into());
+        if let Some(ending) = self.ending_for(&checked, used).await {
+            // The job wanted newer rows than its turn has.
+            let is_query = |(_, (asked, ..)): &(u32, &Checked)| self.record.is_query(&asked.name);
+            if let Some((number, (asked, ..))) = (first..).zip(&checked).find(is_query) {
+                let why = "The job was ended before the query was passed on";
+                let call = self.call(number, asked);
+                self.desks.queries.fail((key, self.record), &call, why).await.map_err(interrupted)?;
+            }
+            return Err(ending.into());
         }
         let time_left = self.desks.max_wait.saturating_sub(used.waited);
         let execution = self.store_calls(first, checked, time_left.is_zero()).await?;
@@ -137,6 +140,21 @@ impl Application for Desk<'_> {
 }
 
 impl Desk<'_> {
+    fn call(&self, number: u32, Asked { name, arguments }: &Asked) -> ToolCall {
+        ToolCall { id: tool::call_id(&self.record.id, number), name: name.clone(), arguments: arguments.clone() }
+    }
+
+    /// How the job ends, if it must not make these calls.
+    async fn ending_for(&self, checked: &[Checked], used: &Used) -> Option<Outcome> {
+        let most_bytes = self.record.limits.values.output_bytes;
+        if used.calls > MAX_CALLS || used.argument_bytes > most_bytes {
+            let why = format!("A job may make {MAX_CALLS} tool calls, with {} of arguments in all.", size(most_bytes));
+            return Some(Outcome::by_host(Kind::OutputLimit, why));
+        }
+        let texts = checked.iter().map(|(_, text, _)| text.as_str());
+        self.desks.judge.review_calls(&self.key.tenant, texts).await.map(Outcome::judged)
+    }
+
     async fn check(&self, calls: Bytes, masker: Masker) -> Result<Vec<Checked>, Ended> {
         let schemas = self.schemas.get_or_try_init(|| self.read_schemas()).await?.clone();
         let permit =
@@ -159,8 +177,7 @@ impl Desk<'_> {
         for (number, (asked, text, refusal)) in (first..).zip(checked) {
             let mut refusal = refusal.or(is_late.then(|| NO_TIME.into()));
             if record.is_query(&asked.name) {
-                let (id, arguments) = (tool::call_id(&record.id, number), asked.arguments.clone());
-                let call = ToolCall { id, name: asked.name.clone(), arguments };
+                let call = self.call(number, &asked);
                 let noted = match &refusal {
                     Some(why) => queries.fail((key, record), &call, why).await,
                     None => queries.announce((key, record), &call).await,

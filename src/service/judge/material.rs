@@ -10,7 +10,6 @@ use crate::{
         mask::Masker,
         part::{self, InputName, Part},
         report::Report,
-        shorten::whole_characters,
     },
     engine::JobSpec,
     service::inputs::reader,
@@ -54,23 +53,34 @@ impl Material {
         store: &Store,
         spec: &JobSpec,
         inputs: &[Input],
-        workspace: Vec<Input>,
+        mut workspace: Vec<Input>,
         script: Option<&str>,
     ) {
-        let (masker, words) = (spec.masker(), CodeUse::of(&spec.code, false));
+        let masker = spec.masker();
         self.add("code", &masker.text(&spec.code));
+        let mut words = CodeUse::of(&self.text, false);
         self.add("granted hosts", &Vec::from_iter(spec.hosts.iter().map(ToString::to_string)).join(", "));
-        let may_run = |part: &Part, is_staged: bool| {
-            let Some(path) = part.file_path() else {
-                return part.is(|name| matches!(name, InputName::Call | InputName::CheckLibrary(_)));
-            };
-            let stem = [".py", ".sh"].iter().find_map(|ending| path.strip_suffix(ending)?.rsplit('/').next());
-            let is_named = |stem: &str| words.mentions(stem) || spec.code.contains(path);
-            Some(path) == script || stem.is_some_and(|stem| is_staged || script.is_some() || is_named(stem))
+        let is_source = |path: &str| path.ends_with(".py") || path.ends_with(".sh") || Some(path) == script;
+        let is_given_code = |input: &&Input| match input.part.input_name() {
+            Some(InputName::File(path)) => is_source(&path),
+            role => matches!(role, Some(InputName::Call | InputName::CheckLibrary(_))),
         };
-        let staged = inputs.iter().filter(|input| may_run(&input.part, true)).cloned();
-        for input in Vec::from_iter(staged.chain(workspace.into_iter().filter(|file| may_run(&file.part, false)))) {
-            self.add_input(store, input, &masker).await;
+        let mut next = Vec::from_iter(inputs.iter().filter(is_given_code).cloned());
+        workspace.retain(|file| file.part.file_path().is_some_and(is_source));
+        // Each file that is added may name further ones.
+        loop {
+            let is_named = |path: &str| {
+                let mut steps = path.rsplit_once('.').map_or(path, |(stem, _)| stem).split('/');
+                Some(path) == script || self.text.contains(path) || steps.any(|step| words.mentions(step))
+            };
+            next.extend(workspace.extract_if(.., |file| file.part.file_path().is_some_and(is_named)));
+            if next.is_empty() {
+                return;
+            }
+            for input in next.drain(..) {
+                self.add_input(store, input, &masker).await;
+            }
+            words = CodeUse::of(&self.text, false);
         }
     }
 
@@ -87,10 +97,11 @@ impl Material {
     pub fn add_output(&mut self, Report { outcome, parts, progress, traffic, .. }: &Report) {
         for content in parts.iter().filter(|content| content.part.name != part::OUTCOME) {
             if let Err(error) = self.add_part(content) {
-                self.fault = Some(error.to_string());
+                self.fault = Some(format!("it could not be read: {error}"));
             }
         }
         let error = [&outcome.class, &outcome.message, &outcome.traceback, &outcome.hint].into_iter().flatten();
+        let error = error.filter(|_| !outcome.is_by_host);
         let cuts = outcome.left_out.iter().flat_map(|cut| [&cut.part, &cut.unit]);
         let names = outcome.cell.iter().flat_map(|trace| trace.changed.keys().chain(&trace.unsaved));
         for (title, lines) in [
@@ -106,13 +117,15 @@ impl Material {
 
     fn add_part(&mut self, content: &Content) -> std::io::Result<()> {
         let (Part { name, bytes, .. }, head) = (&content.part, content.range(0, HEAD_BYTES)?);
-        let starts_as_text = str::from_utf8(&head[..whole_characters(&head)]).is_ok() && !head.contains(&0);
+        let media_type = part::media_type(name);
+        let is_binary = !media_type.starts_with("text/") && (head.contains(&0) || media_type == "application/pdf");
         if *bytes == 0 {
             self.add("empty file", content.part.file_path().unwrap_or_default());
-        } else if !starts_as_text && !part::media_type(name).starts_with("text/") {
+        } else if is_binary {
             self.add(name, &format!("({} of binary content)", size(*bytes)));
         } else if self.has_room_for(*bytes) {
-            self.add(name, &String::from_utf8_lossy(&content.whole()?));
+            // Without its NULs, most UTF-16 can be read too.
+            self.add(name, &String::from_utf8_lossy(&content.whole()?).replace('\0', ""));
         }
         Ok(())
     }

@@ -102,7 +102,9 @@ impl Judge {
         let Report {
             outcome: Outcome { wall_ms, cpu_ms, peak_rss_bytes, .. }, queued, start, preloaded, traffic, ..
         } = report;
-        let outcome = Outcome { wall_ms, cpu_ms, peak_rss_bytes, ..Outcome::judged(judgement) };
+        let warnings =
+            Vec::from_iter(material.pieces().err().map(|why| format!("The output went unreviewed because {why}.")));
+        let outcome = Outcome { wall_ms, cpu_ms, peak_rss_bytes, warnings, ..Outcome::judged(judgement) };
         let traffic = Traffic { bytes: traffic.bytes, ..Traffic::default() };
         Report {
             queued,

@@ -11,7 +11,6 @@ use crate::{
         Refusal,
         cell::OnRebuild,
         environment::requirement_names,
-        hash::Sha256,
         ids::{NotebookId, TenantId},
         limits::Profiles,
         names,
@@ -19,6 +18,7 @@ use crate::{
         report::Report,
     },
     engine::{Engine, JobSpec, LiveJob, Purpose},
+    sandbox::recipes,
     service::{
         availability::Runtime,
         error::unavailable,
@@ -133,7 +133,7 @@ impl Reruns {
         requirement_names("requirements", &pins)?;
         names::slug("image", &wanted.image.replace([':', '+'], "-").chars().take(100).collect::<String>())?;
         // Named after its contents, so that a package cannot choose which image a build replaces.
-        wanted.revision_id = (!pins.is_empty()).then(|| format!("package_{}", Sha256::of_json(&pins).short()));
+        wanted.revision_id = (!pins.is_empty()).then(|| recipes::revision_id_of_pins(&pins));
         loop {
             match self.runtimes.recorded_runtime(&wanted).await {
                 Err(_) if self.runtimes.is_building() => tokio::time::sleep(Duration::from_millis(500)).await,

@@ -184,7 +184,9 @@ impl ToolContext<'_> {
         };
         let queries = match tools.iter().any(Tool::is_query) && self.has("pandas") {
             true => {
-                " `tallybox.query(name, **arguments)` gives a query's rows as a DataFrame, and makes them the turn's latest query."
+                " `tallybox.query(name, **arguments)` returns a query's rows as a DataFrame: use that value, since `data` \
+                 and `df` change only for your next call. After a failed query, only code that has a query's name in \
+                 quotes is run."
             }
             false => "",
         };

@@ -33,14 +33,15 @@ class Rows:
         self._named_in_definitions: set[str] = set()
         namespace["results"] = inputs.results
 
-    def update(self, how: str, arrived: Catalog, table_names: dict[str, str]) -> set[str]:
-        """`how` is `rows` of cell.json. Returns the names that were bound, or that have become owed."""
+    def update(self, how: str, arrived: Catalog, table_names: dict[str, str], kept: list[str]) -> set[str]:
+        """`how` and `kept` are from cell.json. Returns the names that were bound, or that have become owed."""
         tables, bound = self._inputs.tables, set()
         if how == "new":
             if tables.chosen or arrived.chosen:
-                self.owed = set(_LAZY_NAMES) if arrived.chosen else set()
+                replaced = set(_LAZY_NAMES).difference(kept)
+                self.owed = set(replaced) if arrived.chosen else set()
                 bound |= self.owed
-                for name in _LAZY_NAMES:
+                for name in replaced:
                     self._namespace.pop(name, None)
             self._hold(arrived.all(), table_names)
         elif how == "more":

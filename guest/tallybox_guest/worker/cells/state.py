@@ -86,7 +86,7 @@ class State:
         if facts["rows"] == "new" and inputs.tables.all():
             inputs.has_had_other_rows = True
             self._former_rows.note_new_tables()
-        given = self.rows.update(facts["rows"], arrived.tables, loader.table_names)
+        given = self.rows.update(facts["rows"], arrived.tables, loader.table_names, facts.get("kept", []))
         self._defaults.forget([*facts["forget"], *given])
         variables = self._defaults.define(loader.default_variables) | arrived.variables
         self.namespace.update(variables)

@@ -57,6 +57,7 @@ impl Start {
             previous: ledger.unchained().to_vec(),
             fresh: is_fresh,
             rows: opening.rows,
+            kept: opening.kept.clone(),
             forget: opening.loss.forget.iter().filter(|_| !opening.is_command).cloned().collect(),
             removed: deleted.iter().filter(|_| !is_fresh).map(|file| file.path.clone()).collect(),
         };
