@@ -129,6 +129,14 @@ def test_any_other_host_is_blocked_and_named(online, sites, way):
     assert (sites.unlisted.connections, sites.secure.connections) == (0, before)
 
 
+def test_a_command_that_fails_names_each_host_that_was_blocked(start_service, sites):
+    service = start_service(TALLYBOX_BACKEND="docker", **sites.settings)
+    fetch = "python3 -c 'import sys, urllib.request as r; r.urlopen(sys.argv[1])'"
+    command = f"{fetch} http://first.invalid; {fetch} http://second.invalid"
+    record = service.call("POST", "/v1/exec", json={"command": command, "network": [sites.plain.address]})
+    assert record["error"]["hint"] == "Network access to first.invalid, second.invalid was blocked."
+
+
 @pytest.mark.parametrize("network", [[], ["127.0.0.1"]])
 def test_nothing_gets_out_past_the_proxy_unless_the_record_says_that_it_can(online, sites, network):
     before = sites.plain.connections

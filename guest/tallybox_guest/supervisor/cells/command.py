@@ -63,7 +63,8 @@ class Command(Request):
             return None, usage
         ending = outcome.of_command(status)
         if ending["kind"] and self._blocked_hosts:
-            ending["hint"] = f"Network access to {', '.join(self._blocked_hosts.decode().split())} was blocked."
+            hosts = [name.decode() for _, name in iter(lambda: frames.take(self._blocked_hosts), None)]
+            ending["hint"] = f"Network access to {', '.join(hosts)} was blocked."
         return ending, usage
 
     def _release(self, worker: WorkerProcess) -> None:
