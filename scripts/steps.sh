@@ -39,3 +39,10 @@ collect() {
     background_pids=() background_logs=()
     return "$status"
 }
+
+# uv reads none of them by itself.
+give_uv_the_settings_of_pip() {
+    local index=${PIP_INDEX_URL:-$(target/venv/bin/pip config get global.index-url 2>/dev/null || true)}
+    [[ -z $index ]] || export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$index}
+    [[ -z ${PIP_CERT:-} ]] || export SSL_CERT_FILE=${SSL_CERT_FILE:-$PIP_CERT}
+}

@@ -15,9 +15,10 @@ use tokio::{net::TcpListener, task::JoinHandle};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
+    compat,
     config::{BackendChoice, Config},
     console,
-    domain::{hash::Sha256, names, receipt::SigningKeys},
+    domain::{access::GENERATED_KEY_PREFIX, hash::Sha256, names, receipt::SigningKeys},
     http, mcp,
     sandbox::{
         Backend, Identity, Machine,
@@ -27,6 +28,7 @@ use crate::{
     service::Service,
     signing_key,
     store::{self, DatabaseUrl, Store},
+    web::Bodies,
 };
 
 pub const KEY_FILE: &str = "api-key";
@@ -64,8 +66,9 @@ impl App {
         let service = Service::start(settings, keys, store, backend, identity.instance.clone(), tasks).await?;
 
         let (closing, timeout) = (CancellationToken::new(), http.timeout);
-        let router =
-            http::router(service.clone(), http, mcp::router(service.clone()), console::router(service.clone()));
+        let bodies = Bodies::new(service.clone(), timeout, http.body_budget);
+        let open = console::router(service.clone()).merge(compat::router(service.clone(), bodies.clone()));
+        let router = http::router(service.clone(), http, bodies, mcp::router(service.clone()), open);
         let server = tokio::spawn(http::serve(listener, router, timeout, closing.clone()));
         Ok(Self { address, service, instance: identity.instance, closing, server, lock })
     }
@@ -144,7 +147,7 @@ pub fn generated_key(config: &Config) -> Result<(String, bool)> {
         private_file(&path).with_context(|| format!("TALLYBOX_GENERATE_KEY: cannot write {}", path.display()))?;
     match fs::read_to_string(&path)?.trim() {
         "" => {
-            let key = names::new_credential("tba_");
+            let key = names::new_credential(GENERATED_KEY_PREFIX);
             writeln!(file, "{key}").and_then(|()| file.sync_all())?;
             Ok((key, true))
         }

@@ -15,6 +15,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::http::HeaderValue;
 use clap::{Args, ValueEnum};
+use strum::VariantNames;
 
 use self::{
     judge::JudgeConfig,
@@ -24,6 +25,7 @@ use crate::{
     domain::{
         egress::AllowList,
         environment::{self, BASE, SCIENCE},
+        front::Front,
         hash::Sha256,
         judgement::Side,
         limits::{Limits, MIB, Profiles, parse_size},
@@ -136,6 +138,9 @@ pub struct Config {
     /// Origins whose pages may call the API, comma-separated
     #[arg(long, help_heading = heading::ACCESS, env = "TALLYBOX_CORS_ORIGINS")]
     pub cors_origins: Option<String>,
+    /// Other products' protocols to speak too, comma-separated: any of e2b, jupyter and dify
+    #[arg(long, help_heading = heading::ACCESS, env = "TALLYBOX_COMPAT")]
+    pub compat: Option<String>,
     /// 64 hex digits that encrypt stored secrets
     #[arg(long, help_heading = heading::ACCESS, env = "TALLYBOX_SECRET_KEY", hide_env_values = true)]
     pub secret_key: Option<String>,
@@ -449,8 +454,15 @@ impl Config {
             notebook_idle: self.notebook_idle,
             tool_wait: self.tool_wait,
             judge,
+            fronts: self.fronts()?,
             disallowed_tools: list(&self.disallowed_tools).into_iter().filter_map(tool).collect(),
         })
+    }
+
+    fn fronts(&self) -> Result<Vec<Front>> {
+        let unknown = |name| anyhow!("TALLYBOX_COMPAT: `{name}` is none of {}", Front::VARIANTS.join(", "));
+        let names = list(&self.compat).into_iter().flat_map(str::split_whitespace);
+        names.map(|name| name.parse().map_err(|_| unknown(name))).collect()
     }
 
     fn policy(&self) -> Result<Vec<String>> {
@@ -518,6 +530,7 @@ impl Config {
             runtime: self.docker_runtime.clone(),
             python: self.python.clone(),
             build: self.build()?,
+            links_home: self.fronts()?.contains(&Front::E2b),
             no_fallback: None,
         })
     }

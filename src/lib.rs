@@ -3,6 +3,7 @@
 
 pub mod app;
 pub mod cli;
+pub mod compat;
 pub mod config;
 pub mod console;
 pub mod domain;

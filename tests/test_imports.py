@@ -20,6 +20,7 @@ MAY_IMPORT = {
     "web": FRONT,
     "http": FRONT | {"web"},
     "mcp": FRONT,
+    "compat": FRONT | {"web"},
     "console": FRONT | {"web"},
 }
 # The engine runs jobs. It knows nothing of callers, requests or records.

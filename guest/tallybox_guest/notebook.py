@@ -31,8 +31,8 @@ _DISPLAY_MODULES = ("IPython.display", "IPython.core.display")
 _BASE64 = re.compile(r"data:image/[\w+.-]+;base64,|(?=iVBORw0KGgo|/9j/|R0lGOD)")
 
 
-def display(*objects: Any, **_options: Any) -> None:
-    outputs.of_running_job().display(*objects)
+def display(*objects: Any, **options: Any) -> None:
+    outputs.of_running_job().display(*objects, **options)
 
 
 class Image:
@@ -55,12 +55,15 @@ class Image:
         return "<IPython.core.display.Image object>"
 
 
-def redirect_imports(tree: ast.Module, text: str) -> None:
-    _Redirection(in_try_blocks="Image" in text).visit(tree)
+def redirect_imports(tree: ast.Module, text: str, module: str | None) -> None:
+    """To this module, or to another that has `__all__`, `display_module` and `IPython` as this one does."""
+    _Redirection(module or __name__, in_try_blocks=bool(module) or "Image" in text).visit(tree)
 
 
 class _Redirection(ast.NodeTransformer):
-    def __init__(self, *, in_try_blocks: bool) -> None:
+    def __init__(self, module: str, *, in_try_blocks: bool) -> None:
+        self._module = module
+        self._names = importlib.import_module(module).__all__
         self._in_try_blocks = in_try_blocks
         self._is_installed = importlib.util.find_spec("IPython") is not None
 
@@ -70,10 +73,10 @@ class _Redirection(ast.NodeTransformer):
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST:
         names = {alias.name for alias in node.names}
-        if node.module in _DISPLAY_MODULES and names.issubset(__all__ if self._is_installed else [*__all__, "*"]):
-            node.module = __name__
+        if node.module in _DISPLAY_MODULES and names.issubset(self._names if self._is_installed else [*self._names, "*"]):
+            node.module = self._module
         elif node.module == "IPython" and names == {"display"} and not self._is_installed:
-            return _own_import("display_module", node.names[0].asname or "display", node)
+            return self._own_import("display_module", node.names[0].asname or "display", node)
         return node
 
     def visit_Import(self, node: ast.Import) -> list[ast.AST]:
@@ -83,10 +86,9 @@ class _Redirection(ast.NodeTransformer):
                 statements.append(ast.copy_location(ast.Import([alias]), node))
             else:
                 name = "display_module" if alias.asname and alias.name != "IPython" else "IPython"
-                statements.append(_own_import(name, alias.asname or "IPython", node))
+                statements.append(self._own_import(name, alias.asname or "IPython", node))
         return statements
 
-
-def _own_import(name: str, bound_as: str, place: ast.AST) -> ast.AST:
-    statement = ast.ImportFrom(__name__, [ast.alias(name, bound_as)], 0)
-    return ast.fix_missing_locations(ast.copy_location(statement, place))
+    def _own_import(self, name: str, bound_as: str, place: ast.AST) -> ast.AST:
+        statement = ast.ImportFrom(self._module, [ast.alias(name, bound_as)], 0)
+        return ast.fix_missing_locations(ast.copy_location(statement, place))

@@ -7,6 +7,8 @@ use super::{
 };
 
 pub const KEY_PREFIX: &str = "tbk_";
+/// That of the administrator key, when the service makes one.
+pub const GENERATED_KEY_PREFIX: &str = "tba_";
 pub const TOKEN_PREFIX: &str = "tbt_";
 
 #[derive(Clone, Debug)]

@@ -10,7 +10,7 @@ use super::{hash::Sha256, json::Raw};
 /// The most names that one cell's trace may hold in each list.
 const MAX_NAMES: usize = 5000;
 
-/// What ran in place of Python code.
+/// What ran in place of Python code, or how another protocol had it run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Call {
     /// `code` is a shell command.
@@ -21,6 +21,26 @@ pub struct Call {
     pub script_path: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub function_name: Option<String>,
+    /// The code ran as that protocol's kernel runs a cell, and its result is what it displayed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub style: Option<Style>,
+    /// The working directory, of which /home/user is the workspace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<String>,
+    /// Environment variables for this cell alone.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    /// The command's standard input is the answers to its calls of the tool `stdin`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stdin: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = CellStyle)]
+pub enum Style {
+    Jupyter,
+    E2b,
 }
 
 /// The part `notebook/cell.json`, which ties a cell to all that came before it.

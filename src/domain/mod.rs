@@ -5,6 +5,7 @@
 pub mod access;
 pub mod clock;
 pub mod egress;
+pub mod front;
 pub mod hash;
 pub mod ids;
 pub mod json;

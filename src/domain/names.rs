@@ -1,5 +1,7 @@
 //! Ids that the service draws, and the rules for names that callers choose.
 
+use std::collections::BTreeMap;
+
 use super::{Refusal, ids::TenantId};
 
 /// An unguessable id such as `ex_9f2c…`.
@@ -58,6 +60,23 @@ pub fn file_name(name: &str) -> Result<(), Refusal> {
             "`name` must be a relative path with no `..`, backslash or control character, \
              and at most 255 bytes between slashes.",
         ));
+    }
+    Ok(())
+}
+
+pub fn environment_variables(env: &BTreeMap<String, String>) -> Result<(), Refusal> {
+    if env.iter().map(|(name, value)| name.len() + value.len() + 2).sum::<usize>() > 64 << 10 {
+        return Err(Refusal::invalid("`env` holds at most 64 KiB."));
+    }
+    for (name, value) in env {
+        let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if !is_name || value.contains('\0') {
+            return Err(Refusal::invalid(format!(
+                "`env`: `{}` must be a name of letters, digits and `_`, whose value has no NUL.",
+                super::shorten::clip(name, 100)
+            )));
+        }
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 use super::{
     Code, Refusal,
     limits::{Limits, Profile, size},
+    names,
     part::Part,
     request::{Defaults, ExecRequest, Labels},
 };
@@ -15,7 +16,6 @@ use super::{
 /// As many as one replication package holds.
 pub const MAX_CELLS: u32 = 10_000;
 const MAX_IDLE_SECONDS: u64 = 24 * 3600;
-const MAX_ENV_BYTES: usize = 64 << 10;
 
 /// What a notebook supplies to each of its cells, ahead of its conversation's defaults.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -39,19 +39,7 @@ impl NotebookSettings {
         if self.idle_seconds.is_some_and(|seconds| !(1..=MAX_IDLE_SECONDS).contains(&seconds)) {
             return Err(Refusal::invalid(format!("`idle_seconds` must be from 1 to {MAX_IDLE_SECONDS}.")));
         }
-        if self.env.iter().map(|(name, value)| name.len() + value.len() + 2).sum::<usize>() > MAX_ENV_BYTES {
-            return Err(Refusal::invalid("`env` holds at most 64 KiB."));
-        }
-        for (name, value) in &self.env {
-            let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            if !is_name || value.contains('\0') {
-                return Err(Refusal::invalid(format!(
-                    "`env`: `{}` must be a name of letters, digits and `_`, whose value has no NUL.",
-                    super::shorten::clip(name, 100)
-                )));
-            }
-        }
+        names::environment_variables(&self.env)?;
         self.over(Defaults::default()).validate()
     }
 

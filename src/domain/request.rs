@@ -105,6 +105,9 @@ pub struct ExecRequest {
     /// Strings kept for audit.
     #[schema(value_type = Option<BTreeMap<String, String>>)]
     pub labels: Option<Labels>,
+    /// How another protocol's front has a cell run. No request can give it.
+    #[serde(skip)]
+    pub call: Option<Call>,
 }
 
 impl ExecRequest {
@@ -124,12 +127,13 @@ impl ExecRequest {
     pub fn take_call(&mut self) -> Option<Call> {
         if let Some(command) = self.command.take() {
             self.code = command;
-            return Some(Call { command: true, ..Call::default() });
+            return Some(Call { command: true, ..self.call.take().unwrap_or_default() });
         }
-        let path = workspace_path(&self.script_path.take()?).to_owned();
+        let Some(path) = self.script_path.take() else { return self.call.take() };
+        let path = workspace_path(&path).to_owned();
         let calls = self.function_name.as_ref().map(|name| format!(", and calls {name}")).unwrap_or_default();
         self.code = format!("# Runs the file {path}{calls}.\n");
-        Some(Call { command: false, script_path: Some(path), function_name: self.function_name.take() })
+        Some(Call { script_path: Some(path), function_name: self.function_name.take(), ..Call::default() })
     }
 
     /// What its tools make of `require_data`, if it has any. Code that queries may be the correction of a failed query, and
@@ -162,6 +166,7 @@ impl ExecRequest {
             )));
         }
         self.validate_call()?;
+        self.call.iter().try_for_each(|call| names::environment_variables(&call.env))?;
         // Measured as it is sent to the sandbox, where it has to fit in one frame.
         if self.text().len() as u64 > MAX_CODE_BYTES || json::to_string(self.text()).len() as u64 > MAX_CODE_BYTES {
             let limit = limits::size(MAX_CODE_BYTES);

@@ -35,6 +35,11 @@ pub struct Tool {
 }
 
 impl Tool {
+    /// The one tool of a command that reads its standard input.
+    pub fn stdin() -> Self {
+        Self { name: "stdin".into(), description: None, parameters: None, query: None }
+    }
+
     pub fn is_query(&self) -> bool {
         self.query == Some(true)
     }

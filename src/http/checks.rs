@@ -144,8 +144,8 @@ pub async fn run_check(
     delivery: Delivery,
     body: Body,
 ) -> Reply<Response> {
-    let read = api.read(&caller, body, 60 * MIB).await?;
-    let (body, permit) = api.parse::<CheckRequest>(&caller, &read).await?;
+    let read = api.bodies.read(&caller, body, 60 * MIB).await?;
+    let (body, permit) = api.bodies.parse::<CheckRequest>(&caller, &read).await?;
     let CheckRequest {
         conversation_id,
         turn_id,

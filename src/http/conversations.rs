@@ -78,7 +78,7 @@ pub async fn open_turn(
     body: Body,
 ) -> Reply<(StatusCode, Json<OpenedTurn>)> {
     let open = async move {
-        let (body, cut_short) = api.read_some(&caller, body, 2 * MIB).await;
+        let (body, cut_short) = api.bodies.read_some(&caller, body, 2 * MIB).await;
         let start = match api.service.parsing.json(&caller.tenant, &body, |body| Ok(turn_start(&body, cut_short))).await
         {
             Ok((start, _)) => start,

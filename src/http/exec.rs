@@ -123,7 +123,7 @@ pub fn event_stream(events: impl Stream<Item = Result<Event, Refusal>> + Send + 
 )]
 pub async fn exec(State(api): State<Api>, caller: Caller, delivery: Delivery, body: Body) -> Reply<Response> {
     // Kept until the first record is committed, so that the rows' spool stays charged to the budget.
-    let body = api.read(&caller, body, api.service.settings.limits().max_rows_bytes() + 2 * MIB).await?;
+    let body = api.bodies.read(&caller, body, api.service.settings.limits().max_rows_bytes() + 2 * MIB).await?;
     let parse = |body: bytes::Bytes| json::parse::<ExecRequest>(&body);
     let (request, permit) = api.service.parsing.json(&caller.tenant, &body, parse).await?;
     let options = SubmitOptions { permit, ..delivery.options.clone() };

@@ -26,8 +26,8 @@ impl<T: DeserializeOwned + Send + 'static, const LIMIT: u64> FromRequest<Api> fo
     async fn from_request(request: Request, api: &Api) -> Result<Self, Problem> {
         let (parts, body) = request.into_parts();
         let caller: &Principal = parts.extensions.get().expect("only authenticated routes take a body");
-        let body = api.read(caller, body, LIMIT * MIB).await?;
-        let (value, _) = api.parse(caller, &body).await?;
+        let body = api.bodies.read(caller, body, LIMIT * MIB).await?;
+        let (value, _) = api.bodies.parse(caller, &body).await?;
         let _ = parts.extensions.get().map(|HeldBody(held)| held.set(body));
         Ok(Self(value))
     }

@@ -1,8 +1,5 @@
 //! Uploading and downloading files.
 
-use crate::domain::ids::ConversationId;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
 use axum::{
     Json,
     body::{Body, HttpBody},
@@ -10,20 +7,19 @@ use axum::{
     http::{HeaderMap, StatusCode, header},
     response::Response,
 };
-use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::{
-    body::paced,
     download,
     extract::{Caller, ListQuery, Query},
     problem::Reply,
     state::{Api, UseCase},
 };
 use crate::{
-    domain::{Code, Refusal, limits::MIB},
+    domain::{Refusal, ids::ConversationId},
     service::{Files, Page, StoredFile, Upload},
+    web::Form,
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -53,15 +49,13 @@ pub async fn upload(
     body: Body,
 ) -> Reply<(StatusCode, Json<StoredFile>)> {
     caller.conversation(query.conversation_id.as_ref())?;
-    let mut charge = api.budget.charge(&caller);
-    charge.raise_to(body.size_hint().upper().unwrap_or(u64::MAX).min(Upload::MEMORY_BYTES))?;
-    api.service.files.require_room().await?;
+    let _charge = api.bodies.admit_upload(&caller, body.size_hint()).await?;
     let content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let upload = match multer::parse_boundary(content_type) {
-        Ok(boundary) => from_form(&api, &mut query, body, boundary).await?,
+        Ok(boundary) => from_form(&api, &mut query, api.bodies.form(body, boundary)).await?,
         Err(_) => {
             let name = query.name.as_deref().ok_or_else(|| Refusal::invalid("`name` is required."))?;
-            from_raw_body(&api, name, body).await?
+            api.bodies.upload(name, body).await?
         }
     };
     Ok((
@@ -70,50 +64,20 @@ pub async fn upload(
     ))
 }
 
-pub async fn from_raw_body(api: &Api, name: &str, body: Body) -> Result<Upload, Refusal> {
-    let mut upload = api.service.files.begin_upload(name)?;
-    upload.expect(body.size_hint().lower())?;
-    paced(body, api.settings.timeout).try_for_each(|piece| std::future::ready(upload.write(&piece))).await?;
-    Ok(upload)
-}
-
 /// The form's `name` and `conversation_id` fields complete `query`.
-async fn from_form(api: &Api, query: &mut UploadQuery, body: Body, boundary: String) -> Result<Upload, Refusal> {
-    // The parser buffers whatever is not a field's content, and all that it can read without waiting. So the stream
-    // pauses after each piece, and ends once too much has gone in without coming out.
-    let unparsed = &AtomicU64::new(0);
-    let pieces = paced(body, api.settings.timeout).and_then(|piece| async move {
-        tokio::task::yield_now().await;
-        match unparsed.fetch_add(piece.len() as u64, Relaxed) {
-            0..MIB => Ok(piece),
-            _ => Err(Code::TooLarge.refuse("The form holds more than 1 MiB that is not the file.")),
-        }
-    });
-    // The parser gives up unread on a piece that comes together with the end.
-    let pause = stream::once(tokio::task::yield_now()).filter_map(|()| std::future::ready(None));
-    let broken = |error| match error {
-        multer::Error::StreamReadFailed(cause) => {
-            cause.downcast().map_or_else(|_| Refusal::malformed("The body broke off."), |refusal| *refusal)
-        }
-        error => Refusal::malformed(format!("The multipart body is malformed: {error}.")),
-    };
+async fn from_form(api: &Api, query: &mut UploadQuery, mut form: Form) -> Result<Upload, Refusal> {
     let one_file =
         || Refusal::invalid("The form must hold one named file, and no other field but `name` and `conversation_id`.");
-    let (mut form, mut file) = (multer::Multipart::new(pieces.chain(pause), boundary), None);
-    while let Some(mut field) = form.next_field().await.map_err(broken)? {
+    let mut file = None;
+    while let Some(field) = form.next_field().await? {
         match (field.name(), field.file_name()) {
-            (Some("name"), None) => _ = query.name.get_or_insert(field.text().await.map_err(broken)?),
-            (Some("conversation_id"), None) => {
-                _ = query.conversation_id.get_or_insert(field.text().await.map_err(broken)?.into())
-            }
+            (Some("name"), None) => _ = query.name.get_or_insert(Form::text(field).await?),
+            (Some("conversation_id"), None) => _ = query.conversation_id.get_or_insert(Form::text(field).await?.into()),
             (_, path) if file.is_none() => {
                 // Some browsers send the file's whole path.
                 let name = query.name.as_deref().or(path.and_then(|path| path.rsplit(['/', '\\']).next()));
                 let upload = file.insert(api.service.files.begin_upload(name.ok_or_else(one_file)?)?);
-                while let Some(piece) = field.chunk().await.map_err(broken)? {
-                    unparsed.store(0, Relaxed);
-                    upload.write(&piece)?;
-                }
+                form.fill(upload, field).await?;
             }
             _ => return Err(one_file()),
         }

@@ -3,7 +3,6 @@
 mod answers;
 mod auth;
 mod body;
-mod budget;
 mod checks;
 mod conversations;
 mod credentials;
@@ -43,20 +42,16 @@ use tower_http::{
 };
 
 use self::{
-    budget::Budget,
     routes::{protected, public},
     state::Api,
 };
-use crate::{domain::Code, service::Service};
+use crate::{domain::Code, service::Service, web::Bodies};
 
 /// The whole application. The `mcp` routes are given the caller as a `Principal` extension, and a body that has been
 /// read; `open` ones see to their own sign-in.
-pub fn router(service: Arc<Service>, settings: HttpSettings, mcp: Router, open: Router) -> Router {
+pub fn router(service: Arc<Service>, settings: HttpSettings, bodies: Arc<Bodies>, mcp: Router, open: Router) -> Router {
     let cors = cors(&settings);
-    let budget = Budget::new(settings.body_budget, "TALLYBOX_BODY_BUDGET");
-    let table_budget =
-        Budget::new(service.settings.limits().max_table_bytes().saturating_mul(2), "twice `table_bytes`");
-    let api = Api { service, budget, table_budget, settings: Arc::new(settings) };
+    let api = Api { service, bodies, settings: Arc::new(settings) };
     let mcp = mcp.route_layer(middleware::from_fn_with_state(api.clone(), body::read_message));
     let guarded = Router::from(protected()).with_state(api.clone()).merge(mcp);
     let panicked = |_| {

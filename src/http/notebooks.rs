@@ -11,14 +11,13 @@ use axum::{
 use super::{
     download::{self, attachment},
     extract::{Caller, Input, List, ListQuery, PageQuery, Query, embedded},
-    files::from_raw_body,
     problem::Reply,
     replication::zip,
     state::{Api, UseCase},
 };
 use crate::{
     domain::{json::Raw, record::RecordFields},
-    service::{Exports, JupyterFiles, NewNotebook, NotebookView, Notebooks, Page, Upload, WorkspaceEntry, Workspaces},
+    service::{Exports, JupyterFiles, NewNotebook, NotebookView, Notebooks, Page, WorkspaceEntry, Workspaces},
 };
 
 /// Make a notebook
@@ -160,10 +159,8 @@ pub async fn put_workspace_file(
 ) -> Reply<Json<WorkspaceEntry>> {
     let (workspaces, id) = (&api.service.workspaces, id.into());
     workspaces.check_put(&caller, &id, &path).await?;
-    let mut charge = api.budget.charge(&caller);
-    charge.raise_to(body.size_hint().upper().unwrap_or(u64::MAX).min(Upload::MEMORY_BYTES))?;
-    api.service.files.require_room().await?;
-    Ok(Json(workspaces.put(&caller, &id, from_raw_body(&api, &path, body).await?).await?))
+    let _charge = api.bodies.admit_upload(&caller, body.size_hint()).await?;
+    Ok(Json(workspaces.put(&caller, &id, api.bodies.upload(&path, body).await?).await?))
 }
 
 /// Delete a workspace's file

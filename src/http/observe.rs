@@ -13,7 +13,10 @@ use axum::{
 use tracing::Instrument;
 
 use super::{problem, state::Api};
-use crate::domain::names::new_id;
+use crate::{
+    domain::names::new_id,
+    web::{self, Written},
+};
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
@@ -35,13 +38,14 @@ pub async fn observe(State(api): State<Api>, request: Request, next: Next) -> Re
     let span = tracing::error_span!("request", request_id = id);
     let mut response = next.run(request).instrument(span.clone()).await;
 
-    let (metrics, refusal) = (&api.service.metrics, problem::refusal_of(&mut response).await);
-    let code = refusal.as_ref().map(|refusal| refusal.code.to_string());
-    if let (Some(refusal), Some(code)) = (&refusal, &code) {
+    let (metrics, refusal) = (&api.service.metrics, web::refusal_of(&mut response).await);
+    let written = response.extensions().get().map(|Written(code)| *code);
+    let code = refusal.as_ref().map(|refusal| refusal.code).or(written).map(|code| code.to_string());
+    if let Some(refusal) = &refusal {
         problem::write(&mut response, refusal, RUNS_CODE.contains(&route));
-        if route != "/readyz" {
-            metrics.refusals.with_label_values(&[code]).inc();
-        }
+    }
+    if let Some(code) = code.as_ref().filter(|_| route != "/readyz") {
+        metrics.refusals.with_label_values(&[code]).inc();
     }
     let (status, took) = (response.status(), started.elapsed().as_secs_f64());
     metrics.http_requests.with_label_values(&[method, route, status.as_str()]).inc();

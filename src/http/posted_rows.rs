@@ -37,8 +37,8 @@ impl Api {
         let may_be_large = limit > whole && body.size_hint().upper().is_none_or(|bytes| bytes > whole);
         async move {
             match may_be_large {
-                true => self.read_table(caller, body, limit).await,
-                false => self.read_some(caller, body, limit).await,
+                true => self.bodies.read_table(caller, body, limit).await,
+                false => self.bodies.read_some(caller, body, limit).await,
             }
         }
     }

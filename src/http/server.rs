@@ -1,6 +1,6 @@
 //! Accepting connections, with a cap on their number and a timeout on every way that one can stall.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
 use axum::Router;
 use hyper_util::{
@@ -42,29 +42,24 @@ pub async fn serve(listener: TcpListener, router: Router, timeout: Duration, clo
     let _ = tokio::time::timeout(LINGER, async { while connections.join_next().await.is_some() {} }).await;
 }
 
-async fn connection(mut socket: TcpStream, router: Router, timeout: Duration, closing: CancellationToken) {
+async fn connection(socket: TcpStream, router: Router, timeout: Duration, closing: CancellationToken) {
     let _ = socket.set_nodelay(true);
-    let served = {
-        let mut stream = tokio_io_timeout::TimeoutStream::new(&mut socket);
-        stream.set_write_timeout(Some(timeout));
-        let mut http = hyper::server::conn::http1::Builder::new();
-        // The header timeout also runs between requests, so it closes idle connections too.
-        http.timer(TokioTimer::new()).header_read_timeout(timeout).max_buf_size(128 << 10);
-        let mut served =
-            std::pin::pin!(http.serve_connection(TokioIo::new(Box::pin(stream)), TowerToHyperService::new(router)));
-        match closing.run_until_cancelled(served.as_mut()).await {
-            Some(served) => served,
-            None => {
-                served.as_mut().graceful_shutdown();
-                return drop(served.await);
-            }
-        }
+    let mut stream = tokio_io_timeout::TimeoutStream::new(socket);
+    stream.set_write_timeout(Some(timeout));
+    let mut http = hyper::server::conn::http1::Builder::new();
+    // The header timeout also runs between requests, so it closes idle connections too.
+    http.timer(TokioTimer::new()).header_read_timeout(timeout).max_buf_size(128 << 10);
+    let mut serving =
+        http.serve_connection(TokioIo::new(Box::pin(stream)), TowerToHyperService::new(router)).with_upgrades();
+    let Some(served) = closing.run_until_cancelled(&mut serving).await else {
+        Pin::new(&mut serving).graceful_shutdown();
+        return drop(serving.await);
     };
     // Closing with unread input would reset the connection, and a client that is still sending a body which was refused
-    // would never see the refusal.
-    if served.is_ok() {
+    // would never see the refusal. A connection that has become a WebSocket has no parts left.
+    if let Some(mut socket) = serving.into_parts().filter(|_| served.is_ok()).map(|parts| parts.io.into_inner()) {
         let _ = socket.shutdown().await;
-        let (mut rest, mut nowhere) = ((&mut socket).take(1 << 30), tokio::io::sink());
+        let (mut rest, mut nowhere) = (socket.take(1 << 30), tokio::io::sink());
         closing.run_until_cancelled(tokio::time::timeout(LINGER, tokio::io::copy(&mut rest, &mut nowhere))).await;
     }
 }

@@ -1,14 +1,14 @@
-//! What handlers are given: the service's parts, and the HTTP front's own settings and budget.
+//! What handlers are given: the service's parts, and the HTTP front's own settings.
 
 use std::{sync::Arc, time::Duration};
 
 use axum::{extract::FromRef, http::HeaderValue};
 
-use super::budget::Budget;
 use crate::service::{
     Access, Answers, Checks, Conversations, Environments, Exports, Files, Following, Handover, Health, JupyterFiles,
     Notebooks, Receipts, Records, Replays, Secrets, Service, Submissions, ToolCalls, Tools, Workspaces,
 };
+use crate::web::Bodies;
 
 #[derive(Clone, Debug)]
 pub struct HttpSettings {
@@ -23,9 +23,7 @@ pub struct HttpSettings {
 pub struct Api {
     pub service: Arc<Service>,
     pub settings: Arc<HttpSettings>,
-    pub budget: Arc<Budget>,
-    /// For tables that are larger than any other body. They wait on disk.
-    pub table_budget: Arc<Budget>,
+    pub bodies: Arc<Bodies>,
 }
 
 /// A handler's argument that is one of the service's use cases.

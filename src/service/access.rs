@@ -160,4 +160,25 @@ impl Access {
         self.store.create_token(caller, conversation, Sha256::of(&token), self.administrator_key, expires_at).await?;
         Ok(Token { token, conversation_id: conversation.clone(), expires_at })
     }
+
+    pub(super) async fn create_lease_token(
+        &self,
+        caller: &Principal,
+        conversation: &ConversationId,
+        token: &str,
+        expires_at: jiff::Timestamp,
+    ) -> Result<(), Refusal> {
+        caller.require_key()?;
+        Ok(self.store.create_token(caller, conversation, lease_hash(token), self.administrator_key, expires_at).await?)
+    }
+
+    pub(super) async fn authenticate_lease_token(&self, token: Option<&str>) -> Result<Principal, Refusal> {
+        let found = self.store.token_holder(lease_hash(token.unwrap_or_default()), self.administrator_key).await?;
+        found.ok_or_else(|| Code::Unauthorized.refuse("The sandbox's access token is missing, unknown or revoked."))
+    }
+}
+
+/// A lease's token is stored like a conversation's, but under another hash, so that neither can pass as the other.
+fn lease_hash(token: &str) -> Sha256 {
+    Sha256::of_json(&("lease", token))
 }

@@ -21,9 +21,10 @@ use super::{
     health::Health,
     job_tools::{Desks, ToolAnswers, ToolCalls, TurnQueries},
     judge::Judge,
+    key_locks::KeyLocks,
     lookahead::Lookahead,
     monitor::Monitor,
-    notebooks::{JupyterFiles, Notebooks, Workspaces},
+    notebooks::{Contexts, JupyterFiles, Leases, Notebooks, Workspaces},
     parsing::Parsing,
     receipts::Receipts,
     records::Records,
@@ -55,6 +56,7 @@ pub struct Service {
     pub answers: Arc<Answers>,
     pub charts: Arc<Charts>,
     pub checks: Arc<Checks>,
+    pub contexts: Arc<Contexts>,
     pub conversations: Arc<Conversations>,
     pub environments: Arc<Environments>,
     pub exports: Arc<Exports>,
@@ -63,6 +65,7 @@ pub struct Service {
     pub handover: Arc<Handover>,
     pub health: Arc<Health>,
     pub jupyter_files: Arc<JupyterFiles>,
+    pub leases: Arc<Leases>,
     pub notebooks: Arc<Notebooks>,
     pub output_pages: Arc<OutputPages>,
     pub parsing: Arc<Parsing>,
@@ -275,8 +278,34 @@ impl Service {
         tasks.spawn_loop("refused_posts", &refused, RefusedRequests::keep_catching_up);
         tasks.spawn_loop("rate_limits", &submissions, Submissions::keep_forgetting_rates);
 
+        let access = Arc::new(Access::start(store.clone(), settings.administrator_key).await);
+        let files = Arc::new(Files {
+            store: store.clone(),
+            spool_folder: settings.engine.spool_folder.clone(),
+            max_bytes: limits.max_file_bytes(),
+        });
+        let notebooks = Arc::new(Notebooks {
+            store: store.clone(),
+            sessions: sessions.clone(),
+            jobs: jobs.clone(),
+            records: records.clone(),
+            runtimes: runtimes.clone(),
+            secrets: secrets.clone(),
+            egress: settings.engine.egress.clone(),
+        });
+        let workspaces = Arc::new(Workspaces { store: store.clone(), file_sync, limits: limits.clone() });
+        let leases = Arc::new(Leases { store: store.clone(), notebooks: notebooks.clone(), access: access.clone() });
+        let contexts = Arc::new(Contexts {
+            notebooks: notebooks.clone(),
+            workspaces: workspaces.clone(),
+            files: files.clone(),
+            turns: KeyLocks::new(),
+        });
+        if !settings.fronts.is_empty() {
+            tasks.spawn_loop("leases", &leases, Leases::keep_ending);
+        }
+
         Ok(Arc::new(Self {
-            access: Arc::new(Access::start(store.clone(), settings.administrator_key).await),
             answers: Arc::new(Answers::new(refused.clone(), source_rows.clone(), keys.clone(), metrics.clone())),
             charts: Arc::new(Charts::new(
                 store.clone(),
@@ -295,11 +324,6 @@ impl Service {
                 egress: settings.engine.egress.clone(),
             }),
             exports: Arc::new(Exports { store: store.clone(), records: records.clone(), tasks: tasks.clone() }),
-            files: Arc::new(Files {
-                store: store.clone(),
-                spool_folder: settings.engine.spool_folder.clone(),
-                max_bytes: limits.max_file_bytes(),
-            }),
             health: Arc::new(Health {
                 backend: backend.name,
                 store: store.clone(),
@@ -310,15 +334,6 @@ impl Service {
                 draining,
             }),
             jupyter_files: Arc::new(JupyterFiles { store: store.clone() }),
-            notebooks: Arc::new(Notebooks {
-                store: store.clone(),
-                sessions: sessions.clone(),
-                jobs,
-                records: records.clone(),
-                runtimes: runtimes.clone(),
-                secrets: secrets.clone(),
-                egress: settings.engine.egress.clone(),
-            }),
             output_pages: Arc::new(OutputPages { records: records.clone() }),
             receipts: Arc::new(Receipts { store: store.clone(), keys }),
             replays: Arc::new(Replays {
@@ -348,13 +363,17 @@ impl Service {
                 runtimes,
                 checks: checks.clone(),
             }),
-            workspaces: Arc::new(Workspaces { store: store.clone(), file_sync, limits: limits.clone() }),
             settings,
             metrics,
+            access,
             checks,
+            contexts,
             environments,
+            files,
             following,
             handover,
+            leases,
+            notebooks,
             parsing,
             records,
             refused,
@@ -362,6 +381,7 @@ impl Service {
             secrets,
             source_rows,
             submissions,
+            workspaces,
             store,
             engine,
             replicas,

@@ -30,6 +30,10 @@ impl Upload {
     /// The most of it that is held in memory.
     pub const MEMORY_BYTES: u64 = engine::IN_MEMORY as u64;
 
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
     pub fn rename(&mut self, name: &str) -> Result<(), Refusal> {
         names::file_name(name).map(|()| self.name = name.into())
     }

@@ -1,5 +1,5 @@
 //! The use cases. Each is a struct that holds only what it uses, and `Service` puts them together. The fronts (`http`,
-//! `mcp`, `console`) call these and hold no rules of their own.
+//! `mcp`, `console`, `compat`) call these and hold no rules of their own.
 
 mod access;
 mod ancestry;
@@ -17,6 +17,7 @@ mod health;
 mod inputs;
 mod job_tools;
 mod judge;
+mod key_locks;
 mod lookahead;
 mod monitor;
 mod notebooks;
@@ -49,7 +50,9 @@ pub use files::{Download, Files, Upload};
 pub use health::{Health, Readiness};
 pub use job_tools::{Given, GivenAnswer, ListedCall, ToolAnswers, ToolCalls};
 pub use judge::JudgeSettings;
-pub use notebooks::{JupyterFiles, NewNotebook, NotebookView, Notebooks, WorkspaceEntry, Workspaces};
+pub use notebooks::{
+    Contexts, JupyterFiles, Lease, Leases, NewNotebook, NotebookView, Notebooks, WorkspaceEntry, Workspaces,
+};
 pub use parsing::{Parsing, Permit, not_kept};
 pub use receipts::Receipts;
 pub use records::{Lineage, Records};

@@ -4,7 +4,7 @@ use std::{num::NonZeroU32, time::Duration};
 
 use super::judge::JudgeSettings;
 use crate::{
-    domain::{Code, Refusal, hash::Sha256, limits::Profiles},
+    domain::{Code, Refusal, front::Front, hash::Sha256, limits::Profiles},
     engine::EngineSettings,
 };
 
@@ -45,6 +45,8 @@ pub struct Settings {
     /// The longest that one job waits for the application's tools, in all.
     pub tool_wait: Duration,
     pub judge: Option<JudgeSettings>,
+    /// The other products' protocols that are turned on.
+    pub fronts: Vec<Front>,
 }
 
 impl Settings {

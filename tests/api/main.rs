@@ -10,6 +10,7 @@ mod credentials;
 mod fairness;
 mod files;
 mod follow_ups;
+mod fronts;
 mod jobs;
 mod model_text;
 mod pool;

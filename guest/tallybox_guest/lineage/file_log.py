@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 WORKSPACE = "/workspace/"
-_DATA_FOLDER = "/mnt/data/"
+_LINKS_TO_WORKSPACE = ("/mnt/data/", "/home/user/")
 _EVENTS = frozenset(["open", "os.rename", "os.remove", "os.link", "os.symlink"])
 _MAX_NAMES = 5000
 # Where no line of the cell is running, as in a thread.
@@ -61,7 +61,7 @@ class FileLog:
     def name_of(self, path: str) -> str | None:
         """What the host calls this file. None for one that is not followed."""
         path = os.path.abspath(path)
-        for prefix in (self._prefix, _DATA_FOLDER):
+        for prefix in (self._prefix, *_LINKS_TO_WORKSPACE):
             if path.startswith(prefix):
                 return None if "__pycache__" in path else WORKSPACE + path.removeprefix(prefix)
         return path if path in self._outside else None

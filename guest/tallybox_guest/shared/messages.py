@@ -75,6 +75,10 @@ class Call(TypedDict, total=False):
     script_path: str
     function_name: str | None
     args: dict[str, object] | None
+    style: str
+    cwd: str
+    env: dict[str, str]
+    stdin: bool
 
 
 class _OptionalFacts(TypedDict, total=False):

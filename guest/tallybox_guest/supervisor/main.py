@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 # After its last job the supervisor waits this long for the host to hang up, since exiting takes CPU from the reply.
 _HANG_UP_SECONDS = 1.0
+# The name of the link to the workspace in each folder.
+_LINKS = {"/mnt": "data", "/home": "user"}
 
 
 def main(compile_guest: Callable[[], bytes]) -> NoReturn:
@@ -43,9 +45,9 @@ def main(compile_guest: Callable[[], bytes]) -> NoReturn:
     # Only on Linux can the supervisor tell that no job has changed the template, and adopt a notebook's worker from it.
     start["reuse"] = start["reuse"] and sys.platform == "linux"
     if not start["reuse"]:
-        if _has_own_mounts_folder(start):
-            _link_data_folder(mounts := os.open("/mnt", os.O_RDONLY))
-            os.close(mounts)
+        for path in _folders_for_links(start):
+            _link_workspace(path, folder := os.open(path, os.O_RDONLY))
+            os.close(folder)
         worker = fork.from_supervisor(start, stream)
 
     from .cgroup import Counters
@@ -97,16 +99,16 @@ def _make_scratch(start: Start) -> None:
     os.chdir(start["workspace"])
 
 
-def _has_own_mounts_folder(start: Start) -> bool:
-    """A container gets an empty /mnt, since an engine cannot mount the workspace twice or add a link to an image."""
+def _folders_for_links(start: Start) -> list[str]:
+    """A container gets these empty, since an engine cannot mount the workspace twice or add a link to an image."""
     is_confined = SUPERVISOR_IS_INIT and start["workspace"] == "/workspace"
-    return is_confined and os.path.ismount("/mnt") and os.access("/mnt", os.W_OK)
+    return [path for path in _LINKS if is_confined and os.path.ismount(path) and os.access(path, os.W_OK)]
 
 
-def _link_data_folder(mounts: int) -> None:
+def _link_workspace(path: str, folder: int) -> None:
     try:
-        os.symlink("/workspace", "data", dir_fd=mounts)
-        os.chmod(mounts, 0o555)  # A file saved beside the link would be lost in silence.
+        os.symlink("/workspace", _LINKS[path], dir_fd=folder)
+        os.chmod(folder, 0o555)  # A file saved beside the link would be lost in silence.
     except OSError:
         pass  # The worker then points the code's own paths at the workspace.
 
@@ -138,19 +140,19 @@ def _serve_many(start: Start, host: Host, processes: ProcessTree, counters: Coun
     from .template import Template
     from .wipe import InitialState, forbid_what_cannot_be_wiped
 
-    has_mounts = _has_own_mounts_folder(start)
+    for_links = _folders_for_links(start)
     forbid_what_cannot_be_wiped()
     template = Template(start, host, stream + processes.fds + counters.fds)
     processes.set_template(template)
     worker = template.fork_worker()
-    initial_state = InitialState(start, ["/mnt"] if has_mounts else [], template.pid)
+    initial_state = InitialState(start, for_links, template.pid)
     if initial_state.unwiped_mount:
         report(f"not reusing this sandbox, since jobs can write to {initial_state.unwiped_mount}, which is not wiped")
         start["reuse"] = False
-    tmp, mounts = initial_state.folder(start["tmp"]), initial_state.folder("/mnt") if has_mounts else None
+    tmp, folders = initial_state.folder(start["tmp"]), {path: initial_state.folder(path) for path in for_links}
     while True:
-        if mounts is not None:
-            _link_data_folder(mounts)
+        for path, folder in folders.items():
+            _link_workspace(path, folder)
         if not _serve(start, host, processes, counters, stream + template.fds + initial_state.fds, worker):
             return
         worker.close()

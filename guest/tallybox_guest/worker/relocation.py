@@ -21,19 +21,19 @@ if TYPE_CHECKING:
 
     from ..job.inputs import Inputs
 
-_PATH = re.compile(rf"^(\w+:/{{0,3}})?{paths.WORKSPACE}(?=/|$)|(?<=[\s'\"=]){paths.WORKSPACE}(?=[/\s'\"]|$)")
 # Matches /mnt/data written whole, or in pieces as in `Path("/mnt") / "data"`.
 _NAMES_DATA_FOLDER = rf"{paths.MOUNTS}[/'\"), +]+data\b"
 # Only the /mnt of each path is matched. That folder alone is the start of a path that is joined from pieces.
 _MOUNTS = rf"^(\w+:/{{0,3}})?{paths.MOUNTS}(?=/?$|/data(/|$))|(?<=[\s'\"=>]){paths.MOUNTS}(?=/data([/\s'\";]|$))"
 
 
-def rewrite_constants(tree: ast.Module, workspace: str) -> None:
-    _rewrite(tree, _PATH, workspace, lambda _: False)
+def rewrite_constants(tree: ast.Module, real: str, written: str = paths.WORKSPACE) -> None:
+    path = re.compile(rf"^(\w+:/{{0,3}})?{written}(?=/|$)|(?<=[\s'\"=]){written}(?=[/\s'\"]|$)")
+    _rewrite(tree, path, real, lambda _: False)
 
 
-def rewrite_command(command: str, workspace: str) -> str:
-    return re.sub(rf"(?<![\w./-]){paths.WORKSPACE}(?![\w.-])", lambda _: workspace, command)
+def rewrite_command(command: str, real: str, written: str = paths.WORKSPACE) -> str:
+    return re.sub(rf"(?<![\w./-]){written}(?![\w.-])", lambda _: real, command)
 
 
 def stand_in_for_data_folder(tree: ast.Module, code: str, inputs: Inputs) -> None:

@@ -11,6 +11,13 @@ import warnings
 
 from ..job import source
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    # Gives the Python for a line that is none, if it knows it.
+    Translate = Callable[[str], str | None]
+
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*\{?\.?([\w+-]*)[^`]*$")
 _ONE_LINE = re.compile(r"(\s*)(`+)(?:(?:python3?|py)\s+)?(.+?)\2\s*$")
 _PYTHON = {"python", "python3", "py", "py3", "ipython", "ipython3"}
@@ -18,10 +25,10 @@ _DISPLAY_MAGIC = re.compile(r"(\s*)(%(matplotlib|config|load_ext|reload_ext|auto
 _INSTALL = re.compile(r"(\s*)[!%]\s*(python3? -m |uv )?(pip3?|conda|mamba) install\b")
 
 
-def repair(text: str) -> tuple[str, list[str]]:
+def repair(text: str, translate: Translate = lambda _: None) -> tuple[str, list[str]]:
     """The first repaired form of `text` that parses, with warnings; else the likeliest, to report its error."""
     lines = source.split_lines(text.removeprefix("\ufeff"))
-    attempts = [_without_notebook_lines(candidate) for candidate in _candidates(lines)]
+    attempts = [_without_notebook_lines(candidate, translate) for candidate in _candidates(lines)]
     return next((attempt for attempt in attempts if _first_error(attempt[0]) is None), attempts[0])
 
 
@@ -88,14 +95,21 @@ def _keep(lines: list[str], spans: list[range]) -> list[str]:
     return kept
 
 
-def _without_notebook_lines(lines: list[str]) -> tuple[str, list[str]]:
+def _without_notebook_lines(lines: list[str], translate: Translate) -> tuple[str, list[str]]:
     """Only lines that the parser rejects are touched, so a string that looks like one stays as it is."""
     lines, notes = list(lines), []
     while (error := _first_error("\n".join(lines))) and error.lineno and error.lineno <= len(lines):
         line = lines[error.lineno - 1]
         match = _DISPLAY_MAGIC.match(line) or _INSTALL.match(line)
         if match is None:
-            break
+            end = error.lineno
+            while lines[end - 1].endswith("\\") and end < len(lines):
+                end += 1
+            continued = lines[error.lineno - 1 : end]
+            if (python := translate(" ".join(each.removesuffix("\\") for each in continued))) is None:
+                break
+            lines[error.lineno - 1 : end] = [python] + [""] * (len(continued) - 1)
+            continue
         if match.re is _INSTALL:
             notes.append(f"Line {error.lineno} was skipped: a job cannot install packages.")
         lines[error.lineno - 1] = match[1] + "pass" if match[1] else ""

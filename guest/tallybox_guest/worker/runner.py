@@ -55,6 +55,9 @@ class Runner:
     `cells.cell_runner` overrides the steps that differ in a notebook.
     """
 
+    # The module that stands in for `IPython.display`, if that is not `notebook`.
+    _display_module: str | None = None
+
     def __init__(self, request: Run, inputs: Inputs, channel: Channel) -> None:
         self.request = request
         self.inputs = inputs
@@ -189,9 +192,7 @@ class Runner:
         except SyntaxError:
             if self.request["check"]:
                 raise
-            from . import repair
-
-            self.text, notes = repair.repair(self.text)
+            self.text, notes = self._repair()
             self.sender.warnings.extend(notes)
             source.remember(self.text, paths.code_file, self.namespace["__file__"])
             tree = source.parse(self.text)
@@ -206,6 +207,11 @@ class Runner:
         self._warn_of_escapes(tree)
         self._adapt(tree)
         return source.build(tree)
+
+    def _repair(self) -> tuple[str, list[str]]:
+        from . import repair
+
+        return repair.repair(self.text)
 
     def _provide(self, tree: ast.Module) -> None:
         provision.provide(self.namespace, self.inputs, self.request, self.text, tree)
@@ -234,7 +240,7 @@ class Runner:
         if "IPython" in self.text:
             from .. import notebook
 
-            notebook.redirect_imports(tree, self.text)
+            notebook.redirect_imports(tree, self.text, self._display_module)
         self._last_line = tree.body[-1].lineno if tree.body else 1
         self._final_expression = source.keep_final_value(tree)
         if self._needs_watcher(tree):

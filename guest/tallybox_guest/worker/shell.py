@@ -25,11 +25,7 @@ def become(command: str, workspace: str) -> Ending:
         from . import relocation
 
         command = relocation.rewrite_command(command, workspace)
-    # `python3` must be the interpreter that has the environment's packages.
-    own_folder, path = os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)
-    if own_folder and own_folder not in path.split(":"):
-        os.environ["PATH"] = f"{own_folder}:{path}"
-    os.environ.update(SOURCE_DATE_EPOCH=determinism.EMBEDDED_DATE, MPLBACKEND="agg")
+    os.environ.update(environment())
     for number in (_signal.SIGINT, _signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores the last two.
         _signal.signal(number, _signal.SIG_DFL)
     try:
@@ -40,6 +36,14 @@ def become(command: str, workspace: str) -> Ending:
         if error.errno == errno.E2BIG:
             return _failure("the command is too long", "Stage it as a file, and run that file with bash.")
         return _failure(f"bash could not be started: {error.strerror}", "Use an environment whose image has bash.")
+
+
+def environment() -> dict[str, str]:
+    # `python3` must be the interpreter that has the environment's packages.
+    own_folder, path = os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)
+    if own_folder and own_folder not in path.split(":"):
+        path = f"{own_folder}:{path}"
+    return {**os.environ, "PATH": path, "SOURCE_DATE_EPOCH": determinism.EMBEDDED_DATE, "MPLBACKEND": "agg"}
 
 
 def _failure(message: str, hint: str) -> Ending:

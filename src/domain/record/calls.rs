@@ -49,7 +49,8 @@ pub fn require_room(fields: &RecordFields, before: &[Step], reply: Reply, parts:
 
 /// What the model has to know of the calls of a job that has ended.
 pub fn warnings(fields: &RecordFields) -> Vec<String> {
-    let Some(tools @ ToolUse { calls: calls @ 1.., failed, empty, answered_from, .. }) = &fields.tools else {
+    let tools = fields.tools.as_ref().filter(|_| !fields.is_command());
+    let Some(tools @ ToolUse { calls: calls @ 1.., failed, empty, answered_from, .. }) = tools else {
         return Vec::new();
     };
     let (has_failed, passed_on) = (fields.status != Status::Succeeded, tools.passed_on());

@@ -3,7 +3,7 @@
 //! Verifying a package writes this text again and compares it, here and in `replication/model_text.py`. So a record's
 //! text must always come out the same: new wording may apply only to records that have some new field.
 
-use super::fields::{CheckRun, OutputFile, RecordFields, Status, Table};
+use super::fields::{Cell, CheckRun, OutputFile, RecordFields, Status, Table};
 use crate::domain::{
     cell::{CellState, OnRebuild},
     json::Raw,
@@ -154,6 +154,15 @@ pub fn caveats_of_cell(record: &RecordFields) -> Option<String> {
     let stopped = (record.status == Status::Stopped).then(|| verdict(record));
     let lines = [stopped, notebook(record).filter(|_| !is_usual), earlier(record), cuts(record)];
     lines.into_iter().flatten().reduce(|first, second| format!("{first}\n{second}"))
+}
+
+/// What a cell lacked of the cells before it, and what it read from earlier rows.
+pub fn doubts_of_cell(record: &RecordFields) -> Vec<String> {
+    let has_lost = |cell: &Cell| {
+        cell.state == Some(CellState::Lost) || !cell.skipped.is_empty() || cell.on_rebuild == OnRebuild::Drop
+    };
+    let losses = notebook(record).filter(|_| record.notebook.as_ref().is_some_and(has_lost));
+    losses.into_iter().chain(earlier(record)).collect()
 }
 
 fn earlier(record: &RecordFields) -> Option<String> {

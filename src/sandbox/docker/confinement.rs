@@ -45,7 +45,7 @@ fn python(image: &Image, arguments: &[&str], host: HostConfig) -> ContainerCreat
 }
 
 /// The scratch folders, and a read-only cover for each folder that the engine would otherwise make writable.
-fn tmpfs(image: &Image, limits: &Limits, is_podman: bool) -> HashMap<String, String> {
+fn tmpfs(image: &Image, limits: &Limits, is_podman: bool, links_home: bool) -> HashMap<String, String> {
     // Docker 20.10 gives a tmpfs the mode of the image's folder, so it must be owned by the job's user. Podman refuses
     // `uid`, has `U` for the same, and would copy the image's files in.
     let (owned, cover) = match is_podman {
@@ -60,12 +60,20 @@ fn tmpfs(image: &Image, limits: &Limits, is_podman: bool) -> HashMap<String, Str
     }
     mounts.insert("/workspace".into(), writable(limits.workspace_bytes, "1777"));
     mounts.insert("/tmp".into(), writable(limits.tmp_bytes, "1777"));
-    // The guest puts one link here, from /mnt/data to the workspace.
-    mounts.insert("/mnt".into(), writable(4096, "755") + if is_podman { "" } else { ",nr_inodes=16" });
+    // The guest puts one link to the workspace in each: /mnt/data and /home/user.
+    for folder in std::iter::once("/mnt").chain(links_home.then_some("/home")) {
+        mounts.insert(folder.into(), writable(4096, "755") + if is_podman { "" } else { ",nr_inodes=16" });
+    }
     mounts
 }
 
-pub(super) fn job(image: &Image, limits: &Limits, daemon: &Daemon, runtime: Option<String>) -> ContainerCreateBody {
+pub(super) fn job(
+    image: &Image,
+    limits: &Limits,
+    daemon: &Daemon,
+    runtime: Option<String>,
+    links_home: bool,
+) -> ContainerCreateBody {
     let docker = &daemon.info;
     let ulimit = |name: &str, value: u64| ResourcesUlimits {
         name: Some(name.into()),
@@ -83,7 +91,7 @@ pub(super) fn job(image: &Image, limits: &Limits, daemon: &Daemon, runtime: Opti
         network_mode: Some("none".into()),
         ipc_mode: Some("private".into()),
         readonly_rootfs: Some(true),
-        tmpfs: Some(tmpfs(image, limits, daemon.is_podman)),
+        tmpfs: Some(tmpfs(image, limits, daemon.is_podman, links_home)),
         shm_size: Some(limits.shm_bytes as i64),
         memory: Some(limits.memory_bytes as i64),
         memory_swap: Some(limits.memory_bytes as i64),

@@ -33,6 +33,7 @@ pub struct Containers {
     pub identity: Identity,
     /// Another container runtime than Docker's default.
     pub runtime: Option<String>,
+    pub links_home: bool,
     socket: SocketSearch,
     no_fallback: Option<String>,
     tasks: TaskTracker,
@@ -48,6 +49,7 @@ impl Containers {
         Self {
             identity,
             runtime,
+            links_home: settings.links_home,
             socket,
             no_fallback: settings.no_fallback.clone(),
             tasks,

@@ -117,7 +117,7 @@ impl DockerImages {
     /// never started, and read back.
     async fn skipped_limits(&self, daemon: &Arc<Daemon>, image: &Image) -> Result<Vec<String>, Error> {
         let limits = Limits::standard();
-        let body = confinement::job(image, &limits, daemon, self.settings.runtime.clone());
+        let body = confinement::job(image, &limits, daemon, self.settings.runtime.clone(), self.settings.links_home);
         let (name, warnings, _cleanup) = self.containers.create(daemon, "probe", body).await?;
         warnings.iter().for_each(|warning| tracing::warn!(warning, "the engine warned"));
         let kept = call(daemon.client.inspect_container(&name, None)).await.map_err(failed)?.host_config;

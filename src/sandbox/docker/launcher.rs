@@ -24,7 +24,8 @@ pub struct DockerLauncher {
 #[async_trait]
 impl Launcher for DockerLauncher {
     async fn launch(&self, image: &Image, limits: &Limits) -> Result<Launched, Error> {
-        let body = confinement::job(image, limits, &*self.containers.daemon()?, self.containers.runtime.clone());
+        let Containers { runtime, links_home, .. } = &*self.containers;
+        let body = confinement::job(image, limits, &*self.containers.daemon()?, runtime.clone(), *links_home);
         let (_, attached, cleanup) = self.containers.run("job", body).await?;
         let stderr = Stderr::default();
         let stdout = attached.output.map_err(io::Error::other).try_filter_map({

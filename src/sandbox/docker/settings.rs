@@ -16,6 +16,8 @@ pub struct DockerSettings {
     pub runtime: Option<String>,
     pub python: PathBuf,
     pub build: BuildSettings,
+    /// Sandboxes get /home/user as a link to the workspace, which hides the image's own /home.
+    pub links_home: bool,
     /// Why bubblewrap, which is installed, did not take the place of a Docker that has no socket.
     pub no_fallback: Option<String>,
 }

@@ -101,16 +101,18 @@ fn unpack(archive: std::fs::File, rootfs: &Path) -> io::Result<()> {
     RESOLVER_FILES.iter().try_for_each(|file| mount_points.open(rootfs.join(&file[1..])).map(drop))
 }
 
-/// Makes /mnt/data a link to the workspace. It is not in the archive, whose hash names every environment built on it.
-fn link_data_folder(rootfs: &Path) -> io::Result<()> {
+/// Makes /mnt/data and /home/user links to the workspace, unless the host's Python is there. They are not in the archive,
+/// whose hash names every environment built on it.
+fn link_workspace(rootfs: &Path) -> io::Result<()> {
     use std::os::unix::fs::{PermissionsExt, symlink};
-    let mounts = rootfs.join("mnt");
-    if mounts.join("data").is_symlink() {
-        return Ok(());
+    for (folder, name) in [(rootfs.join("mnt"), "data"), (rootfs.join("home"), "user")] {
+        if folder.join(name).symlink_metadata().is_err() {
+            std::fs::create_dir_all(&folder)?;
+            std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o755))?;
+            symlink("../workspace", folder.join(name))?;
+        }
     }
-    std::fs::create_dir_all(&mounts)?;
-    std::fs::set_permissions(&mounts, std::fs::Permissions::from_mode(0o755))?;
-    symlink("../workspace", mounts.join("data"))
+    Ok(())
 }
 
 #[async_trait]
@@ -126,7 +128,7 @@ impl Confinement for Bubblewrap {
             let unpacked = tokio::task::spawn_blocking(move || unpack(archive, &rootfs)).await;
             unpacked.unwrap_or_else(|panic| Err(io::Error::other(panic))).map_err(unusable)?;
         }
-        link_data_folder(&root.join("rootfs")).map_err(unusable)?;
+        link_workspace(&root.join("rootfs")).map_err(unusable)?;
         let mut skipped = vec!["cpus", "swap"];
         skipped.extend(["workspace_bytes", "tmp_bytes", "shm_bytes"].iter().filter(|_| !self.sized.load(Relaxed)));
         self.drop_root.store(rustix::process::geteuid().is_root(), Relaxed);

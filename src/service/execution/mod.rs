@@ -7,7 +7,6 @@ mod cells;
 mod follow;
 mod history;
 mod intent;
-mod key_locks;
 mod parent;
 mod place;
 mod plan;

@@ -29,6 +29,7 @@ use crate::{
         request::ExecRequest,
         selection::{RequireData, Selection, Wanted},
         shorten::clip,
+        tool::Tool,
         turn::{self, Turn},
     },
     engine::JobSpec,
@@ -130,8 +131,12 @@ impl Planner {
             Err(refusal) => return Err(self.note_refusal(caller, turn, &request, refusal).await),
         };
 
-        // A shell has no way to call one.
-        let declared = if is_command { Some(Vec::new()) } else { request.tools.take() };
+        let declared = match &call {
+            Some(call) if call.stdin => parent.is_none().then(|| vec![Tool::stdin()]),
+            // A shell has no way to call one.
+            _ if is_command => Some(Vec::new()),
+            _ => request.tools.take(),
+        };
         let (tools, tool_inputs) = given_tools(declared, parent, &mut rows.sources)?;
         let has_application = tools.as_ref().is_some_and(|tools| tools.answered_from.is_none());
 

@@ -18,7 +18,6 @@ use super::{
     cells::{AsideRunner, CellRunner},
     follow::{Event, Following},
     intent::Intent,
-    key_locks::KeyLocks,
     parent::Parent,
     place::Target,
     plan::{Plan, Planner},
@@ -38,6 +37,7 @@ use crate::{
     service::{
         checks::Checks,
         error::{ServiceError, shutting_down},
+        key_locks::KeyLocks,
         offload::offload,
         parsing::Permit,
         settings::Tool,

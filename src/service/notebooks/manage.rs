@@ -107,9 +107,14 @@ impl Notebooks {
         Ok(self.store.cells(&self.store.notebook(caller, id).await?.key, paging).await?)
     }
 
+    /// The cells that are running or waiting, in order.
+    pub async fn unfinished(&self, caller: &Principal, id: &NotebookId) -> Result<Vec<UnfinishedCell>, Refusal> {
+        Ok(self.store.unfinished_cells(&self.store.notebook(caller, id).await?.key).await?)
+    }
+
     /// Stops the cells that are running, or if none is the one that is about to. Those behind them go on.
     pub async fn interrupt(&self, caller: &Principal, id: &NotebookId) -> Result<NotebookView, Refusal> {
-        let mut cells = self.store.unfinished_cells(&self.store.notebook(caller, id).await?.key).await?;
+        let mut cells = self.unfinished(caller, id).await?;
         let count = cells.iter().take_while(|cell| cell.is_started).count();
         cells.truncate(count.max(1));
         self.stop(caller, &cells).await?;

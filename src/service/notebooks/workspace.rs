@@ -75,9 +75,19 @@ impl Workspaces {
     }
 
     pub async fn put(&self, caller: &Principal, id: &NotebookId, upload: Upload) -> Result<WorkspaceEntry, Refusal> {
+        self.check_put(caller, id, upload.name()).await?;
+        self.put_under_any_name(caller, id, upload).await
+    }
+
+    /// As `put`, for programs that know nothing of rows and may have a `data.json` of their own.
+    pub async fn put_under_any_name(
+        &self,
+        caller: &Principal,
+        id: &NotebookId,
+        upload: Upload,
+    ) -> Result<WorkspaceEntry, Refusal> {
         let content = upload.into_content();
         let path = content.part.name.clone();
-        self.check_put(caller, id, &path).await?;
         let (notebook, content) =
             (self.store.notebook(caller, id).await?, content.renamed(&InputName::File(path.clone()).to_string()));
         let files = self.store.workspace(&notebook.key).await?;

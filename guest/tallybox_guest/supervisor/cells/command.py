@@ -26,6 +26,18 @@ class Command(Request):
         super().__init__(sandbox, reply, cell)
         self._to_worker += frames.encode_json(frames.OPEN, {"command": True})
         self._interrupted: set[int] = set()
+        self._is_asking = False
+
+    def _attend_to_calls(self, run: Run, worker: WorkerProcess, relay: CellRelay) -> None:
+        """A command calls only for its standard input. It goes on meanwhile, and so does its clock."""
+        if relay.calls and "wait_seconds" in run and not self._is_asking and not self._ending_for:
+            self._reply.send(frames.encode(frames.CALLS, relay.calls))
+            self._is_asking, relay.calls = True, None
+
+    def accept_answer(self, kind: int, payload: bytes | bytearray) -> None:
+        if self._is_asking:
+            self._to_worker += frames.encode(kind, payload)
+            self._is_asking = kind == frames.ANSWER
 
     def _needs_worker(self, run: Run) -> bool:
         return bool(run["code"])

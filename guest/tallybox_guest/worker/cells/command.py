@@ -42,4 +42,21 @@ def serve(start: Start, input_fd: int, channel: Channel) -> Ending:
         "is_command": True,
     }
     channel.send(frames.encode_json(frames.STARTED, started))
-    return shell.become(request["code"], start["workspace"])
+    command, inputs = request["code"], loader.inputs
+    if folder := inputs.call.get("cwd"):
+        from .. import home
+
+        real_home = home.set_up(inputs)
+        command = home.rewrite_command(command, real_home)
+        try:
+            home.enter(folder, real_home, inputs.workspace)
+        except OSError as error:
+            message = f"the working directory {folder!r} cannot be entered: {error.strerror}"
+            return endings.new(1, "exception", type="CommandError", message=message)
+    os.environ.update(inputs.call.get("env", {}))
+    if inputs.call.get("stdin"):
+        from . import standard_input
+
+        inputs.has_application = "wait_seconds" in request
+        standard_input.fork_feeder(inputs, channel)
+    return shell.become(command, start["workspace"])

@@ -69,7 +69,7 @@ def _serve_cell(
     }
     channel.send(frames.encode_json(frames.STARTED, started))
     try:
-        runner = CellRunner(state, request, channel, given)
+        runner = _runner_for(state)(state, request, channel, given)
         ending, lineage = runner.run()
         state.end_cell(runner.text, lineage)
     except Exception as error:
@@ -104,3 +104,11 @@ def _shortened(lineage: Lineage) -> Lineage:
         },
         "deleted": [name for name in lineage["deleted"] if len(name) <= _MOST_NAME_CHARACTERS],
     }
+
+
+def _runner_for(state: State) -> type[CellRunner]:
+    if "style" not in state.inputs.call:
+        return CellRunner
+    from ...interactive.runner import InteractiveRunner
+
+    return InteractiveRunner

@@ -32,9 +32,9 @@ _EARLIER_CODE_CHARACTERS = 256 << 10
 _MAPS_FILES = ("mmap", "memmap")
 
 
-def display(*objects: Any, **_notebook_options: Any) -> None:
+def display(*objects: Any, **notebook_options: Any) -> None:
     """Show each object: a DataFrame or Series as a table, a plot or image as a figure, the rest as text."""
-    outputs.of_running_job().display(*objects)
+    outputs.of_running_job().display(*objects, **notebook_options)
 
 
 class State:
@@ -55,6 +55,8 @@ class State:
         self.last_figure: Any = None
         self.stray_files_warning: str | None = None
         self.may_map_files = False
+        # The working directory that the caller asked for. The code may have left it since.
+        self.first_folder: str | None = None
         self._defaults = DefaultVariables(self.namespace)
         self._cell = 0
         # The functions that may open data.json, and the variables that hold its name.

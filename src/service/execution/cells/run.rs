@@ -283,8 +283,8 @@ impl CellRunner {
         let (running, spec, queued) = (start.begin(interpreter), start.spec(cell), cell.accepted.elapsed());
         session.changed.send_replace(());
         let Start { record, state, to_send, message, .. } = start;
-        // Commands that share the slot go on using it.
-        let seat = || slot.lock().seat().filter(|_| Arc::strong_count(&slot) == 1);
+        // Commands go on using the slot, even one that waits for its input.
+        let seat = || slot.lock().seat().filter(|_| Arc::strong_count(&slot) == 1 && !record.is_command());
         let desk = key.and_then(|key| desks.open((key, &record), &to_send, (&job.live, &job.answered), seat));
         let around = Surroundings { read: reader(store, to_send), live: &job.live, application: desk.as_deref() };
         let report = engine.run_cell(&holding, (&spec, message), around, starting).await;

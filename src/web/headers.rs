@@ -1,4 +1,4 @@
-//! What the API and the console both read from a request's headers.
+//! What the fronts read from a request's headers.
 
 use axum::http::{HeaderMap, header::AsHeaderName};
 use axum_extra::headers::{Authorization, Cookie, HeaderMapExt, authorization::Bearer};
