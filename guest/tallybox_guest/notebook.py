@@ -73,7 +73,9 @@ class _Redirection(ast.NodeTransformer):
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST:
         names = {alias.name for alias in node.names}
-        if node.module in _DISPLAY_MODULES and names.issubset(self._names if self._is_installed else [*self._names, "*"]):
+        if node.module in _DISPLAY_MODULES and names.issubset(
+            self._names if self._is_installed else [*self._names, "*"]
+        ):
             node.module = self._module
         elif node.module == "IPython" and names == {"display"} and not self._is_installed:
             return self._own_import("display_module", node.names[0].asname or "display", node)

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::test_app::{Reply, TestApp, text};
 
 suite!(sqlite postgres: [every_route_of_a_front_authenticates_and_keeps_tenants_apart("--compat=e2b,jupyter,dify")]);
-suite!(sqlite: [a_front_is_off_until_it_is_named]);
+suite!(sqlite_without_fronts: [a_front_is_off_until_it_is_named]);
 
 /// These routes are in no OpenAPI document, so they are read from where they are registered.
 fn routes() -> Vec<(Method, String)> {
@@ -72,7 +72,9 @@ async fn every_route_of_a_front_authenticates_and_keeps_tenants_apart(app: &Test
             // A kernel's secret id opens its WebSocket, and nothing else.
             let is_open = route.ends_with("/channels") && id == kernel["id"];
             assert_eq!(is_unauthenticated(&send(None).await), !is_open, "{what}");
-            for wrong in [Some("wrong"), Some("tbk_wrong"), kernel["id"].as_str(), if takes_key { token } else { owner }] {
+            for wrong in
+                [Some("wrong"), Some("tbk_wrong"), kernel["id"].as_str(), if takes_key { token } else { owner }]
+            {
                 let reply = send(wrong).await;
                 let is_of_another_front = wrong == kernel["id"].as_str() && reply.text().contains("was not found");
                 assert!(is_unauthenticated(&reply) || is_of_another_front, "{what}: {}", reply.text());

@@ -71,16 +71,18 @@ def test_records_outlast_their_sandbox_and_replay_here_and_from_a_package(fronts
     sandbox.post("/files?path=/tmp/kg.txt", content="70\n")
     assert sandbox.command("head -n 1 | cat /tmp/kg.txt - | tee ~/all.txt", b"7", b"3\n")[0] == b"70\n73\n"
     context = sandbox.post("/contexts", json={}).json()["id"]
-    code = "import os\nprint(os.getcwd())\n!wc -l < all.txt\nos.environ['A'], open('/home/user/all.txt').read(), object()"
+    code = (
+        "import os\nprint(os.getcwd())\n!wc -l < all.txt\nos.environ['A'], open('/home/user/all.txt').read(), object()"
+    )
     assert sandbox.value(code, context_id=context, env_vars={"A": "a"}) == r"('a', '70\n73\n', <object object>)"
     fronts.call("DELETE", f"/sandboxes/{sandbox.id}", headers={"X-API-Key": KEY})
 
     ids = [record["id"] for record in sandbox.records()]
     assert len(ids) == 3
-    assert [fronts.call("POST", f"/v1/executions/{id}/replay")["verdict"] for id in ids] == ["identical"] * 3
     package = packages.download(fronts, f"/v1/conversations/e2b-{sandbox.id}", tmp_path / "package")
     status, output = packages.run_py(package)
     assert (status, packages.verdicts(output)) == (0, dict.fromkeys(ids, "identical")), output
+    assert [fronts.call("POST", f"/v1/executions/{id}/replay")["verdict"] for id in ids] == ["identical"] * 3
 
 
 def test_rows_that_the_application_posts_follow_the_turns_rules(fronts):
@@ -114,7 +116,9 @@ def test_the_judge_the_policy_and_the_limits_hold(start_service):
         assert "result_bytes" in json.dumps(sandbox.value("'x' * 5000"))
         for code in ("print('ran') # FORBIDDEN", "print('PRI' + 'VATE')", "display('PRI' + 'VATE')"):
             lines = sandbox.run(code)
-            assert error_of(lines)["name"] == "PermissionError" and not {"stdout", "result"} & {x["type"] for x in lines}
+            assert error_of(lines)["name"] == "PermissionError" and not {"stdout", "result"} & {
+                x["type"] for x in lines
+            }
         program = {"language": "python3", "code": "print('PRI' + 'VATE')"}
         data = service.call("POST", "/v1/sandbox/run", json=program, headers={"X-Api-Key": KEY})["data"]
         assert data["stdout"] == "" and "PermissionError" in data["error"]

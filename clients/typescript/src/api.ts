@@ -23,13 +23,21 @@ export type AppliedLimits = Limits & {
   skipped: string[];
 };
 
-/** What ran in place of Python code. */
+/** What ran in place of Python code, or how another protocol had it run. */
 export interface Call {
   /** `code` is a shell command. */
   command?: boolean;
   /** This file of the workspace ran, and `code` is only a caption. */
   script_path?: string | null;
   function_name?: string | null;
+  /** The code ran as that protocol's kernel runs a cell, and its result is what it displayed. */
+  style?: CellStyle | null;
+  /** The working directory, of which /home/user is the workspace. */
+  cwd?: string | null;
+  /** Environment variables for this cell alone. */
+  env?: Record<string, string>;
+  /** The command's standard input is the answers to its calls of the tool `stdin`. */
+  stdin?: boolean;
 }
 
 export type Category = "user_error" | "policy_denied" | "resource_limit" | "internal_error";
@@ -57,6 +65,8 @@ export interface Cell {
 
 /** What a cell found of the variables that earlier cells had made. */
 export type CellState = "kept" | "new" | "rebuilt" | "lost";
+
+export type CellStyle = "jupyter" | "e2b";
 
 /** The script, and what to run it on. The fields after `libraries` are those of `/v1/exec`. */
 export interface CheckRequest {

@@ -56,12 +56,12 @@ class Screen(Outputs):
                 entry = encoding.to_json({"data": bundle, "is_result": is_result, "after_figures": self._figures()})
                 if len(entry) < self._room:
                     self._room -= len(entry) + 1
-                    return self._entries.append(entry)
+                    self._entries.append(entry)
+                    return
                 largest = max(bundle, key=lambda kind: len(encoding.to_json(bundle[kind])))
                 self.sender.warn(f"The {largest} of a value was left out: it is over the limit (`result_bytes`).")
                 del bundle[largest]
             self._left_out += 1
-        return None
 
     def send(self, recorded_message: str | None) -> None:
         """The record shortens an exception's message, and some programs read their answer from it."""

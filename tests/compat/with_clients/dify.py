@@ -30,7 +30,9 @@ def test_a_long_result_is_whole(run):
 
 def test_a_template_is_rendered(run):
     """Dify wraps a template in such Python. Its engine's package does not, so the wrapping is written here."""
-    code = "import jinja2\n\ndef main(**inputs):\n    return {'text': jinja2.Template('{{ kg|sum }} kg').render(**inputs)}"
+    code = (
+        "import jinja2\n\ndef main(**inputs):\n    return {'text': jinja2.Template('{{ kg|sum }} kg').render(**inputs)}"
+    )
     assert run(code, kg=[70, 73]) == {"text": "143 kg"}
 
 

@@ -48,8 +48,10 @@ def test_a_sandbox_is_listed_found_renewed_and_killed():
 def test_cells_share_variables_and_call_back(sandbox):
     seen = []
     sandbox.run_code("result = 2**70")
-    code = "import os, sys\nprint(os.environ['SITE'], os.environ['ONCE'])\nprint('\\u2028', file=sys.stderr)\nresult + 1"
-    callbacks = {name: seen.append for name in ("on_stdout", "on_stderr", "on_result")}
+    code = (
+        "import os, sys\nprint(os.environ['SITE'], os.environ['ONCE'])\nprint('\\u2028', file=sys.stderr)\nresult + 1"
+    )
+    callbacks = dict.fromkeys(("on_stdout", "on_stderr", "on_result"), seen.append)
     execution = sandbox.run_code(code, envs={"ONCE": "x"}, **callbacks)
     assert (out(execution), execution.logs.stderr, execution.text) == ("north x\n", ["\u2028\n"], str(2**70 + 1))
     assert len(seen) >= 3 and seen[-1].is_main_result
@@ -88,7 +90,9 @@ def test_contexts_have_their_own_variables_and_the_same_files(sandbox):
     sandbox.files.write_files([{"path": name, "data": name} for name in ("work/given.txt", "work/old.txt")])
     context = sandbox.create_code_context(cwd="work")
     assert sandbox.run_code("mine", context=context).error.name == "NameError"
-    code = "import os\nown = open('given.txt').read()\nopen('made.txt', 'w').write(own)\nos.remove('old.txt')\nos.getcwd()"
+    code = (
+        "import os\nown = open('given.txt').read()\nopen('made.txt', 'w').write(own)\nos.remove('old.txt')\nos.getcwd()"
+    )
     assert sandbox.run_code(code, context=context).text == context.cwd == "/home/user/work"
     assert sandbox.commands.run("ls work; cat work/made.txt").stdout == "given.txt\nmade.txt\nwork/given.txt"
     sandbox.restart_code_context(context)

@@ -30,7 +30,8 @@ def test_open_webui_gets_text_and_figures_and_no_frame_that_is_too_large(url, ke
 def test_the_executor_of_autogen_keeps_variables_until_a_restart(url, key, tmp_path):
     from autogen_core import CancellationToken
     from autogen_core.code_executor import CodeBlock
-    from autogen_ext.code_executors.docker_jupyter import DockerJupyterCodeExecutor, JupyterConnectionInfo
+    from autogen_ext.code_executors.docker_jupyter import DockerJupyterCodeExecutor
+    from autogen_ext.code_executors.docker_jupyter._jupyter_server import JupyterConnectionInfo
 
     async def work():
         server = JupyterConnectionInfo("127.0.0.1", use_https=False, port=urlsplit(url).port, token=key)

@@ -47,7 +47,8 @@ def _feed(answers: Answers, pipe: int) -> None:
             if not isinstance(answer := call.parts.get("answer.json"), bytes):
                 return
             if (piece := json.loads(answer)["bytes"]) is None:
-                return os.close(pipe)
+                os.close(pipe)
+                return
             frames.write_all(pipe, binascii.a2b_base64(piece))
         except (BrokenPipeError, EOFError):
             return
