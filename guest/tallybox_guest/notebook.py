@@ -31,8 +31,8 @@ _DISPLAY_MODULES = ("IPython.display", "IPython.core.display")
 _BASE64 = re.compile(r"data:image/[\w+.-]+;base64,|(?=iVBORw0KGgo|/9j/|R0lGOD)")
 
 
-def display(*objects: Any, **options: Any) -> None:
-    outputs.of_running_job().display(*objects, **options)
+def display(*objects: Any, **options: Any) -> Any:
+    return outputs.of_running_job().display(*objects, **options)
 
 
 class Image:
@@ -73,9 +73,10 @@ class _Redirection(ast.NodeTransformer):
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST:
         names = {alias.name for alias in node.names}
-        if node.module in _DISPLAY_MODULES and names.issubset(
-            self._names if self._is_installed else [*self._names, "*"]
-        ):
+        has_names = names.issubset(self._names if self._is_installed else [*self._names, "*"])
+        # In an interactive cell the error then names what is missing. A job's error is in released hashes.
+        stands_in = has_names or (self._module != __name__ and not self._is_installed)
+        if node.module in _DISPLAY_MODULES and stands_in:
             node.module = self._module
         elif node.module == "IPython" and names == {"display"} and not self._is_installed:
             return self._own_import("display_module", node.names[0].asname or "display", node)

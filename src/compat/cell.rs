@@ -1,4 +1,9 @@
-//! A Python cell's output as a kernel gives it: streams while it runs, then what it displayed, then its error.
+//! A Python cell's output as a kernel gives it: what it printed and displayed, then its error.
+//!
+//! Displays are known only once the cell has ended. So where the guest marks their places in stdout, the text from the first
+//! mark on waits for them.
+
+use std::collections::VecDeque;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::TryStreamExt;
@@ -19,6 +24,10 @@ use crate::{
     },
     service::{Event, Submission},
 };
+
+const PLACE_OF_DISPLAY: char = '\u{FDD0}';
+/// More than a cell's displays and figures can be.
+const MAX_MARKS: usize = 20_000;
 
 /// One value's forms, by media type. They stay as text, so that no digit is lost.
 pub type Bundle = IndexMap<String, Raw>;
@@ -41,7 +50,7 @@ pub trait Audience {
     fn show(&mut self, output: Output) -> impl Future<Output = ()> + Send;
 }
 
-/// The cell's result, as the guest's `interactive.screen` writes it.
+/// The cell's result, as the guest's `interactive/screen.py` writes it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Screen {
@@ -71,14 +80,16 @@ pub fn number(submission: &Submission) -> u32 {
 }
 
 pub async fn relay(shared: &Shared, caller: &Principal, submission: Submission, audience: &mut impl Audience) {
-    let mut events = submission.events();
+    let style = submission.execution.record().ok().and_then(|record| record.call.as_ref()?.style);
+    let (mut events, mut held) = (submission.events(), Held::default());
     let relayed = async {
         while let Some(event) = events.try_next().await? {
             match event {
+                Event::Stdout(text) if style == Some(Style::Jupyter) => held.take(&text, audience).await,
                 Event::Stdout(text) => audience.show(Output::Stream { name: part::STDOUT, text }).await,
                 Event::Stderr(text) => audience.show(Output::Stream { name: part::STDERR, text }).await,
                 Event::Finished(execution) => {
-                    Ended { shared, caller, record: execution.record()? }.show(audience).await?
+                    Ended { shared, caller, record: execution.record()? }.show(&mut held, audience).await?
                 }
                 _ => {}
             }
@@ -86,7 +97,43 @@ pub async fn relay(shared: &Shared, caller: &Principal, submission: Submission, 
         Ok::<_, Refusal>(())
     };
     if let Err(refusal) = relayed.await {
+        held.show_all(audience).await;
         audience.show(refusal.into()).await;
+    }
+}
+
+/// For each mark so far, the pieces of stdout that follow it.
+#[derive(Default)]
+struct Held(VecDeque<Vec<String>>);
+
+impl Held {
+    async fn take(&mut self, text: &str, audience: &mut impl Audience) {
+        for (place, piece) in text.split(PLACE_OF_DISPLAY).enumerate() {
+            // Code that prints nothing but marks must not cost more than their bytes.
+            if place > 0 && self.0.len() < MAX_MARKS {
+                self.0.push_back(Vec::new());
+            }
+            match self.0.back_mut() {
+                _ if piece.is_empty() => {}
+                Some(pieces) => match pieces.last_mut().filter(|last| last.len() + piece.len() <= text.len()) {
+                    Some(last) => last.push_str(piece),
+                    None => pieces.push(piece.into()),
+                },
+                None => audience.show(Output::Stream { name: part::STDOUT, text: piece.into() }).await,
+            }
+        }
+    }
+
+    async fn show_next(&mut self, audience: &mut impl Audience) {
+        for text in self.0.pop_front().unwrap_or_default() {
+            audience.show(Output::Stream { name: part::STDOUT, text }).await;
+        }
+    }
+
+    async fn show_all(&mut self, audience: &mut impl Audience) {
+        while !self.0.is_empty() {
+            self.show_next(audience).await;
+        }
     }
 }
 
@@ -97,7 +144,7 @@ struct Ended<'a> {
 }
 
 impl Ended<'_> {
-    async fn show(&self, audience: &mut impl Audience) -> Result<(), Refusal> {
+    async fn show(&self, held: &mut Held, audience: &mut impl Audience) -> Result<(), Refusal> {
         let record = &self.record;
         let screen = match record.result {
             Some(_) => serde_json::from_slice(&self.read(part::RESULT).await?)
@@ -108,12 +155,15 @@ impl Ended<'_> {
         for (before, figure) in record.figures.iter().map(Some).chain([None]).enumerate() {
             while let Some(next) = displays.next_if(|next| figure.is_none() || next.after_figures <= before) {
                 audience.show(Output::Display { bundle: next.data, is_result: next.is_result }).await;
+                held.show_next(audience).await;
             }
             if let Some(figure) = figure {
                 let is_result = screen.result_figure == Some(before + 1);
                 audience.show(Output::Display { bundle: self.figure(figure).await?, is_result }).await;
+                held.show_next(audience).await;
             }
         }
+        held.show_all(audience).await;
         for caution in endings::cautions(record) {
             audience.show(Output::Stream { name: part::STDERR, text: format!("Tallybox: {caution}\n") }).await;
         }

@@ -39,7 +39,7 @@ pub fn account(failure: &Failure) -> String {
     let named = || format!("{}: {}", exception_name(failure), failure.message);
     let account = failure.traceback.as_deref().map_or_else(named, |traceback| traceback.trim_end().into());
     match failure.kind {
-        Kind::Exception | Kind::SyntaxError | Kind::Exit => account,
+        Kind::Exception | Kind::Exit => account,
         _ => format!("{account}\n{}", failure.hint_for_model()),
     }
 }
@@ -62,11 +62,18 @@ pub fn cut_stream(record: &Record) -> Option<String> {
     Some(format!("{} is incomplete: it is over the limit of {} (`stream_bytes`).", cut.part, size(limit)))
 }
 
+/// Names the files and figures that were over the limits on output.
+pub fn not_stored(record: &Record) -> Option<String> {
+    let left_out = record
+        .truncation
+        .iter()
+        .filter(|cut| ["figures", "files"].contains(&&*cut.part) || cut.part.starts_with(part::FILES));
+    let left_out = list(left_out.map(|cut| &cut.part), 500);
+    (!left_out.is_empty()).then(|| format!("Not all stored, for the limits on output: {left_out}."))
+}
+
 /// All that the reader of a cell's output has to know beside it.
 pub fn cautions(record: &Record) -> Vec<String> {
-    let left_out = record.truncation.iter().filter(|cut| cut.part == "figures" || cut.part.starts_with(part::FILES));
-    let left_out = list(left_out.map(|cut| &cut.part), 500);
-    let left_out = (!left_out.is_empty()).then(|| format!("Not all stored, for the limits on output: {left_out}."));
-    let cautions = text::doubts_of_cell(record).into_iter().chain(cut_stream(record)).chain(left_out);
+    let cautions = text::doubts_of_cell(record).into_iter().chain(cut_stream(record)).chain(not_stored(record));
     cautions.chain(record.warnings.iter().cloned()).collect()
 }

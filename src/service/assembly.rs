@@ -298,7 +298,7 @@ impl Service {
         let contexts = Arc::new(Contexts {
             notebooks: notebooks.clone(),
             workspaces: workspaces.clone(),
-            files: files.clone(),
+            store: store.clone(),
             turns: KeyLocks::new(),
         });
         if !settings.fronts.is_empty() {

@@ -111,6 +111,22 @@ impl Store {
         tx.commit_counting(&key.tenant, added, quota).await
     }
 
+    /// As `put_workspace_file`, for many files at once whose bytes another notebook of the same scope has.
+    pub async fn put_stored_files(
+        &self,
+        key: &NotebookKey,
+        written: &[&Part],
+        removed: &[&str],
+    ) -> Result<(), StoreError> {
+        let writes = written.iter().filter_map(|part| Some((part.file_path()?, Some(*part), None)));
+        let changes = Vec::from_iter(removed.iter().map(|path| (*path, None, None)).chain(writes));
+        let (mut tx, blobs) = self.begin_with_blobs(&key.tenant, &[], written, Quota::Enforced).await?;
+        tx.lock(key.scope).await?;
+        tx.change_files(key, Writer::Api, &changes).await?;
+        let added = tx.add_blobs(&blobs).await?;
+        tx.commit_counting(&key.tenant, added, Quota::Enforced).await
+    }
+
     /// Stores what background processes have written and removed, and notes that the sandbox has been given the changes
     /// up to the number `delivered`. All of them stay pending.
     pub async fn sync_workspace(

@@ -95,6 +95,16 @@ def test_rows_that_the_application_posts_follow_the_turns_rules(fronts):
     assert sandbox.post("/execute", json={"code": "kg"}).status_code == 409
     fronts.call("POST", f"{conversation}/results", json={"tool_call_id": "q2", "data": [{"kg": 73}]})
     assert any("from earlier rows" in line["text"] for line in sandbox.run("kg") if line["type"] == "stderr")
+    in_another = {"code": "1", "context_id": sandbox.post("/contexts", json={}).json()["id"]}
+    assert "only its default context" in sandbox.post("/execute", json=in_another).json()["message"]
+
+
+def test_a_context_gets_a_workspace_of_many_files(fronts):
+    sandbox = Sandbox(fronts)
+    sandbox.command("for n in $(seq 1500); do echo $n > $n; done")
+    context = sandbox.post("/contexts", json={}).json()["id"]
+    code = "import os\nsum(int(open(name).read()) for name in os.listdir())"
+    assert sandbox.value(code, context_id=context) == str(sum(range(1501)))
 
 
 def test_a_sandbox_whose_time_is_up_loses_its_container_and_files(start_service):

@@ -20,7 +20,7 @@ MAY_IMPORT = {
     "notebook": {"results"},
     "tools": {"shared", "sources", "job", "results"},
     "tallybox": {"results", "tools"},
-    "worker": {"shared", "sources", "job", "results", "diagnosis", "adapters", "lineage", "notebook"},
+    "worker": {"shared", "sources", "job", "results", "diagnosis", "adapters", "lineage", "notebook", "tools"},
     "supervisor": {"shared", "worker"},
 }
 FILES = {

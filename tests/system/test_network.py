@@ -133,7 +133,8 @@ def test_a_command_that_fails_names_each_host_that_was_blocked(start_service, si
     service = start_service(TALLYBOX_BACKEND="docker", **sites.settings)
     fetch = "python3 -c 'import sys, urllib.request as r; r.urlopen(sys.argv[1])'"
     command = f"{fetch} http://first.invalid; {fetch} http://second.invalid"
-    record = service.call("POST", "/v1/exec", json={"command": command, "network": [sites.plain.address]})
+    notebook = service.call("POST", "/v1/notebooks", json={"network": [sites.plain.address]})
+    record = service.call("POST", "/v1/exec", json={"command": command, "notebook_id": notebook["id"]})
     assert record["error"]["hint"] == "Network access to first.invalid, second.invalid was blocked."
 
 

@@ -73,7 +73,7 @@ class Outputs:
             self._citations.add_queried_table(table)
         return table
 
-    def display(self, *objects: Any, **_notebook_options: Any) -> None:
+    def display(self, *objects: Any, **_notebook_options: Any) -> Any:
         """Show each object: a DataFrame or Series as a table, a plot or image as a figure, the rest as text."""
         from .dataframes import as_frame
 

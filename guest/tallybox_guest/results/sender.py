@@ -10,6 +10,8 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from ..job.channel import Channel
     from ..shared.messages import LeftOut, Limits
 
@@ -25,6 +27,7 @@ class Sender:
         self.warnings: list[str] = []
         self.left_out: list[LeftOut] = []
         self.lock = _thread.RLock()
+        self.on_sent: Callable[[str], None] = lambda _: None
         self._pid = os.getpid()
 
     def in_job_process(self) -> bool:
@@ -34,6 +37,7 @@ class Sender:
         """Send a table or a figure, which count against `output_bytes`."""
         self.room -= len(content)
         self.channel.part(name, content)
+        self.on_sent(name)
 
     def warn(self, text: str) -> None:
         if text not in self.warnings and len(self.warnings) < _MAX_WARNINGS:

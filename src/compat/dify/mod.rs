@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     domain::{Code, Refusal, record::Status, request::ExecRequest},
-    web::{self, Problem, Reply},
+    web::{self, Reply},
 };
 
 /// Dify also sends `enable_network`, always as true. The job stays offline.
@@ -29,8 +29,7 @@ struct Program {
 }
 
 pub fn router() -> Router<Shared> {
-    let dependencies = || async { Problem(unsupported("this route. Packages come from its environments")) };
-    let routes = Router::new().route("/v1/sandbox/run", post(run)).route("/v1/sandbox/{*rest}", any(dependencies));
+    let routes = Router::new().route("/v1/sandbox/run", post(run)).route("/v1/sandbox/{*rest}", any(other));
     refusing_with(refusal, routes)
 }
 
@@ -39,6 +38,11 @@ fn refusal(refusal: &Refusal) -> Response {
     let status = if refusal.code == Code::Unauthorized { StatusCode::UNAUTHORIZED } else { StatusCode::OK };
     let body = json!({ "code": -i32::from(refusal.status), "message": refusal.detail, "data": null });
     (status, Json(body)).into_response()
+}
+
+async fn other(State(shared): State<Shared>, headers: HeaderMap) -> Reply<()> {
+    shared.key_holder(web::text(&headers, "x-api-key")).await?;
+    Err(unsupported("this route. Packages come from its environments").into())
 }
 
 async fn run(State(shared): State<Shared>, headers: HeaderMap, body: Body) -> Reply<Json<Value>> {

@@ -27,6 +27,8 @@ use crate::{
 };
 
 const SHELL: &str = "/bin/bash";
+/// The shell's status for a program that it found and could not start.
+const CANNOT_EXECUTE: i32 = 126;
 
 #[derive(Deserialize)]
 struct Start {
@@ -147,7 +149,11 @@ fn end(record: &Record) -> Vec<Result<Value, Refusal>> {
     let status = format!("exit status {exit_code}");
     let error = why.clone().or((exit_code != 0).then(|| status.clone()));
     let end = json!({ "end": { "exitCode": exit_code, "exited": true, "status": status, "error": error } });
-    why.map(|why| data("stderr", &format!("Tallybox: {why}\n"))).into_iter().chain([end]).map(Ok).collect()
+    let advice = (exit_code == CANNOT_EXECUTE).then(|| {
+        "A file in the workspace or /tmp may not be executable. Give it to its interpreter, as in `bash run.sh`.".into()
+    });
+    let notes = [why, advice, endings::not_stored(record)].into_iter().flatten();
+    notes.map(|note| data("stderr", &format!("Tallybox: {note}\n"))).chain([end]).map(Ok).collect()
 }
 
 pub async fn list(sandbox: Sandbox, body: Body) -> Reply<Json<Value>> {

@@ -3,35 +3,32 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use futures_util::TryStreamExt;
 use tokio::sync::OwnedMutexGuard;
 
 use super::{
     leases::Lease,
     manage::{NewNotebook, NotebookView, Notebooks},
-    workspace::Workspaces,
+    workspace::{PartsByPath, Workspaces},
 };
 use crate::{
-    domain::{Code, Refusal, access::Principal, hash::Sha256, ids::NotebookId},
-    service::{files::Files, key_locks::KeyLocks},
-    store::Paging,
+    domain::{Code, Refusal, ids::NotebookId},
+    service::key_locks::KeyLocks,
+    store::{Paging, Store},
 };
 
 const MAX_CONTEXTS: usize = 100;
 
-type Hashes = BTreeMap<String, Sha256>;
-
 pub struct Contexts {
     pub(in crate::service) notebooks: Arc<Notebooks>,
     pub(in crate::service) workspaces: Arc<Workspaces>,
-    pub(in crate::service) files: Arc<Files>,
+    pub(in crate::service) store: Store,
     pub(in crate::service) turns: KeyLocks<NotebookId>,
 }
 
 /// A context that has the lease's files, for one cell.
 pub struct Entered {
     context: NotebookId,
-    given: Hashes,
+    given: PartsByPath,
     _turn: OwnedMutexGuard<()>,
 }
 
@@ -68,40 +65,20 @@ impl Contexts {
         if *context == lease.notebook {
             return Ok(None);
         }
+        // A copy of a file does not say which turn's rows went into it.
+        let scope = self.store.notebook(&lease.holder, context).await?.key.scope;
+        if self.store.newest_result(scope).await? > 0 {
+            return Err(
+                Code::Conflict.refuse("Once its conversation has rows, a sandbox runs only its default context.")
+            );
+        }
         let turn = self.turns.lock(context.clone()).await;
-        let held = self.hashes(&lease.holder, context).await?;
-        let given = self.copy_changes(&lease.holder, (&lease.notebook, context), &held).await?;
+        let given = self.workspaces.copy_changes(&lease.holder, (&lease.notebook, context), None).await?;
         Ok(Some(Entered { context: context.clone(), given, _turn: turn }))
     }
 
     pub async fn leave(&self, lease: &Lease, entered: Entered) -> Result<(), Refusal> {
-        self.copy_changes(&lease.holder, (&entered.context, &lease.notebook), &entered.given).await.map(drop)
-    }
-
-    async fn hashes(&self, caller: &Principal, notebook: &NotebookId) -> Result<Hashes, Refusal> {
-        Ok(self.workspaces.list(caller, notebook).await?.into_iter().map(|file| (file.path, file.sha256)).collect())
-    }
-
-    /// Does to the files of `to` whatever makes those of `from` differ from `before`. Returns the files of `from`.
-    async fn copy_changes(
-        &self,
-        caller: &Principal,
-        (from, to): (&NotebookId, &NotebookId),
-        before: &Hashes,
-    ) -> Result<Hashes, Refusal> {
-        let files = self.hashes(caller, from).await?;
-        for path in before.keys().filter(|path| !files.contains_key(*path)) {
-            match self.workspaces.delete(caller, to, path).await {
-                Err(refusal) if refusal.code == Code::NotFound => {}
-                deleted => deleted?,
-            }
-        }
-        for (path, _) in files.iter().filter(|(path, hash)| before.get(*path) != Some(hash)) {
-            let (file, mut copy) =
-                (self.workspaces.download(caller, from, path).await?, self.files.begin_upload(path)?);
-            file.read(0..file.bytes()).try_for_each(|piece| std::future::ready(copy.write(&piece))).await?;
-            self.workspaces.put_under_any_name(caller, to, copy).await?;
-        }
-        Ok(files)
+        let notebooks = (&entered.context, &lease.notebook);
+        self.workspaces.copy_changes(&lease.holder, notebooks, Some(&entered.given)).await.map(drop)
     }
 }

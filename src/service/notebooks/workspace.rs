@@ -1,6 +1,6 @@
 //! A notebook's files, read and written through the store. That needs no sandbox, and works on any replica.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -36,6 +36,8 @@ impl From<&Part> for WorkspaceEntry {
         Self { path: part.file_path().unwrap_or_default().into(), bytes: part.bytes, sha256: part.sha256 }
     }
 }
+
+pub(super) type PartsByPath = BTreeMap<String, Part>;
 
 pub struct Workspaces {
     pub(in crate::service) store: Store,
@@ -106,6 +108,35 @@ impl Workspaces {
         self.store.put_workspace_file(&notebook.key, path, None).await?;
         self.file_sync.sync(&notebook).await?;
         Ok(self.store.finish_erasing(&caller.tenant).await?)
+    }
+
+    /// Does to the files of `to` whatever makes those of `from` differ from `before`, or else from those of `to`. Returns
+    /// the files of `from`. Both must be in one conversation.
+    pub(super) async fn copy_changes(
+        &self,
+        caller: &Principal,
+        (from, to): (&NotebookId, &NotebookId),
+        before: Option<&PartsByPath>,
+    ) -> Result<PartsByPath, Refusal> {
+        let (from, to) = (self.synced(caller, from).await?, self.synced(caller, to).await?);
+        let (files, held) = (self.parts(&from).await?, self.parts(&to).await?);
+        let before = before.unwrap_or(&held);
+        let is_removed = |path: &str| before.contains_key(path) && !files.contains_key(path);
+        let removed = Vec::from_iter(held.keys().map(String::as_str).filter(|path| is_removed(path)));
+        let changed = files.iter().filter(|(path, part)| before.get(*path) != Some(part));
+        let written = Vec::from_iter(changed.map(|(_, part)| part));
+        if !written.is_empty() || !removed.is_empty() {
+            let kept = held.iter().filter(|(path, _)| !is_removed(path)).map(|(_, part)| part);
+            require_room(kept, &written, self.limits_of(&to).await?)?;
+            self.store.put_stored_files(&to.key, &written, &removed).await?;
+            self.file_sync.sync(&to).await?;
+        }
+        Ok(files)
+    }
+
+    async fn parts(&self, notebook: &Notebook) -> Result<PartsByPath, Refusal> {
+        let files = self.store.workspace(&notebook.key).await?;
+        Ok(files.into_iter().filter_map(|file| Some((file.path, file.blob?.part))).collect())
     }
 
     async fn limits_of(&self, notebook: &Notebook) -> Result<&Limits, Refusal> {

@@ -76,6 +76,8 @@ def test_results_are_rich_and_in_order(sandbox):
     assert (raw.latex, raw.extra, fields.json) == ("$x$", {"x/own": 1}, {"id": 2**70})
     assert frame.data == {"kg": [70, 73]} and "<table" in frame.html and "73" in frame.text
     assert [result.is_main_result for result in (title, figure, frame)] == [False, False, True]
+    assert sandbox.run_code("pd.DataFrame([[1, 2]], columns=['a', 'a'])").results[0].data == {"a": [1], "a (2)": [2]}
+    assert "Audio" in sandbox.run_code("from IPython.display import display, Audio").error.value
 
 
 def test_the_habits_of_ipython_work(sandbox):
@@ -135,6 +137,8 @@ def test_a_command_gets_its_settings_and_reports_its_status(sandbox):
     with pytest.raises(e2b.CommandExitException) as failed:
         sandbox.commands.run("echo no >&2; exit 3")
     assert (failed.value.exit_code, failed.value.stderr) == (3, "no\n")
+    with pytest.raises(e2b.CommandExitException, match="bash run.sh"):
+        sandbox.commands.run("chmod +x run.py; ./run.py")
     with pytest.raises(e2b.TimeoutException):
         sandbox.commands.run("sleep 20", timeout=1)
 

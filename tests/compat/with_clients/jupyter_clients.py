@@ -55,6 +55,11 @@ def test_jupyter_kernel_client_runs_and_interrupts_and_its_kernels_id_is_in_no_l
         ran = kernel.execute("kg = 70\nprint('set')\n{'kg': kg}")
         assert [output["output_type"] for output in ran["outputs"]] == ["stream", "execute_result"]
         assert (ran["status"], ran["outputs"][1]["data"]) == ("ok", {"text/plain": "{'kg': 70}"})
+        mixed = kernel.execute(
+            "for n in 1, 2:\n    !echo ward {n}\n    display(n, display_id=True).update(-n)\n" + PLOT + "print('end')"
+        )
+        shown = [output.get("text") or output["data"]["text/plain"] for output in mixed["outputs"]]
+        assert shown == ["ward 1\n", "1", "-1", "ward 2\n", "2", "-2", "<Figure figure-1.png>", "end\n"]
         threading.Timer(1, kernel.interrupt).start()
         assert kernel.execute("import time\ntime.sleep(25)")["outputs"][-1]["ename"] == "KeyboardInterrupt"
         assert kernel.execute("kg")["outputs"][0]["data"]["text/plain"] == "70"

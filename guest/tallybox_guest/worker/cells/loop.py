@@ -109,6 +109,6 @@ def _shortened(lineage: Lineage) -> Lineage:
 def _runner_for(state: State) -> type[CellRunner]:
     if "style" not in state.inputs.call:
         return CellRunner
-    from ...interactive.runner import InteractiveRunner
+    from .interactive.runner import InteractiveRunner
 
     return InteractiveRunner

@@ -32,9 +32,9 @@ _EARLIER_CODE_CHARACTERS = 256 << 10
 _MAPS_FILES = ("mmap", "memmap")
 
 
-def display(*objects: Any, **notebook_options: Any) -> None:
+def display(*objects: Any, **notebook_options: Any) -> Any:
     """Show each object: a DataFrame or Series as a table, a plot or image as a figure, the rest as text."""
-    outputs.of_running_job().display(*objects, **notebook_options)
+    return outputs.of_running_job().display(*objects, **notebook_options)
 
 
 class State:

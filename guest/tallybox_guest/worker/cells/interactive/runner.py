@@ -5,9 +5,9 @@ from __future__ import annotations
 import builtins
 import os
 
-from ..job import source
-from ..worker import home, repair
-from ..worker.cells.cell_runner import CellRunner
+from ....job import source
+from ... import home, repair
+from ..cell_runner import CellRunner
 from . import magics
 from .screen import Screen
 from .shell_lines import Shell
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     import ast
     from types import CodeType
 
-    from ..job.channel import Channel
-    from ..shared.messages import Ending, Lineage, Run
-    from ..worker.cells.state import State
+    from ....job.channel import Channel
+    from ....shared.messages import Ending, Lineage, Run
+    from ..state import State
 
 
 class InteractiveRunner(CellRunner):
@@ -69,6 +69,7 @@ class InteractiveRunner(CellRunner):
             raise
 
     def collect(self, ending: Ending) -> Ending:
+        self._screen.marks_places = False
         final = self.namespace.pop(source.FINAL_VALUE, None)
         if final is not None and not self._ends_in_a_semicolon():
             self._screen.show_result(final)

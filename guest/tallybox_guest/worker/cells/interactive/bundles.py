@@ -5,8 +5,8 @@ from __future__ import annotations
 import binascii
 import re
 
-from ..job import paths
-from ..results import dataframes, encoding, values
+from ....job import paths
+from ....results import dataframes, encoding, values
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def of(value: Any, warn: Callable[[str], None], *, as_data: bool, room: int) -> 
         frame = dataframes.as_frame(value)
         is_frame = frame is not None and frame.ndim == 2
         if is_frame or isinstance(value, (list, dict)):
-            converter = values.Converter(room, lambda _: None)
+            converter = values.Converter(room, warn)
             data = converter.convert(_columns(frame, room) if is_frame else value)
             if converter.skipped or data is None:
                 warn("A value was not returned as data: it is over the limit (`result_bytes`).")
@@ -71,8 +71,16 @@ def text_of(value: Any, describe: Callable[[Any], str]) -> str:
 
 
 def _columns(frame: Any, room: int) -> dict[str, Any] | None:
-    """None if it cannot fit, as each cell takes at least two bytes."""
-    return None if 2 * frame.size > room else {str(name): column.tolist() for name, column in frame.items()}
+    """A repeated name gets a number. None if it cannot fit, as each cell takes at least two bytes."""
+    if 2 * frame.size > room:
+        return None
+    columns: dict[str, Any] = {}
+    for label, column in frame.items():
+        name, count = str(label), 1
+        while name in columns:
+            name = f"{label} ({(count := count + 1)})"
+        columns[name] = column.tolist()
+    return columns
 
 
 def _call(value: Any, name: str, warn: Callable[[str], None], **arguments: Any) -> Any:

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 
-from ..worker import shell
+from ... import shell
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
-from ..results import encoding
-from ..results.outputs import Outputs
+import contextlib
+import os
+import sys
+
+from ....results import encoding
+from ....results.outputs import Outputs
 from . import bundles
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from ..job.inputs import Inputs
-    from ..results.sender import Sender
+    from ....job.inputs import Inputs
+    from ....results.sender import Sender
 
 _MOST_DISPLAYS = 10_000
 # For the JSON around the entries.
 _MARGIN = 100
+# Stands in stdout where something was shown, so that a Jupyter client gets both in their order. Unicode sets it aside
+# for such a use.
+_PLACE = "\ufdd0".encode()
+
+
+class DisplayHandle:
+    """What was shown stays, since it is the record, so an update is shown after it."""
+
+    def __init__(self, screen: Screen) -> None:
+        self.display = self.update = screen.display
 
 
 class Screen(Outputs):
@@ -26,8 +40,18 @@ class Screen(Outputs):
         self._room = sender.limits["result_bytes"] - _MARGIN
         self._left_out = 0
         self._result_figure: int | None = None
+        # Once the code has ended there is no more text to keep an order with.
+        self.marks_places = inputs.call.get("style") == "jupyter"
+        sender.on_sent = lambda name: self._mark_place() if name.startswith("figures/") else None
 
-    def display(self, *objects: Any, raw: bool = False, **_options: Any) -> None:
+    def _mark_place(self) -> None:
+        if self.marks_places:
+            # The code may have closed or replaced its stdout.
+            with contextlib.suppress(OSError, ValueError, AttributeError):
+                sys.stdout.flush()
+                os.write(1, _PLACE)
+
+    def display(self, *objects: Any, raw: bool = False, display_id: Any = None, **_options: Any) -> Any:
         for value in objects:
             if not self.sender.in_job_process():
                 print(value)
@@ -35,6 +59,7 @@ class Screen(Outputs):
                 self._add(bundles.plain(value), is_result=False)
             elif not self.capture_if_drawing(value, strict=True):
                 self._add(self._bundle(value), is_result=False)
+        return DisplayHandle(self) if display_id else None
 
     def show_result(self, value: Any) -> None:
         before = self._figures()
@@ -57,6 +82,7 @@ class Screen(Outputs):
                 if len(entry) < self._room:
                     self._room -= len(entry) + 1
                     self._entries.append(entry)
+                    self._mark_place()
                     return
                 largest = max(bundle, key=lambda kind: len(encoding.to_json(bundle[kind])))
                 self.sender.warn(f"The {largest} of a value was left out: it is over the limit (`result_bytes`).")

@@ -7,7 +7,7 @@ import os
 import sys
 from types import SimpleNamespace
 
-from ..notebook import Image, display
+from ....notebook import Image, display
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
