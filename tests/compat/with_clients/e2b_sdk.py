@@ -84,6 +84,10 @@ def test_the_habits_of_ipython_work(sandbox):
     assert out(sandbox.run_code("!pwd")) == "/home/user\n"
     assert sandbox.run_code("    import os\n    os.getcwd()").text == "/home/user"
     assert out(sandbox.run_code("name = 'a b'\nfound = !echo {name}\nprint(found)\n!echo $name")) == "['a b']\na b\n"
+    sandbox.run_code("%%writefile note.txt\nit's {kept}\n")
+    assert out(sandbox.run_code("%%bash\ncat note.txt")) == "it's {kept}\n"
+    moved = sandbox.run_code("%env WARD=b\n%cd /tmp\n!echo $WARD \\\n  $PWD\n%cd\n%time n = 3\n%pwd")
+    assert (out(moved), moved.text) == ("/tmp\nb /tmp\n/home/user\n", "/home/user")
     assert "cannot install" in sandbox.run_code("!pip install numpy").logs.stderr[0]
 
 

@@ -1,6 +1,7 @@
 """Programs that talk to a Jupyter server or gateway."""
 
 import asyncio
+import itertools
 import json
 import os
 import subprocess
@@ -65,6 +66,30 @@ def test_jupyter_kernel_client_runs_and_interrupts_and_its_kernels_id_is_in_no_l
         assert kernel.execute("kg")["outputs"][0]["data"]["text/plain"] == "70"
         lists = [api.get(path) for path in ("/api/kernels", "/v1/notebooks", "/v1/executions", "/v1/conversations")]
         assert lists[0].json() and not any(kernel.id.replace("-", "") in each.text.replace("-", "") for each in lists)
+
+
+def test_an_error_aborts_the_cells_behind_it_and_a_malformed_message_is_named(url, key, api):
+    from websockets import ConnectionClosed
+    from websockets.sync.client import connect
+
+    id = api.post("/api/kernels").json()["id"]
+    with connect(f"ws{url.removeprefix('http')}/api/kernels/{id}/channels", proxy=None) as socket:
+
+        def replies(*requests):
+            for kind, content in requests:
+                socket.send(json.dumps({"header": {"msg_id": "m", "msg_type": kind}, "content": content}))
+            messages = (json.loads(socket.recv(60)) for _ in itertools.count())
+            found = (message["content"] for message in messages if message["channel"] == "shell")
+            return [next(found) for _ in requests]
+
+        cells = [("execute_request", {"code": code}) for code in ("n = 1", "1 / 0", "n = 2")]
+        assert [reply["status"] for reply in replies(*cells)] == ["ok", "error", "aborted"]
+        assert replies(("execute_request", {"code": "assert n == 1"}))[0]["status"] == "ok"
+        assert "does not support" in replies(("debug_request", {}))[0]["evalue"]
+        socket.send("{")
+        with pytest.raises(ConnectionClosed, match="not valid JSON"):
+            replies(("kernel_info_request", {}))
+    assert api.delete(f"/api/kernels/{id}").status_code == 204
 
 
 def gateway(url, key):
