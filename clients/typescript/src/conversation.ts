@@ -99,7 +99,7 @@ export class Conversation extends JobRunner {
 
   /** Records that the latest query failed. */
   addFailure(error: unknown, options: Omit<QueryOptions, "arguments"> = {}): Promise<void> {
-    return this.#recorder.fail(this.#newQuery(options), error);
+    return this.#recorder.addFailure(this.#newQuery(options), error);
   }
 
   /** The tools to offer the model, which `callTool` answers. They describe the turn's results as of now. */

@@ -4,6 +4,9 @@ import { unlessAborted } from "./abort.js";
 import { TransportError } from "./errors.js";
 import { messageOf } from "./text.js";
 
+/** A timer fires at once if its delay is any longer. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
 export class Exchange {
   readonly #connection = new AbortController();
   readonly #timeoutMs: number;
@@ -14,7 +17,7 @@ export class Exchange {
   constructor(timeoutMs: number, callerSignal: AbortSignal | undefined) {
     callerSignal?.throwIfAborted();
     callerSignal?.addEventListener("abort", this.close);
-    this.#timeoutMs = timeoutMs;
+    this.#timeoutMs = Math.min(timeoutMs, MAX_TIMER_MS);
     this.#callerSignal = callerSignal;
   }
 

@@ -1,7 +1,7 @@
 // Uploads and downloads.
 
 import type { File as StoredFile, OutputFile } from "./api.js";
-import { TransportError } from "./errors.js";
+import { EncodingError, TransportError } from "./errors.js";
 import type { Http } from "./http.js";
 import { hex } from "./text.js";
 
@@ -9,10 +9,20 @@ import { hex } from "./text.js";
 export type FileContent = string | Blob | ArrayBuffer | ArrayBufferView;
 
 export function asBytes(content: FileContent): Blob {
+  // A Blob would hold any other value as its string, such as "[object Promise]". Tags also match across realms.
+  const isBinary = /^\[object (Blob|File|ArrayBuffer)\]$/.test(Object.prototype.toString.call(content));
+  if (typeof content !== "string" && !isBinary && !ArrayBuffer.isView(content)) {
+    throw new EncodingError("A file's content must be text, a Blob or bytes.");
+  }
   return new Blob([content as BlobPart]);
 }
 
-export function upload(http: Http, name: string, content: FileContent, conversationId?: string): Promise<StoredFile> {
+export async function upload(
+  http: Http,
+  name: string,
+  content: FileContent,
+  conversationId?: string,
+): Promise<StoredFile> {
   return http.json("POST /v1/files", {
     query: { name, conversation_id: conversationId },
     body: asBytes(content),

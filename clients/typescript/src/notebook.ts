@@ -36,7 +36,7 @@ export class Notebook extends JobRunner {
   }
 
   /** Makes or replaces a file. */
-  writeFile(path: string, content: FileContent): Promise<WorkspaceEntry> {
+  async writeFile(path: string, content: FileContent): Promise<WorkspaceEntry> {
     const body = asBytes(content);
     return this.#http.json("PUT /v1/notebooks/{id}/files/{path}", { path: this.#file(path), body, slow: true });
   }

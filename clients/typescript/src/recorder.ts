@@ -136,6 +136,13 @@ export class Recorder {
     await this.#reportFailures(query.conversationId).catch(() => {});
   }
 
+  /** Like `fail`, for a query that has no mark yet. The mark makes it the latest, also if its id has failed before. */
+  async addFailure(query: Query, error: unknown): Promise<void> {
+    query.error = messageOf(error);
+    await this.announce(query, false).catch(() => {});
+    await this.fail(query, error);
+  }
+
   /** `wanted`, or after a failed start that start's id, which the service refuses. */
   async #turnToUse(conversationId: string, wanted: string | undefined): Promise<string | undefined> {
     const start = this.#starts.get(conversationId);

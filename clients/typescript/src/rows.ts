@@ -70,9 +70,16 @@ const MEDIA_TYPES = new Map([
 export function asQueryResult<Data extends Rows>(returned: Data | QueryResult<Data>): QueryResult<Data> {
   const result = (isRows(returned) ? { data: returned } : returned) as QueryResult<Data>;
   if (!isRows(result?.data)) throw new EncodingError("A query must give an array of rows, a Blob, or `{ data }`.");
+  // Some drivers give `[rows, fields]`, which would count as two rows.
+  if (Array.isArray(result.data) && result.data.some(Array.isArray)) {
+    throw new EncodingError("A row must be an object with a field for each column, not an array.");
+  }
   // A field such as `error` or `has_more` may say that the rows are not the whole truth, so none is passed over.
   requireKnown(result, ["data", "partial", "table_name", "types", "options", "meta", "assumptions", "source"]);
   requireKnown(result.options ?? {}, READ_OPTIONS);
+  // An array would repeat its parameter, and the service would read only one of the values.
+  const [list] = Object.entries(result.options ?? {}).find(([, value]) => Array.isArray(value)) ?? [];
+  if (list) throw new EncodingError(`\`${list}\` must be text, not an array.`);
   return result;
 }
 

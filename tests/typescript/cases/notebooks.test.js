@@ -45,3 +45,16 @@ test("a conversation has one notebook of its own, which follows its turns", asyn
   await chat.addFailure("timeout");
   await refused(own.exec("data"), "source_failed");
 });
+
+test("content that is neither text nor bytes is refused, not stored as its string", async () => {
+  const { tallybox } = connect();
+  const notebook = await tallybox.createNotebook();
+  for (const content of [undefined, { n: 1 }, Promise.resolve("text"), new Blob(["text"]).stream()]) {
+    await assert.rejects(notebook.writeFile("a.txt", content), { name: "EncodingError" });
+    await assert.rejects(tallybox.upload("a.txt", content), { name: "EncodingError" });
+  }
+  for (const content of ["ab", new File(["ab"], "a.txt"), new ArrayBuffer(2), new DataView(new ArrayBuffer(2))]) {
+    assert.equal((await tallybox.upload("a.txt", content)).bytes, 2);
+  }
+  await notebook.delete();
+});

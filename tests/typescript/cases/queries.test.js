@@ -59,7 +59,9 @@ test("a failure is thrown on, and recorded for everyone", async () => {
 
 test("what is not plainly rows is a failed query", async () => {
   const results = [undefined, { rows: ROWS }, { data: ROWS, has_more: true }, [{ n: new Set([1]) }], ROWS.values()];
-  for (const result of results) {
+  const rowsAndFields = [ROWS, [{ name: "n" }]];
+  const listAsOption = { data: new File(["n\n-999\n"], "n.csv"), options: { null_values: ["-999", "NA"] } };
+  for (const result of [...results, rowsAndFields, listAsOption]) {
     const { chat, observer } = await connectWithOldRows();
     await assert.rejects(chat.query(() => result), { name: "EncodingError" });
     await refused(observer.exec("data"), "source_failed");
@@ -158,6 +160,20 @@ test("queries that start together keep their order, and code that starts with th
   held.release();
   await both;
   assert.deepEqual(await queries(chat), ["old: ok", "first: ok", "second: ok"]);
+});
+
+test("a failure that is added last is the latest query", async () => {
+  const { chat, observer } = await connectWithOldRows();
+  await Promise.all([chat.addResult(ROWS, NEW), chat.addFailure("timeout", { tool_call_id: "failed" })]);
+  assert.deepEqual(await queries(chat), ["old: ok", "new: ok", "failed: error"]);
+
+  await chat.addResult(ROWS);
+  await chat.addFailure("timeout", { tool_call_id: "failed" });
+  await refused(observer.exec("data"), "source_failed");
+
+  await chat.addResult(ROWS);
+  await chat.addFailure("timeout", { tool_call_id: "old" });
+  await assert.rejects(observer.exec("data"), { code: "source_failed", text: /timeout/ });
 });
 
 test("a slow query does not land in the next turn", async () => {

@@ -124,3 +124,9 @@ test("a key can come from a function, which is asked each time", async () => {
   await refused(chat.startTurn(), "unauthorized");
   assert.equal(await chat.startTurn(), chat.turnId);
 });
+
+test("a timeout of Infinity waits for the reply", async () => {
+  const { chat, network } = connect({ timeoutMs: Infinity, retry: { attempts: 1 } });
+  network.inject("turns", (send) => new Promise((resolve) => setTimeout(resolve, 20)).then(send));
+  await chat.startTurn();
+});
