@@ -156,6 +156,26 @@ def test_in_a_conversation_data_json_has_the_rows_and_never_older_ones(client):
         chat.erase()
 
 
+def test_a_refusal_is_not_an_empty_folder_or_a_missing_file(client):
+    chat = client.conversation(f"deep-agents-{uuid.uuid4().hex}")
+    chat.start_turn()
+    try:
+        sandbox = TallyboxSandbox(chat.notebook())
+        client.conversation(chat.id).start_turn()
+        results = [sandbox.ls("/workspace"), asyncio.run(sandbox.als("/workspace"))]
+        results += [sandbox.delete("/workspace/a"), asyncio.run(sandbox.adelete("/workspace/a"))]
+        assert all("stale_turn" in (result.error or "") for result in results), results
+    finally:
+        chat.erase()
+
+
+def test_matches_past_what_the_service_stores_are_marked_as_truncated(shared):
+    shared.execute("python3 -c \"print(('k' * 99_999 + chr(10)) * 170)\" > /tmp/lines")
+    result = shared.grep("k", "/tmp/lines")
+    shared.delete("/tmp/lines")
+    assert result.truncated and 0 < len(result.matches) < 170
+
+
 def test_an_async_agent_writes_a_script_and_runs_it(shared, monkeypatch):
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
 

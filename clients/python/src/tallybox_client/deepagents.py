@@ -13,9 +13,18 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileOperationError, FileUploadResponse
+from deepagents.backends.protocol import (
+    DeleteResult,
+    ExecuteResponse,
+    FileDownloadResponse,
+    FileOperationError,
+    FileUploadResponse,
+    GrepResult,
+    LsResult,
+)
 from deepagents.backends.sandbox import BaseSandbox
 
 from ._blocking import Notebook
@@ -47,30 +56,67 @@ _FILE_ERRORS: dict[str, FileOperationError] = {
     "Too many levels of symbolic links": "invalid_path",
 }
 
-# True within the inherited file methods. They parse a command's output, and a notice in it would break them.
-_is_output_parsed = ContextVar("is_output_parsed", default=False)
+# Within an inherited file method, the responses to its commands. It parses their output, which a notice would break.
+_parsed_responses = ContextVar[list[ExecuteResponse] | None]("parsed_responses", default=None)
+
+# Corrects a file method's result by the response to its last command.
+_Correction = Callable[[T, ExecuteResponse], T]
 
 
 @contextmanager
-def _parsing() -> Iterator[None]:
-    token = _is_output_parsed.set(True)
+def _parsing() -> Iterator[list[ExecuteResponse]]:
+    responses: list[ExecuteResponse] = []
+    token = _parsed_responses.set(responses)
     try:
-        yield
+        yield responses
     finally:
-        _is_output_parsed.reset(token)
+        _parsed_responses.reset(token)
 
 
-def _parses(method: Callable[..., T]) -> Callable[..., T]:
-    return _parsing()(method)
-
-
-def _aparses(method: Callable[..., Awaitable[T]]) -> Callable[..., Coroutine[Any, Any, T]]:
+def _parses(method: Callable[..., T], correct: _Correction[T] | None = None) -> Callable[..., T]:
     @functools.wraps(method)
-    async def parsing(*args: Any, **kwargs: Any) -> T:
-        with _parsing():
-            return await method(*args, **kwargs)
+    def parsing(*args: Any, **kwargs: Any) -> T:
+        with _parsing() as responses:
+            result = method(*args, **kwargs)
+        return correct(result, responses[-1]) if correct and responses else result
 
     return parsing
+
+
+def _aparses(
+    method: Callable[..., Awaitable[T]], correct: _Correction[T] | None = None
+) -> Callable[..., Coroutine[Any, Any, T]]:
+    @functools.wraps(method)
+    async def parsing(*args: Any, **kwargs: Any) -> T:
+        with _parsing() as responses:
+            result = await method(*args, **kwargs)
+        return correct(result, responses[-1]) if correct and responses else result
+
+    return parsing
+
+
+def _correct_ls(result: LsResult, response: ExecuteResponse) -> LsResult:
+    """The inherited method takes a refused command for an empty folder, and a cut listing for the whole."""
+    if response.truncated:
+        return LsResult(error="The folder has too many entries to list.")
+    if response.exit_code and not result.error:
+        return LsResult(error=_last_line(response) or f"The listing failed with exit code {response.exit_code}.")
+    return result
+
+
+def _correct_grep(result: GrepResult, response: ExecuteResponse) -> GrepResult:
+    """The inherited method takes cut output for all the matches."""
+    return replace(result, truncated=True) if response.truncated else result
+
+
+def _correct_delete(result: DeleteResult, response: ExecuteResponse) -> DeleteResult:
+    """The inherited method takes a refused command for a missing file."""
+    complaint = _last_line(response)
+    return DeleteResult(error=complaint) if result.error and complaint and complaint not in result.error else result
+
+
+def _last_line(response: ExecuteResponse) -> str:
+    return response.output.strip().rpartition("\n")[2]
 
 
 class TallyboxSandbox(BaseSandbox):
@@ -91,12 +137,12 @@ class TallyboxSandbox(BaseSandbox):
         self._notices: deque[str] = deque(maxlen=20)
 
     if not TYPE_CHECKING:  # A type checker sees the inherited signatures, which these keep.
-        ls, als = _parses(BaseSandbox.ls), _aparses(BaseSandbox.als)
+        ls, als = _parses(BaseSandbox.ls, _correct_ls), _aparses(BaseSandbox.als, _correct_ls)
         read, aread = _parses(BaseSandbox.read), _aparses(BaseSandbox.aread)
         edit, aedit = _parses(BaseSandbox.edit), _aparses(BaseSandbox.aedit)
-        grep, agrep = _parses(BaseSandbox.grep), _aparses(BaseSandbox.agrep)
+        grep, agrep = _parses(BaseSandbox.grep, _correct_grep), _aparses(BaseSandbox.agrep, _correct_grep)
         glob, aglob = _parses(BaseSandbox.glob), _aparses(BaseSandbox.aglob)
-        delete = _parses(BaseSandbox.delete)
+        delete = _parses(BaseSandbox.delete, _correct_delete)
 
     @property
     def id(self) -> str:
@@ -108,7 +154,12 @@ class TallyboxSandbox(BaseSandbox):
 
         The profile caps `timeout`, and 0 asks for that cap. A refusal is not raised: it is output, with exit code 1.
         """
-        seconds = self._timeout if timeout is None else timeout
+        response = self._execute(command, self._timeout if timeout is None else timeout)
+        if (parsed := _parsed_responses.get()) is not None:
+            parsed.append(response)
+        return response
+
+    def _execute(self, command: str, seconds: int | None) -> ExecuteResponse:
         try:
             with self._turn:
                 cell = self._run(command, timeout_seconds=_LONGEST_TIMEOUT if seconds == 0 else seconds)
@@ -122,7 +173,7 @@ class TallyboxSandbox(BaseSandbox):
         messages = [_explain(cell.error)] if cell.error and not _is_plain_exit(cell.error) else []
         if cell.status == "stopped" and not messages:
             messages.append("The command was stopped.")
-        if not _is_output_parsed.get():
+        if _parsed_responses.get() is None:
             messages += self._take_notices()
         output = _joined(stdout, stderr, *(f"[Tallybox: {message}]" for message in messages))
         exit_code = cell.exit_code if cell.ok else cell.exit_code or 1
