@@ -238,6 +238,14 @@ def test_a_repair_keeps_the_rows_and_a_new_turn_forgets_them(chat):
         chat.exec("data")
 
 
+def test_a_failure_under_an_id_that_failed_before_is_the_latest_query(chat):
+    chat.add_failure("the database is down", tool_call_id="retried")
+    chat.add_result(OLD)
+    chat.add_failure("the database is down", tool_call_id="retried")
+    with pytest.raises(errors.SourceFailed):
+        chat.exec("data")
+
+
 def test_code_is_refused_while_a_mark_is_still_on_its_way(direct, service, proxy, conversation_id):
     direct.conversation(conversation_id).add_result(OLD)
 

@@ -5,6 +5,7 @@ Every operation that runs code builds its request with `_execution_fields`, whic
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -210,7 +211,11 @@ class ConversationOperations:
 
     def _add_failure(self, error: str, *, tool_call_id: str | None = None, tool: str | None = None) -> Operation[None]:
         """Records that the latest query failed."""
-        return self._recorder.fail(self._new_query(tool_call_id, tool), error)
+        query = self._new_query(tool_call_id, tool)
+        # Without the mark, the same failure under the same id is a repeat, and keeps the first one's place.
+        with suppress(NotRecorded):
+            yield from self._recorder.announce(query, may_repeat=True)
+        yield from self._recorder.fail(query, error)
 
     def _new_query(self, tool_call_id: str | None, tool: str | None, arguments: Json | None = None) -> Query:
         return Query(self.id, tool_call_id or new_id("call"), tool, self.turn_id, arguments)
