@@ -79,13 +79,18 @@ pub fn number(submission: &Submission) -> u32 {
     submission.execution.record().ok().and_then(|record| Some(record.notebook.as_ref()?.cell)).unwrap_or(0)
 }
 
-pub async fn relay(shared: &Shared, caller: &Principal, submission: Submission, audience: &mut impl Audience) {
-    let style = submission.execution.record().ok().and_then(|record| record.call.as_ref()?.style);
+pub async fn relay(
+    shared: &Shared,
+    caller: &Principal,
+    submission: Submission,
+    style: Style,
+    audience: &mut impl Audience,
+) {
     let (mut events, mut held) = (submission.events(), Held::default());
     let relayed = async {
         while let Some(event) = events.try_next().await? {
             match event {
-                Event::Stdout(text) if style == Some(Style::Jupyter) => held.take(&text, audience).await,
+                Event::Stdout(text) if style == Style::Jupyter => held.take(&text, audience).await,
                 Event::Stdout(text) => audience.show(Output::Stream { name: part::STDOUT, text }).await,
                 Event::Stderr(text) => audience.show(Output::Stream { name: part::STDERR, text }).await,
                 Event::Finished(execution) => {
@@ -190,7 +195,6 @@ impl Ended<'_> {
     }
 
     async fn read(&self, name: &str) -> Result<Vec<u8>, Refusal> {
-        let stored = self.shared.service.records.output(self.caller, &self.record.id, name).await?;
-        stored.read(0..stored.bytes()).map_ok(Vec::from).try_concat().await
+        self.shared.service.records.output(self.caller, &self.record.id, name).await?.whole().await
     }
 }

@@ -5,7 +5,7 @@ use std::future::ready;
 use axum::{
     body::{Body, Bytes},
     extract::Path,
-    http::{StatusCode, header},
+    http::header,
     response::{Html, IntoResponse, Response},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -15,6 +15,7 @@ use super::{links, visit::Visit};
 use crate::{
     domain::{ids::ExecutionId, names::new_id},
     service::Chart,
+    web,
 };
 
 /// The document has an origin of its own, and no source here is a place on the network. Where it may navigate is for
@@ -43,9 +44,8 @@ pub async fn show(visit: Visit, Path((id, name)): Path<(ExecutionId, String)>) -
     match visit.service.charts.chart(&visit.caller, &id, &name).await {
         Ok(chart) => (headers, Html(document(chart, &nonce))).into_response(),
         Err(refusal) => {
-            let status = StatusCode::from_u16(refusal.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
             let page = html! { (DOCTYPE) p role="alert" { "The figure cannot be shown. " (refusal.detail) } };
-            (status, headers, Html(page.into_string())).into_response()
+            (web::status(refusal.status), headers, Html(page.into_string())).into_response()
         }
     }
 }

@@ -1,13 +1,13 @@
 //! The frame around every page, and the page for a refusal.
 
-use axum::{
-    http::StatusCode,
-    response::{Html, IntoResponse, Response},
-};
+use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
 
 use super::{assets, widgets::Icon, words};
-use crate::domain::{Code, Refusal};
+use crate::{
+    domain::{Code, Refusal},
+    web,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Section {
@@ -79,8 +79,7 @@ impl Page {
                 }
             }
         };
-        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        (status, Html(document.into_string())).into_response()
+        (web::status(self.status), Html(document.into_string())).into_response()
     }
 }
 

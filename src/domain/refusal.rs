@@ -88,6 +88,14 @@ pub struct Refusal {
     pub retry_after: Option<u64>,
 }
 
+/// `None` in place of `not_found`.
+pub fn unless_gone<T>(found: Result<T, Refusal>) -> Result<Option<T>, Refusal> {
+    match found {
+        Err(refusal) if refusal.code == Code::NotFound => Ok(None),
+        found => found.map(Some),
+    }
+}
+
 impl Refusal {
     pub fn invalid(detail: impl Into<String>) -> Self {
         Code::InvalidRequest.refuse(detail)

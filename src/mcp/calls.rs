@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use futures_util::TryStreamExt;
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -167,8 +166,7 @@ impl Call<'_> {
 
     async fn image(&self, figure: &OutputFile) -> Result<ContentBlock, Refusal> {
         let download = self.service.files.download(&self.binding.caller, &figure.id).await?;
-        let bytes: Vec<u8> = download.read(0..download.bytes()).map_ok(Vec::from).try_concat().await?;
-        Ok(ContentBlock::image(STANDARD.encode(bytes), &figure.media_type))
+        Ok(ContentBlock::image(STANDARD.encode(download.whole().await?), &figure.media_type))
     }
 
     async fn read_output(&self) -> Result<CallToolResult, Refusal> {

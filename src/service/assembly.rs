@@ -279,11 +279,6 @@ impl Service {
         tasks.spawn_loop("rate_limits", &submissions, Submissions::keep_forgetting_rates);
 
         let access = Arc::new(Access::start(store.clone(), settings.administrator_key).await);
-        let files = Arc::new(Files {
-            store: store.clone(),
-            spool_folder: settings.engine.spool_folder.clone(),
-            max_bytes: limits.max_file_bytes(),
-        });
         let notebooks = Arc::new(Notebooks {
             store: store.clone(),
             sessions: sessions.clone(),
@@ -324,6 +319,11 @@ impl Service {
                 egress: settings.engine.egress.clone(),
             }),
             exports: Arc::new(Exports { store: store.clone(), records: records.clone(), tasks: tasks.clone() }),
+            files: Arc::new(Files {
+                store: store.clone(),
+                spool_folder: settings.engine.spool_folder.clone(),
+                max_bytes: limits.max_file_bytes(),
+            }),
             health: Arc::new(Health {
                 backend: backend.name,
                 store: store.clone(),
@@ -350,12 +350,7 @@ impl Service {
                 runtimes: runtimes.clone(),
                 comparer,
             }),
-            tool_answers: Arc::new(ToolAnswers {
-                store: store.clone(),
-                queries,
-                jobs: following.jobs.clone(),
-                metrics: metrics.clone(),
-            }),
+            tool_answers: Arc::new(ToolAnswers { store: store.clone(), queries, jobs, metrics: metrics.clone() }),
             tool_calls: Arc::new(ToolCalls { store: store.clone(), parsing: parsing.clone() }),
             tools: Arc::new(Tools {
                 settings: settings.clone(),
@@ -369,7 +364,6 @@ impl Service {
             checks,
             contexts,
             environments,
-            files,
             following,
             handover,
             leases,

@@ -77,6 +77,10 @@ impl Download {
         self.blob.part.sha256
     }
 
+    pub async fn whole(&self) -> Result<Vec<u8>, Refusal> {
+        Ok(self.store.whole_blob(&self.blob).await?)
+    }
+
     /// The whole is checked against its hash as it passes; a smaller range cannot be.
     pub fn read(&self, range: Range<u64>) -> BoxStream<'static, Result<Bytes, Refusal>> {
         let range = range.start.min(self.bytes())..range.end.min(self.bytes());

@@ -9,5 +9,5 @@ mod uploads;
 pub use bodies::{Bodies, FREE, paced};
 pub use budget::Charge;
 pub use headers::{SESSION_COOKIE, bearer, is_own_request, session, text};
-pub use refusals::{Problem, Reply, Written, refusal_of};
+pub use refusals::{Problem, Reply, Written, refusal_of, status};
 pub use uploads::Form;

@@ -20,9 +20,12 @@ impl<E: Into<Refusal>> From<E> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        (StatusCode::from_u16(self.0.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), axum::Extension(self.0))
-            .into_response()
+        (status(self.0.status), axum::Extension(self.0)).into_response()
     }
+}
+
+pub fn status(number: u16) -> StatusCode {
+    StatusCode::from_u16(number).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
 }
 
 /// An extension of a response whose body is a refusal in another protocol's form.

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     compat::shared::unsupported,
-    domain::{Code, Refusal, names::new_id},
+    domain::{Code, Refusal, names::new_id, refusal::unless_gone},
     service::{Download, Upload},
     web::{self, Reply},
 };
@@ -43,7 +43,7 @@ impl Target {
 pub async fn read(sandbox: Sandbox, Query(target): Query<Target>) -> Reply<Response> {
     let (path, Sandbox { shared, lease }) = (target.absolute()?, &sandbox);
     let stored = match paths::in_workspace(&path) {
-        Some(name) => found(shared.service.workspaces.download(&lease.holder, &lease.notebook, name).await)?,
+        Some(name) => unless_gone(shared.service.workspaces.download(&lease.holder, &lease.notebook, name).await)?,
         None => None,
     };
     let file = match stored {
@@ -57,13 +57,6 @@ pub async fn read(sandbox: Sandbox, Query(target): Query<Target>) -> Reply<Respo
     Ok((headers, Body::from_stream(file.read(0..file.bytes()))).into_response())
 }
 
-fn found(file: Result<Download, Refusal>) -> Result<Option<Download>, Refusal> {
-    match file {
-        Err(refusal) if refusal.code == Code::NotFound => Ok(None),
-        file => file.map(Some),
-    }
-}
-
 /// The copy's bytes stay with the command's record, so they can be read after it has been deleted.
 async fn copy_out(sandbox: &Sandbox, path: &str) -> Result<Download, Refusal> {
     let (Sandbox { shared, lease }, copy) = (sandbox, new_id(IN_TRANSIT));
@@ -74,7 +67,7 @@ cp -- "$path" {copy} || {{ rm -f {copy}; exit 1; }}"#
     );
     sandbox.script(path, &script).await?;
     let workspaces = &shared.service.workspaces;
-    let Some(file) = found(workspaces.download(&lease.holder, &lease.notebook, &copy).await)? else {
+    let Some(file) = unless_gone(workspaces.download(&lease.holder, &lease.notebook, &copy).await)? else {
         sandbox.script(&copy, r#"rm -f "$path""#).await?;
         return Err(Code::TooLarge.refuse("The file is over the limit on what is stored (`output_bytes`)."));
     };

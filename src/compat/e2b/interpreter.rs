@@ -108,7 +108,7 @@ async fn run(
     let (id, _) = (submission.id.clone(), accepted.send(Ok(())));
     lines.send(&json!({ "type": "number_of_executions", "execution_count": cell::number(&submission) })).await;
     let has_left = tokio::select! {
-        () = cell::relay(shared, &lease.holder, submission, &mut lines) => false,
+        () = cell::relay(shared, &lease.holder, submission, Style::E2b, &mut lines) => false,
         () = watched.closed() => true,
     };
     if let Some(entered) = entered {

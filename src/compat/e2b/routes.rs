@@ -13,7 +13,7 @@ use super::{connect, files, folders, interpreter, processes, sandbox::Sandbox, s
 use crate::{
     compat::shared::{Shared, refusing_with, unsupported},
     domain::Refusal,
-    web::Reply,
+    web::{self, Reply},
 };
 
 pub fn router() -> Router<Shared> {
@@ -62,8 +62,7 @@ fn control() -> Router<Shared> {
 
 fn refusal(refusal: &Refusal) -> Response {
     let code = if refusal.status == 422 { 400 } else { refusal.status };
-    let status = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    (status, Json(json!({ "code": code, "message": refusal.detail }))).into_response()
+    (web::status(code), Json(json!({ "code": code, "message": refusal.detail }))).into_response()
 }
 
 async fn other(State(shared): State<Shared>, headers: HeaderMap) -> Reply<()> {

@@ -23,7 +23,7 @@ use tokio::{sync::mpsc, time::timeout};
 use super::{
     execute::Execute,
     kernels::Credential,
-    messages::{Outbox, Replies, Request, VERSION},
+    messages::{self, Outbox, Replies, Request, VERSION},
 };
 use crate::{
     compat::shared::{MAX_WEB_SOCKETS, MESSAGE_BYTES, Shared, unsupported},
@@ -206,8 +206,7 @@ impl Connection {
 
 /// Some clients watch only the outputs, and wait for the kernel to be idle.
 async fn refuse_cell(replies: &Replies, refusal: &Refusal) {
-    let why = &refusal.detail;
-    replies.publish("error", &json!({ "ename": "SandboxError", "evalue": why, "traceback": [why] })).await;
+    replies.publish("error", &messages::error(&refusal.detail)).await;
     replies.refuse(refusal).await;
     replies.status("idle").await;
 }

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{kernels::IDLE_LIFE, messages::Replies};
+use super::{
+    kernels::IDLE_LIFE,
+    messages::{Replies, error_reply},
+};
 use crate::{
     compat::{
         cell::{self, Audience, Bundle, Output},
@@ -60,7 +63,7 @@ impl Execute {
                 client.count = cell::number(&submission);
                 let input = json!({ "code": clip(&self.code, TEXT_BYTES), "execution_count": client.count });
                 client.publish("execute_input", &input).await;
-                cell::relay(shared, &lease.holder, submission, &mut client).await;
+                cell::relay(shared, &lease.holder, submission, Style::Jupyter, &mut client).await;
             }
             Err(refusal) => client.show(refusal.into()).await,
         }
@@ -90,8 +93,7 @@ impl Execute {
 
     /// An expression would be code that runs outside any record.
     fn refusals(&self) -> Value {
-        let why = "Tallybox does not evaluate user_expressions. Run it as a cell.";
-        let refused = json!({ "status": "error", "ename": "SandboxError", "evalue": why, "traceback": [why] });
+        let refused = error_reply("Tallybox does not evaluate user_expressions. Run it as a cell.");
         self.user_expressions.iter().flatten().take(100).map(|(name, _)| (clip(name, 200), refused.clone())).collect()
     }
 }

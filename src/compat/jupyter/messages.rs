@@ -61,14 +61,24 @@ impl Request {
     }
 }
 
+/// The content of an `error` message that is the service's, and not the code's.
+pub fn error(why: &str) -> Value {
+    json!({ "ename": "SandboxError", "evalue": why, "traceback": [why] })
+}
+
+pub fn error_reply(why: &str) -> Value {
+    let mut reply = error(why);
+    reply["status"] = "error".into();
+    reply
+}
+
 impl Replies {
     pub async fn reply(&self, content: Value) {
         self.send(self.channel, &self.reply_kind, &content).await;
     }
 
     pub async fn refuse(&self, refusal: &Refusal) {
-        let why = &refusal.detail;
-        self.reply(json!({ "status": "error", "ename": "SandboxError", "evalue": why, "traceback": [why] })).await;
+        self.reply(error_reply(&refusal.detail)).await;
     }
 
     pub async fn publish(&self, kind: &str, content: &impl Serialize) {

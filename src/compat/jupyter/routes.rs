@@ -19,9 +19,9 @@ use super::{
 };
 use crate::{
     compat::shared::{Shared, only_python, refusing_with, unsupported},
-    domain::{Refusal, front::Front},
+    domain::{Refusal, front::Front, refusal::unless_gone},
     service::{Lease, NewNotebook},
-    web::Reply,
+    web::{self, Reply},
 };
 
 const KERNEL_NAME: &str = "python3";
@@ -48,8 +48,7 @@ pub fn router() -> Router<Shared> {
 }
 
 fn refusal(refusal: &Refusal) -> Response {
-    let status = StatusCode::from_u16(refusal.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    (status, Json(json!({ "message": refusal.detail, "reason": refusal.code }))).into_response()
+    (web::status(refusal.status), Json(json!({ "message": refusal.detail, "reason": refusal.code }))).into_response()
 }
 
 async fn other(State(shared): State<Shared>, credential: Credential) -> Reply<()> {
@@ -99,10 +98,7 @@ async fn model(shared: &Shared, lease: &Lease, id: &str) -> Result<Value, Refusa
 async fn list(State(shared): State<Shared>, credential: Credential) -> Reply<Json<Vec<Value>>> {
     let (caller, mut models) = (credential.caller(&shared).await?, Vec::new());
     for lease in shared.service.leases.list(&caller, Front::Jupyter, (None, MAX_LISTED), |_| true).await?.items {
-        match model(&shared, &lease, &in_groups(&lease.id)).await {
-            Err(refusal) if refusal.status == 404 => {}
-            model => models.push(model?),
-        }
+        models.extend(unless_gone(model(&shared, &lease, &in_groups(&lease.id)).await)?);
     }
     Ok(Json(models))
 }

@@ -16,6 +16,7 @@ use crate::{
         ids::{ConversationId, NotebookId},
         names,
         notebook::NotebookSettings,
+        refusal::unless_gone,
     },
     service::access::Access,
     store::{Page, Paging, Store, StoredLease},
@@ -147,11 +148,8 @@ impl Leases {
     /// The lease's own notebook is the oldest and goes last, so the sweep finds what an interrupted call has left.
     async fn end_notebooks(&self, holder: &Principal, conversation: &ConversationId) -> Result<(), Refusal> {
         for notebook in self.notebooks.list(holder, Some(conversation), Paging::new(None, Some(200))?).await?.items {
-            match self.notebooks.delete(holder, &notebook.id).await {
-                // The sweep, here or on another replica, was quicker.
-                Err(refusal) if refusal.status == 404 => {}
-                deleted => deleted?,
-            }
+            // The sweep, here or on another replica, may be quicker.
+            unless_gone(self.notebooks.delete(holder, &notebook.id).await)?;
         }
         Ok(())
     }
