@@ -80,9 +80,16 @@ class Podman:
         with socket.socket(socket.AF_UNIX) as client:
             return client.connect_ex(str(self.socket)) == 0
 
-    def run(self, *arguments):
-        done = subprocess.run(
+    def has_image(self, image):
+        """Listing the images instead would fail while one of them is being removed."""
+        return self._attempt("image", "exists", image).returncode != 1
+
+    def _attempt(self, *arguments):
+        return subprocess.run(
             ["podman", *arguments], env=self.env, cwd=self.folder, capture_output=True, timeout=120, **self.user
         )
+
+    def run(self, *arguments):
+        done = self._attempt(*arguments)
         assert done.returncode == 0, done.stderr
         return done.stdout.decode()

@@ -98,8 +98,9 @@ def test_an_environment_is_built_used_and_removed(podman, tmp_path):
 
         image = record["environment"]["image"]
         assert service.deployment not in podman.run("image", "inspect", image)
+        assert podman.has_image(image)
         service.call("DELETE", path, params={"confirm": "true"})
-        until(lambda: image not in podman.run("images", "-aq", "--no-trunc"), "the image to be removed")
+        until(lambda: not podman.has_image(image), "the image to be removed")
 
 
 def test_containers_end_by_themselves_when_the_service_is_killed(podman, tmp_path):
