@@ -23,6 +23,7 @@ use crate::{
     sandbox::{
         Backend, Identity, Machine,
         docker::{self, Daemon},
+        kubernetes::{self, Cluster},
         local::{self, Confinement, process::Process},
     },
     service::Service,
@@ -157,6 +158,11 @@ pub fn generated_key(config: &Config) -> Result<(String, bool)> {
 
 /// The machine that runs the sandboxes. While the engine does not answer, this one has to stand in for it.
 async fn sandbox_machine(config: &Config) -> Result<Machine> {
+    if config.backend == BackendChoice::Kubernetes {
+        let cluster = Cluster::configured(config.kubernetes()?).await?;
+        let found = tokio::time::timeout(ENGINE_WAIT, cluster.machine()).await.ok().and_then(Result::ok);
+        return Ok(found.unwrap_or_else(|| cluster.machine_without_quota()));
+    }
     if config.uses_docker()?
         && let Ok(Ok(daemon)) = tokio::time::timeout(ENGINE_WAIT, Daemon::connect(&config.socket_search()?)).await
     {
@@ -173,6 +179,9 @@ async fn choose_backend(config: &Config, identity: Identity, tasks: TaskTracker)
     ) -> Result<Backend> {
         let folder = config.data_dir.canonicalize()?.join("environments");
         Ok(local::backend(confinement, config.python.clone(), folder, config.build()?, tasks))
+    }
+    if config.backend == BackendChoice::Kubernetes {
+        return Ok(kubernetes::backend(Cluster::configured(config.kubernetes()?).await?, identity, tasks));
     }
     if config.backend == BackendChoice::Process {
         tracing::warn!(

@@ -3,6 +3,7 @@
 
 mod derived;
 mod judge;
+mod kubernetes;
 mod values;
 
 use std::{
@@ -17,6 +18,7 @@ use clap::{Args, ValueEnum};
 
 use self::{
     judge::JudgeConfig,
+    kubernetes::KubernetesConfig,
     values::{address, duration, web_address},
 };
 use crate::{
@@ -31,6 +33,7 @@ use crate::{
 pub enum BackendChoice {
     Auto,
     Docker,
+    Kubernetes,
     Bubblewrap,
     Process,
 }
@@ -124,13 +127,21 @@ pub struct Config {
     /// Another container runtime, such as gVisor's `runsc`
     #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_DOCKER_RUNTIME")]
     pub docker_runtime: Option<String>,
-    /// Whether to pull the image when Docker lacks it
+    /// Whether to pull an image that Docker or a node lacks
     #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_IMAGE_PULL", default_value = "missing")]
     pub image_pull: Pull,
     /// The host's Python, for the backends without Docker and for packing an image
     #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_PYTHON", default_value = "python3")]
     pub python: PathBuf,
-    /// Where jobs run that name no environment [default: science, or base when the image is set]
+    /// An image to use as `science`, instead of building that. `tallybox build-context` writes what builds one
+    #[arg(
+        long,
+        help_heading = heading::SANDBOXES,
+        env = "TALLYBOX_SCIENCE_IMAGE",
+        value_parser = |name: &str| environment::image_name(name)
+    )]
+    pub science_image: Option<String>,
+    /// Where jobs run that name no environment [default: science, or base when only that has its image set]
     #[arg(
         long,
         help_heading = heading::SANDBOXES,
@@ -170,7 +181,7 @@ pub struct Config {
         value_parser = |changes: &str| Limits::heavy().changed(changes)
     )]
     pub heavy_limits: Option<Limits>,
-    /// Jobs that run at once [default: the CPU count of Docker's machine]
+    /// Jobs that run at once [default: the CPU count of Docker's machine; on Kubernetes what the quota fits, or 8]
     #[arg(long, help_heading = heading::CAPACITY, env = "TALLYBOX_MAX_RUNNING")]
     pub max_running: Option<NonZeroUsize>,
     /// Further jobs, one for each tenant that is running no other [default: the CPU count and at least 4, or 0 when
@@ -265,6 +276,8 @@ pub struct Config {
 
     #[command(flatten)]
     judge: JudgeConfig,
+    #[command(flatten)]
+    kubernetes: KubernetesConfig,
 
     /// Erase conversations, and executions and files outside any, that have not been used for this long, such as `30d`
     #[arg(long, help_heading = heading::OPERATION, env = "TALLYBOX_RETENTION", value_parser = duration)]

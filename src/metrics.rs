@@ -118,7 +118,7 @@ impl Default for Metrics {
             registry,
         };
         // A counter that first appears at 1 has no increase for an alert to see.
-        for operation in ["prepare", "launch", "stream", "reap"] {
+        for operation in ["prepare", "launch", "stream", "reap", "quota"] {
             metrics.engine_errors.with_label_values(&[operation]);
         }
         metrics.executions.with_label_values(&["succeeded", "none"]);

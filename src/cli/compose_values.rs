@@ -7,7 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::sandbox::docker::{DEFAULT_IMAGE, DEFAULT_SOCKET, Daemon, listener};
+use crate::sandbox::{
+    DEFAULT_IMAGE,
+    docker::{DEFAULT_SOCKET, Daemon, listener},
+};
 
 /// `daemon` is the engine at `socket`, if it answers. `None` if there is no such socket.
 pub async fn advice(socket: PathBuf, daemon: Option<&Daemon>) -> Option<String> {

@@ -10,9 +10,9 @@ use super::{
 };
 use crate::{
     app,
-    config::Config,
+    config::{BackendChoice, Config},
     domain::{access::Principal, environment::BASE, json, record::Record, report::Kind, request::ExecRequest},
-    sandbox::docker::Daemon,
+    sandbox::{docker::Daemon, kubernetes::Cluster},
     service::SubmitOptions,
 };
 
@@ -21,6 +21,7 @@ const CGROUPS: &str = "Enable that cgroup controller for the engine; rootless Do
 const RUNTIME: &str =
     "The engine or its runtime ignored a container setting. Check `docker info` and TALLYBOX_DOCKER_RUNTIME.";
 const GVISOR: &str = "gVisor runs its own kernel, and may not apply this limit to what runs inside. Try a newer runsc.";
+const NODE: &str = "Check the kubelet's configuration, the runtime class, and any webhook that changes pods.";
 /// The host sees only gVisor's own system calls, threads and CPU time, and a job sees none of those.
 const HIDDEN_BY_GVISOR: [&str; 3] = ["seccomp", "processes", "cpus"];
 
@@ -37,6 +38,12 @@ const LIMITS: [(&str, &str, Option<Kind>, &str); 10] = [
     ("cpus", "CPU time is limited", None, CGROUPS),
     ("memory_bytes", "memory is limited", Some(Kind::OutOfMemory), CGROUPS),
     ("timeout_seconds", "the deadline ends a job", Some(Kind::Timeout), RUNTIME),
+];
+
+/// What only a pod has to show.
+const IN_A_POD: [(&str, &str, Option<Kind>, &str); 2] = [
+    ("token", "jobs have no service account's token", None, NODE),
+    ("pod_log", "jobs cannot write to the pod's log or status", None, NODE),
 ];
 
 #[derive(Default)]
@@ -70,10 +77,14 @@ impl Findings {
 pub async fn doctor(mut config: Config) -> Result<ExitCode> {
     let mut findings = Findings::default();
     findings.note("database", database(&config).await.map_err(|error| format!("{error:#}")));
-    if !config.uses_docker()? || daemon(&config, &mut findings).await? {
+    let answers = match config.backend {
+        BackendChoice::Kubernetes => cluster(&config, &mut findings).await?,
+        _ => !config.uses_docker()? || daemon(&config, &mut findings).await?,
+    };
+    if answers {
         // The probes are the service's own code, which its tool and policy settings are not meant for.
         (config.default_environment, config.policy_deny) = (Some(BASE.into()), Some("none".into()));
-        (config.disallowed_tools, config.tenant_rate) = (None, None);
+        (config.disallowed_tools, config.tenant_rate, config.science_image) = (None, None, None);
         if let Err(error) = with_service(config, async |scratch| sandbox(scratch, &mut findings).await).await {
             findings.note("sandbox", Err(format!("{error:#}")));
         }
@@ -110,6 +121,21 @@ async fn daemon(config: &Config, findings: &mut Findings) -> Result<bool> {
     Ok(daemon.is_ok())
 }
 
+/// Says whether the API server answers, and lets the service see the namespace.
+async fn cluster(config: &Config, findings: &mut Findings) -> Result<bool> {
+    let settings = config.kubernetes()?;
+    let describe = async {
+        let cluster = Cluster::configured(settings).await?;
+        let (version, jobs) = (cluster.version().await?, cluster.machine().await?.cpus);
+        let Cluster { server, namespace, .. } = cluster;
+        Ok(format!("Kubernetes {version} at {server}, with room in `{namespace}` for {jobs} jobs at once"))
+    };
+    let finding = describe.await.map_err(|error: crate::sandbox::Error| error.to_string());
+    let answers = finding.is_ok();
+    findings.note("cluster", finding);
+    Ok(answers)
+}
+
 async fn sandbox(Scratch { service, .. }: Scratch, findings: &mut Findings) -> Result<()> {
     let ready = service.health.readiness().await?;
     findings.note("image", Ok(format!("{}, on the {} backend", ready.image, ready.backend)));
@@ -129,7 +155,8 @@ async fn sandbox(Scratch { service, .. }: Scratch, findings: &mut Findings) -> R
     let is_true = |record: &Record| record.result.as_ref().is_some_and(|result| result.get() == "true");
     let first = run(format!("{PROBES}\nresult = in_gvisor()"), None).await?;
     let in_gvisor = is_true(&first);
-    for (name, shows, ending, remedy) in LIMITS {
+    let in_pod = ready.backend == "kubernetes";
+    for (name, shows, ending, remedy) in LIMITS.into_iter().chain(IN_A_POD.into_iter().filter(|_| in_pod)) {
         // Docker is expected to enforce everything; the other backends say what they cannot.
         if first.limits.skipped.iter().any(|limit| limit == name) && ready.backend != "docker" {
             findings.skip(name, &format!("the {} backend does not enforce it here", ready.backend));
@@ -149,7 +176,11 @@ async fn sandbox(Scratch { service, .. }: Scratch, findings: &mut Findings) -> R
         };
         let why = record.error.as_ref().map(|error| error.class.clone().unwrap_or_default() + " " + &error.message);
         let why = why.map(|why| format!(" ({})", why.trim())).unwrap_or_default();
-        let remedy = if in_gvisor { GVISOR } else { remedy };
+        let remedy = match () {
+            () if in_gvisor => GVISOR,
+            () if in_pod => NODE,
+            () => remedy,
+        };
         findings.note(
             name,
             if held { Ok(shows.into()) } else { Err(format!("could not show that {shows}{why}. {remedy}")) },

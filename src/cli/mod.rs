@@ -2,6 +2,7 @@
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod allocator;
+mod build_context;
 mod compose_values;
 mod database;
 mod doctor;
@@ -41,8 +42,10 @@ enum Command {
     Run(run::Arguments),
     /// Check a replication package's hashes and receipts, and optionally rerun it
     Verify(verify::Arguments),
-    /// Check Docker, the image and the database, and prove each limit in a real sandbox
+    /// Check the backend, the image and the database, and prove each limit in a real sandbox
     Doctor,
+    /// Write what `docker build` needs to make an environment's image
+    BuildContext(build_context::Arguments),
     /// Create, list and revoke tenants' API keys
     #[command(subcommand)]
     Keys(keys::Command),
@@ -85,6 +88,7 @@ async fn dispatch(Cli { command, config }: Cli) -> Result<ExitCode> {
         Command::Verify(arguments) => return verify::verify(config, arguments).await,
         Command::Doctor => return doctor::doctor(config).await,
         Command::MoveToPostgres(arguments) => return database::move_to_postgres(&config, arguments).await,
+        Command::BuildContext(arguments) => build_context::build_context(&config, arguments).await?,
         Command::Backup(arguments) => database::backup(&config, arguments).await?,
         Command::Usage => database::usage(&config).await?,
         Command::Serve => serve::serve(config).await?,

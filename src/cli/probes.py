@@ -34,7 +34,18 @@ def seccomp(_: Limits) -> bool:
     return status("Seccomp:") == "2"
 
 
+def can_make_socket(family: int, kind: int) -> bool:
+    fd: int = ctypes.CDLL(None).socket(family, kind, 0)
+    if fd >= 0:
+        os.close(fd)
+    return fd >= 0
+
+
 def network(_: Limits) -> bool:
+    # A pod has an interface, but cannot make a socket that would use it.
+    families = (socket.AF_INET, socket.AF_INET6, socket.AF_PACKET)
+    if not any(can_make_socket(family, kind) for family in families for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)):
+        return True
     # Tunnel devices appear in every namespace once their modules are loaded, so it is routes that count.
     with open("/proc/net/route") as routes:
         return len(routes.readlines()) <= 1 and "lo" in (name for _, name in socket.if_nameindex())
@@ -45,6 +56,21 @@ def filesystem(_: Limits) -> bool:
     with open("/proc/mounts") as mounts:
         options = {fields[1]: fields[3].split(",") for fields in map(str.split, mounts)}
     return all("ro" in options[point] for point in options if os.path.commonpath([point, os.__file__]) == point)
+
+
+def mount_points() -> list[str]:
+    with open("/proc/mounts") as mounts:
+        return [line.split()[1] for line in mounts]
+
+
+def token(_: Limits) -> bool:
+    return not any("/secrets/" in point for point in mount_points())
+
+
+def pod_log(_: Limits) -> bool:
+    # The log is the first process's output, and the status takes in a mounted file.
+    files = [*filter(os.path.isfile, mount_points()), "/dev/termination-log", "/proc/1/fd/1", "/proc/1/fd/2"]
+    return not any(os.access(file, os.W_OK) for file in files)
 
 
 def workspace_bytes(limits: Limits) -> bool:

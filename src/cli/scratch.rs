@@ -11,7 +11,7 @@ use tokio::{
 use super::progress::until_ready;
 use crate::{
     app::{self, App},
-    config::Config,
+    config::{BackendChoice, Config},
     domain::names,
     service::Service,
     signing_key,
@@ -63,8 +63,8 @@ pub async fn with_service<T>(mut config: Config, work: impl AsyncFnOnce(Scratch)
     if config.signing_key.is_none() {
         signing_key::create(config.signing_key.insert(folder.path().join("signing-key.pem")))?;
     }
-    // Docker keeps its environments itself, so the working directory need not even be writable.
-    if config.uses_docker()? {
+    // Docker and a cluster keep their images themselves, so the working directory need not even be writable.
+    if config.uses_docker()? || config.backend == BackendChoice::Kubernetes {
         config.data_dir = folder.path().into();
     }
     let had_data_folder = config.data_dir.exists();

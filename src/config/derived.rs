@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::http::HeaderValue;
 use strum::VariantNames;
 
-use super::{BackendChoice, Config, Pull, Reuse, values::list, variable};
+use super::{BackendChoice, Config, Pull, Reuse, kubernetes::Common, values::list, variable};
 use crate::{
     domain::{
         egress::AllowList,
@@ -19,8 +19,9 @@ use crate::{
     engine::{self, EngineSettings, PoolSettings},
     http::HttpSettings,
     sandbox::{
-        Machine,
+        DEFAULT_IMAGE, Machine,
         docker::{self, DockerSettings, SocketSearch},
+        kubernetes::KubernetesSettings,
         recipes::BuildSettings,
     },
     service::{self, Tool},
@@ -128,10 +129,10 @@ impl Config {
                 egress: AllowList(egress.map_err(|why: String| anyhow!("TALLYBOX_EGRESS_ALLOW: {why}"))?),
                 spool_folder: self.data_dir.clone(),
             },
-            default_environment: self
-                .default_environment
-                .clone()
-                .unwrap_or_else(|| if self.image.is_some() { BASE } else { SCIENCE }.into()),
+            default_environment: self.default_environment.clone().unwrap_or_else(|| {
+                if self.image.is_some() && self.science_image.is_none() { BASE } else { SCIENCE }.into()
+            }),
+            science_image: self.science_image.clone(),
             tenant_rate: self.tenant_rate,
             tenant_storage: self.tenant_storage,
             policy: self.policy()?,
@@ -220,6 +221,20 @@ impl Config {
             build: self.build()?,
             links_home: self.fronts()?.contains(&Front::E2b),
             no_fallback: None,
+        })
+    }
+
+    pub fn base_image(&self) -> &str {
+        self.image.as_deref().unwrap_or(DEFAULT_IMAGE)
+    }
+
+    pub fn kubernetes(&self) -> Result<KubernetesSettings> {
+        self.kubernetes.settings(Common {
+            image: self.base_image().into(),
+            pull: self.image_pull == Pull::Missing,
+            max_running: self.max_running.map(usize::from),
+            limits: self.standard_limits.clone().unwrap_or_else(Limits::standard),
+            links_home: self.fronts()?.contains(&Front::E2b),
         })
     }
 

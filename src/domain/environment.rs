@@ -36,6 +36,20 @@ impl Inventory {
         let added = |(name, version): &(&String, &String)| *name != "pip" && base.packages.get(*name) != Some(version);
         self.packages.iter().filter(added).map(|(name, version)| format!("{name}=={version}")).collect()
     }
+
+    /// Those of `requirements` whose package it lacks, or has in another version than is pinned. Ranges are not compared,
+    /// and a requirement with a marker may not apply.
+    pub fn unmet<'a>(&self, requirements: &'a [String]) -> Vec<&'a str> {
+        let is_met = |requirement: &&String| {
+            let pin =
+                requirement.split_once("==").map(|(_, pin)| pin.trim()).filter(|pin| !pin.contains([',', '*', '=']));
+            let release =
+                |version: &str| version.split('+').next().unwrap_or_default().trim_end_matches(".0").to_owned();
+            let found = self.packages.get(&package_name(requirement));
+            requirement.contains(';') || found.is_some_and(|found| pin.is_none_or(|pin| release(pin) == release(found)))
+        };
+        requirements.iter().filter(|requirement| !is_met(requirement)).map(String::as_str).collect()
+    }
 }
 
 /// One successful build.
@@ -45,6 +59,9 @@ pub struct Revision {
     pub id: String,
     #[serde(flatten)]
     pub inventory: Inventory,
+    /// The id of its image, if that was named and not built.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
     /// The requirements that it took from the environment that it extended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inherited: Vec<String>,
@@ -79,6 +96,9 @@ pub struct Environment {
     pub status: BuildStatus,
     /// The environment whose packages and hints it has beside its own.
     pub extends: Option<String>,
+    /// The container image that it names. Then nothing is installed, and the image must hold `packages`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
     /// The requirements that were asked for.
     pub packages: Vec<String>,
     /// The requirements that the latest build took from `extends`.
@@ -109,6 +129,7 @@ impl Environment {
             description,
             status: BuildStatus::Building,
             extends: None,
+            image: None,
             inherited: Vec::new(),
             attempted: Some(packages.clone()),
             packages,
@@ -127,13 +148,13 @@ impl Environment {
         (self.status, self.attempted, self.error) = (BuildStatus::Building, Some(packages), None);
     }
 
-    pub fn finish_build(&mut self, id: String, inventory: Inventory) {
+    pub fn finish_build(&mut self, id: String, inventory: Inventory, image: Option<String>) {
         let number = self.revision.unwrap_or(0) + 1;
         self.packages = self.attempted.take().unwrap_or_else(|| self.packages.clone());
         (self.status, self.error, self.revision) = (BuildStatus::Ready, None, Some(number));
         self.installed.clone_from(&inventory.packages);
         let inherited = self.inherited.clone();
-        self.revisions.push(Revision { number, id, inventory, inherited, built_at: super::clock::now() });
+        self.revisions.push(Revision { number, id, image, inventory, inherited, built_at: super::clock::now() });
     }
 
     pub fn fail_build(&mut self, why: String) {
@@ -206,6 +227,17 @@ pub fn normalise_name(name: &str) -> Result<String, Refusal> {
     Ok(name)
 }
 
+/// Checks the name of a container image, which goes into a pod's spec or a URL.
+pub fn image_name(name: &str) -> Result<String, Refusal> {
+    let name = name.trim();
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
+    let is_step = |step: &str| step.starts_with(|c: char| c.is_ascii_alphanumeric());
+    if name.len() > 512 || !name.chars().all(is_allowed) || !name.split('/').all(is_step) {
+        return Err(Refusal::invalid("`image` must be a name such as `registry.example.org/team/lab:3`."));
+    }
+    Ok(name.into())
+}
+
 /// The normalised package name of each requirement specifier. Anything else that pip would take (an option, a URL, a
 /// path, an archive) is refused.
 pub fn requirement_names<'a>(field: &str, list: impl IntoIterator<Item = &'a String>) -> Result<Vec<String>, Refusal> {
@@ -241,6 +273,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_image_meets_a_requirement_by_its_name_and_its_pin() {
+        let packages = [("scikit-learn", "1.7.0"), ("torch", "2.9.1+cpu")].map(|(name, at)| (name.into(), at.into()));
+        let inventory = Inventory { packages: packages.into(), ..Inventory::default() };
+        let met = ["Scikit_Learn==1.7", "torch == 2.9.1", "torch>=2", "torch==2.*", "pywin32; os_name == 'nt'"];
+        assert_eq!(inventory.unmet(&met.map(String::from)), [""; 0]);
+        assert_eq!(inventory.unmet(&["polars", "torch==2.8"].map(String::from)), ["polars", "torch==2.8"]);
+    }
+
+    #[test]
+    fn an_images_name_cannot_leave_its_place_in_a_url() {
+        assert_eq!(image_name(" example.org:5000/a/b_c:1.2 ").unwrap(), "example.org:5000/a/b_c:1.2");
+        assert!(["", "a b", "../containers", "a/../b", "a?x", "a+b"].iter().all(|name| image_name(name).is_err()));
+    }
+
+    #[test]
     fn names_are_normalised() {
         assert_eq!(normalise_name("  My  Stats__v1.2 ").unwrap(), "my-stats-v1-2");
         assert!(normalise_name("a/b").is_err() && normalise_name("--").is_err());
@@ -255,7 +302,7 @@ mod tests {
         let mut child = Environment::new("child", String::new(), list("Foo_Bar>=2 own"));
         child.inherited = list("foo-bar==1;python_version<'3.11' foo.bar==1.5;python_version>='3.11' kept");
         assert_eq!(child.attempted_requirements(), list("kept Foo_Bar>=2 own"));
-        child.finish_build("rev".into(), Inventory::default());
+        child.finish_build("rev".into(), Inventory::default(), None);
 
         child.begin_build(list("own"));
         child.inherited = list("absent");
@@ -268,7 +315,7 @@ mod tests {
     fn a_package_that_was_removed_or_chosen_is_not_new() {
         let mut science = Environment::new(SCIENCE, String::new(), list("chosen<2"));
         let packages = BTreeMap::from([("removed".into(), "1".into())]);
-        science.finish_build("rev".into(), Inventory { packages, ..Inventory::default() });
+        science.finish_build("rev".into(), Inventory { packages, ..Inventory::default() }, None);
         assert_eq!(science.never_had(list("chosen==3 removed==2 new==1")), list("new==1"));
     }
 

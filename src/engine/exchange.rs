@@ -22,7 +22,7 @@ use crate::{
     },
     metrics::Metrics,
     sandbox::{
-        FromGuest, Sandbox, ToGuest,
+        Death, FromGuest, Sandbox, ToGuest,
         protocol::{Cell, GuestMessage, HostMessage},
     },
     tasks::Tasks,
@@ -171,7 +171,18 @@ impl<'a> Exchange<'a> {
             // Checked here too, since a guest that always has a frame ready would never let the timer fire.
             let message = message.filter(|_| asked_at.is_some() || Instant::now() < deadline);
             let message = match message {
-                Some(message) => message.map_err(|error| self.lost(&error))?,
+                Some(Ok(message)) => message,
+                Some(Err(error)) => {
+                    return Err(Box::new(match from_guest.death().await {
+                        // Kubernetes kills the supervisor with the job.
+                        Some(Death::OutOfMemory) if self.began => {
+                            Outcome::by_host(Kind::OutOfMemory, "The job ran out of memory.")
+                        }
+                        Some(Death::OutOfMemory) => self.lost(&io::Error::other("it ran out of memory")),
+                        Some(Death::Other(why)) => self.lost(&io::Error::other(why)),
+                        None => self.lost(&error),
+                    }));
+                }
                 None if self.began => {
                     return Err(Outcome::by_host(Kind::Timeout, "The job did not end at its deadline.").into());
                 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::Instant;
 
 use super::{
@@ -32,6 +32,10 @@ use crate::{
 };
 
 pub const QUEUE_TIMEOUT: Duration = Duration::from_secs(900);
+/// How often a job asks a backend again that had no room.
+const ASK_FOR_ROOM_EVERY: Duration = Duration::from_millis(500);
+/// The room of a sandbox that has given way takes about this long to come free.
+const GIVE_WAY_EVERY: Duration = Duration::from_secs(4);
 
 pub struct Engine {
     pub pool: Arc<Pool>,
@@ -162,7 +166,7 @@ impl Engine {
             && !exchange.began
             && *start != Start::Cold
             && began.elapsed() < max_wait(spec)
-            && let Ok(fresh) = self.pool.start_for(&self.wanted(spec), max_wait(spec)).await
+            && let Ok(fresh) = self.start_anew(spec, &self.wanted(spec)).await
         {
             (*taken, *start) = fresh;
             outcome = exchange.run(&mut taken.sandbox, &read, false).await;
@@ -211,7 +215,8 @@ impl Engine {
     pub async fn run_alone(&self, spec: &JobSpec, read: ReadInput) -> Result<Report, sandbox::Error> {
         let (image, limits, preload) = (&spec.image, &spec.limits, &spec.required_imports().unwrap_or_default());
         let order = Order { image, limits, preload, reuse: false, max_wait: Duration::MAX };
-        let mut sandbox = self.starter.start_ready(order).await.map_err(|failed| failed.error)?;
+        let start = || self.starter.start_ready(order).map_err(|failed| failed.error);
+        let mut sandbox = self.insist(start(), start).await?;
         let live = LiveJob::default();
         let mut exchange =
             Exchange::new(spec, spec.masker(), (&live, None), &self.settings, &self.tasks, &self.metrics);
@@ -288,8 +293,39 @@ impl Engine {
     ) -> Result<(Taken, Start), sandbox::Error> {
         let began = Instant::now();
         self.notebooks.make_room();
-        let found = self.pool.get(wanted, arrival, max_wait(spec)).await?;
+        let again = || self.pool.start_for(&wanted, max_wait(spec));
+        let found = self.insist(self.pool.get(wanted.clone(), arrival, max_wait(spec)), again).await?;
         self.metrics.phase("sandbox", began.elapsed());
         Ok(found)
+    }
+
+    async fn start_anew(&self, spec: &JobSpec, wanted: &Wanted) -> Result<(Taken, Start), sandbox::Error> {
+        let start = || self.pool.start_for(wanted, max_wait(spec));
+        self.insist(start(), start).await
+    }
+
+    /// Awaits `first`, and tries `again` while the backend has no room. Meanwhile sandboxes that only wait give way.
+    async fn insist<T, Again: Future<Output = Result<T, sandbox::Error>>>(
+        &self,
+        first: impl Future<Output = Result<T, sandbox::Error>>,
+        again: impl Fn() -> Again,
+    ) -> Result<T, sandbox::Error> {
+        let attempts = async {
+            let (began, mut started) = (Instant::now(), first.await);
+            let mut give_way_at = began;
+            while matches!(started, Err(sandbox::Error::NoRoom(_))) && began.elapsed() < self.starter.patience() {
+                if Instant::now() >= give_way_at && (self.pool.give_way() || self.notebooks.give_way()) {
+                    give_way_at = Instant::now() + GIVE_WAY_EVERY;
+                }
+                tokio::time::sleep(ASK_FOR_ROOM_EVERY).await;
+                started = again().await;
+            }
+            started
+        };
+        tokio::select! {
+            biased;
+            started = attempts => started,
+            () = self.tasks.stopping() => Err(sandbox::Error::Unavailable("The service is shutting down.".into())),
+        }
     }
 }

@@ -129,6 +129,18 @@ impl LiveNotebooks {
         self.evict(self.admission.free_memory());
     }
 
+    /// Ends the sandbox that has waited longest, for a job that the backend has no room for. False if none waits.
+    pub(super) fn give_way(&self) -> bool {
+        let waiting = self.alive().into_iter().filter(|(_, usage)| usage.holders == 0);
+        let Some((notebook, _)) = waiting.min_by_key(|(_, usage)| usage.last) else { return false };
+        let usage = notebook.usage.lock();
+        if usage.holders == 0 {
+            notebook.end();
+            self.metrics.notebook_evictions.with_label_values(&["memory"]).inc();
+        }
+        usage.holders == 0
+    }
+
     fn evict(&self, free_memory: u64) {
         let mut waiting = self.alive();
         let mut count = waiting.len();

@@ -263,8 +263,21 @@ impl Pool {
         Ok(Taken { sandbox, kind, served: HashSet::new(), expires: None })
     }
 
-    /// Makes a failed start known.
+    /// Destroys the sandbox that is least missed, and starts no other for a while. False if none waits.
+    pub(super) fn give_way(&self) -> bool {
+        let mut state = self.state.lock();
+        state.last_failed_start = Some(Instant::now());
+        let first =
+            state.waiting.iter().map(|(waiting, _)| waiting).min_by_key(|each| each.contents != Contents::Blank);
+        first.map(|waiting| waiting.id).and_then(|id| state.remove(id)).is_some()
+    }
+
+    /// Makes a failed start known, unless the backend is merely full.
     fn report(&self, error: sandbox::Error) -> sandbox::Error {
+        if matches!(error, sandbox::Error::NoRoom(_)) {
+            self.metrics.engine_error("quota");
+            return error;
+        }
         tracing::warn!(%error, "a sandbox did not start");
         self.metrics.engine_error("launch");
         self.start_failures.send_replace(());

@@ -85,6 +85,7 @@ def _rlimits(limits: Mapping[str, int]) -> dict[str, int]:
         "memory_bytes": limits["memory_bytes"],
         "processes": limits["processes"],
         "open_files": 1024,
+        "has_cgroup": False,
         "file_bytes": 4 * limits["memory_bytes"],
     }
 

@@ -8,6 +8,9 @@ pub enum Error {
     /// The backend did not answer in time. It may only be busy.
     #[error("{0}")]
     TimedOut(String),
+    /// The backend has as many sandboxes as it allows. One can start when another has ended.
+    #[error("{0}")]
+    NoRoom(String),
     #[error("The sandbox image is gone, and is being restored.")]
     ImageMissing,
     #[error("{0}")]

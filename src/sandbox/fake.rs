@@ -11,7 +11,7 @@ use tokio_util::{codec::Framed, sync::CancellationToken, task::TaskTracker};
 use super::{
     Error, Image, Launcher,
     frame::{Codec, Frame},
-    launcher::{Cleanup, Launched},
+    launcher::{Cleanup, Enforcement, Launched},
 };
 use crate::domain::limits::Limits;
 
@@ -23,7 +23,7 @@ pub const ABSENT: &str = "absent";
 pub const FATAL: &str = "fatal";
 
 pub fn image(id: &str) -> Image {
-    Image::local(id.into())
+    Image::plain(id.into())
 }
 
 #[derive(Default)]
@@ -57,7 +57,8 @@ impl Launcher for FakeLauncher {
             output: Box::pin(output),
             stderr: Default::default(),
             scratch: None,
-            self_limited: false,
+            enforcement: Enforcement::ByCgroup,
+            inquest: None,
             cleanup,
         })
     }

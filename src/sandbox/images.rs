@@ -4,6 +4,8 @@ use async_trait::async_trait;
 
 use super::{error::Error, machine::Machine};
 
+pub const DEFAULT_IMAGE: &str = "python:3.12-slim";
+
 /// Is given each line of progress.
 pub type LogLine<'a> = &'a (dyn Fn(&str) + Send + Sync);
 
@@ -19,8 +21,8 @@ pub struct Image {
 }
 
 impl Image {
-    /// A Python on this machine.
-    pub(super) fn local(id: String) -> Self {
+    /// One of which only the id is known.
+    pub(super) fn plain(id: String) -> Self {
         Self { id, volumes: Vec::new(), is_own: false }
     }
 }
@@ -48,6 +50,16 @@ pub trait Images: Send + Sync {
 
     /// Looks for an image by its id or reference.
     async fn find(&self, reference: &str) -> Result<Option<Image>, Error>;
+
+    /// Gets an image that the administrator has named, or that a revision has as its id.
+    async fn fetch(&self, _name: &str, _log: LogLine<'_>) -> Result<Image, Error> {
+        Err(Error::BuildFailed(
+            "This backend runs no container images. Give the environment `packages` instead.".into(),
+        ))
+    }
+
+    /// Lets `find` find the image of one of this deployment's own records, if it can still be had.
+    async fn recall(&self, _id: &str) {}
 
     async fn build(
         &self,

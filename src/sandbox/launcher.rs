@@ -1,14 +1,21 @@
 //! Starting a sandbox, and removing those that nobody uses.
 
-use std::{path::PathBuf, pin::Pin, time::Instant};
+use std::{
+    path::PathBuf,
+    pin::Pin,
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Shared};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::TaskTracker;
 
 use super::{error::Error, images::Image, stderr::Stderr};
 use crate::domain::limits::Limits;
+
+pub(super) const DEPLOYMENT_LABEL: &str = "tallybox.deployment";
+pub(super) const INSTANCE_LABEL: &str = "tallybox.instance";
 
 /// What sandboxes are labelled with, so that no other deployment's or live replica's are ever touched.
 #[derive(Clone, Debug)]
@@ -28,6 +35,11 @@ pub struct Leftover {
 pub trait Launcher: Send + Sync {
     /// Starts `python3 -s -c BOOTSTRAP`, confined.
     async fn launch(&self, image: &Image, limits: &Limits) -> Result<Launched, Error>;
+
+    /// How much longer than on one machine a start may take, and how long a job waits for room. Neither is the job's time.
+    fn patience(&self) -> Duration {
+        Duration::ZERO
+    }
 
     /// When a sandbox last started, which shows that a backend whose checks time out is busy and not hung. `None` on a
     /// backend that has no such checks.
@@ -50,10 +62,30 @@ pub struct Launched {
     pub(super) stderr: Stderr,
     /// Without a mount namespace, the folder that holds the scratch folders.
     pub(super) scratch: Option<PathBuf>,
-    /// No cgroup holds the limits, so the supervisor has to.
-    pub(super) self_limited: bool,
+    pub(super) enforcement: Enforcement,
+    pub(super) inquest: Option<Inquest>,
     pub(super) cleanup: Cleanup,
 }
+
+/// What holds a job to its limits on memory, processes and open files.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Enforcement {
+    ByCgroup,
+    /// The supervisor holds it to the others.
+    MemoryByCgroup,
+    BySupervisor,
+}
+
+/// Why a sandbox has ended, where its backend knows.
+#[derive(Clone, Debug)]
+pub enum Death {
+    OutOfMemory,
+    /// A clause, such as "its pod was evicted".
+    Other(String),
+}
+
+/// Finds that out, once the sandbox's stream has ended.
+pub(super) type Inquest = Shared<BoxFuture<'static, Option<Death>>>;
 
 /// Ends a sandbox when dropped, in a task that shutdown waits for.
 pub(super) struct Cleanup {

@@ -1,18 +1,20 @@
 //! The machine that runs the sandboxes. With Docker Desktop or Colima that is a virtual machine, usually much smaller
-//! than the one that runs the service.
+//! than the one that runs the service. On Kubernetes it is a replica's share of the namespace.
 
 use crate::domain::limits::MIB;
-
-/// What a waiting sandbox takes once it has imported pandas and matplotlib, rounded up.
-const WAITING_SANDBOX_BYTES: u64 = 128 * MIB;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Machine {
     pub cpus: usize,
     pub memory_bytes: Option<u64>,
+    /// What a waiting sandbox takes of that memory. A pod reserves its whole limit.
+    pub waiting_bytes: u64,
 }
 
 impl Machine {
+    /// What a waiting sandbox holds once it has imported pandas and matplotlib, rounded up.
+    pub const RESIDENT_WHILE_WAITING: u64 = 128 * MIB;
+
     /// The machine that this process runs on.
     pub fn local() -> Self {
         let memory_bytes = || {
@@ -20,7 +22,11 @@ impl Machine {
             let kib: u64 = table.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse().ok()?;
             Some(kib * 1024)
         };
-        Self { cpus: std::thread::available_parallelism().map_or(1, usize::from), memory_bytes: memory_bytes() }
+        Self {
+            cpus: std::thread::available_parallelism().map_or(1, usize::from),
+            memory_bytes: memory_bytes(),
+            waiting_bytes: Self::RESIDENT_WHILE_WAITING,
+        }
     }
 
     /// The pool's size when none is set: one sandbox for each CPU, from 2 to 8, or as many as there is room for.
@@ -33,14 +39,15 @@ impl Machine {
         if pool_size == 0 { 0 } else { self.room_for_waiting().saturating_sub(pool_size).min(2) }
     }
 
-    /// The memory for sandboxes that follow demand, when none is set.
+    /// The memory for sandboxes that follow demand, when none is set. The pool counts what they hold, not what they reserve.
     pub fn pool_memory(&self) -> u64 {
-        self.memory_bytes.map_or(1024 * MIB, |bytes| bytes / 10)
+        self.memory_bytes
+            .map_or(1024 * MIB, |bytes| bytes / 10 / self.waiting_bytes.div_ceil(Self::RESIDENT_WHILE_WAITING))
     }
 
     /// How many waiting sandboxes fit in the fifth of the memory that running jobs may not use. At least one.
     fn room_for_waiting(&self) -> usize {
-        self.memory_bytes.map_or(usize::MAX, |bytes| (bytes / 5 / WAITING_SANDBOX_BYTES).max(1) as usize)
+        self.memory_bytes.map_or(usize::MAX, |bytes| (bytes / 5 / self.waiting_bytes).max(1) as usize)
     }
 }
 
@@ -58,7 +65,7 @@ mod tests {
             (10, Some(2048), (3, 0)),
             (2, Some(256), (1, 0)),
         ] {
-            let machine = Machine { cpus, memory_bytes: mib.map(|mib: u64| mib * MIB) };
+            let machine = Machine { cpus, memory_bytes: mib.map(|mib: u64| mib * MIB), ..Machine::local() };
             assert_eq!((machine.pool_size(), machine.preload_slots(machine.pool_size())), expected, "{machine:?}");
             assert_eq!(machine.preload_slots(0), 0);
         }

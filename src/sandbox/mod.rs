@@ -11,6 +11,7 @@ pub mod fake;
 pub mod frame;
 pub mod guest;
 mod images;
+pub mod kubernetes;
 mod launcher;
 pub mod local;
 mod machine;
@@ -24,8 +25,8 @@ mod stderr;
 
 pub use backend::Backend;
 pub use error::Error;
-pub use images::{Base, Image, Images, LogLine};
-pub use launcher::{Identity, Launcher, Leftover};
+pub use images::{Base, DEFAULT_IMAGE, Image, Images, LogLine};
+pub use launcher::{Death, Identity, Launcher, Leftover};
 pub use machine::Machine;
 pub use preload::Preload;
 pub use session::{FromGuest, IDLE_LIMIT, Sandbox, ToGuest};

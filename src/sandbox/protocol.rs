@@ -27,6 +27,8 @@ pub struct Start {
 #[derive(Serialize)]
 pub struct ResourceLimits {
     pub memory_bytes: u64,
+    /// The sandbox has a cgroup of its own, whose counters tell of a kill.
+    pub has_cgroup: bool,
     pub processes: u64,
     pub open_files: u64,
     pub file_bytes: u64,

@@ -25,6 +25,7 @@ pub(super) const MODULE_ARCHIVE: &str = "/opt/env/modules";
 pub const INVENTORY: &str = include_str!("recipes/inventory.py");
 /// A job's code, which writes the file `plotly.js`.
 pub const PLOTLY_SCRIPT: &str = include_str!("recipes/plotly_script.py");
+const DOCKERFILE: &str = include_str!("recipes/environment.dockerfile");
 const SCIENCE: &str = include_str!("recipes/science.txt");
 
 /// The pins of `science` that have no wheel, each with the SHA-256 of its source archive. A wheels-only build runs the
@@ -34,6 +35,8 @@ const TRUSTED_SOURCES: [(&str, &str); 1] =
 
 /// The exit code by which the build script says that it could not reach the package index.
 pub(super) const INDEX_UNREACHABLE: i64 = 75;
+/// Where an image has its font cache.
+pub(super) const FONT_CACHE: &str = "/opt/env/fonts";
 pub(super) const FONT_CACHE_VARIABLE: &str = "TALLYBOX_FONT_CACHE";
 
 pub fn science_requirements() -> Vec<String> {
@@ -80,6 +83,22 @@ impl BuildSettings {
             "module_archive": venv.is_none().then_some([ARCHIVE_MODULES, MODULE_ARCHIVE]),
         });
         format!("{request}\n")
+    }
+
+    /// The files from which `docker build` makes the same environment. They hold no variable, since those may hold passwords.
+    pub fn context(&self, base_image: &str, requirements: &[String]) -> [(&'static str, String); 3] {
+        let request = serde_json::json!({
+            "requirements": requirements, "font_cache": FONT_CACHE, "ca_pem": self.ca_pem,
+            "timeout_seconds": self.timeout.as_secs(),
+        });
+        [
+            (
+                "Dockerfile",
+                format!("ARG BASE_IMAGE={base_image}\n{DOCKERFILE}ENV {FONT_CACHE_VARIABLE}={FONT_CACHE}\n"),
+            ),
+            ("request.json", format!("{request:#}\n")),
+            ("build.py", BUILD.into()),
+        ]
     }
 
     /// Reports each line of a build's output until it ends, and returns the line that best explains a failure.

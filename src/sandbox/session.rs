@@ -12,7 +12,7 @@ use super::{
     error::Error,
     frame::{Codec, Frame},
     guest,
-    launcher::{Cleanup, Launched},
+    launcher::{Cleanup, Death, Enforcement, Inquest, Launched},
     protocol::{GuestMessage, HostMessage, Ready, ResourceLimits, Start},
     stderr::Stderr,
 };
@@ -22,6 +22,8 @@ use crate::domain::limits::Limits;
 pub const IDLE_LIMIT: Duration = Duration::from_secs(900);
 const MAX_WRITE_WAIT: Duration = Duration::from_secs(30);
 const MAX_READY_WAIT: Duration = Duration::from_secs(120);
+/// The supervisor's own measure counts libraries' files, which a cgroup does not, so beside one it gets this limit.
+const UNREACHABLE_BYTES: u64 = 1 << 50;
 const PIECE: usize = 256 * 1024;
 
 pub struct Sandbox {
@@ -39,6 +41,7 @@ pub struct ToGuest {
 pub struct FromGuest {
     frames: BoxStream<'static, io::Result<Frame>>,
     pub(super) stderr: Stderr,
+    pub(super) inquest: Option<Inquest>,
     asked: Preload,
     /// The first `Ready`, which came before any job. Its libraries are among those that were asked for.
     ready: Option<Ready>,
@@ -71,8 +74,13 @@ impl Sandbox {
             compile: matches!(bytecode, Bytecode::Asked),
             workspace: root.join("workspace"),
             tmp: root.join("tmp"),
-            rlimits: launched.self_limited.then_some(ResourceLimits {
-                memory_bytes: limits.memory_bytes,
+            rlimits: (launched.enforcement != Enforcement::ByCgroup).then_some(ResourceLimits {
+                memory_bytes: if launched.enforcement == Enforcement::BySupervisor {
+                    limits.memory_bytes
+                } else {
+                    UNREACHABLE_BYTES
+                },
+                has_cgroup: launched.enforcement == Enforcement::MemoryByCgroup,
                 processes: limits.processes,
                 open_files: limits.open_files,
                 file_bytes: limits.workspace_bytes,
@@ -87,7 +95,8 @@ impl Sandbox {
         frames.set_backpressure_boundary(PIECE);
         let to_guest = ToGuest::new(frames);
         let frames = FramedRead::new(launched.output, Codec).boxed();
-        let from_guest = FromGuest { asked: preload.clone(), ..FromGuest::new(frames, launched.stderr) };
+        let from_guest =
+            FromGuest { asked: preload.clone(), ..FromGuest::new(frames, launched.stderr, launched.inquest) };
         let mut sandbox = Self { to_guest, from_guest, cleanup: launched.cleanup };
         sandbox.to_guest.send(HostMessage::Start(start)).await.map_err(did_not_start)?;
         Ok(sandbox)
@@ -176,8 +185,14 @@ impl ToGuest {
 }
 
 impl FromGuest {
-    pub(super) fn new(frames: BoxStream<'static, io::Result<Frame>>, stderr: Stderr) -> Self {
-        Self { frames, stderr, asked: Preload::default(), ready: None }
+    pub(super) fn new(frames: BoxStream<'static, io::Result<Frame>>, stderr: Stderr, inquest: Option<Inquest>) -> Self {
+        Self { frames, stderr, inquest, asked: Preload::default(), ready: None }
+    }
+
+    /// Why the stream has ended, if it has and the backend knows. Finding out can take some seconds.
+    pub fn death(&self) -> impl Future<Output = Option<Death>> + use<> {
+        let inquest = self.inquest.clone();
+        async move { inquest?.await }
     }
 
     /// What the sandbox has imported ahead, in that order.

@@ -16,6 +16,7 @@ use tokio_util::sync::{CancellationToken, PollSender};
 
 use super::{
     frame::Frame,
+    launcher::Inquest,
     protocol::{GuestMessage, HostMessage, Open},
     session::{FromGuest, Sandbox, ToGuest},
     stderr::Stderr,
@@ -36,6 +37,7 @@ pub struct SharedSandbox {
     outbox: mpsc::Sender<Frame>,
     routes: Arc<Mutex<Routes>>,
     stderr: Stderr,
+    inquest: Option<Inquest>,
     ended: CancellationToken,
 }
 
@@ -46,7 +48,13 @@ impl SharedSandbox {
         let (outbox, queued) = mpsc::channel(QUEUED_FRAMES);
         let routes = Arc::new(Mutex::new(Routes { preloaded: from_guest.preloaded().to_vec(), ..Routes::default() }));
         let ended = CancellationToken::new();
-        let shared = Self { outbox, routes: routes.clone(), stderr: from_guest.stderr.clone(), ended: ended.clone() };
+        let shared = Self {
+            outbox,
+            routes: routes.clone(),
+            stderr: from_guest.stderr.clone(),
+            inquest: from_guest.inquest.clone(),
+            ended: ended.clone(),
+        };
         let carry = async move {
             let _cleanup = cleanup;
             tokio::select! {
@@ -70,7 +78,7 @@ impl SharedSandbox {
         routes.lanes.extend(self.is_alive().then_some((id, sender)));
         let to_guest = ToGuest::new(LaneWriter { id, outbox: PollSender::new(self.outbox.clone()) });
         let frames = stream::poll_fn(move |context| inbox.poll_recv(context)).map(Ok).boxed();
-        (to_guest, FromGuest::new(frames, self.stderr.clone()))
+        (to_guest, FromGuest::new(frames, self.stderr.clone(), self.inquest.clone()))
     }
 
     /// The libraries that it had imported before its first cell.

@@ -22,7 +22,7 @@ pub struct Order<'a> {
     pub preload: &'a Preload,
     /// It can run more than one job.
     pub reuse: bool,
-    /// How long the backend may take.
+    /// How long the backend may take, beyond its own `patience`.
     pub max_wait: Duration,
 }
 
@@ -47,6 +47,10 @@ pub struct Starter {
 impl Starter {
     pub fn new(launcher: Arc<dyn Launcher>) -> Self {
         Self { launcher, bytecode: Mutex::default() }
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.launcher.patience()
     }
 
     /// Returns a sandbox that can be sent a job at once, although its Python may still be starting.
@@ -79,7 +83,7 @@ impl Starter {
             let launched = self.launcher.launch(image, limits).await?;
             Sandbox::start(launched, Launch { limits, preload, reuse, bytecode }).await
         };
-        tokio::time::timeout(max_wait, starting)
+        tokio::time::timeout(max_wait.saturating_add(self.patience()), starting)
             .await
             .map_err(|_| Error::Unavailable("No sandbox started in time. Check the backend, or restart it.".into()))?
     }

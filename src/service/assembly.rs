@@ -224,6 +224,7 @@ impl Service {
             tasks: tasks.clone(),
             instance: instance.clone(),
             max_image_use: Duration::from_secs_f64(limits.heavy.max_timeout_seconds) + settings.engine.pool.idle,
+            science_image: settings.science_image.clone().into(),
             builds: Default::default(),
             changed: Default::default(),
         });

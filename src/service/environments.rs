@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 
 use super::{
     ancestry,
-    availability::BaseImage,
+    availability::{BaseImage, InspectedImage},
     error::shutting_down,
     runtimes::{BUILD_RETRY, Runtimes},
 };
@@ -22,10 +22,13 @@ use crate::{
     domain::{
         Code, Refusal,
         access::Principal,
-        environment::{BASE, BuildStatus, Environment, HintRule, Revision, SCIENCE, normalise_name, requirement_names},
+        environment::{
+            BASE, BuildStatus, Environment, HintRule, Revision, SCIENCE, image_name, normalise_name, requirement_names,
+        },
         names::new_id,
+        shorten::clip,
     },
-    sandbox::{Images, recipes},
+    sandbox::{self, Images, LogLine, recipes},
     store::{Store, StoredEnvironment},
     tasks::Tasks,
 };
@@ -44,12 +47,14 @@ pub struct NewEnvironment {
     /// Requirement specifiers, installed on top of `base`. Each replaces what `extends` asks of the same package.
     #[serde(default)]
     pub packages: Vec<String>,
+    /// A container image to use as it is, instead of building one. It must hold `packages`. Kubernetes needs one.
+    pub image: Option<String>,
     pub description: Option<String>,
     #[serde(default)]
     pub hints: Vec<HintRule>,
 }
 
-/// A change of packages or of `extends` starts a build. An empty change tries a failed build again.
+/// A change of packages, of `extends` or of `image` starts a build. An empty change tries a failed build again.
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EnvironmentChange {
@@ -57,6 +62,10 @@ pub struct EnvironmentChange {
     #[serde(default, deserialize_with = "present")]
     #[schema(value_type = Option<String>)]
     pub extends: Option<Option<String>>,
+    /// Another image to use, or null to build one. Giving the same name again looks up what it stands for now.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub image: Option<Option<String>>,
     #[serde(default)]
     pub add_packages: Vec<String>,
     #[serde(default)]
@@ -107,6 +116,7 @@ fn science() -> Environment {
 fn science_update(science: &Environment) -> Option<Vec<String>> {
     let is_built_in = |revision: &Revision| recipes::is_science_revision(&revision.id);
     match science.revisions.last() {
+        _ if science.image.is_some() => None,
         None => Some(recipes::science_requirements()),
         Some(last) if is_built_in(last) => {
             (last.id != recipes::science_revision_id()).then(recipes::science_requirements)
@@ -127,7 +137,9 @@ pub struct Environments {
     pub(super) tasks: Tasks,
     /// This replica.
     pub(super) instance: String,
-    /// The longest that any job can run.
+    /// The image that the settings name for `science`, until it has been put in use. That happens once, or the old and
+    /// the new replicas of a rolling update would keep undoing each other's.
+    pub(super) science_image: Mutex<Option<String>>,
     /// The longest that a job, or a sandbox in any replica's pool, goes on using an image.
     pub(super) max_image_use: Duration,
     /// Cancels the running build of each environment, by name.
@@ -184,6 +196,7 @@ impl Environments {
             name => Environment::new(name, new.description.unwrap_or_default(), packages),
         };
         environment.hints = new.hints;
+        environment.image = new.image.as_deref().map(image_name).transpose()?;
         environment.extends = ancestry::parent_name(new.extends.as_deref())?;
         self.start_build(StoredEnvironment::new(environment)).await
     }
@@ -205,6 +218,10 @@ impl Environments {
         let extends = change.extends.map(|name| ancestry::parent_name(name.as_deref())).transpose()?;
         let reparented = extends.as_ref().is_some_and(|extends| *extends != environment.extends);
         environment.extends = extends.unwrap_or_else(|| environment.extends.clone());
+        let renamed = change.image.is_some();
+        if let Some(image) = change.image {
+            environment.image = image.as_deref().map(image_name).transpose()?;
+        }
         let retried =
             environment.status == BuildStatus::Failed && change.description.is_none() && change.hints.is_none();
         let packages = match environment.attempted.clone() {
@@ -213,7 +230,7 @@ impl Environments {
         };
         environment.description = change.description.unwrap_or_else(|| environment.description.clone());
         environment.hints = change.hints.unwrap_or_else(|| environment.hints.clone());
-        if !repackaged && !reparented && !retried {
+        if !repackaged && !reparented && !renamed && !retried {
             validate(environment)?;
             self.store.save_environment(&stored).await?;
             return Ok(self.view(stored.environment, None));
@@ -270,18 +287,18 @@ impl Environments {
         }
     }
 
-    /// Builds `science` if it never was, or if this version has more for it. Says whether it started a build.
+    /// Builds `science` if it never was, or if this version or the settings have more for it. Says whether it started a build.
     pub(super) async fn build_science_if_due(self: &Arc<Self>) -> Result<bool, Refusal> {
-        let stored = match self.store.environment(SCIENCE).await? {
-            None => StoredEnvironment::new(science()),
-            Some(mut stored) => {
-                let (Some(packages), None) = (science_update(&stored.environment), &stored.building_on) else {
-                    return Ok(false);
-                };
-                stored.environment.begin_build(packages);
-                stored
-            }
-        };
+        let mut stored = self.store.environment(SCIENCE).await?.unwrap_or_else(|| StoredEnvironment::new(science()));
+        let science = &mut stored.environment;
+        self.science_image
+            .lock()
+            .take_if(|named| science.image.as_ref() == Some(named) && science.status == BuildStatus::Ready);
+        let named = self.science_image.lock().clone();
+        let packages = if named.is_some() { Some(recipes::science_requirements()) } else { science_update(science) };
+        let (Some(packages), None) = (packages, &stored.building_on) else { return Ok(false) };
+        science.image = named;
+        science.begin_build(packages);
         self.start_build(stored).await.map(|_| true)
     }
 
@@ -315,7 +332,9 @@ impl Environments {
             }
         }
         let has_science = find(SCIENCE).is_some_and(|science| science.revision.is_some());
-        let may_update = has_science && self.runtimes.configured_default != SCIENCE && Instant::now() >= *next_science;
+        let is_named = self.science_image.lock().is_some();
+        let may_update =
+            (has_science || is_named) && self.runtimes.configured_default != SCIENCE && Instant::now() >= *next_science;
         if may_update && self.build_science_if_due().await? {
             *next_science = Instant::now() + BUILD_RETRY;
         }
@@ -335,12 +354,14 @@ impl Environments {
                 return drop(saved.send(Err(refusal.into())));
             }
             let requirements = stored.environment.attempted_requirements();
-            let (name, cancel) = (stored.environment.name, CancellationToken::new());
+            let (name, image, cancel) = (stored.environment.name, stored.environment.image, CancellationToken::new());
             environments.builds.lock().insert(name.clone(), cancel.clone());
             let _ = saved.send(Ok(()));
-            let is_science = requirements == recipes::science_requirements();
+            let is_science = image.is_none() && requirements == recipes::science_requirements();
             let id = if is_science { recipes::science_revision_id() } else { new_id("rev") };
-            if cancel.run_until_cancelled(environments.build(&base, &name, &id, &requirements)).await != Some(true) {
+            if cancel.run_until_cancelled(environments.build(&base, &name, &id, &requirements, image.as_deref())).await
+                != Some(true)
+            {
                 // A cancelled build needs a moment to stop writing.
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 environments.discard_revision(&id).await;
@@ -349,8 +370,36 @@ impl Environments {
         was_saved.await.unwrap_or_else(|_| Err(shutting_down())).map(|()| view)
     }
 
+    /// A named image, if it has what the environment asks for. One for `science` may be older than this version's pins.
+    async fn adopt(
+        &self,
+        image: &str,
+        requirements: &[String],
+        log: LogLine<'_>,
+    ) -> Result<InspectedImage, sandbox::Error> {
+        let found = self.runtimes.fetch_and_list(image, log).await?;
+        let unmet = found.inventory.unmet(requirements);
+        if !unmet.is_empty() {
+            let why = format!("The image {image} lacks {}.", clip(&unmet.join(", "), 500));
+            log(&why);
+            if requirements != recipes::science_requirements() {
+                return Err(sandbox::Error::BuildFailed(format!(
+                    "{why} `tallybox build-context` writes what builds one that has all."
+                )));
+            }
+        }
+        Ok(found)
+    }
+
     /// Says whether `id` became a revision of the environment.
-    async fn build(&self, base: &BaseImage, name: &str, id: &str, requirements: &[String]) -> bool {
+    async fn build(
+        &self,
+        base: &BaseImage,
+        name: &str,
+        id: &str,
+        requirements: &[String],
+        image: Option<&str>,
+    ) -> bool {
         let log = Mutex::new(String::new());
         let append = |line: &str| {
             let mut log = log.lock();
@@ -369,8 +418,14 @@ impl Environments {
             }
         };
         tracing::info!(environment = name, "building");
+        let build = async {
+            match image {
+                Some(image) => self.adopt(image, requirements, &append).await,
+                None => self.runtimes.find_or_build(base, id, requirements, &append).await,
+            }
+        };
         let built = tokio::select! {
-            built = self.runtimes.find_or_build(base, id, requirements, &append) => built,
+            built = build => built,
             never = keep_saving => never,
         };
         save_log().await;
@@ -384,7 +439,11 @@ impl Environments {
                 Ok(Some(mut stored)) if stored.building_on.as_ref() == Some(&self.instance) => {
                     stored.building_on = None;
                     match &built {
-                        Ok(built) => stored.environment.finish_build(id.into(), built.inventory.clone()),
+                        Ok(built) => stored.environment.finish_build(
+                            id.into(),
+                            built.inventory.clone(),
+                            image.map(|_| built.image.id.clone()),
+                        ),
                         Err(error) => stored.environment.fail_build(error.to_string()),
                     }
                     if self.store.save_environment(&stored).await.is_ok() {
@@ -399,6 +458,7 @@ impl Environments {
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         };
+        self.science_image.lock().take_if(|named| kept && name == SCIENCE && image == Some(named));
         self.runtimes.recheck.notify_one();
         self.changed.notify_one();
         kept

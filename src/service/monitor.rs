@@ -175,7 +175,7 @@ impl Monitor {
         prepared.note.inspect(|note| self.log_once(note));
         if prepared.machine.cpus != self.assumed_cpus {
             self.log_once(&format!(
-                "Sandboxes have {} CPUs, but the service was sized for {} at start-up. Restart it, or set \
+                "Sandboxes have room for {} jobs at once, but the service was sized for {} at start-up. Restart it, or set \
                  TALLYBOX_MAX_RUNNING and TALLYBOX_POOL_SIZE.",
                 prepared.machine.cpus, self.assumed_cpus
             ));

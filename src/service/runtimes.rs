@@ -204,14 +204,20 @@ impl Runtimes {
         hints: Vec<HintRule>,
     ) -> Result<Runtime, NotBuilt> {
         let revision = environment.revisions.last().ok_or_else(|| NotBuilt::Failed("it has no revision.".into()))?;
-        let built = self.image_of(base, &revision.id, &revision.inventory).await?;
+        let built = self.image_of(base, &revision.id, &revision.inventory, revision.image.as_deref()).await?;
         let (name, revision_id) = (environment.name.clone(), Some(revision.id.clone()));
         let named = RuntimeInfo { name, revision: Some(revision.number), revision_id, ..RuntimeInfo::default() };
         Ok(base.runtime_with(built, named, hints))
     }
 
-    /// Where a record ran: the very image if it is still here, and otherwise its revision built again.
+    /// Where one of this deployment's records ran.
     pub(super) async fn recorded_runtime(self: &Arc<Self>, recorded: &RuntimeInfo) -> Result<Runtime, Refusal> {
+        self.images.recall(&recorded.image).await;
+        self.runtime_like(recorded).await
+    }
+
+    /// Where anyone's record ran: the very image if it is here, and otherwise its revision built again.
+    pub(super) async fn runtime_like(self: &Arc<Self>, recorded: &RuntimeInfo) -> Result<Runtime, Refusal> {
         let base = self.built_on()?;
         let built = match (self.images.find(&recorded.image).await.map_err(unavailable)?, &recorded.revision_id) {
             (Some(image), _) => InspectedImage { image, inventory: recorded.inventory.clone() },
@@ -221,7 +227,9 @@ impl Runtimes {
                 let is_former = recipes::is_science_revision(revision) && *revision != recipes::science_revision_id();
                 let pins = recorded.inventory.pins_over(&base.inspected.inventory);
                 let revision = &if is_former { recipes::revision_id_of_pins(&pins) } else { revision.clone() };
-                self.image_of(&base, revision, &recorded.inventory).await.map_err(|why| why.refuse(&recorded.name))?
+                self.image_of(&base, revision, &recorded.inventory, None)
+                    .await
+                    .map_err(|why| why.refuse(&recorded.name))?
             }
         };
         let hints = match self.store.environment(&recorded.name).await? {
@@ -238,6 +246,7 @@ impl Runtimes {
         base: &Arc<BaseImage>,
         revision: &str,
         stored: &Inventory,
+        named: Option<&str>,
     ) -> Result<InspectedImage, NotBuilt> {
         let search = {
             let mut searches = self.searches.lock();
@@ -246,17 +255,28 @@ impl Runtimes {
                 Some((state, _)) => return state.clone(),
                 None => {}
             }
-            searches.entry(revision.into()).or_insert_with(|| self.start_search(base, revision, stored)).clone()
+            searches.entry(revision.into()).or_insert_with(|| self.start_search(base, revision, stored, named)).clone()
         };
         search.await.unwrap_or_else(|_| Err(NotBuilt::Unusable("The service is shutting down.".into())))
     }
 
-    fn start_search(self: &Arc<Self>, base: &Arc<BaseImage>, revision: &str, stored: &Inventory) -> Search {
+    fn start_search(
+        self: &Arc<Self>,
+        base: &Arc<BaseImage>,
+        revision: &str,
+        stored: &Inventory,
+        named: Option<&str>,
+    ) -> Search {
+        let named = named.map(String::from);
         let (runtimes, base, revision) = (self.clone(), base.clone(), revision.to_owned());
         let pins = stored.pins_over(&base.inspected.inventory);
         let (answer, answered) = oneshot::channel();
         self.tasks.spawn(async move {
-            let state = match runtimes.find_and_list(&base, &revision).await {
+            let found = match &named {
+                Some(image) => runtimes.fetch_and_list(image, &|_| {}).await.map(Some),
+                None => runtimes.find_and_list(&base, &revision).await,
+            };
+            let state = match found {
                 Ok(Some(found)) => {
                     runtimes.note(&revision, Ok(found.clone()));
                     Ok(found)
@@ -279,6 +299,13 @@ impl Runtimes {
         let Some(image) = self.images.find(&reference).await? else { return Ok(None) };
         let _turn = self.listers.acquire().await;
         Ok(Some(InspectedImage { inventory: self.inventory(&image).await?, image }))
+    }
+
+    /// Gets an image that was named instead of built, and looks inside it.
+    pub(super) async fn fetch_and_list(&self, name: &str, log: LogLine<'_>) -> Result<InspectedImage, sandbox::Error> {
+        let _turn = self.listers.acquire().await;
+        let image = self.images.fetch(name, log).await?;
+        Ok(InspectedImage { inventory: self.inventory(&image).await?, image })
     }
 
     /// Starts to build a revision's missing image from `pins`, and returns what to tell callers meanwhile.

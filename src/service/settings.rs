@@ -26,6 +26,8 @@ pub struct Settings {
     pub secret_key: Option<[u8; 32]>,
     pub engine: EngineSettings,
     pub default_environment: String,
+    /// The image that `science` names, instead of being built.
+    pub science_image: Option<String>,
     /// Executions a minute.
     pub tenant_rate: Option<NonZeroU32>,
     /// The most bytes that one tenant may store.

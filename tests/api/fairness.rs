@@ -20,7 +20,10 @@ const RESULTS: &str = "/v1/conversations/c/results";
 #[test]
 fn there_are_spare_slots_by_default_and_a_given_maximum_stays_the_maximum() {
     let slots = |flags: &[&str]| {
-        let engine = config(flags).service(tallybox::sandbox::Machine { cpus: 3, memory_bytes: None }).unwrap().engine;
+        let engine = config(flags)
+            .service(tallybox::sandbox::Machine { cpus: 3, memory_bytes: None, ..tallybox::sandbox::Machine::local() })
+            .unwrap()
+            .engine;
         (engine.max_running, engine.spare_running)
     };
     assert_eq!(slots(&[]), (3, 4));

@@ -10,7 +10,7 @@ from jobs import result, succeeded
 from notebooks import files, is_running, printed, wait_until
 
 MIB = 1 << 20
-RLIMITS = {"memory_bytes": 150 * MIB, "processes": 20, "open_files": 256, "file_bytes": MIB}
+RLIMITS = {"memory_bytes": 150 * MIB, "has_cgroup": False, "processes": 20, "open_files": 256, "file_bytes": MIB}
 HOG = "import time; held = b'x' * (300 << 20); time.sleep(600)"
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 

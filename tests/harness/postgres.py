@@ -21,7 +21,9 @@ class Postgres:
     # A command that each of the server's programs is run through.
     launcher = ()
 
-    def __init__(self):
+    def __init__(self, host="127.0.0.1"):
+        """Another `host` is this machine's end of a link to a test's own network."""
+        self.host = host
         self.binaries = find_binaries()
         self.folder = Path(tempfile.mkdtemp(prefix="tallybox-postgres-"))
         # The server refuses to run as root.
@@ -30,11 +32,13 @@ class Postgres:
             os.chown(self.folder, 65534, 65534)
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
-        self.url = f"postgres://tallybox@127.0.0.1:{self.port}/postgres"
+        self.url = f"postgres://tallybox@{host}:{self.port}/postgres"
 
     def __enter__(self, *options):
         options += ("-U", "tallybox", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
         self.run("initdb", "-D", self.data, *options)
+        if self.host != "127.0.0.1":
+            (self.folder / self.data / "pg_hba.conf").write_text(f"host all all {self.host}/15 trust\n")
         self.start()
         return self
 
@@ -50,7 +54,7 @@ class Postgres:
         return done.stdout
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k '' -c max_connections=200"
+        options = f"-p {self.port} -h {self.host} -k '' -c max_connections=200"
         self.run("pg_ctl", "-D", self.data, "-l", "log", "-o", options, "-w", "start")
 
     def stop(self):

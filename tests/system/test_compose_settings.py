@@ -25,7 +25,7 @@ def test_compose_passes_on_every_setting_and_no_misspelt_one():
     usage = subprocess.run([BINARY, "--help"], capture_output=True, text=True, check=True).stdout
     settings = set(re.findall(r"\[env:\s+(\w+)", usage))
     passed = passed_by("compose.yaml") | passed_by("deploy/compose-ca.yaml")
-    assert settings - passed == FIXED_BY_THE_IMAGE
+    assert {name for name in settings - passed if "_KUBERNETES_" not in name} == FIXED_BY_THE_IMAGE
     assert {name for name in passed | passed_by("deploy/swarm-stack.yaml") if "TALLYBOX" in name} <= settings
 
 

@@ -8,6 +8,7 @@ from typing import TypedDict
 
 class Rlimits(TypedDict):
     memory_bytes: int
+    has_cgroup: bool
     processes: int
     open_files: int
     file_bytes: int

@@ -61,7 +61,8 @@ def main(compile_guest: Callable[[], bytes]) -> NoReturn:
         if start["compile"]:
             host.send(frames.encode(frames.COMPILED, compile_guest()))
             host.drain()
-        counters = Counters(in_container=processes.is_init and not start["rlimits"])
+        has_cgroup = not start["rlimits"] or start["rlimits"]["has_cgroup"]
+        counters = Counters(in_container=processes.is_init and has_cgroup)
         if worker:
             _serve(start, host, processes, counters, stream, worker)
         else:

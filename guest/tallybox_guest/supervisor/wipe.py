@@ -183,7 +183,9 @@ def _ipc_identifiers(kind: str) -> list[int]:
 
 def _network() -> list[bytes]:
     """A closed connection holds its port for a minute, and sockets that were sent through each other outlive a job."""
-    return [kernel.read("net/dev"), kernel.read("net/unix")]
+    # A pod also has an interface that no job can use, whose counters move by themselves.
+    loopback = [line for line in kernel.read("net/dev").splitlines() if line.lstrip().startswith(b"lo:")]
+    return [*loopback, kernel.read("net/unix")]
 
 
 def _settings_of(pid: int) -> list[object]:

@@ -1,4 +1,4 @@
-"""The resource limits that a worker sets on itself, on backends without a cgroup.
+"""The resource limits that a worker sets on itself, on backends where no cgroup holds them all.
 
 Those on memory and processes are only generous backstops: the supervisor enforces the real ones, by polling.
 """
@@ -51,7 +51,13 @@ def _limit_counts(limits: Rlimits) -> None:
 
 
 def _counts_processes_by_namespace() -> bool:
-    """Before Linux 5.14, RLIMIT_NPROC also counts the user's processes outside the sandbox."""
+    """Before Linux 5.14, or with no user namespace of its own, RLIMIT_NPROC also counts processes outside a sandbox."""
+    try:
+        with open("/proc/self/uid_map") as ranges:
+            if ranges.read().split()[2:] != ["1"]:  # A sandbox's own namespace has one user.
+                return False
+    except OSError:
+        return False
     version = os.uname().release.partition("-")[0].split(".")[:2]
     return all(map(str.isdigit, version)) and tuple(map(int, version)) >= (5, 14)
 

@@ -23,11 +23,12 @@ use super::{
 };
 use crate::{
     domain::names::new_id,
-    sandbox::{Error, Identity, launcher::Cleanup, stderr},
+    sandbox::{
+        Error, Identity,
+        launcher::{Cleanup, DEPLOYMENT_LABEL, INSTANCE_LABEL},
+        stderr,
+    },
 };
-
-pub const DEPLOYMENT_LABEL: &str = "tallybox.deployment";
-pub const INSTANCE_LABEL: &str = "tallybox.instance";
 
 pub struct Containers {
     pub identity: Identity,

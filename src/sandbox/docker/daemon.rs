@@ -113,6 +113,7 @@ impl Daemon {
         Machine {
             cpus: positive(self.info.ncpu).map_or_else(|| Machine::local().cpus, |cpus| cpus as usize),
             memory_bytes: positive(self.info.mem_total).map(|bytes| bytes as u64),
+            waiting_bytes: Machine::RESIDENT_WHILE_WAITING,
         }
     }
 

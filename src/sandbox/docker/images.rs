@@ -21,9 +21,9 @@ use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::{
     confinement,
-    containers::{Containers, DEPLOYMENT_LABEL, INSTANCE_LABEL},
+    containers::Containers,
     daemon::{CALL_TIMEOUT, Daemon, call, failed, is_not_found, quick_call},
-    settings::{DEFAULT_IMAGE, DockerSettings},
+    settings::DockerSettings,
 };
 use crate::{
     domain::{
@@ -31,14 +31,14 @@ use crate::{
         limits::{Limits, size},
     },
     sandbox::{
-        Base, Error, Image, Images, LogLine,
-        recipes::{FONT_CACHE_VARIABLE, HostPython, INDEX_UNREACHABLE},
+        Base, DEFAULT_IMAGE, Error, Image, Images, LogLine,
+        launcher::{DEPLOYMENT_LABEL, INSTANCE_LABEL},
+        recipes::{FONT_CACHE, FONT_CACHE_VARIABLE, HostPython, INDEX_UNREACHABLE},
     },
 };
 
 const BUILT: &str = "tallybox-env";
 const PACKED: &str = "tallybox-host-python";
-const FONT_CACHE: &str = "/opt/env/fonts";
 const FIRST_PULL_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PULL_PAUSE: Duration = Duration::from_secs(300);
 
@@ -59,7 +59,8 @@ struct BaseImage {
 pub struct DockerImages {
     containers: Arc<Containers>,
     settings: DockerSettings,
-    failed_pull: Mutex<Option<FailedPull>>,
+    /// By the image's name.
+    failed_pulls: Mutex<HashMap<String, FailedPull>>,
 }
 
 #[async_trait]
@@ -88,6 +89,19 @@ impl Images for DockerImages {
         }
     }
 
+    async fn fetch(&self, name: &str, log: LogLine<'_>) -> Result<Image, Error> {
+        if let Some(image) = self.find(name).await? {
+            return Ok(image);
+        }
+        let absent = |why: String| Error::BuildFailed(format!("The image {name} is not on the engine, and {why}."));
+        if !self.settings.pull {
+            return Err(absent("TALLYBOX_IMAGE_PULL is `never`".into()));
+        }
+        let pulled = self.pull_if_due(&*self.containers.daemon()?, name, log).await;
+        pulled.map_err(|error| absent(format!("pulling it failed ({error})")))?;
+        self.made(name).await
+    }
+
     async fn build(
         &self,
         base: &Image,
@@ -110,7 +124,7 @@ impl Images for DockerImages {
 
 impl DockerImages {
     pub fn new(containers: Arc<Containers>, settings: DockerSettings) -> Self {
-        Self { containers, settings, failed_pull: Mutex::default() }
+        Self { containers, settings, failed_pulls: Mutex::default() }
     }
 
     /// The limits that Docker does not enforce here. It may drop one with only a warning, so a container is created,
@@ -168,13 +182,16 @@ impl DockerImages {
 
     /// The image is looked for every few seconds, but registries ration pulls, so each failure doubles the pause.
     async fn pull_if_due(&self, daemon: &Daemon, name: &str, report: LogLine<'_>) -> Result<(), String> {
-        let pause = match self.failed_pull.lock().clone() {
+        let pause = match self.failed_pulls.lock().get(name).cloned() {
             Some(last) if last.at.elapsed() < last.pause => return Err(last.why),
             Some(last) => (last.pause * 2).min(LONGEST_PULL_PAUSE),
             None => FIRST_PULL_PAUSE,
         };
         let pulled = pull(daemon, name, report).await.map_err(|error| error.to_string());
-        *self.failed_pull.lock() = pulled.clone().err().map(|why| FailedPull { why, at: Instant::now(), pause });
+        match pulled.clone() {
+            Ok(()) => self.failed_pulls.lock().remove(name),
+            Err(why) => self.failed_pulls.lock().insert(name.into(), FailedPull { why, at: Instant::now(), pause }),
+        };
         pulled
     }
 

@@ -9,12 +9,16 @@ use tokio_util::io::StreamReader;
 
 use super::{
     confinement,
-    containers::{Containers, DEPLOYMENT_LABEL, INSTANCE_LABEL},
+    containers::Containers,
     daemon::{call, failed},
 };
 use crate::{
     domain::limits::Limits,
-    sandbox::{Error, Image, Launcher, Leftover, launcher::Launched, stderr::Stderr},
+    sandbox::{
+        Error, Image, Launcher, Leftover,
+        launcher::{DEPLOYMENT_LABEL, Enforcement, INSTANCE_LABEL, Launched},
+        stderr::Stderr,
+    },
 };
 
 pub struct DockerLauncher {
@@ -47,7 +51,8 @@ impl Launcher for DockerLauncher {
             output: Box::pin(StreamReader::new(stdout)),
             stderr,
             scratch: None,
-            self_limited: false,
+            enforcement: Enforcement::ByCgroup,
+            inquest: None,
             cleanup,
         })
     }

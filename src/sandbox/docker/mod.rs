@@ -11,7 +11,7 @@ mod socket;
 use std::sync::Arc;
 
 pub use daemon::Daemon;
-pub use settings::{DEFAULT_IMAGE, DockerSettings};
+pub use settings::DockerSettings;
 pub use socket::{DEFAULT_SOCKET, SocketSearch, listener, parse_endpoint};
 use tokio_util::task::TaskTracker;
 

@@ -5,8 +5,6 @@ use std::path::PathBuf;
 use super::socket::SocketSearch;
 use crate::sandbox::recipes::BuildSettings;
 
-pub const DEFAULT_IMAGE: &str = "python:3.12-slim";
-
 #[derive(Clone)]
 pub struct DockerSettings {
     pub socket: SocketSearch,

@@ -31,7 +31,7 @@ impl<C: Confinement> Images for LocalImages<C> {
         let skipped = self.confinement.prepare(&python, &root, report).await?;
         self.folder.mark_complete(&id)?;
         let description = format!("the host's Python {}", python.version);
-        Ok(Base { image: Image::local(id), description, note: None, machine: Machine::local(), skipped })
+        Ok(Base { image: Image::plain(id), description, note: None, machine: Machine::local(), skipped })
     }
 
     fn reference(&self, base: &Image, revision: &str) -> String {
@@ -42,7 +42,7 @@ impl<C: Confinement> Images for LocalImages<C> {
         // A reference can come from a replication package.
         let ours = reference.starts_with(C::NAME) && !reference.contains('/');
         let found = ours && self.folder.is_complete(reference);
-        Ok(found.then(|| Image::local(reference.into())))
+        Ok(found.then(|| Image::plain(reference.into())))
     }
 
     async fn build(
@@ -80,7 +80,7 @@ impl<C: Confinement> Images for LocalImages<C> {
             return Err(Error::BuildFailed(why));
         }
         self.folder.mark_complete(&id)?;
-        Ok(Image::local(id))
+        Ok(Image::plain(id))
     }
 
     async fn discard(&self, base: &Image, revision: &str) {

@@ -18,7 +18,7 @@ use crate::{
     domain::limits::Limits,
     sandbox::{
         Error, Image, Launcher, guest,
-        launcher::{Cleanup, Launched},
+        launcher::{Cleanup, Enforcement, Launched},
         recipes::FONT_CACHE_VARIABLE,
         stderr::Stderr,
     },
@@ -70,6 +70,14 @@ impl<C: Confinement> Launcher for LocalLauncher<C> {
                 let _ = tokio::fs::remove_dir_all(folder).await;
             }
         });
-        Ok(Launched { input: Box::pin(input), output: Box::pin(output), stderr, scratch, self_limited: true, cleanup })
+        Ok(Launched {
+            input: Box::pin(input),
+            output: Box::pin(output),
+            stderr,
+            scratch,
+            enforcement: Enforcement::BySupervisor,
+            inquest: None,
+            cleanup,
+        })
     }
 }

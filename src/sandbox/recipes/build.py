@@ -3,7 +3,8 @@
 The request is one line of JSON on standard input: `requirements`, `venv`, `env`, `ca_pem`, `font_cache`,
 `timeout_seconds`, `wheels_only`, `trusted_sources` and `module_archive`. The log goes to standard error, with
 credentials masked. Whatever could hold a credential lives in one scratch folder, which is removed at the end. The build
-never outlives its timeout or its standard input.
+never outlives its timeout or its standard input. In a Dockerfile, which gives it no input, the request is in a file that
+the argument names.
 
 Exit codes: 0 built, 1 failed, 2 bad request, 75 the index cannot be reached from this network, 124 timed out,
 143 cancelled.
@@ -96,7 +97,7 @@ class Request:
 
 def read_request() -> Request:
     try:
-        fields = json.loads(sys.stdin.buffer.readline(MAX_REQUEST_BYTES))
+        fields = json.loads(Path(sys.argv[1]).read_bytes() if sys.argv[1:] else sys.stdin.buffer.readline(MAX_REQUEST_BYTES))
         if not isinstance(fields["requirements"], list):
             raise TypeError("requirements must be a list")
         request = Request(
@@ -166,7 +167,8 @@ def end_with_deadline_or_input(seconds: float) -> None:
     for number in (signal.SIGALRM, signal.SIGTERM, signal.SIGINT):
         signal.signal(number, interrupt)
     signal.setitimer(signal.ITIMER_REAL, seconds)
-    threading.Thread(target=watch_input, args=(threading.get_ident(),), daemon=True).start()
+    if not sys.argv[1:]:
+        threading.Thread(target=watch_input, args=(threading.get_ident(),), daemon=True).start()
 
 
 def ignore_interruptions() -> None:

@@ -147,7 +147,8 @@ impl JobRunner {
         admitted: &mut AdmittedJob,
     ) -> Result<(), Box<Outcome>> {
         self.engine.wait_for_turn(admitted, &job.live).await?;
-        let started = self.engine.try_start(spec, admitted).await;
+        let started = job.live.stop.run_until_cancelled(self.engine.try_start(spec, admitted)).await;
+        let started = started.ok_or_else(Outcome::stopped)?;
         started.map_err(|error| Outcome::by_host(Kind::SandboxLost, unavailable(error).detail))?;
         match self.store.mark_running(key, &record.running(admitted.queued())).await {
             Ok(false) => Err(Outcome::stopped().into()),

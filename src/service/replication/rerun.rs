@@ -131,11 +131,11 @@ impl Reruns {
         let mut wanted = record.environment.clone();
         let pins = wanted.inventory.pins_over(&self.runtimes.base()?.inspected.inventory);
         requirement_names("requirements", &pins)?;
-        names::slug("image", &wanted.image.replace([':', '+'], "-").chars().take(100).collect::<String>())?;
+        names::slug("image", &wanted.image.replace([':', '+', '/', '@'], "-").chars().take(100).collect::<String>())?;
         // Named after its contents, so that a package cannot choose which image a build replaces.
         wanted.revision_id = (!pins.is_empty()).then(|| recipes::revision_id_of_pins(&pins));
         loop {
-            match self.runtimes.recorded_runtime(&wanted).await {
+            match self.runtimes.runtime_like(&wanted).await {
                 Err(_) if self.runtimes.is_building() => tokio::time::sleep(Duration::from_millis(500)).await,
                 runtime => return runtime,
             }

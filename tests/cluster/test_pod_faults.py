@@ -1,0 +1,126 @@
+"""Each thing that a cluster can do to a sandbox gives its own cause, and the service gets over it."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness.cluster import NODE
+from harness.jobs import ASYNC, ending, final, read
+from harness.waiting import until
+from notebook_calls import Notebook, state
+
+SLEEP = "import time\nprint('begun', flush=True)\ntime.sleep(100)"
+
+
+def begin(service):
+    """Returns the id of a running job, and its pod."""
+    id = service.exec(SLEEP, headers=ASYNC, profile="heavy")["id"]
+    until(lambda: read(service, id)["stdout"], "the job to begin")
+
+    def is_its(pod):
+        is_heavy = pod["spec"]["containers"][1]["resources"]["limits"]["memory"] == str(2 << 30)
+        return is_heavy and "deletionTimestamp" not in pod["metadata"]
+
+    return id, next(filter(is_its, service.pods()))
+
+
+@pytest.fixture(scope="module")
+def pods(serve_on_cluster):
+    with serve_on_cluster() as service:
+        yield service
+
+
+def test_an_evicted_job_says_so_and_keeps_its_output(cluster, pods):
+    id, pod = begin(pods)
+    name = pod["metadata"]["name"]
+    eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
+    path = f"/api/v1/namespaces/{pods.namespace}/pods/{name}/eviction"
+    cluster.kubectl("create", f"--raw={path}", "--filename=-", input=eviction)
+    record = final(pods, id)
+    assert (ending(record), record["stdout"]) == (("failed", "sandbox_lost"), "begun\n")
+    assert "its pod was evicted" in record["error"]["message"]
+
+
+def test_a_container_that_the_kernel_kills_whole_has_run_out_of_memory(pods):
+    """Files in memory outlast the job's own process, so the supervisor goes too, as every process does on cgroup v2."""
+    notebook = Notebook(pods)
+    fill = "for name, size in (('a', 155), ('/tmp/a', 60)): open(name, 'wb').write(bytes(size << 20))"
+    assert ending(pods.exec(f"{fill}\nheld = b'x' * (400 << 20)")) == ("failed", "out_of_memory")
+    assert ending(notebook.run("held = b'x' * (600 << 20)")) == ("failed", "out_of_memory")
+
+
+def test_waiting_for_a_node_is_not_the_jobs_time(cluster, pods):
+    cluster.kubectl("cordon", NODE)
+    with ThreadPoolExecutor() as threads:
+        try:
+            job = threads.submit(pods.exec, "6 * 7", timeout_seconds=1)
+            until(lambda: "it cannot be scheduled" in pods.log(), "the job to outwait its deadline and the grace")
+        finally:
+            cluster.kubectl("uncordon", NODE)
+        assert job.result()["result"] == 42
+
+
+def test_a_restart_of_the_api_server_costs_only_the_job_that_was_running(cluster, pods):
+    notebook = Notebook(pods)
+    notebook.run("total = 6")
+    id, _ = begin(pods)
+    cluster.kill_api_server()
+    try:
+        assert "API server" in pods.until_unready("cannot be reached")
+        pods.call("POST", "/v1/conversations/meanwhile/results", json={"tool_call_id": "a", "data": [{"kg": 70}]})
+        lost = final(pods, id)
+    finally:
+        cluster.start_api_server()
+    assert ending(lost) == ("failed", "sandbox_lost") and "API server" in lost["error"]["message"]
+    pods.until_ready(seconds=120)
+    assert pods.exec("data[0]['kg']", conversation_id="meanwhile")["result"] == 70
+    record = notebook.run("total * 7")
+    assert (record["result"], state(record)) == (42, ("rebuilt", []))
+    until(lambda: len(pods.pods()) == 1, "only the notebook's pod to be left")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"TALLYBOX_KUBERNETES_NODE_SELECTOR": "pool=none"}, "didn't match Pod's node affinity/selector"),
+        ({"TALLYBOX_KUBERNETES_RUNTIME_CLASS": "absent"}, "TALLYBOX_KUBERNETES_RUNTIME_CLASS"),
+        ({"TALLYBOX_KUBERNETES_NAMESPACE": "absent"}, "Create it, or set TALLYBOX_KUBERNETES_NAMESPACE"),
+        ({"PYTHON_SANDBOX_IMAGE": "absent:1", "TALLYBOX_KUBERNETES_START_TIMEOUT": None}, "absent:1 cannot be pulled"),
+    ],
+)
+def test_a_pod_that_cannot_start_names_its_cause(start_on_cluster, settings, cause):
+    service = start_on_cluster(ready=False, **{"TALLYBOX_KUBERNETES_START_TIMEOUT": "2s", **settings})
+    service.until_unready(cause)
+    assert service.http.post("/v1/exec", json={"code": "1"}).status_code == 503
+
+
+def test_an_account_without_the_role_is_told_what_it_needs(cluster, namespace, start_on_cluster, tmp_path):
+    token = cluster.kubectl("create", "token", "default", f"--namespace={namespace}").stdout.strip()
+    service = start_on_cluster(ready=False, KUBECONFIG=cluster.write_kubeconfig(tmp_path / "weak", token))
+    service.until_unready("needs a role in that namespace")
+
+
+def test_the_quota_sizes_the_service_and_what_waits_gives_way(cluster, namespace, start_on_cluster):
+    cluster.create(namespace, "v1", "ResourceQuota", "few", spec={"hard": {"pods": "3"}})
+    service = start_on_cluster(TALLYBOX_POOL_SIZE=3)
+    until(lambda: service.metric('tallybox_pool_sandboxes{state="waiting"}') == 3, "the pool to fill the quota")
+    # No waiting sandbox suits these, and the quota has room for only one at a time in memory's terms.
+    ids = [service.exec("import time; time.sleep(1)", headers=ASYNC, profile="heavy")["id"] for _ in range(2)]
+    assert service.metric('tallybox_jobs{state="queued"}') == 1
+    assert [final(service, id)["status"] for id in ids] == ["succeeded"] * 2
+    assert service.metric('tallybox_engine_errors_total{operation="quota"}') > 0
+    assert service.call("GET", "/readyz")["note"] is None
+
+
+def test_a_dead_services_pods_end_by_themselves_and_its_successor_deletes_them(start_on_cluster, tmp_path):
+    first = start_on_cluster(TALLYBOX_POOL_SIZE=1, TALLYBOX_PRELOAD_SLOTS=0, TALLYBOX_DATA_DIR=tmp_path / "data")
+    begin(first)
+    first.kill()
+
+    def sandboxes():
+        return [status["state"] for pod in first.pods() for status in pod["status"].get("containerStatuses", [])]
+
+    assert sandboxes()
+    until(lambda: all("terminated" in each for each in sandboxes()), "every container to end", seconds=90)
+    start_on_cluster(TALLYBOX_DATA_DIR=tmp_path / "data")
+    until(lambda: not first.pods(), "its pods to be deleted")
