@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 def read(size: int) -> bytearray:
     content = bytearray(size)
     rest = memoryview(content)
-    while rest:
-        rest = rest[os.readv(0, [rest]) or sys.exit(0) :]
+    with open(0, "rb", buffering=0, closefd=False) as stream:
+        while rest:
+            rest = rest[stream.readinto(rest) or sys.exit(0) :]
     return content
 
 
@@ -59,6 +60,8 @@ class Bundle:
 
 bundle = Bundle()
 sys.meta_path.insert(0, bundle)
+if os.uname().sysname == "wasi":
+    __import__("tallybox_guest.wasi.main").wasi.main.main(bundle.compiled)
 if sys.argv[1:]:
     __import__("tallybox_guest.shared.module_archive").shared.module_archive.install(sys.argv.pop())
 __import__("tallybox_guest.supervisor.main").supervisor.main.main(bundle.compiled)

@@ -5,7 +5,7 @@ use std::{
     io::Write,
     net::SocketAddr,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
@@ -171,17 +171,24 @@ async fn sandbox_machine(config: &Config) -> Result<Machine> {
     Ok(Machine::local())
 }
 
+fn environments_folder(config: &Config) -> Result<PathBuf> {
+    Ok(config.data_dir.canonicalize()?.join("environments"))
+}
+
 async fn choose_backend(config: &Config, identity: Identity, tasks: TaskTracker) -> Result<Backend> {
     fn without_docker<C: Confinement + 'static>(
         config: &Config,
         confinement: C,
         tasks: TaskTracker,
     ) -> Result<Backend> {
-        let folder = config.data_dir.canonicalize()?.join("environments");
-        Ok(local::backend(confinement, config.python.clone(), folder, config.build()?, tasks))
+        Ok(local::backend(confinement, config.python.clone(), environments_folder(config)?, config.build()?, tasks))
     }
     if config.backend == BackendChoice::Kubernetes {
         return Ok(kubernetes::backend(Cluster::configured(config.kubernetes()?).await?, identity, tasks));
+    }
+    if config.backend == BackendChoice::Wasm {
+        let (build, python) = (config.wasm_build.clone(), config.python.clone());
+        return Ok(local::wasm::backend(build, python, environments_folder(config)?, config.build()?, tasks));
     }
     if config.backend == BackendChoice::Process {
         tracing::warn!(

@@ -26,6 +26,7 @@ use crate::{
         environment,
         limits::{Limits, parse_size},
     },
+    sandbox::local::wasm::{self, WasmBuild},
     service,
 };
 
@@ -35,6 +36,7 @@ pub enum BackendChoice {
     Docker,
     Kubernetes,
     Bubblewrap,
+    Wasm,
     Process,
 }
 
@@ -93,7 +95,7 @@ pub struct Config {
     /// `sqlite:PATH` or `postgres://…` [default: SQLite in the data folder]
     #[arg(long, help_heading = heading::FIRST, env = "DATABASE_URL", hide_env_values = true)]
     pub database_url: Option<String>,
-    /// What confines a job. `auto` is Docker if it has a socket, else bubblewrap if it works
+    /// What confines a job. `auto` is Docker if it has a socket, else bubblewrap if it works, and never wasm
     #[arg(long, help_heading = heading::FIRST, env = "TALLYBOX_BACKEND", default_value = "auto")]
     pub backend: BackendChoice,
     /// The `base` environment. When set, it is also the default one [default: python:3.12-slim]
@@ -133,6 +135,9 @@ pub struct Config {
     /// The host's Python, for the backends without Docker and for packing an image
     #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_PYTHON", default_value = "python3")]
     pub python: PathBuf,
+    /// The wheel that holds Python for the `wasm` backend, with its hash
+    #[arg(long, help_heading = heading::SANDBOXES, env = "TALLYBOX_WASM_BUILD", default_value = wasm::DEFAULT_BUILD)]
+    pub wasm_build: WasmBuild,
     /// An image to use as `science`, instead of building that. `tallybox build-context` writes what builds one
     #[arg(
         long,
@@ -141,7 +146,7 @@ pub struct Config {
         value_parser = |name: &str| environment::image_name(name)
     )]
     pub science_image: Option<String>,
-    /// Where jobs run that name no environment [default: science, or base when only that has its image set]
+    /// Where jobs run that name no environment [default: science; base on wasm, or when only that has its image set]
     #[arg(
         long,
         help_heading = heading::SANDBOXES,

@@ -17,6 +17,8 @@ use crate::{
 };
 
 const PROBES: &str = include_str!("probes.py");
+const WASM_PROBES: &str = include_str!("wasm_probes.py");
+const WASMTIME: &str = "Check TALLYBOX_WASM_BUILD.";
 const CGROUPS: &str = "Enable that cgroup controller for the engine; rootless Docker needs cgroup v2 with delegation.";
 const RUNTIME: &str =
     "The engine or its runtime ignored a container setting. Check `docker info` and TALLYBOX_DOCKER_RUNTIME.";
@@ -153,7 +155,9 @@ async fn sandbox(Scratch { service, .. }: Scratch, findings: &mut Findings) -> R
             .map_err(crate::domain::Refusal::from)
     };
     let is_true = |record: &Record| record.result.as_ref().is_some_and(|result| result.get() == "true");
-    let first = run(format!("{PROBES}\nresult = in_gvisor()"), None).await?;
+    let in_wasm = ready.backend == "wasm";
+    let probes = if in_wasm { WASM_PROBES } else { PROBES };
+    let first = run(format!("{probes}\nresult = in_gvisor()"), None).await?;
     let in_gvisor = is_true(&first);
     let in_pod = ready.backend == "kubernetes";
     for (name, shows, ending, remedy) in LIMITS.into_iter().chain(IN_A_POD.into_iter().filter(|_| in_pod)) {
@@ -167,7 +171,7 @@ async fn sandbox(Scratch { service, .. }: Scratch, findings: &mut Findings) -> R
             continue;
         }
         let record =
-            run(format!("{PROBES}\nresult = {name}(limits)"), (ending == Some(Kind::Timeout)).then_some(1.0)).await?;
+            run(format!("{probes}\nresult = {name}(limits)"), (ending == Some(Kind::Timeout)).then_some(1.0)).await?;
         let held = match record.error.as_ref().map(|error| error.kind) {
             // To the host, gVisor is one process, so running out of memory ends the supervisor too.
             Some(Kind::SandboxLost) => in_gvisor && ending == Some(Kind::OutOfMemory),
@@ -179,6 +183,7 @@ async fn sandbox(Scratch { service, .. }: Scratch, findings: &mut Findings) -> R
         let remedy = match () {
             () if in_gvisor => GVISOR,
             () if in_pod => NODE,
+            () if in_wasm => WASMTIME,
             () => remedy,
         };
         findings.note(

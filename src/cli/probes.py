@@ -44,7 +44,9 @@ def can_make_socket(family: int, kind: int) -> bool:
 def network(_: Limits) -> bool:
     # A pod has an interface, but cannot make a socket that would use it.
     families = (socket.AF_INET, socket.AF_INET6, socket.AF_PACKET)
-    if not any(can_make_socket(family, kind) for family in families for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)):
+    if not any(
+        can_make_socket(family, kind) for family in families for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)
+    ):
         return True
     # Tunnel devices appear in every namespace once their modules are loaded, so it is routes that count.
     with open("/proc/net/route") as routes:

@@ -129,10 +129,8 @@ impl Config {
                 egress: AllowList(egress.map_err(|why: String| anyhow!("TALLYBOX_EGRESS_ALLOW: {why}"))?),
                 spool_folder: self.data_dir.clone(),
             },
-            default_environment: self.default_environment.clone().unwrap_or_else(|| {
-                if self.image.is_some() && self.science_image.is_none() { BASE } else { SCIENCE }.into()
-            }),
-            science_image: self.science_image.clone(),
+            default_environment: self.default_environment(),
+            science_image: self.science_image.clone().filter(|_| self.backend != BackendChoice::Wasm),
             tenant_rate: self.tenant_rate,
             tenant_storage: self.tenant_storage,
             policy: self.policy()?,
@@ -146,6 +144,16 @@ impl Config {
             fronts: self.fronts()?,
             disallowed_tools: list(&self.disallowed_tools).into_iter().filter_map(tool).collect(),
         })
+    }
+
+    fn default_environment(&self) -> String {
+        match self.default_environment.as_deref() {
+            // Its one Python has the scientific stack.
+            None | Some(SCIENCE) if self.backend == BackendChoice::Wasm => BASE,
+            None if self.image.is_some() && self.science_image.is_none() => BASE,
+            named => named.unwrap_or(SCIENCE),
+        }
+        .into()
     }
 
     fn fronts(&self) -> Result<Vec<Front>> {

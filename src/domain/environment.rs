@@ -31,6 +31,11 @@ pub struct Inventory {
 }
 
 impl Inventory {
+    /// Then it has no processes, threads or sockets, and no package can be added.
+    pub fn is_webassembly(&self) -> bool {
+        self.arch == "wasm32"
+    }
+
     /// The requirements that rebuild this inventory on top of `base`.
     pub fn pins_over(&self, base: &Self) -> Vec<String> {
         let added = |(name, version): &(&String, &String)| *name != "pip" && base.packages.get(*name) != Some(version);

@@ -11,7 +11,7 @@ use futures_util::future::{BoxFuture, Shared};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::TaskTracker;
 
-use super::{error::Error, images::Image, stderr::Stderr};
+use super::{error::Error, images::Image, protocol::Wasm, stderr::Stderr};
 use crate::domain::limits::Limits;
 
 pub(super) const DEPLOYMENT_LABEL: &str = "tallybox.deployment";
@@ -68,12 +68,12 @@ pub struct Launched {
 }
 
 /// What holds a job to its limits on memory, processes and open files.
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Enforcement {
     ByCgroup,
     /// The supervisor holds it to the others.
     MemoryByCgroup,
     BySupervisor,
+    ByWasmtime(Wasm),
 }
 
 /// Why a sandbox has ended, where its backend knows.

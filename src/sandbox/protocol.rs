@@ -22,6 +22,20 @@ pub struct Start {
     pub tmp: PathBuf,
     pub rlimits: Option<ResourceLimits>,
     pub remove_on_exit: Option<PathBuf>,
+    pub wasm: Option<Wasm>,
+}
+
+/// What the supervisor needs to run its worker in WebAssembly.
+#[derive(Clone, Serialize)]
+pub struct Wasm {
+    pub folder: PathBuf,
+    /// A file of the guest's modules.
+    pub guest: PathBuf,
+    pub bootstrap: &'static str,
+    pub memory_bytes: u64,
+    pub open_files: u64,
+    pub workspace_bytes: u64,
+    pub tmp_bytes: u64,
 }
 
 #[derive(Serialize)]

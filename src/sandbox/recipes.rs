@@ -85,6 +85,15 @@ impl BuildSettings {
         format!("{request}\n")
     }
 
+    /// The line by which the build script only unpacks wheels into `venv`: for each pin, one with one of these hashes.
+    pub(super) fn download_request(&self, hashes: &BTreeMap<String, Vec<String>>, venv: &Path) -> String {
+        let request = serde_json::json!({
+            "requirements": Vec::from_iter(hashes.keys()), "hashes": hashes, "venv": venv, "font_cache": venv,
+            "env": self.variables, "ca_pem": self.ca_pem, "timeout_seconds": self.timeout.as_secs(), "wheels_only": true,
+        });
+        format!("{request}\n")
+    }
+
     /// The files from which `docker build` makes the same environment. They hold no variable, since those may hold passwords.
     pub fn context(&self, base_image: &str, requirements: &[String]) -> [(&'static str, String); 3] {
         let request = serde_json::json!({

@@ -67,6 +67,16 @@ impl Sandbox {
     pub(super) async fn start(mut launched: Launched, launch: Launch<'_>) -> Result<Self, Error> {
         let Launch { limits, preload, reuse, bytecode } = launch;
         let root = launched.scratch.clone().unwrap_or_else(|| PathBuf::from("/"));
+        let supervised = |memory_bytes, has_cgroup| {
+            let Limits { processes, open_files, workspace_bytes: file_bytes, .. } = *limits;
+            Some(ResourceLimits { memory_bytes, has_cgroup, processes, open_files, file_bytes })
+        };
+        let (rlimits, wasm) = match launched.enforcement {
+            Enforcement::ByCgroup => (None, None),
+            Enforcement::MemoryByCgroup => (supervised(UNREACHABLE_BYTES, true), None),
+            Enforcement::BySupervisor => (supervised(limits.memory_bytes, false), None),
+            Enforcement::ByWasmtime(wasm) => (None, Some(wasm)),
+        };
         let start = Start {
             idle_seconds: IDLE_LIMIT.as_secs(),
             preload: preload.libraries().map(String::from).collect(),
@@ -74,17 +84,8 @@ impl Sandbox {
             compile: matches!(bytecode, Bytecode::Asked),
             workspace: root.join("workspace"),
             tmp: root.join("tmp"),
-            rlimits: (launched.enforcement != Enforcement::ByCgroup).then_some(ResourceLimits {
-                memory_bytes: if launched.enforcement == Enforcement::BySupervisor {
-                    limits.memory_bytes
-                } else {
-                    UNREACHABLE_BYTES
-                },
-                has_cgroup: launched.enforcement == Enforcement::MemoryByCgroup,
-                processes: limits.processes,
-                open_files: limits.open_files,
-                file_bytes: limits.workspace_bytes,
-            }),
+            rlimits,
+            wasm,
             remove_on_exit: launched.scratch,
         };
         let modules = if let Bytecode::Known(known) = &bytecode { known } else { guest::SOURCES.as_bytes() };

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     domain::{
         Code, Refusal,
-        environment::{self, BASE, BuildStatus, Environment, HintRule, Inventory},
+        environment::{self, BASE, BuildStatus, Environment, HintRule, Inventory, SCIENCE},
         limits::Limits,
         record::RuntimeInfo,
         report::Kind,
@@ -180,7 +180,8 @@ impl Runtimes {
     /// The current revision of the named environment, or of the default one.
     pub(super) async fn runtime(self: &Arc<Self>, name: Option<&str>) -> Result<Runtime, Refusal> {
         let name = name.map_or_else(|| self.default_name(), environment::normalise_name)?;
-        if name == BASE {
+        let is_whole_stack = || self.base().is_ok_and(|base| base.inspected.inventory.is_webassembly());
+        if name == BASE || (name == SCIENCE && is_whole_stack()) {
             return Ok(self.base()?.runtime());
         }
         let environment = self.stored_environment(&name).await?.environment;

@@ -31,11 +31,15 @@ class Release:
         self.sandboxes = f"{namespace}-sandboxes"
         self.upgrade("--wait", "--timeout=200s")
         self.turns, self.seen = itertools.count(), (0, [])
-        self.http = httpx.Client(headers={"Authorization": f"Bearer {self.keys()['api-key']}"}, trust_env=False, timeout=90)
+        self.http = httpx.Client(
+            headers={"Authorization": f"Bearer {self.keys()['api-key']}"}, trust_env=False, timeout=90
+        )
 
     def upgrade(self, *options):
         values = json.dumps(self.values | {"sandbox": self.values["sandbox"] | {"namespace": self.sandboxes}})
-        self.cluster.helm("upgrade", "--install", "tallybox", CHART, "-n", self.namespace, "-f", "-", *options, input=values)
+        self.cluster.helm(
+            "upgrade", "--install", "tallybox", CHART, "-n", self.namespace, "-f", "-", *options, input=values
+        )
 
     def kubectl(self, *arguments, **options):
         return self.cluster.kubectl(f"--namespace={self.namespace}", *arguments, **options)
@@ -123,7 +127,9 @@ def test_nothing_is_lost_when_a_replica_is_killed_or_all_are_replaced(cluster, r
     assert len(release.ready()) == 2
     with ThreadPoolExecutor() as threads:
         senders = [
-            threads.submit(traffic.keep_sending, traffic.jobs, "import time; time.sleep(0.5); data[0]", data=[{"kg": 7}]),
+            threads.submit(
+                traffic.keep_sending, traffic.jobs, "import time; time.sleep(0.5); data[0]", data=[{"kg": 7}]
+            ),
             threads.submit(traffic.keep_sending, traffic.cells, "count += 1\ncount", notebook_id=traffic.notebook),
         ]
         try:

@@ -95,7 +95,10 @@ def test_an_environment_names_an_image_and_its_records_keep_the_digest(
     service.stop()
     later = start_on_cluster(TALLYBOX_KUBERNETES_PULL_SECRETS="registry", TALLYBOX_SCIENCE_IMAGE=base_image, **settings)
     replay = later.call("POST", f"/v1/executions/{record['id']}/replay")
-    assert (replay["verdict"], replay["execution"]["environment"]["image"]) == ("identical", record["environment"]["image"])
+    assert (replay["verdict"], replay["execution"]["environment"]["image"]) == (
+        "identical",
+        record["environment"]["image"],
+    )
     assert settled(later, "science")["image"] == base_image
 
 

@@ -21,7 +21,9 @@ MAY_IMPORT = {
     "tools": {"shared", "sources", "job", "results"},
     "tallybox": {"results", "tools"},
     "worker": {"shared", "sources", "job", "results", "diagnosis", "adapters", "lineage", "notebook", "tools"},
-    "supervisor": {"shared", "worker"},
+    "wasi": {"shared", "job", "adapters", "worker"},
+    "wasm_host": {"shared"},
+    "supervisor": {"shared", "worker", "wasm_host"},
 }
 FILES = {
     ".".join(path.relative_to(GUEST).with_suffix("").parts).removesuffix(".__init__"): path

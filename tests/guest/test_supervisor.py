@@ -149,7 +149,9 @@ def test_too_many_threads_are_a_process_limit(run):
 
 
 def test_open_files_and_file_size_are_limited_but_a_staged_file_is_not(start_guest, job):
-    guest = start_guest(rlimits={"memory_bytes": 512 * MIB, "has_cgroup": False, "processes": 64, "open_files": 40, "file_bytes": 1000})
+    guest = start_guest(
+        rlimits={"memory_bytes": 512 * MIB, "has_cgroup": False, "processes": 64, "open_files": 40, "file_bytes": 1000}
+    )
     code = """import errno
 for attempt in (lambda: open('out', 'ab', 0).writelines([b'x' * 1000, b'y']), lambda: [open('in') for _ in range(50)]):
     try: attempt()

@@ -205,7 +205,9 @@ class Cluster:
             """)
             self.start("containerd", "--config=containerd.toml")
             self.load(pause)
-        self.start("kubelet", f"--kubeconfig={self.kubeconfig}", "--config=kubelet.yaml", f"--node-ip={self.node_address}")
+        self.start(
+            "kubelet", f"--kubeconfig={self.kubeconfig}", "--config=kubelet.yaml", f"--node-ip={self.node_address}"
+        )
         self._until_success("wait", "--for=condition=Ready", f"node/{NODE}")
 
     def load(self, *images):

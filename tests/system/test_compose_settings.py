@@ -9,7 +9,6 @@ from harness.service import BINARY, ROOT
 # A value meant for the host would be wrong inside the container.
 FIXED_BY_THE_IMAGE = {
     "PYTHON_SANDBOX_DOCKER_HOST",
-    "TALLYBOX_BACKEND",
     "TALLYBOX_DATA_DIR",
     "TALLYBOX_GENERATE_KEY",
     "TALLYBOX_LISTEN",
@@ -24,7 +23,7 @@ def passed_by(file):
 def test_compose_passes_on_every_setting_and_no_misspelt_one():
     usage = subprocess.run([BINARY, "--help"], capture_output=True, text=True, check=True).stdout
     settings = set(re.findall(r"\[env:\s+(\w+)", usage))
-    passed = passed_by("compose.yaml") | passed_by("deploy/compose-ca.yaml")
+    passed = passed_by("compose.yaml") | passed_by("deploy/compose-ca.yaml") | passed_by("compose-wasm.yaml")
     assert {name for name in settings - passed if "_KUBERNETES_" not in name} == FIXED_BY_THE_IMAGE
     assert {name for name in passed | passed_by("deploy/swarm-stack.yaml") if "TALLYBOX" in name} <= settings
 

@@ -23,10 +23,11 @@ _seed = 0
 _branch = ""
 _counts: dict[str, int] = {}
 _fork = ""
+_at_fork = getattr(os, "register_at_fork", lambda **_: None)  # WASI has no fork.
 
 
 def install() -> None:
-    os.register_at_fork(before=_name_fork, after_in_child=lambda: _enter(_fork))
+    _at_fork(before=_name_fork, after_in_child=lambda: _enter(_fork))
     after_import("random", _adapt_random)
     after_import("numpy.random", _adapt_numpy)
     after_import("tempfile", _exempt_tempfile)
@@ -116,7 +117,7 @@ def _adapt_random(random: Any) -> None:
     random.Random.seed = seed
     random.seed = random._inst.seed
     # The module reseeds itself from the system after a fork. Handlers run in order, so this one has the last word.
-    os.register_at_fork(after_in_child=_seed_random)
+    _at_fork(after_in_child=_seed_random)
     _seed_random()
 
 

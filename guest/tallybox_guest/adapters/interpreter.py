@@ -10,6 +10,7 @@ import warnings
 from ..job import paths
 from ..job.import_hooks import after_import, before_import, import_without_collecting
 from ..results import outputs
+from ..shared.origin import IS_WASI
 from . import determinism
 
 TYPE_CHECKING = False
@@ -184,9 +185,10 @@ def _report_thread_failures(threading: Any) -> None:
 
 def _always_fork(context: Any) -> None:
     # The other start methods import the main module again from its file, and the submitted code has none.
-    fork = context._concrete_contexts["fork"]
-    context._concrete_contexts.update(spawn=fork, forkserver=fork)
-    context._default_context._default_context = fork
+    if hasattr(os, "fork"):
+        fork = context._concrete_contexts["fork"]
+        context._concrete_contexts.update(spawn=fork, forkserver=fork)
+        context._default_context._default_context = fork
 
 
 def _resolve_localhost(socket: Any) -> None:
@@ -194,7 +196,7 @@ def _resolve_localhost(socket: Any) -> None:
         is_listed = os.path.getsize("/etc/hosts") > 0
     except OSError:
         is_listed = False
-    if not is_listed:
+    if not is_listed and not IS_WASI:
         from . import loopback
 
         loopback.resolve_localhost(socket)

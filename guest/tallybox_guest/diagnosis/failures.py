@@ -12,9 +12,10 @@ import sys
 from ..job import paths, source
 from ..results import encoding
 from ..shared import endings
+from ..shared.origin import IS_WASI
 from ..shared.tool_error import ToolError
 from ..sources.refusal import TableError
-from . import hints, missing_rows, tracebacks
+from . import hints, missing_rows, tracebacks, webassembly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -120,6 +121,8 @@ def _classify(error: BaseException, job: FailedJob) -> Diagnosis:
     if diagnosis := _refused_host(chain, job):
         return diagnosis
     for link in chain:
+        if IS_WASI and (hint := webassembly.lack(link)):
+            return "blocked", hint
         if diagnosis := _limit(link) or _denial(link, chain, job):
             return diagnosis
     if isinstance(error, ToolError):

@@ -14,6 +14,16 @@ class Rlimits(TypedDict):
     file_bytes: int
 
 
+class Wasm(TypedDict):
+    folder: str
+    guest: str
+    bootstrap: str
+    memory_bytes: int
+    open_files: int
+    workspace_bytes: int
+    tmp_bytes: int
+
+
 class Start(TypedDict):
     idle_seconds: float
     preload: list[str]
@@ -22,6 +32,7 @@ class Start(TypedDict):
     workspace: str
     tmp: str
     rlimits: Rlimits | None
+    wasm: Wasm | None
     remove_on_exit: str | None
 
 

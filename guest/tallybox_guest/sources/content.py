@@ -9,6 +9,7 @@ import mmap
 import os
 
 from ..shared import frames
+from ..shared.origin import IS_WASI
 
 # Smaller files get a descriptor only when SQL reads them, since a turn can have hundreds of results.
 _OWN_FILE_BYTES = 4 << 20
@@ -28,7 +29,7 @@ class Content:
             frames.write_all(self._fd, piece)
         elif isinstance(self._bytes, bytearray):
             self._bytes += piece
-            if self.size >= _OWN_FILE_BYTES:
+            if self.size >= _OWN_FILE_BYTES and not IS_WASI:  # That has neither reader, and cannot map a file.
                 self._move_to_file()
 
     def finish(self) -> None:

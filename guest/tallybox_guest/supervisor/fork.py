@@ -51,6 +51,10 @@ def from_supervisor(start: Start, private: list[int], ready: bytes | None = None
         try:
             for fd in ours + private:
                 os.close(fd)
+            if wasm := start.get("wasm"):
+                from ..wasm_host import main as wasm_host
+
+                wasm_host.main(start, wasm, *pipes)
             # The first worker is forked before the supervisor has shielded itself.
             leave_supervisor(is_shielded=ready is not None)
             from ..worker import main as worker

@@ -43,7 +43,7 @@ def main(compile_guest: Callable[[], bytes]) -> NoReturn:
     _make_scratch(start)
     worker = None
     # Only on Linux can the supervisor tell that no job has changed the template, and adopt a notebook's worker from it.
-    start["reuse"] = start["reuse"] and sys.platform == "linux"
+    start["reuse"] = start["reuse"] and sys.platform == "linux" and not start.get("wasm")
     if not start["reuse"]:
         for path in _folders_for_links(start):
             _link_workspace(path, folder := os.open(path, os.O_RDONLY))

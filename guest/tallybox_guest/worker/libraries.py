@@ -8,7 +8,7 @@ from __future__ import annotations
 # Any job may be given a sandbox that has these. They come first, in this order.
 COMMON = ("stdlib", "numpy", "pandas", "matplotlib")
 
-_STANDARD = "collections csv dataclasses datetime decimal fcntl fractions functools itertools json linecache math"
+_STANDARD = "collections csv dataclasses datetime decimal fractions functools itertools json linecache math"
 _MORE_STANDARD = "operator pathlib random re statistics string textwrap time typing tallybox"
 MODULES = {
     "stdlib": f"{_STANDARD} {_MORE_STANDARD}",

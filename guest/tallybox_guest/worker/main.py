@@ -83,6 +83,11 @@ def main(start: Start, ready: bytes | None, input_fd: int, reports: int, stdout:
         os.dup2(pipe, fd)
         os.close(pipe)
     _end_with_supervisor(input_fd)
+    serve_and_report(start, input_fd, reports, channel)
+
+
+def serve_and_report(start: Start, input_fd: int, reports: int, channel: Channel) -> NoReturn:
+    """All that follows `Ready`."""
     ending = _serve(start, input_fd, reports, channel)
     if channel.send(frames.encode_json(frames.REPORT, {"ending": ending, "usage": usage.measure()})):
         # Exiting would tear down the address space just while the supervisor writes the reply.

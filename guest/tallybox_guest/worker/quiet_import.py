@@ -7,18 +7,19 @@ import importlib
 import os
 
 from ..adapters import determinism
-from ..shared.origin import SUPERVISOR_IS_INIT
+from ..shared.origin import IS_WASI, SUPERVISOR_IS_INIT
 
 
 def import_quietly(modules: list[str], *, will_fork: bool) -> bool:
     """False if an import failed, printed, drew a random number, or left something running, open or changed.
 
-    A thread is no harm unless this process `will_fork` its workers, which would not have it.
+    A thread is no harm unless this process `will_fork` its workers, which would not have it. WASI cannot
+    redirect a descriptor, so there printing goes unnoticed, and is dropped.
     """
     determinism.rewind_global_generators()
     with open(f"{os.environ['TMPDIR']}/printed", "wb") as printed:
         os.unlink(printed.name)
-        streams = {fd: os.dup(fd) for fd in (1, 2)}
+        streams = {fd: os.dup(fd) for fd in (1, 2) if not IS_WASI}
         before = _traces(will_fork)
         try:
             for fd in streams:
@@ -36,11 +37,13 @@ def import_quietly(modules: list[str], *, will_fork: bool) -> bool:
 
 
 def _traces(with_threads: bool) -> list[object]:
-    handlers = [_signal.getsignal(number) for number in _signal.valid_signals()]
+    handlers = [
+        _signal.getsignal(number) for number in (range(1, _signal.NSIG) if IS_WASI else _signal.valid_signals())
+    ]
     # Without namespaces, shared memory is the whole machine's.
     folders = [".", os.environ["TMPDIR"], *(["/dev/shm"] if SUPERVISOR_IS_INIT else [])]
     files = [list(os.walk(folder)) for folder in folders]
-    return [handlers, os.getcwd(), files, _has_children(), *_kernel_traces(with_threads)]
+    return [handlers, os.getcwd(), files, IS_WASI or _has_children(), *_kernel_traces(with_threads)]
 
 
 def _has_children() -> bool:

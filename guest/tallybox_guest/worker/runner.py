@@ -14,6 +14,7 @@ from ..job import paths, source
 from ..results import outputs
 from ..results.sender import Sender
 from ..shared import endings
+from ..shared.origin import IS_WASI
 from . import provision, shutdown
 
 TYPE_CHECKING = False
@@ -241,6 +242,10 @@ class Runner:
             from .. import notebook
 
             notebook.redirect_imports(tree, self.text, self._display_module)
+        if IS_WASI and ("dtype" in self.text or "astype" in self.text):
+            from ..adapters import wide_integers
+
+            wide_integers.rewrite_dtypes(tree)
         self._last_line = tree.body[-1].lineno if tree.body else 1
         self._final_expression = source.keep_final_value(tree)
         if self._needs_watcher(tree):

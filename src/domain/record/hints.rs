@@ -43,6 +43,9 @@ fn remedy(outcome: &Outcome, kind: Kind, record: &RecordFields) -> Option<String
             Some(["The data can be staged as a file instead."].into_iter().chain(heavier).collect::<Vec<_>>().join(" "))
         }
         (Kind::Timeout | Kind::OutOfMemory, _) => heavier.map(String::from),
+        (Kind::MissingModule, _) if record.environment.inventory.is_webassembly() => {
+            Some("In WebAssembly no package can be added. The operator can choose another backend.".into())
+        }
         (Kind::MissingModule, BASE) => {
             Some("An administrator can create an environment that has it (POST /v1/environments).".into())
         }

@@ -113,7 +113,8 @@ pub async fn listener(socket: &Path) -> Option<UCred> {
 pub(super) fn missing(socket: &Path) -> Error {
     Error::Unavailable(format!(
         "There is no Docker socket at {}. Start Docker, or set PYTHON_SANDBOX_DOCKER_HOST to its socket. \
-         With Compose, add `-f compose-python.yaml`, which mounts PYTHON_DOCKER_SOCKET.",
+         With Compose, add `-f compose-python.yaml`, which mounts PYTHON_DOCKER_SOCKET. To do without Docker, \
+         set TALLYBOX_BACKEND=wasm, or with Compose add `-f compose-wasm.yaml`.",
         socket.display()
     ))
 }

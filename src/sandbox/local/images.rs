@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::Stdio, sync::Arc};
 
 use async_trait::async_trait;
-use tokio::io::AsyncWriteExt;
+use tokio::{io::AsyncWriteExt, process::Command};
 
 use super::{
     confinement::{Confinement, Invocation},
@@ -59,25 +59,14 @@ impl<C: Confinement> Images for LocalImages<C> {
         }
         self.discard(base, revision).await;
         let folder = self.folder.join(&id);
-        let start = || {
-            std::fs::create_dir_all(&folder)?;
-            let Invocation { mut command, venv, .. } = self.confinement.build(&self.folder.join(&base.id), &folder)?;
-            command
-                .args(["-I", "-c", recipes::BUILD])
-                .stdin(Stdio::piped())
-                .stdout(Stdio::null())
-                .stderr(Stdio::piped());
-            Ok((command.spawn()?, venv.unwrap_or_default()))
-        };
-        let (mut child, venv) = start().map_err(|error| self.folder.failed(error))?;
-        let (mut input, output) = child.stdin.take().zip(child.stderr.take()).expect("both are piped");
+        let invocation = std::fs::create_dir_all(&folder)
+            .and_then(|()| self.confinement.build(&self.folder.join(&base.id), &folder));
+        let Invocation { command, venv, .. } = invocation.map_err(|error| self.folder.failed(error))?;
+        let venv = venv.unwrap_or_default();
         let request = self.build.request(requirements, Some(&venv), &venv.join("fonts"));
-        // The script ends when its input closes, so that is kept open until the log ends.
-        let (_, why) = tokio::join!(input.write_all(request.as_bytes()), self.build.follow(output, log));
-        let why = why?;
-        if !child.wait().await.is_ok_and(|status| status.success()) {
+        if let Err(error) = run_build(command, &request, &self.build, log).await {
             self.discard(base, revision).await;
-            return Err(Error::BuildFailed(why));
+            return Err(error);
         }
         self.folder.mark_complete(&id)?;
         Ok(Image::plain(id))
@@ -86,4 +75,21 @@ impl<C: Confinement> Images for LocalImages<C> {
     async fn discard(&self, base: &Image, revision: &str) {
         let _ = tokio::fs::remove_dir_all(self.folder.join(&self.reference(base, revision))).await;
     }
+}
+
+/// Runs the build script with `command`, a Python.
+pub(super) async fn run_build(
+    mut command: Command,
+    request: &str,
+    settings: &BuildSettings,
+    log: LogLine<'_>,
+) -> Result<(), Error> {
+    command.args(["-I", "-c", recipes::BUILD]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut child =
+        command.spawn().map_err(|error| Error::Unavailable(format!("The build did not start: {error}.")))?;
+    let (mut input, output) = child.stdin.take().zip(child.stderr.take()).expect("both are piped");
+    // The script ends when its input closes, so that is kept open until the log ends.
+    let (_, why) = tokio::join!(input.write_all(request.as_bytes()), settings.follow(output, log));
+    let why = why?;
+    if child.wait().await.is_ok_and(|status| status.success()) { Ok(()) } else { Err(Error::BuildFailed(why)) }
 }

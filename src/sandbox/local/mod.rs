@@ -1,5 +1,5 @@
-//! The backends that need no Docker. Both run the host's Python as a child process, and keep environments as virtual
-//! environments in the data folder. They differ in how the child is confined.
+//! The backends that run the host's Python as a child process. `bubblewrap` and `process` keep environments as virtual
+//! environments in the data folder, and differ in how the child is confined. `wasm` has one environment.
 
 #[cfg(target_os = "linux")]
 pub mod bubblewrap;
@@ -10,6 +10,7 @@ mod launcher;
 pub mod process;
 #[cfg(target_os = "linux")]
 mod seccomp;
+pub mod wasm;
 
 use std::{path::PathBuf, sync::Arc};
 

@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -43,15 +44,8 @@ impl Confinement for Process {
     }
 
     fn job(&self, _root: &Path, venv: Option<&Path>, _limits: &Limits) -> io::Result<Invocation> {
-        use std::os::unix::fs::PermissionsExt;
         let python = venv.map_or_else(|| self.python.lock().clone(), |venv| venv.join("bin/python"));
-        let scratch =
-            tempfile::Builder::new().prefix("tallybox-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
-        Ok(Invocation {
-            command: Command::new(python),
-            venv: venv.map(Into::into),
-            scratch: Some(scratch.keep().canonicalize()?),
-        })
+        Ok(Invocation { command: Command::new(python), venv: venv.map(Into::into), scratch: Some(scratch_folder()?) })
     }
 
     fn build(&self, _root: &Path, venv: &Path) -> io::Result<Invocation> {
@@ -59,4 +53,14 @@ impl Confinement for Process {
         command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin");
         Ok(Invocation { command, venv: Some(venv.into()), scratch: None })
     }
+}
+
+/// A new folder for a sandbox that has no mounts of its own. The sandbox removes it.
+pub(super) fn scratch_folder() -> io::Result<PathBuf> {
+    tempfile::Builder::new()
+        .prefix("tallybox-")
+        .permissions(PermissionsExt::from_mode(0o700))
+        .tempdir()?
+        .keep()
+        .canonicalize()
 }

@@ -1,7 +1,7 @@
 """Installs an environment's packages, into this container's Python or into a new virtual environment.
 
 The request is one line of JSON on standard input: `requirements`, `venv`, `env`, `ca_pem`, `font_cache`,
-`timeout_seconds`, `wheels_only`, `trusted_sources` and `module_archive`. The log goes to standard error, with
+`timeout_seconds`, `wheels_only`, `trusted_sources`, `hashes` and `module_archive`. The log goes to standard error, with
 credentials masked. Whatever could hold a credential lives in one scratch folder, which is removed at the end. The build
 never outlives its timeout or its standard input. In a Dockerfile, which gives it no input, the request is in a file that
 the argument names.
@@ -91,13 +91,17 @@ class Request:
     wheels_only: bool
     # By exact pin, the SHA-256 of each source archive that is built in spite of `wheels_only`.
     trusted_sources: dict[str, str]
+    # Empty, or for each requirement the SHA-256 of the wheels that will do. Then nothing else is installed.
+    hashes: dict[str, list[str]]
     # Empty, or the script that writes the module archive and the path to give it.
     module_archive: list[str]
 
 
 def read_request() -> Request:
     try:
-        fields = json.loads(Path(sys.argv[1]).read_bytes() if sys.argv[1:] else sys.stdin.buffer.readline(MAX_REQUEST_BYTES))
+        fields = json.loads(
+            Path(sys.argv[1]).read_bytes() if sys.argv[1:] else sys.stdin.buffer.readline(MAX_REQUEST_BYTES)
+        )
         if not isinstance(fields["requirements"], list):
             raise TypeError("requirements must be a list")
         request = Request(
@@ -109,6 +113,7 @@ def read_request() -> Request:
             timeout_seconds=float(fields["timeout_seconds"]),
             wheels_only=bool(fields.get("wheels_only")),
             trusted_sources=dict(fields.get("trusted_sources") or {}),
+            hashes=dict(fields.get("hashes") or {}),
             module_archive=list(fields.get("module_archive") or ()),
         )
         if not 0 < request.timeout_seconds < 1e8:
@@ -347,11 +352,21 @@ class Build:
             if pip.wait() == 0:
                 os.environ["PIP_FIND_LINKS"] = str(wheels)
 
+    def _wanted(self) -> list[str]:
+        """What pip is to install, as its arguments."""
+        if not self._request.hashes:
+            return ["--", *self._request.requirements]
+        lines = (" --hash=sha256:".join([pin, *self._request.hashes[pin]]) for pin in self._request.requirements)
+        listing = self._scratch / "pinned.txt"
+        listing.write_text("\n".join(lines))
+        # These are for another Python than this one.
+        return ["--require-hashes", "--no-deps", "--ignore-requires-python", f"--requirement={listing}"]
+
     def _install(self, sites: list[Path]) -> None:
         self._log.write(f"Installing packages for Python {sys.version.split()[0]}")
         seen = installed_records(sites)
         options = ("--no-compile", "--prefer-binary", "--progress-bar=off", "--no-warn-script-location")
-        pip = self._start("-m", "pip", "install", *options, "--", *self._request.requirements)
+        pip = self._start("-m", "pip", "install", *options, *self._wanted())
         lines: collections.deque[str] = collections.deque(maxlen=200)
         relay = threading.Thread(target=self._relay, args=(pip, lines), daemon=True)
         relay.start()

@@ -61,6 +61,15 @@ pub fn runner() -> Runner {
     Runner { version: env!("CARGO_PKG_VERSION").into(), guest_sha256: *guest::SHA256 }
 }
 
+fn require_no_program_or_network(is_command: bool, hosts: &[String]) -> Result<(), Refusal> {
+    let lack = match () {
+        () if is_command => "has no shell or other programs, so it cannot run a `command`. Send Python as `code`",
+        () if !hosts.is_empty() => "has no sockets, so a job cannot have `network`. Give it the data, or a tool",
+        () => return Ok(()),
+    };
+    Err(Refusal::invalid(format!("This service runs jobs in WebAssembly, which {lack}.")))
+}
+
 pub(in crate::service) struct Planner {
     pub settings: Arc<Settings>,
     pub backend: &'static str,
@@ -146,6 +155,9 @@ impl Planner {
             (None, Some(parent)) => self.runtimes.recorded_runtime(&parent.record.environment).await?,
             (name, _) => self.runtimes.runtime(name.as_deref()).await?,
         };
+        if runtime.info.inventory.is_webassembly() {
+            require_no_program_or_network(is_command, &allowed_hosts)?;
+        }
 
         let is_attempt = matches!(intent, Intent::Run | Intent::Edit(_));
         let retyped_rows = match call {

@@ -29,6 +29,9 @@ const NOTEBOOK: &str = "Each new query replaces `data` and `df`, with any change
     copy under another name. Other variables and files keep what they took from older rows: the reply names those that \
     a call read, and any that were lost. Compute them again when the question is about the new rows.";
 
+const WEBASSEMBLY: &str = "It is WebAssembly: no processes, threads, shell, SQL, Parquet or Arrow. Libraries may return \
+    32-bit integers, so convert counts with `int()` before multiplying them.";
+
 pub struct Installed {
     /// The environment's.
     pub name: String,
@@ -61,6 +64,7 @@ impl ToolContext<'_> {
             self.tool_names(),
             Some(self.answer()),
             Some(self.confinement()),
+            self.installed.as_ref().filter(|found| found.inventory.is_webassembly()).map(|_| WEBASSEMBLY.into()),
             Some(self.installed.as_ref().map_or_else(|| "The installed packages are not known yet.".into(), packages)),
             Some(self.workspace()),
             self.tools(),

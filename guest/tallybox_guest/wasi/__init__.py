@@ -1,0 +1,1 @@
+"""What runs inside a WebAssembly instance, around the same worker as everywhere else."""

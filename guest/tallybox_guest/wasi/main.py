@@ -1,0 +1,42 @@
+"""The worker's start inside an instance."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+from . import posix
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import NoReturn
+
+    from ..shared.messages import Start
+
+
+def main(compile_guest: Callable[[], bytes]) -> NoReturn:
+    """Its argument is `Start`. With none, it prints the guest's bytecode, as the bootstrap reads that."""
+    if not sys.argv[1:]:
+        compiled = compile_guest()
+        sys.stdout.buffer.write(len(compiled).to_bytes(4, "big") + compiled)
+        sys.stdout.flush()
+        os._exit(0)
+    start: Start = json.loads(sys.argv.pop())
+    os.chdir(start["workspace"])
+    posix.install()
+    sys.modules.update(posix.MODULES)
+    from ..adapters import wide_integers
+    from ..job.channel import Channel
+    from ..worker import main as worker
+    from ..worker import rlimits  # noqa: F401
+
+    for name in posix.MODULES:  # They are only good enough for the worker.
+        del sys.modules[name]
+
+    channel = Channel(posix.REPORTS, posix.INPUT)
+    ready = worker.warm_up(start["preload"])
+    wide_integers.install()
+    channel.send(ready)
+    worker.serve_and_report(start, posix.INPUT, posix.REPORTS, channel)
