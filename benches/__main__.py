@@ -5,6 +5,7 @@ import argparse
 from . import (
     answers,
     arrivals,
+    backends,
     client,
     fairness,
     footprint,
@@ -30,6 +31,8 @@ SECTIONS = {
     "notebooks": notebooks.measure,
     "answers": answers.measure,
     "tools": tools.measure,
+    "kubernetes": backends.measure_kubernetes,
+    "wasm": backends.measure_wasm,
     "idle": footprint.measure_idle,
     "scale": scale.measure,
     "staging": footprint.measure_staging,

@@ -26,7 +26,7 @@ def describe() -> str:
     return f"{CORES} cores of {processor}, {memory:.0f} GiB, Linux {platform.release()}, {engine}"
 
 
-def _busy_seconds() -> float:
+def busy_seconds() -> float:
     user, nice, system = Path("/proc/stat").read_text().split(maxsplit=4)[1:4]
     return (int(user) + int(nice) + int(system)) / os.sysconf("SC_CLK_TCK")
 
@@ -41,9 +41,9 @@ class Quiet:
     def wait(self) -> None:
         window, deadline = 0.15, time.monotonic() + self.longest_wait
         while time.monotonic() < deadline:
-            before = _busy_seconds()
+            before = busy_seconds()
             time.sleep(window)
-            if _busy_seconds() - before < window / 4:
+            if busy_seconds() - before < window / 4:
                 return
         self.disturbed += 1
 

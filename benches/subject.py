@@ -94,7 +94,8 @@ class Subject:
     def __init__(self, service: Any) -> None:
         self.service = service
         ready = service.call("GET", "/readyz")
-        expect(ready["environment"] == "science", f"the science environment is missing: {ready['note']}")
+        has_stack = ready["environment"] == "science" or ready["backend"] == "wasm"
+        expect(has_stack, f"the science environment is missing: {ready['note']}")
         self.pool_size = 0 if service.env.get("TALLYBOX_POOL_SIZE") == "0" else self._learn_pool_size()
 
     def client(self) -> Client:
@@ -105,13 +106,15 @@ class Subject:
 
     def _is_full(self) -> bool:
         """Loaded sandboxes count too, since each one occupies a preload slot."""
-        is_starting = self.service.metric("tallybox_pool_starting_sandboxes")
-        return self.pooled("waiting", "loaded") >= self.pool_size and not is_starting
+        return self.pooled("waiting", "loaded") >= self.pool_size and not self._is_starting()
+
+    def _is_starting(self) -> bool:
+        return bool(self.service.metric("tallybox_pool_starting_sandboxes"))
 
     def _learn_pool_size(self) -> int:
-        """The pool counts as full once its size has not changed for a second and no container is still starting."""
+        """The pool counts as full once its size has not changed for a second and no sandbox is still starting."""
         last, deadline = 0, time.monotonic() + 300
-        while (size := self.pooled("waiting")) == 0 or size != last or size != len(self.service.containers()):
+        while (size := self.pooled("waiting")) == 0 or size != last or self._is_starting():
             expect(time.monotonic() < deadline, "the pool did not fill")
             last = size
             time.sleep(1)

@@ -4,6 +4,7 @@ import _socket
 import _thread
 import errno
 import os
+import posix
 import time
 from collections.abc import Callable
 from typing import Any
@@ -28,7 +29,7 @@ def network(_: Limits) -> bool:
 
 
 def filesystem(_: Limits) -> bool:
-    attempts = (lambda: os.mkdir("/usr/local/lib/a"), lambda: os.stat("/etc/passwd"), lambda: os.symlink("..", "a"))
+    attempts = (lambda: os.mkdir("/usr/local/lib/a"), lambda: os.stat("/etc/passwd"), lambda: posix.symlink("..", "a"))
     return all(map(fails, attempts))
 
 

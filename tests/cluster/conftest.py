@@ -1,4 +1,4 @@
-"""One real cluster for all of these tests. Some stop its API server, so they run one after another."""
+"""A real cluster for each file of these tests. One is ready in seconds, and takes CPU for as long as it runs."""
 
 import contextlib
 import itertools
@@ -10,14 +10,14 @@ from harness.service import checked_service
 from harness.waiting import until
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cluster():
     require(has_docker() and not missing(), f"a Docker engine, and to start a cluster {', '.join(missing())}")
     with Cluster() as running:
         yield running
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def base_image(cluster, service):
     """The image that `service` runs its jobs in on Docker, now on the node too."""
     cluster.load(tag := tag_of(service.exec("pass")))
@@ -40,7 +40,7 @@ def serving_on(cluster, folder, namespace, image, **settings):
         until(lambda: all("deletionTimestamp" in pod["metadata"] for pod in service.pods()), "its pods to be deleted")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def serve_on_cluster(cluster, base_image, tmp_path_factory):
     def serve(**settings):
         return serving_on(cluster, tmp_path_factory.mktemp("service"), cluster.new_namespace(), base_image, **settings)

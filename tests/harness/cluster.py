@@ -59,10 +59,6 @@ class Cluster:
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="tallybox-cluster-"))
         self.kubeconfig = self.folder / "kubeconfig"
-        # From the range that is set aside for tests of networks.
-        number = secrets.randbelow(250)
-        self.link, self.pod_addresses = f"tallybox{number}", f"198.19.{number}.0/24"
-        self.host_address, self.node_address = f"198.18.{number}.1", f"198.18.{number}.2"
         self.programs = {}
 
     def __enter__(self):
@@ -108,7 +104,13 @@ class Cluster:
         return child_of(self.programs[program].pid)
 
     def _make_machine(self):
-        run("ip", "link", "add", self.link, "type", "veth", "peer", "name", "eth0", "netns", self.init)
+        # The link's name claims its number, and so its addresses. They are of the range for tests of networks.
+        cable = ("type", "veth", "peer", "name", "eth0", "netns", self.init)
+        number = next(
+            n for n in range(250) if run("ip", "link", "add", f"tallybox{n}", *cable, check=False).returncode == 0
+        )
+        self.link, self.pod_addresses = f"tallybox{number}", f"198.19.{number}.0/24"
+        self.host_address, self.node_address = f"198.18.{number}.1", f"198.18.{number}.2"
         run("ip", "address", "add", f"{self.host_address}/24", "dev", self.link)
         run("ip", "link", "set", self.link, "up")
         self.on_node(f"""

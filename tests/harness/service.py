@@ -37,6 +37,12 @@ def docker(*arguments):
     return subprocess.run(["docker", *arguments], check=True, capture_output=True, text=True, timeout=120).stdout
 
 
+def wasm_settings(folder):
+    """Services share one data folder, in which scripts/wasm-python has compiled Python. Each has its own database."""
+    database = f"sqlite:{Path(folder).absolute()}/tallybox.db"
+    return {"TALLYBOX_BACKEND": "wasm", "TALLYBOX_DATA_DIR": ROOT / "target/wasm", "DATABASE_URL": database}
+
+
 def reuse_packed_python(environments):
     """Bubblewrap's copy of Python takes many seconds to make. The Rust tests, which run first, have left one."""
     for mark in ROOT.glob("target/tmp/data/environments/bubblewrap-*/.complete"):

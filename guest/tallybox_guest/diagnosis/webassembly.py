@@ -27,5 +27,5 @@ def lack(error: BaseException) -> str | None:
     if "unknown url type: https" in message or (isinstance(error, ImportError) and name == "_ssl"):
         return "Network access was blocked: this job has no network. Use `data`, `results` and the workspace's files."
     if isinstance(error, OSError) and error.errno == errno.ENOTSUP:
-        return "This sandbox is WebAssembly, which has no links, pipes or signals. Use plain files."
+        return "This sandbox is WebAssembly, which has no hard links, pipes or signals. Use plain files."
     return None

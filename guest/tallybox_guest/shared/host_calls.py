@@ -9,5 +9,7 @@ AWAIT_INPUT = b"a"
 # Answers with the supervisor's clock, the CPU seconds so far, and the size of the memory.
 USAGE, USAGE_FORMAT = b"u", "<ddQ"
 
+# Where an instance finds the packages that hold fonts, which `installation.py` puts there.
+FONT_PACKAGES = "/usr/local/share"
 # WASI can give one folder several names, which serve where a container has links.
 WORKSPACE_PATHS = ("/workspace", "/mnt/data", "/home/user")

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 
+from ..shared import host_calls
 from . import posix
 
 TYPE_CHECKING = False
@@ -25,6 +26,7 @@ def main(compile_guest: Callable[[], bytes]) -> NoReturn:
         os._exit(0)
     start: Start = json.loads(sys.argv.pop())
     os.chdir(start["workspace"])
+    sys.path.append(host_calls.FONT_PACKAGES)
     posix.install()
     sys.modules.update(posix.MODULES)
     from ..adapters import wide_integers

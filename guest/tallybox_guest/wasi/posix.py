@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # WASI has no pipes beyond the standard three. These numbers stand for those to the supervisor.
 INPUT, REPORTS = 1 << 20, 1 << 21
+_NOBODY = 65534
+_LOOPBACK = "127.0.0.1"
 
 
 def _usage() -> tuple[float, float, int]:
@@ -52,7 +54,9 @@ def install() -> None:
     _show_names_as_links()
     own_clock, offset = time.monotonic, _usage()[0] - time.monotonic()
     time.monotonic = lambda: own_clock() + offset  # The supervisor compares the worker's times with its own.
-    vars(os).update(fchmod=lambda *_: None, system=_refuse_process)
+    _point_links_downwards()
+    # There are no users or modes, so code that asks is told what a container would tell it.
+    vars(os).update(getuid=lambda: _NOBODY, getgid=lambda: _NOBODY, fchmod=lambda *_: None, system=_refuse_process)
     after_import("socket", _cut_off_the_network)
     after_import("asyncio.selector_events", _run_loops_without_sockets)
 
@@ -101,17 +105,36 @@ def _show_names_as_links() -> None:
     vars(os.path).update(realpath=realpath)
 
 
+def _point_links_downwards() -> None:
+    """The host allows no other kind. A link to anywhere else is made, but leads to nothing."""
+    real = os.symlink
+
+    def symlink(target: Any, link: Any, *_: object, **options: Any) -> None:
+        folder = os.path.realpath(os.path.dirname(os.fsdecode(link)))
+        below = os.path.relpath(os.path.realpath(os.path.join(folder, os.fsdecode(target))), folder)
+        real("(not below this folder)" if ".." in below else below, link, dir_fd=options.get("dir_fd"))
+
+    vars(os).update(symlink=symlink)
+
+
 def _refuse_process(*_: object) -> NoReturn:
     raise OSError(errno.ENOTSUP, "wasi does not support processes.")
 
 
 def _cut_off_the_network(socket: Any) -> None:
-    """As it is, the module fails for lack of these functions, which reads like a mistake in the code."""
+    """Answers as on a machine with no network. Otherwise the module fails for lack of these functions."""
 
     def refuse(*_: object, **__: object) -> NoReturn:
         raise OSError(errno.ENETUNREACH, os.strerror(errno.ENETUNREACH))
 
-    socket.getaddrinfo = socket.gethostbyname = socket.socket.__init__ = refuse
+    def address_of(host: object) -> str:
+        return _LOOPBACK if str(host).lower() in ("localhost", _LOOPBACK) else refuse()
+
+    def look_up(host: object, port: object, *_: object, **__: object) -> list[object]:
+        return [(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (address_of(host), port))]
+
+    socket.socket.__init__ = refuse
+    vars(socket).update(gethostbyname=address_of, getaddrinfo=look_up, if_nameindex=lambda: [(1, "lo")])
 
 
 def _run_loops_without_sockets(events: Any) -> None:

@@ -1,7 +1,8 @@
 """The WASI calls that an instance does not get as wasmtime has them.
 
 - Those that can use disk are counted. The disk itself is measured only when the count says that it could be full.
-- Links cannot be made, so that the supervisor, which reads the workspace natively, can never be led out of it.
+- A link can only lead downwards from its own folder, wherever it is moved. So the supervisor, which reads the workspace
+  natively, can never be led out of that.
 - The seed of Python's string hashes is zero, as `PYTHONHASHSEED=0` makes it elsewhere. This build ignores that variable.
 
 They are in WebAssembly, since a call into Python would cost more than most writes do. They need the instance's memory,
@@ -39,6 +40,14 @@ _GUARDS = {
         "i32 i32 i32 i32 i32 i64 i64 i32 i32",
         _counted("CALL", "(i32.and (local.get 4) (i32.const 1))", "(i64.const 0)"),
     ),
+    "path_symlink": (
+        "i32 i32 i32 i32 i32",
+        _counted(
+            f"(if (result i32) (call $may_climb (local.get 0) (local.get 1)) (then (i32.const {_NOT_SUPPORTED})) (else CALL))",
+            "(i32.const 1)",
+            "(i64.const 0)",
+        ),
+    ),
     "fd_close": (
         "i32",
         "(if (i32.lt_u (local.get 0) (i32.const 3)) (then (global.set $first_file (i32.const 0)))) CALL",
@@ -53,7 +62,7 @@ _GUARDS = {
     ),
 }
 # Another build may import the last two, which would get around the count.
-REFUSED = dict.fromkeys(("path_symlink", "path_link", "fd_renumber", "fd_allocate"), _NOT_SUPPORTED)
+REFUSED = dict.fromkeys(("path_link", "fd_renumber", "fd_allocate"), _NOT_SUPPORTED)
 NAMES = tuple(_GUARDS)
 
 
@@ -87,6 +96,15 @@ def bodies() -> str:
         (global $first_file (mut i32) (i32.const 3))
         (global $is_seeded (mut i32) (i32.const 0))
         (func $is_file (param i32) (result i32) (i32.ge_u (local.get 0) (global.get $first_file)))
+        (func $may_climb (param $at i32) (param $size i32) (result i32)
+            (if (i32.eq (i32.load8_u (local.get $at)) (i32.const {ord("/")})) (then (return (i32.const 1))))
+            (loop $next
+                (if (i32.lt_u (local.get $size) (i32.const 2)) (then (return (i32.const 0))))
+                (if (i32.eq (i32.load16_u (local.get $at)) (i32.const 0x{b"..".hex()})) (then (return (i32.const 1))))
+                (local.set $at (i32.add (local.get $at) (i32.const 1)))
+                (local.set $size (i32.sub (local.get $size) (i32.const 1)))
+                (br $next))
+            (unreachable))
         (func $is_full (result i32)
             (if (i64.lt_s (global.get $room) (i64.const 0)) (then (global.set $room (call $measure))))
             (i64.lt_s (global.get $room) (i64.const 0)))

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 # Python's C code recurses on this stack, as in parsing deeply nested JSON.
 STACK_BYTES = 8 << 20
-# The folders that a job sees outside its scratch folders, or above them. Only the library's holds anything.
-_FOLDERS = ("dev", "home/user", "mnt/data", "tmp", "usr/local/lib", "workspace")
+# The folders that a job sees outside its scratch folders, or above them. Only those in /usr hold anything.
+_FOLDERS = ("dev", "home/user", "mnt/data", "tmp", "usr/local/lib", "usr/local/share", "workspace")
 _MATPLOTLIB_DATA = "matplotlib/mpl-data"
 _REPORT_SECONDS = 10
 
@@ -67,6 +67,8 @@ def _unpack(folder: str) -> None:
         zipfile.ZipFile(io.BytesIO(library.read(f"{_MATPLOTLIB_DATA}.zip"))).extractall(f"{folder}/mpl-data")
     os.rename(f"{artifacts}/python-stdlib.zip", f"{folder}/root/usr/local/lib/python{version}.zip")
     os.rename(f"{artifacts}/LICENSES", f"{folder}/LICENSES")
+    for fonts in ("manimgx_fonts", "noto_cjk_sans_jp_regular"):
+        os.rename(f"{packages}/{fonts}", f"{folder}/root/usr/local/share/{fonts}")
     os.rename(f"{packages}/wasmtime", f"{folder}/wasmtime")
     os.rename(found[0], f"{folder}/python.wasm")  # Last, since it is the sign that all is there.
     shutil.rmtree(f"{folder}/download")

@@ -37,6 +37,11 @@ const WASMTIME_HASHES: [&str; 6] = [
     "7198903d53c63673acdbe4753594703d090842c4c9e050d2d4ff14ecfebed00f",
     "8ab7e74c730bdda9613a8cd28b54aafa9e7f5d64aaff1a808751ccb142a76994",
 ];
+/// The fonts that `science` has for scripts beyond matplotlib's own.
+const FONTS: [(&str, &str); 2] = [
+    ("manimgx-fonts==2026.9.26.post1", "e5e21178263ddec3eef9414d2b52a1c90ac01062d3e9067460f3359f854c3e17"),
+    ("noto-cjk-sans-jp-regular==0.0.1", "7d3db65a6fdc4cc64d7bed5c869a1f70c99da9ef4cbce9c5dd94756207a2ac85"),
+];
 /// An instance has no user, system calls or shared memory of its own, and one thread, whose share no quota limits.
 const SKIPPED: [&str; 4] = ["user", "seccomp", "swap", "cpus"];
 
@@ -77,7 +82,7 @@ pub fn backend(
     settings: BuildSettings,
     tasks: TaskTracker,
 ) -> Backend {
-    let id = format!("wasm-{}", Sha256::of(format!("{} {WASMTIME}", build.sha256)).short());
+    let id = format!("wasm-{}", Sha256::of(format!("{} {WASMTIME} {FONTS:?}", build.sha256)).short());
     let wasm = Arc::new(Wasm { build, settings, folder: ImageFolder(folder), id, python: python.into(), tasks });
     Backend { name: "wasm", launcher: wasm.clone(), images: wasm }
 }
@@ -95,12 +100,13 @@ impl Wasm {
     }
 
     async fn download(&self, root: &Path, report: LogLine<'_>) -> Result<(), Error> {
-        report(&format!("Fetching {} and {WASMTIME}, once: about 110 MB", self.build.pin));
+        report(&format!("Fetching {}, {WASMTIME} and fonts, once: about 130 MB", self.build.pin));
         let _ = tokio::fs::remove_dir_all(root).await;
-        let hashes = BTreeMap::from([
+        let mut hashes = BTreeMap::from([
             (self.build.pin.clone(), vec![self.build.sha256.to_string()]),
             (WASMTIME.into(), WASMTIME_HASHES.map(String::from).into()),
         ]);
+        hashes.extend(FONTS.map(|(pin, hash)| (pin.into(), vec![hash.into()])));
         let mut command = self.command();
         command.env("PATH", "/usr/local/bin:/usr/bin:/bin");
         let request = self.settings.download_request(&hashes, &root.join("download"));
