@@ -2,7 +2,7 @@
 #
 #   docker compose -f compose.yaml -f compose-wasm.yaml up
 #
-# The first start fetches and compiles Python, which takes a few minutes and 2.5 GB. See docs/webassembly.md.
+# The first start fetches and compiles Python, which takes a minute or two and 2.5 GB. See docs/webassembly.md.
 services:
   tallybox:
     environment:

@@ -1,6 +1,7 @@
 """Each thing that a cluster can do to a sandbox gives its own cause, and the service gets over it."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -41,12 +42,16 @@ def test_an_evicted_job_says_so_and_keeps_its_output(cluster, pods):
     assert "its pod was evicted" in record["error"]["message"]
 
 
-def test_a_container_that_the_kernel_kills_whole_has_run_out_of_memory(pods):
-    """Files in memory outlast the job's own process, so the supervisor goes too, as every process does on cgroup v2."""
-    notebook = Notebook(pods)
-    fill = "for name, size in (('a', 155), ('/tmp/a', 60)): open(name, 'wb').write(bytes(size << 20))"
-    assert ending(pods.exec(f"{fill}\nheld = b'x' * (400 << 20)")) == ("failed", "out_of_memory")
-    assert ending(notebook.run("held = b'x' * (600 << 20)")) == ("failed", "out_of_memory")
+def test_running_out_of_memory_is_named_even_if_the_supervisor_is_killed_too(cluster, pods):
+    assert ending(Notebook(pods).run("held = b'x' * (600 << 20)")) == ("failed", "out_of_memory")
+
+    code = f"import os\nif not os.fork(): b'x' * (600 << 20)\nos.wait()\n{SLEEP}"
+    id = pods.exec(code, headers=ASYNC, timeout_seconds=30)["id"]
+    until(lambda: read(pods, id)["stdout"], "the kernel to kill the child")
+    # With cgroup v2 the kernel itself goes on to kill the whole container.
+    cluster.on_node("pkill --signal KILL --uid 65534")
+    record = final(pods, id)
+    assert (ending(record), record["stdout"]) == (("failed", "out_of_memory"), "begun\n")
 
 
 def test_waiting_for_a_node_is_not_the_jobs_time(cluster, pods):
@@ -54,7 +59,8 @@ def test_waiting_for_a_node_is_not_the_jobs_time(cluster, pods):
     with ThreadPoolExecutor() as threads:
         try:
             job = threads.submit(pods.exec, "6 * 7", timeout_seconds=1)
-            until(lambda: "it cannot be scheduled" in pods.log(), "the job to outwait its deadline and the grace")
+            until(lambda: "it cannot be scheduled" in pods.log(), "the pod to have waited for 8 s")
+            time.sleep(2)  # Past the job's deadline, and the 8 s that any backend gets beyond that.
         finally:
             cluster.kubectl("uncordon", NODE)
         assert job.result()["result"] == 42

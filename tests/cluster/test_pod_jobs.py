@@ -75,7 +75,8 @@ def test_a_secret_goes_over_https_to_an_allowed_host_also_from_a_child(pods, sit
         "import json, os, ssl, urllib.request as web\n"
         "headers = {'Authorization': 'Bearer ' + os.environ['SECRET_LAB_TOKEN']}\n"
         "context = ssl.create_default_context(cafile='ca.pem')\n"
-        f"print(json.load(web.urlopen(web.Request('{site.url}/private', headers=headers), context=context))['readings'])"
+        f"request = web.Request('{site.url}/private', headers=headers)\n"
+        "print(json.load(web.urlopen(request, context=context))['readings'])"
     )
     files = [pods.call("POST", "/v1/files?name=ca.pem", content=site.ca)["id"]]
     code = f"{fetch}\nimport subprocess, sys\nsubprocess.run([sys.executable, '-c', {fetch!r}])"
@@ -159,7 +160,9 @@ time.sleep(12)
 def test_a_job_cannot_outnumber_or_starve_its_supervisor(pods):
     code = """
 import os, resource, time
-for attempt in (lambda: resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0)), lambda: os.setpriority(os.PRIO_PROCESS, 1, 19)):
+blind = lambda: resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0))
+slow_down = lambda: os.setpriority(os.PRIO_PROCESS, 1, 19)
+for attempt in (blind, slow_down):
     try:
         attempt()
     except PermissionError:

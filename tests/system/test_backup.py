@@ -1,4 +1,4 @@
-"""Backup, restore, the move to PostgreSQL and going back a version, as docs/deployment.md describes them."""
+"""Backup, restore, the move to PostgreSQL and going back a version, as docs/storage.md describes them."""
 
 import contextlib
 import os

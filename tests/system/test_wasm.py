@@ -1,4 +1,4 @@
-"""The `wasm` backend: the same answers as on Docker, the limits that its host enforces, and what it says that it lacks."""
+"""The `wasm` backend: the same answers as on Docker, the limits that its host enforces, and what it lacks."""
 
 import subprocess
 from pathlib import Path

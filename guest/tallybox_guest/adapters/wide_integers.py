@@ -33,7 +33,7 @@ def install() -> None:
         is_for_job = name.partition(".")[0] == "numpy" and paths.is_own(sys._getframe(1).f_code.co_filename)
         return _view_of(module) if is_for_job else module
 
-    builtins.__import__ = import_module  # type: ignore[assignment]
+    builtins.__import__ = import_module
 
 
 def rewrite_dtypes(tree: ast.Module) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _host  # type: ignore[import-not-found]
 import errno
 import io
 import os
@@ -11,6 +10,8 @@ import struct
 import sys
 import time
 from types import SimpleNamespace
+
+import _host  # type: ignore[import-not-found]
 
 from ..job.import_hooks import after_import
 from ..shared import host_calls

@@ -3,7 +3,7 @@
 - Those that can use disk are counted. The disk itself is measured only when the count says that it could be full.
 - A link can only lead downwards from its own folder, wherever it is moved. So the supervisor, which reads the workspace
   natively, can never be led out of that.
-- The seed of Python's string hashes is zero, as `PYTHONHASHSEED=0` makes it elsewhere. This build ignores that variable.
+- The seed of Python's string hashes is zero, as `PYTHONHASHSEED=0` makes it elsewhere. This build ignores that.
 
 They are in WebAssembly, since a call into Python would cost more than most writes do. They need the instance's memory,
 and the instance needs them, so it is given stubs that call through a table, which is filled afterwards.
@@ -31,7 +31,7 @@ def _counted(call: str, may_grow: str, growth: str) -> str:
 
 # By name: the types of its parameters, and its body, in which CALL is wasmtime's own call with the same arguments.
 _GUARDS = {
-    # Standard output and error are pipes, and wasmtime lets no other file take their numbers unless they are closed.
+    # Standard output and error are pipes. Once one is closed, a file can take its number, so all count from then on.
     "fd_write": ("i32 i32 i32 i32", _counted("CALL", "(call $is_file (local.get 0))", "(i64.load32_u (local.get 3))")),
     "fd_pwrite": ("i32 i32 i32 i64 i32", _counted("CALL", "(i32.const 1)", "(i64.load32_u (local.get 4))")),
     "fd_filestat_set_size": ("i32 i64", _counted("CALL", "(i64.ne (local.get 1) (i64.const 0))", "(local.get 1)")),
@@ -43,7 +43,9 @@ _GUARDS = {
     "path_symlink": (
         "i32 i32 i32 i32 i32",
         _counted(
-            f"(if (result i32) (call $may_climb (local.get 0) (local.get 1)) (then (i32.const {_NOT_SUPPORTED})) (else CALL))",
+            f"""(if (result i32) (call $may_climb (local.get 0) (local.get 1))
+                    (then (i32.const {_NOT_SUPPORTED}))
+                    (else CALL))""",
             "(i32.const 1)",
             "(i64.const 0)",
         ),
@@ -81,7 +83,7 @@ def stubs() -> str:
 
 
 def bodies() -> str:
-    """A module that fills the table. It exports the instance's memory, since wasmtime's calls look for their caller's."""
+    """A module that fills the table. It exports the instance's memory, since wasmtime uses its caller's."""
     imports = functions = ""
     for name, (types, body) in _GUARDS.items():
         imports += f'(import "{WASI}" "{name}" (func $real_{name} (param {types}) (result i32)))\n'

@@ -53,10 +53,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{
-        domain::limits::{Limits, MIB},
-        sandbox::kubernetes::manifest::tests::settings,
-    };
+    use crate::domain::limits::{Limits, MIB};
 
     #[test]
     fn quantities_are_read_in_every_spelling() {
@@ -69,7 +66,7 @@ mod tests {
 
     #[test]
     fn the_tightest_quota_decides_and_replicas_share_it() {
-        let pod_mib = Footprint::of(&settings(), &Limits::standard()).memory_bytes / MIB;
+        let pod_mib = Footprint::of(&KubernetesSettings::usual(), &Limits::standard()).memory_bytes / MIB;
         for (specs, replicas, expected) in [
             (json!([]), 1, (8, None)),
             (json!([{"hard": {"pods": "20", "services": "1"}}]), 1, (16, Some(20))),
@@ -84,7 +81,7 @@ mod tests {
         ] {
             let quota = |spec| serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
             let quotas: Vec<_> = specs.as_array().unwrap().iter().map(quota).collect();
-            let found = machine(&KubernetesSettings { replicas, ..settings() }, &quotas);
+            let found = machine(&KubernetesSettings { replicas, ..KubernetesSettings::usual() }, &quotas);
             assert_eq!((found.cpus, found.memory_bytes.map(|bytes| bytes / (512 * MIB))), expected, "{specs}");
         }
     }

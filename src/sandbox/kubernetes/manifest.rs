@@ -149,31 +149,15 @@ pub(super) fn pod(name: &str, image: &str, limits: &Limits, settings: &Kubernete
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+mod tests {
     use super::*;
-
-    pub fn settings() -> KubernetesSettings {
-        KubernetesSettings {
-            namespace: None,
-            image: "any".into(),
-            pull: false,
-            runtime_class: None,
-            node_selector: Default::default(),
-            tolerations: Vec::new(),
-            pull_secrets: Vec::new(),
-            cpu_request: 0.1,
-            start_timeout: Default::default(),
-            replicas: 1,
-            max_running: None,
-            limits: Limits::standard(),
-            links_home: true,
-        }
-    }
 
     #[test]
     fn no_script_holds_what_the_kubelet_would_expand() {
         let identity = Identity { deployment: "d".into(), instance: "i".into() };
-        let text = serde_json::to_string(&pod("name", "image", &Limits::standard(), &settings(), &identity)).unwrap();
+        let text =
+            serde_json::to_string(&pod("name", "image", &Limits::standard(), &KubernetesSettings::usual(), &identity))
+                .unwrap();
         assert!(text.contains("sitecustomize") && !text.contains('$'));
     }
 }

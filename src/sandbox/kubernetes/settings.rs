@@ -31,6 +31,27 @@ pub struct KubernetesSettings {
     pub links_home: bool,
 }
 
+#[cfg(test)]
+impl KubernetesSettings {
+    pub(super) fn usual() -> Self {
+        Self {
+            namespace: None,
+            image: "any".into(),
+            pull: false,
+            runtime_class: None,
+            node_selector: Default::default(),
+            tolerations: Vec::new(),
+            pull_secrets: Vec::new(),
+            cpu_request: 0.1,
+            start_timeout: Default::default(),
+            replicas: 1,
+            max_running: None,
+            limits: Limits::standard(),
+            links_home: true,
+        }
+    }
+}
+
 /// Reads `label=value,label=value`, or a JSON object.
 pub fn parse_node_selector(text: &str) -> Result<BTreeMap<String, String>, String> {
     if text.trim_start().starts_with('{') {

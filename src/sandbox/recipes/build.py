@@ -3,8 +3,8 @@
 The request is one line of JSON on standard input: `requirements`, `venv`, `env`, `ca_pem`, `font_cache`,
 `timeout_seconds`, `wheels_only`, `trusted_sources`, `hashes` and `module_archive`. The log goes to standard error, with
 credentials masked. Whatever could hold a credential lives in one scratch folder, which is removed at the end. The build
-never outlives its timeout or its standard input. In a Dockerfile, which gives it no input, the request is in a file that
-the argument names.
+never outlives its timeout or its standard input. In a Dockerfile, which gives it no input, the request is in a file
+that the argument names.
 
 Exit codes: 0 built, 1 failed, 2 bad request, 75 the index cannot be reached from this network, 124 timed out,
 143 cancelled.

@@ -13,7 +13,8 @@ import resource
 import struct
 import sys
 
-SOCKET, WAIT_SECONDS = "\0tallybox-stream", 60
+# It waits no longer than the relay does.
+SOCKET, WAIT_SECONDS = "\0tallybox-stream", 30
 # It counts the processes of all sandboxes on the node, which share a user. The supervisor limits each one's.
 NODE_PROCESSES = 16384
 
@@ -49,7 +50,7 @@ def step(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:
 
 
 def deny(error: int, *conditions: tuple[int, bool, int]) -> bytes:
-    """Fails a call if every condition holds. Each is a word's offset, whether that must equal a value, and the value."""
+    """Fails a call if every condition holds. Each is a word's offset, whether it must equal a value, and that value."""
     steps = b""
     for index, (offset, is_equal, value) in enumerate(conditions):
         past = 2 * (len(conditions) - index) - 1
