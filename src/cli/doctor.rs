@@ -11,7 +11,14 @@ use super::{
 use crate::{
     app,
     config::{BackendChoice, Config},
-    domain::{access::Principal, environment::BASE, json, record::Record, report::Kind, request::ExecRequest},
+    domain::{
+        access::Principal,
+        environment::{BASE, SCIENCE},
+        json,
+        record::Record,
+        report::Kind,
+        request::ExecRequest,
+    },
     sandbox::{docker::Daemon, kubernetes::Cluster},
     service::SubmitOptions,
 };
@@ -85,8 +92,10 @@ pub async fn doctor(mut config: Config) -> Result<ExitCode> {
     };
     if answers {
         // The probes are the service's own code, which its tool and policy settings are not meant for.
-        (config.default_environment, config.policy_deny) = (Some(BASE.into()), Some("none".into()));
-        (config.disallowed_tools, config.tenant_rate, config.science_image) = (None, None, None);
+        // An image that is named for `science` needs no build, so it is tried too.
+        let environment = if config.science_image.is_some() { SCIENCE } else { BASE };
+        (config.default_environment, config.policy_deny) = (Some(environment.into()), Some("none".into()));
+        (config.disallowed_tools, config.tenant_rate) = (None, None);
         if let Err(error) = with_service(config, async |scratch| sandbox(scratch, &mut findings).await).await {
             findings.note("sandbox", Err(format!("{error:#}")));
         }
@@ -141,6 +150,10 @@ async fn cluster(config: &Config, findings: &mut Findings) -> Result<bool> {
 async fn sandbox(Scratch { service, .. }: Scratch, findings: &mut Findings) -> Result<()> {
     let ready = service.health.readiness().await?;
     findings.note("image", Ok(format!("{}, on the {} backend", ready.image, ready.backend)));
+    if let Some(image) = &service.settings.science_image {
+        let works = ready.environment == SCIENCE;
+        findings.note(SCIENCE, if works { Ok(image.clone()) } else { Err(ready.note.clone().unwrap_or_default()) });
+    }
     let run = async |code: String, timeout_seconds| {
         let limits = service.settings.limits().standard.with_timeout(timeout_seconds);
         let variables = Some(json::to_raw(&serde_json::json!({ "limits": limits })));

@@ -8,7 +8,7 @@ use clap::Args;
 use super::values::{duration, list};
 use crate::{
     domain::limits::Limits,
-    sandbox::kubernetes::{KubernetesSettings, parse_node_selector, parse_tolerations},
+    sandbox::kubernetes::{KubernetesSettings, parse_labels, parse_tolerations},
 };
 
 const HEADING: &str = "Kubernetes";
@@ -21,6 +21,15 @@ pub struct KubernetesConfig {
     /// Their runtime class, such as `gvisor`
     #[arg(long, help_heading = HEADING, env = "TALLYBOX_KUBERNETES_RUNTIME_CLASS")]
     kubernetes_runtime_class: Option<String>,
+    /// Their priority class
+    #[arg(long, help_heading = HEADING, env = "TALLYBOX_KUBERNETES_PRIORITY_CLASS")]
+    kubernetes_priority_class: Option<String>,
+    /// Further labels for them: `label=value,label=value`
+    #[arg(long, help_heading = HEADING, env = "TALLYBOX_KUBERNETES_POD_LABELS")]
+    kubernetes_pod_labels: Option<String>,
+    /// Annotations for them, written likewise
+    #[arg(long, help_heading = HEADING, env = "TALLYBOX_KUBERNETES_POD_ANNOTATIONS")]
+    kubernetes_pod_annotations: Option<String>,
     /// Labels that their nodes must have: `label=value,label=value`
     #[arg(long, help_heading = HEADING, env = "TALLYBOX_KUBERNETES_NODE_SELECTOR")]
     kubernetes_node_selector: Option<String>,
@@ -63,13 +72,17 @@ impl KubernetesConfig {
     ) -> Result<KubernetesSettings> {
         ensure!(self.kubernetes_cpu_request > 0.0, "TALLYBOX_KUBERNETES_CPU_REQUEST must be more than 0");
         let text = |setting: &Option<String>| setting.clone().unwrap_or_default();
+        let labels =
+            |name, setting| parse_labels(&text(setting)).map_err(|why| anyhow!("TALLYBOX_KUBERNETES_{name}: {why}"));
         Ok(KubernetesSettings {
             namespace: self.kubernetes_namespace.clone(),
             image,
             pull,
             runtime_class: self.kubernetes_runtime_class.clone(),
-            node_selector: parse_node_selector(&text(&self.kubernetes_node_selector))
-                .map_err(|why| anyhow!("TALLYBOX_KUBERNETES_NODE_SELECTOR: {why}"))?,
+            priority_class: self.kubernetes_priority_class.clone(),
+            labels: labels("POD_LABELS", &self.kubernetes_pod_labels)?,
+            annotations: labels("POD_ANNOTATIONS", &self.kubernetes_pod_annotations)?,
+            node_selector: labels("NODE_SELECTOR", &self.kubernetes_node_selector)?,
             tolerations: parse_tolerations(&text(&self.kubernetes_tolerations))
                 .map_err(|why| anyhow!("TALLYBOX_KUBERNETES_TOLERATIONS: {why}"))?,
             pull_secrets: list(&self.kubernetes_pull_secrets).into_iter().map(String::from).collect(),

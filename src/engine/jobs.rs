@@ -1,6 +1,12 @@
 //! A job's way through the engine: a place in the queue, a sandbox, the exchange with it, and what becomes of it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::Instant;
@@ -35,7 +41,9 @@ pub const QUEUE_TIMEOUT: Duration = Duration::from_secs(900);
 /// How often a job asks a backend again that had no room.
 const ASK_FOR_ROOM_EVERY: Duration = Duration::from_millis(500);
 /// The room of a sandbox that has given way takes about this long to come free.
-const GIVE_WAY_EVERY: Duration = Duration::from_secs(4);
+const GIVING_WAY_TAKES: Duration = Duration::from_secs(3);
+/// Enough for a `heavy` job. One that fits nowhere must not cost every notebook its sandbox.
+const MOST_GIVING_WAY: usize = 5;
 
 pub struct Engine {
     pub pool: Arc<Pool>,
@@ -310,21 +318,33 @@ impl Engine {
         first: impl Future<Output = Result<T, sandbox::Error>>,
         again: impl Fn() -> Again,
     ) -> Result<T, sandbox::Error> {
+        let is_refused = AtomicBool::new(false);
         let attempts = async {
             let (began, mut started) = (Instant::now(), first.await);
-            let mut give_way_at = began;
             while matches!(started, Err(sandbox::Error::NoRoom(_))) && began.elapsed() < self.starter.patience() {
-                if Instant::now() >= give_way_at && (self.pool.give_way() || self.notebooks.give_way()) {
-                    give_way_at = Instant::now() + GIVE_WAY_EVERY;
-                }
+                is_refused.store(true, Relaxed);
                 tokio::time::sleep(ASK_FOR_ROOM_EVERY).await;
                 started = again().await;
             }
             started
         };
+        let make_room = async {
+            let mut given = 0;
+            while given < MOST_GIVING_WAY {
+                tokio::time::sleep(ASK_FOR_ROOM_EVERY).await;
+                let lacks_room = is_refused.swap(false, Relaxed) || self.starter.is_crowded();
+                if lacks_room && (self.pool.give_way() || self.notebooks.give_way()) {
+                    given += 1;
+                    tokio::time::sleep(GIVING_WAY_TAKES).await;
+                    is_refused.store(false, Relaxed);
+                }
+            }
+            std::future::pending().await
+        };
         tokio::select! {
             biased;
             started = attempts => started,
+            never = make_room => never,
             () = self.tasks.stopping() => Err(sandbox::Error::Unavailable("The service is shutting down.".into())),
         }
     }

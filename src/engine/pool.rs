@@ -280,7 +280,9 @@ impl Pool {
         }
         tracing::warn!(%error, "a sandbox did not start");
         self.metrics.engine_error("launch");
-        self.start_failures.send_replace(());
+        if !error.is_for_lack_of_space() {
+            self.start_failures.send_replace(());
+        }
         error
     }
 

@@ -11,8 +11,18 @@ pub enum Error {
     /// The backend has as many sandboxes as it allows. One can start when another has ended.
     #[error("{0}")]
     NoRoom(String),
+    /// The backend works, but has found no place for this sandbox, and waiting longer is no use.
+    #[error("{0}")]
+    NoPlace(String),
     #[error("The sandbox image is gone, and is being restored.")]
     ImageMissing,
     #[error("{0}")]
     BuildFailed(String),
+}
+
+impl Error {
+    /// Then the sandboxes that are there already go on working.
+    pub fn is_for_lack_of_space(&self) -> bool {
+        matches!(self, Self::NoRoom(_) | Self::NoPlace(_))
+    }
 }

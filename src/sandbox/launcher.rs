@@ -41,6 +41,11 @@ pub trait Launcher: Send + Sync {
         Duration::ZERO
     }
 
+    /// Whether a sandbox that is starting waits for others to leave it space.
+    fn is_crowded(&self) -> bool {
+        false
+    }
+
     /// When a sandbox last started, which shows that a backend whose checks time out is busy and not hung. `None` on a
     /// backend that has no such checks.
     fn last_start(&self) -> Option<Instant> {

@@ -53,6 +53,10 @@ impl Starter {
         self.launcher.patience()
     }
 
+    pub fn is_crowded(&self) -> bool {
+        self.launcher.is_crowded()
+    }
+
     /// Returns a sandbox that can be sent a job at once, although its Python may still be starting.
     pub async fn start(&self, order: Order<'_>) -> Result<Sandbox, Error> {
         self.launch(order, self.known(order.image).map_or(Bytecode::Unknown, Bytecode::Known)).await

@@ -149,7 +149,10 @@ impl Monitor {
                 Err(error) => self.log_once(&error.to_string()),
             }
         }
-        self.prepare_base().await
+        match (self.prepare_base().await, self.runtimes.base()) {
+            (Err(error), Ok(base)) if error.is_for_lack_of_space() => Ok(base),
+            (prepared, _) => prepared,
+        }
     }
 
     async fn prepare_base(&self) -> Result<Arc<BaseImage>, sandbox::Error> {

@@ -110,12 +110,37 @@ def test_the_quota_sizes_the_service_and_what_waits_gives_way(cluster, namespace
     cluster.create(namespace, "v1", "ResourceQuota", "few", spec={"hard": {"pods": "3"}})
     service = start_on_cluster(TALLYBOX_POOL_SIZE=3)
     until(lambda: service.metric('tallybox_pool_sandboxes{state="waiting"}') == 3, "the pool to fill the quota")
-    # No waiting sandbox suits these, and the quota has room for only one at a time in memory's terms.
-    ids = [service.exec("import time; time.sleep(1)", headers=ASYNC, profile="heavy")["id"] for _ in range(2)]
+    # No waiting sandbox suits these, and the replica's share has the memory for only one at a time.
+    ids = [service.exec("import time; time.sleep(3)", headers=ASYNC, profile="heavy")["id"] for _ in range(2)]
     assert service.metric('tallybox_jobs{state="queued"}') == 1
     assert [final(service, id)["status"] for id in ids] == ["succeeded"] * 2
     assert service.metric('tallybox_engine_errors_total{operation="quota"}') > 0
     assert service.call("GET", "/readyz")["note"] is None
+
+
+def test_a_job_that_fits_nowhere_is_refused_and_costs_no_other_anything(cluster, namespace, start_on_cluster):
+    service = start_on_cluster(TALLYBOX_KUBERNETES_START_TIMEOUT="15s")
+    notebook = Notebook(service)
+    notebook.run("total = 6")
+    cluster.kubectl("cordon", NODE)
+    try:
+        assert "cannot be scheduled" in service.http.post("/v1/exec", json={"code": "1"}).json()["detail"]
+        cluster.create(namespace, "v1", "ResourceQuota", "small", spec={"hard": {"limits.memory": "1800Mi"}})
+        reply = service.http.post("/v1/exec", json={"code": "1", "profile": "heavy"})
+        assert "more than the whole quota" in reply.json()["detail"]
+        assert notebook.call("GET")["is_live"] and notebook.value("total * 7") == 42
+        assert service.http.get("/readyz").status_code == 200
+    finally:
+        cluster.kubectl("uncordon", NODE)
+
+
+def test_an_idle_notebook_gives_way_on_a_full_node(cluster, start_on_cluster):
+    most = 0.6 * int(cluster.get("default", f"node/{NODE}")["status"]["allocatable"]["cpu"])
+    service = start_on_cluster(TALLYBOX_KUBERNETES_CPU_REQUEST=most, TALLYBOX_STANDARD_LIMITS=f"cpus={most}")
+    notebook = Notebook(service)
+    notebook.run("total = 6")
+    assert service.exec("6 * 7")["result"] == 42
+    assert not notebook.call("GET")["is_live"]
 
 
 def test_a_dead_services_pods_end_by_themselves_and_its_successor_deletes_them(start_on_cluster, tmp_path):

@@ -90,13 +90,13 @@ import asyncio
 async def main():
     async def greet(reader, writer):
         writer.write(writer.get_extra_info("peername")[0].encode()); writer.close()
-    server = await asyncio.start_server(greet, "localhost", 0)
-    reader, _ = await asyncio.open_connection(*server.sockets[0].getsockname())
-    return (await reader.read()).decode()
+    await asyncio.start_server(greet, port=8765, backlog=1)
+    clients = await asyncio.gather(*(asyncio.open_connection("localhost", 8765) for _ in range(12)))
+    return [(await reader.read()).decode() for reader, _ in clients]
 asyncio.run(main())
 """
     record = pods.exec(code)
-    assert record.get("result") == "127.0.0.1", record["text"]
+    assert record.get("result") == ["127.0.0.1"] * 12, record["text"]
 
 
 def test_a_job_cannot_reach_what_its_pod_can(cluster, pods):
@@ -146,10 +146,13 @@ for place in places + [line.split()[1] for line in open("/proc/mounts")]:
     except OSError:
         pass
 print("wrote", sorted({{place for place in written if os.path.isfile(place)}}))
-time.sleep(12)
+time.sleep(99)
 """
-    id = pods.exec(code, headers=ASYNC, data=[{"name": mark}], secrets=["lab-token"])["id"]
+    id = pods.exec(code, headers=ASYNC, data=[{"name": mark}], secrets=["lab-token"], profile="heavy")["id"]
     assert until(lambda: read(pods, id)["stdout"].partition("wrote ")[2]) == "[]\n"
+    assert cluster.on_node("find /var/log/pods -path '*/sandbox/0.log' || true")
+    assert cluster.on_node("find /var/lib/kubelet/pods -path '*/containers/sandbox/*' || true")
+    # Other pods' files may go while this reads.
     on_node = "cat /var/log/pods/*/*/*.log /var/lib/kubelet/pods/*/containers/*/* *.log"
     places = cluster.on_node(f"{on_node} || true") + json.dumps(cluster.get(pods.namespace, "pods,events")) + pods.log()
     assert "sitecustomize" in places and mark not in places and Api.TOKEN not in places
@@ -183,12 +186,15 @@ def test_doctor_proves_every_limit_with_pods_that_follow_the_settings(cluster, n
         "TALLYBOX_KUBERNETES_RUNTIME_CLASS": "second",
         "TALLYBOX_KUBERNETES_NODE_SELECTOR": f"kubernetes.io/hostname={NODE}",
         "TALLYBOX_KUBERNETES_TOLERATIONS": "pool=jobs:NoSchedule",
+        "TALLYBOX_KUBERNETES_POD_LABELS": "team=lab,app.kubernetes.io/component=other",
+        "TALLYBOX_SCIENCE_IMAGE": base_image,
     }
     with subprocess.Popen([BINARY, "doctor"], env=environment(tmp_path, **settings), stdout=-1, text=True) as doctor:
-        spec = until(lambda: cluster.pods(namespace), "a pod")[0]["spec"]
+        ours = "--selector=team=lab,app.kubernetes.io/component=sandbox"
+        spec = until(lambda: cluster.pods(namespace, ours), "a pod")[0]["spec"]
         report = doctor.communicate(timeout=300)[0]
     assert doctor.returncode == 0 and report.endswith("All is well.\n"), report
-    assert {"network", "processes", "token", "pod_log"} <= set(report.split())
+    assert {"science", "network", "processes", "token", "pod_log"} <= set(report.split())
     assert (spec["runtimeClassName"], spec["nodeSelector"]) == ("second", {"kubernetes.io/hostname": NODE})
     assert {"key": "pool", "operator": "Equal", "value": "jobs", "effect": "NoSchedule"} in spec["tolerations"]
     assert "serviceAccountToken" not in json.dumps(spec["volumes"])

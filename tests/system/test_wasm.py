@@ -9,7 +9,7 @@ from harness.jobs import ASYNC, ending, read
 from harness.package_index import PACKAGE, PackageIndex
 from harness.service import BINARY, checked_service, environment, wasm_settings
 from harness.waiting import until
-from notebook_calls import Notebook, state
+from notebook_calls import Chat, Notebook, earlier, state
 from tool_calls import serve, start
 
 SMALL = "memory_bytes=256MiB,workspace_bytes=16MiB,tmp_bytes=8MiB"
@@ -60,20 +60,55 @@ def test_a_table_a_figure_with_japanese_labels_and_the_order_of_a_set_all_replay
     assert replayed(wasm, record) == "identical"
 
 
-def test_integers_do_not_wrap_around_at_32_bits(wasm):
-    code = """
-import numpy as np
+INTEGERS = """
+import numpy as np, pandas as pd, helper
 from numpy import cumsum
-big = [2_000_000_000] * 2
-result = [
-    np.array(big).sum(), np.sum(big), cumsum(big)[1], np.add.reduce(big), np.multiply(big, 2)[0], np.dot(big, [1, 1]),
-    (np.array(big, float).astype(int) * 2)[0], (np.zeros(1, dtype=int) + big + big)[0], np.bincount([0, 0])[0] * big[0],
-    (df.kg.astype(int) * 2)[0],
+big, flags, types = [2_000_000_000] * 2, np.ones(100_000, bool), {"kg": int}
+changed, taken, narrow = np.array([1, 2, 3]), np.zeros(2, int), np.array(big, dtype=np.int32)
+np.put(changed, np.array([0]), np.array([9]))
+np.take(changed, [1, 0], None, taken)
+narrow.reshape(2, 1)[0, 0] = 1_999_999_999
+shuffled = list(range(5))
+np.random.default_rng(1).shuffle(shuffled)
+limit = 1
+values = [
+    np.array(big).sum(), np.sum(a=big), cumsum(big), np.add.reduce(big), np.multiply(big, 2), np.dot(100_000, 100_000),
+    np.r_[big].sum(), np.polyval([1, 0, 0], 100_000), np.einsum("i,i", big, [1, 1]), np.trapezoid(big), np.prod([10] * 12),
+    np.linalg.matrix_power([[2]], 40), np.select([flags[:1]], [3_000_000_000], 0), np.where(flags[:1], 3_000_000_000, 0),
+    np.random.default_rng(0).choice([50_000], 100_000).sum(), np.random.RandomState(0).randint(0, 10**6, 100_000).sum(),
+    np.random.RandomState(0).randint(0, 2**32 - 1), (flags * 50_000).sum(), np.sum(flags.cumsum()), flags.sum() ** 2,
+    (pd.Series(flags).cumsum() ** 2).max(), (df.b * 2_000_000_000).cumsum(), np.bincount(df.n)[1] * 3_000_000_000,
+    df.astype(types).kg * 2, df.kg.to_numpy(int) * 2, np.array(big, float).astype(int).sum(), helper.total(big),
+    np.zeros(1, dtype=[("a", int)])["a"].itemsize, [name for name in df if df[name].dtype in (int, float)],
+    np.issubdtype(df.n.dtype, int), changed, taken, narrow.sum(), str(narrow.dtype), shuffled, isinstance(np.add, np.ufunc),
+    np.arange(3).repeat(np.array([1, 2, 1])), np.repeat(df.n * 10**9, repeats=np.array([1, 2])) * 4,
+    np.concatenate([[1], [2, 3]]), np.ones((2, 3)).sum((0, 1)), np.unique_counts([1, 1]).counts * big[0] * 2,
+    len(df.query("n > @limit")), (np.float32(1.5) * np.ones(1, "float32") + 2).dtype.name,
 ]
-print(np.array(big, dtype=np.int32).dtype, np.repeat([7], np.array([2])))
+result = [np.asarray(value).tolist() for value in values]
 """
-    record = wasm.exec(code, data=[{"kg": 2e9}])
-    assert (record.get("result"), record["stdout"]) == ([4_000_000_000] * 10, "int32 [7 7]\n"), record["text"]
+
+
+def test_integers_are_as_wide_as_on_docker(wasm, science):
+    def run(service):
+        helper = b"import numpy\ndef total(values): return numpy.array(values, float).astype(int).sum()"
+        files = [service.call("POST", "/v1/files?name=helper.py", content=helper)["id"]]
+        record = service.exec(INTEGERS, data=[{"kg": 3e9, "n": n, "b": True} for n in (1, 2)], files=files)
+        assert record["status"] == "succeeded", record["text"]
+        return record["result"]
+
+    assert run(wasm) == run(science)
+
+
+def test_a_notebook_names_what_comes_from_earlier_rows(wasm):
+    chat = Chat(wasm)
+    chat.turn("first", 70)
+    chat.run("import numpy as np\nold = np.sum(df.kg * 2)\nopen('old.txt', 'w').write(str(old))")
+    chat.turn("second", 80)
+    chat.run("open('new.txt', 'w').write(str(data[0]['kg']))")
+    assert earlier(chat.run("both = open('new.txt').read() + str(old)")) == {"old": "first"}
+    assert earlier(chat.run("open('new.txt').read()")) == {}
+    assert list(earlier(chat.run("open('old.txt', 'r+').read()")).values()) == ["first"]
 
 
 def test_the_pool_has_instances_that_have_imported_pandas(start_service, tmp_path):
@@ -156,6 +191,11 @@ result = [
         ("import multiprocessing; multiprocessing.Pool(2)", "blocked", "no processes or threads"),
         ("import threading; threading.Thread(target=print).start()", "blocked", "no processes or threads"),
         ("import urllib.request; urllib.request.urlopen('https://example.org')", "blocked", "no network"),
+        ("import os; os.umask(0)", "blocked", "lacks that call"),
+        ("from PIL import Image; Image.new('RGB', (1, 1)).save('a.jpg')", "blocked", "PNG"),
+        ("import numpy; numpy.errstate(all='raise')", "blocked", "isfinite"),
+        ("import numpy; numpy.ones(10**9)", "out_of_memory", "memory"),
+        ("held = [open(f'/tmp/{n}', 'w') for n in range(999)]", "exception", "Too many files are open"),
         ("import tallybox; tallybox.sql('SELECT 1')", "missing_module", "In WebAssembly no package can be added"),
     ],
 )
@@ -166,7 +206,7 @@ def test_code_that_needs_what_it_lacks_is_told_so(wasm, code, kind, advice):
 
 def test_the_description_says_what_it_lacks_and_requests_for_that_are_refused(wasm):
     tools = wasm.http.get("/v1/tools").text
-    assert "no processes, threads, shell, SQL" in tools and "tallybox.sql" not in tools
+    assert "no processes, threads, shell, SQL" in tools and "tallybox.sql" not in tools and "in SQL" not in tools
     for reply, cause in (
         (Notebook(wasm).post(command="ls"), "cannot run a `command`"),
         (wasm.http.post("/v1/exec", json={"code": "1", "network": ["example.org"]}), "cannot have `network`"),

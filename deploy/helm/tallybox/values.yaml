@@ -33,9 +33,13 @@ sandbox:
   # Names of secrets in the sandboxes' namespace.
   pullSecrets: []
   runtimeClass: ""
+  priorityClass: ""
+  podLabels: {}
+  podAnnotations: {}
   nodeSelector: {}
   tolerations: []
   # A ResourceQuota's `hard`, such as {pods: 60, limits.memory: 40Gi}. The replicas size themselves by it.
+  # Allow at least five pods for each replica, and five for the one that a rolling update adds.
   quota: {}
   networkPolicy: true
 

@@ -121,9 +121,7 @@ def _classify(error: BaseException, job: FailedJob) -> Diagnosis:
     if diagnosis := _refused_host(chain, job):
         return diagnosis
     for link in chain:
-        if IS_WASI and (hint := webassembly.lack(link)):
-            return "blocked", hint
-        if diagnosis := _limit(link) or _denial(link, chain, job):
+        if diagnosis := (IS_WASI and webassembly.diagnose(link)) or _limit(link) or _denial(link, chain, job):
             return diagnosis
     if isinstance(error, ToolError):
         return "exception", _TOOL_HINT

@@ -88,9 +88,10 @@ class FileLog:
         if event == "open":
             flags = arguments[2]
             is_replaced = bool(flags & (os.O_TRUNC | os.O_EXCL))
-            if not is_replaced and not flags & os.O_WRONLY:
+            mode = flags & os.O_ACCMODE  # On WASI, reading is a bit too.
+            if not is_replaced and mode != os.O_WRONLY:
                 self.note_read(self.name_of(path))
-            if flags & (os.O_WRONLY | os.O_RDWR):
+            if mode != os.O_RDONLY:
                 self._note_write(path, is_replaced=is_replaced)
         elif event == "os.remove":
             if (name := self.name_of(path)) and len(self.replaced) < _MAX_NAMES:

@@ -29,7 +29,7 @@ def main(compile_guest: Callable[[], bytes]) -> NoReturn:
     sys.path.append(host_calls.FONT_PACKAGES)
     posix.install()
     sys.modules.update(posix.MODULES)
-    from ..adapters import wide_integers
+    from ..adapters.wide_integers import rewriting
     from ..job.channel import Channel
     from ..worker import main as worker
     from ..worker import rlimits  # noqa: F401
@@ -38,7 +38,6 @@ def main(compile_guest: Callable[[], bytes]) -> NoReturn:
         del sys.modules[name]
 
     channel = Channel(posix.REPORTS, posix.INPUT)
-    ready = worker.warm_up(start["preload"])
-    wide_integers.install()
-    channel.send(ready)
+    rewriting.install()
+    channel.send(worker.warm_up(start["preload"]))
     worker.serve_and_report(start, posix.INPUT, posix.REPORTS, channel)

@@ -6,6 +6,7 @@ import sys
 from importlib.machinery import ModuleSpec
 
 from ..job import source
+from ..shared.origin import IS_WASI
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,4 +66,9 @@ class _Libraries:
         text = self._sources.get(module.__name__, "")
         filename = f"check/libraries/{module.__name__}.py"
         source.remember(text, filename)
-        exec(compile(text, filename, "exec", dont_inherit=True), vars(module))
+        if IS_WASI:
+            from ..adapters.wide_integers import rewriting
+
+            exec(rewriting.compile_module(text, filename), vars(module))
+        else:
+            exec(compile(text, filename, "exec", dont_inherit=True), vars(module))

@@ -207,6 +207,11 @@ class Runner:
         self._provide(tree)
         self._warn_of_escapes(tree)
         self._adapt(tree)
+        if IS_WASI:
+            from ..adapters.wide_integers import rewriting
+
+            if self.inputs.is_notebook or self.inputs.has_modules or rewriting.may_have_arrays(self.text):
+                return rewriting.build(tree, source.build)
         return source.build(tree)
 
     def _repair(self) -> tuple[str, list[str]]:
@@ -242,10 +247,6 @@ class Runner:
             from .. import notebook
 
             notebook.redirect_imports(tree, self.text, self._display_module)
-        if IS_WASI and ("dtype" in self.text or "astype" in self.text):
-            from ..adapters import wide_integers
-
-            wide_integers.rewrite_dtypes(tree)
         self._last_line = tree.body[-1].lineno if tree.body else 1
         self._final_expression = source.keep_final_value(tree)
         if self._needs_watcher(tree):

@@ -3,16 +3,16 @@
 use k8s_openapi::api::core::v1::ResourceQuota;
 
 use super::{manifest::Footprint, settings::KubernetesSettings};
-use crate::sandbox::Machine;
+use crate::{domain::limits::Limits, sandbox::Machine};
 
 /// Jobs at once when neither a setting nor a quota says.
 const USUAL_RUNNING: usize = 8;
 /// The most that a quota alone leads to. Each job also takes some of the replica's own memory and connections.
 const MOST_RUNNING: usize = 64;
 
-/// The cluster as the queue and the pool see it: a machine with memory for this replica's share of the pods.
-pub(super) fn machine(settings: &KubernetesSettings, quotas: &[ResourceQuota]) -> Machine {
-    let footprint = Footprint::of(settings, &settings.limits);
+/// How many pods with these limits an empty namespace holds. `None` if no quota says.
+pub(super) fn fitting(settings: &KubernetesSettings, limits: &Limits, quotas: &[ResourceQuota]) -> Option<u64> {
+    let footprint = Footprint::of(settings, limits);
     // Whether one with a scope concerns these pods is for the API server to say, when each is created.
     let specs = quotas.iter().filter_map(|quota| quota.spec.as_ref());
     let unscoped = specs.filter(|spec| spec.scopes.is_none() && spec.scope_selector.is_none());
@@ -26,7 +26,12 @@ pub(super) fn machine(settings: &KubernetesSettings, quotas: &[ResourceQuota]) -
         };
         Some((quantity(&hard.0)? / of_one_pod + 1e-6) as u64)
     });
-    let room = fitting.min().map(|pods| (pods / settings.replicas).max(1));
+    fitting.min()
+}
+
+/// The cluster as the queue and the pool see it: a machine with memory for this replica's share of the pods.
+pub(super) fn machine(settings: &KubernetesSettings, quotas: &[ResourceQuota]) -> Machine {
+    let room = fitting(settings, &settings.limits, quotas).map(|pods| (pods / settings.replicas).max(1));
     let from_quota = |room: u64| (room as usize * 4 / 5).clamp(1, MOST_RUNNING);
     Machine {
         cpus: settings.max_running.unwrap_or(room.map_or(USUAL_RUNNING, from_quota)),
@@ -53,7 +58,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::domain::limits::{Limits, MIB};
+    use crate::domain::limits::MIB;
 
     #[test]
     fn quantities_are_read_in_every_spelling() {

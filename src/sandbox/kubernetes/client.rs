@@ -7,14 +7,23 @@ use hyper_util::{
     rt::{TokioExecutor, TokioTimer},
 };
 use k8s_openapi::api::core::v1::{Pod, ResourceQuota};
-use kube::{Api, Client, Config, api::ListParams, client::ConfigExt};
+use kube::{
+    Api, Client, Config,
+    api::{ListParams, PostParams},
+    client::ConfigExt,
+    core::Status,
+};
 use parking_lot::Mutex;
 use tower::{BoxError, ServiceBuilder};
 
 use super::{capacity, settings::KubernetesSettings};
-use crate::sandbox::{Error, Machine};
+use crate::{
+    domain::limits::Limits,
+    sandbox::{Error, Machine},
+};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+const RETRY_PAUSE: Duration = Duration::from_millis(300);
 /// An answer shows for this long that the API server is there.
 const PROOF_OF_LIFE: Duration = Duration::from_secs(1);
 /// Streams and the watch may be silent for minutes, so only the kernel can notice that the other end has vanished.
@@ -52,9 +61,34 @@ impl Cluster {
 
     /// What this replica may use of the namespace.
     pub async fn machine(&self) -> Result<Machine, Error> {
+        Ok(capacity::machine(&self.settings, &self.quotas().await?))
+    }
+
+    async fn quotas(&self) -> Result<Vec<ResourceQuota>, Error> {
         let api = Api::<ResourceQuota>::namespaced(self.client.clone(), &self.namespace);
-        let quotas = self.call(api.list(&ListParams::default())).await?;
-        Ok(capacity::machine(&self.settings, &quotas.items))
+        Ok(self.call(api.list(&ListParams::default())).await?.items)
+    }
+
+    /// `limits` are the pod's. The error is `NoRoom` only if the pod would fit once others have gone.
+    pub(super) async fn create(&self, pod: &Pod, limits: &Limits) -> Result<(), Error> {
+        // Throttling, another pod's claim on the same quota, or a quota that is still being counted.
+        let is_passing = |status: &Status| {
+            status.code == 429 || status.reason == "Conflict" || status.message.contains("status unknown for quota")
+        };
+        let attempts = async {
+            loop {
+                match self.pods.create(&PostParams::default(), pod).await {
+                    Err(kube::Error::Api(status)) if is_passing(&status) => tokio::time::sleep(RETRY_PAUSE).await,
+                    created => return created.map(drop),
+                }
+            }
+        };
+        match self.call(attempts).await {
+            Err(Error::NoRoom(why)) if capacity::fitting(&self.settings, limits, &self.quotas().await?) == Some(0) => {
+                Err(Error::NoPlace(format!("{why} One pod of this profile is more than the whole quota.")))
+            }
+            created => created,
+        }
     }
 
     /// What stands in for `machine` while the API server is away.
@@ -82,10 +116,7 @@ impl Cluster {
         };
         let message = status.message.trim_end_matches('.');
         let remedy = match status.code {
-            // A conflict is another pod's claim on the same quota, and the last is a quota that is still being counted.
-            _ if [409, 429].contains(&status.code)
-                || ["exceeded quota", "status unknown for quota"].iter().any(|sign| message.contains(sign)) =>
-            {
+            403 if message.contains("exceeded quota") => {
                 return Error::NoRoom(format!("The namespace `{namespace}` has no room for a sandbox: {message}."));
             }
             401 => " Check the credentials in KUBECONFIG, or the pod's service account.",
@@ -94,6 +125,9 @@ impl Cluster {
                  create pods/exec, and to list resourcequotas."
             }
             403 if message.contains("RuntimeClass") => " Check TALLYBOX_KUBERNETES_RUNTIME_CLASS.",
+            403 if message.contains("usage per Container") => {
+                " The namespace's LimitRange must allow the job's container, and a relay of 10m CPU and 64Mi."
+            }
             404 if message.starts_with("namespaces") => " Create it, or set TALLYBOX_KUBERNETES_NAMESPACE.",
             _ => "",
         };

@@ -88,9 +88,9 @@ impl ClusterImages {
 
     /// Starts a pod on an image, given by its id or by any name.
     pub async fn start_exactly(&self, id: &str, limits: &Limits, report: LogLine<'_>) -> Result<Started, Error> {
-        let Some((name, _)) = id.split_once('+') else { return self.pods.start(id, limits, report).await };
+        let Some((name, digest)) = id.split_once('+') else { return self.pods.start(id, limits, report).await };
         let started = self.pods.start(name, limits, report).await?;
-        if id_of(name, &started.image_id) != id {
+        if !started.image_id.ends_with(digest.trim_start_matches("sha256:")) {
             self.known.lock().remove(id);
             return Err(Error::Unavailable(format!(
                 "On a node, {name} is no longer the image that it was. Give each build a tag of its own, or use a registry."

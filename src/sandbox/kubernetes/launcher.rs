@@ -31,6 +31,10 @@ impl Launcher for PodLauncher {
         self.pods.cluster.settings.start_timeout
     }
 
+    fn is_crowded(&self) -> bool {
+        self.pods.is_crowded()
+    }
+
     fn last_start(&self) -> Option<Instant> {
         *self.pods.last_start.lock()
     }

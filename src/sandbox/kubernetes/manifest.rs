@@ -4,6 +4,8 @@
 //! it. All that a first process prints is logged, so it gets its stream from an `exec` session instead. That session
 //! runs in `relay`, where no job can see it.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
@@ -27,7 +29,7 @@ const WAIT_FOR_SANDBOX: &str = include_str!("scripts/wait_for_sandbox.py");
 
 const JOB_USER: u32 = 65534;
 const RELAY_USER: u32 = 65533;
-const RELAY_MEMORY: u64 = 48 * MIB;
+const RELAY_MEMORY: u64 = 64 * MIB;
 const RELAY_CPU_REQUEST: f64 = 0.01;
 const RELAY_CPU_LIMIT: f64 = 0.5;
 
@@ -56,6 +58,11 @@ fn python(script: &str) -> Vec<&str> {
 /// What `exec` runs in the relay.
 pub(super) fn hand_over() -> Vec<&'static str> {
     python(HAND_OVER)
+}
+
+/// `own` win over the operator's.
+fn with_operators<const N: usize>(theirs: &BTreeMap<String, String>, own: [(&str, &str); N]) -> Value {
+    theirs.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(own).collect()
 }
 
 pub(super) fn pod(name: &str, image: &str, limits: &Limits, settings: &KubernetesSettings, identity: &Identity) -> Pod {
@@ -96,16 +103,19 @@ pub(super) fn pod(name: &str, image: &str, limits: &Limits, settings: &Kubernete
         mounts.push(json!({ "name": name, "mountPath": path }));
         sizes[path] = json!([limit, bytes]);
     }
-    // Each holds one link to the workspace: /mnt/data and /home/user.
-    for folder in std::iter::once("mnt").chain(settings.links_home.then_some("home")) {
-        mounts.push(json!({ "name": "fixed", "subPath": folder, "mountPath": format!("/{folder}"), "readOnly": true }));
+    let mut relays_mounts = vec![json!({ "name": "fixed", "mountPath": "/fixed" })];
+    // Each holds one link to the workspace: /mnt/data and /home/user. Kata could not mount a part of a volume.
+    for name in std::iter::once("mnt").chain(settings.links_home.then_some("home")) {
+        volumes.push(in_memory(name, MIB));
+        relays_mounts.push(json!({ "name": name, "mountPath": format!("/links/{name}") }));
+        mounts.push(json!({ "name": name, "mountPath": format!("/{name}"), "readOnly": true }));
     }
     let variables = guest::variables().chain([("PYTHONPATH", "/fixed/site")]);
 
     let relay = json!({
         "command": python(WAIT_FOR_SANDBOX),
         "lifecycle": { "postStart": { "exec": { "command": ([python(LAY_OUT), vec![LOOPBACK]].concat()) } } },
-        "volumeMounts": [{ "name": "fixed", "mountPath": "/fixed" }],
+        "volumeMounts": relays_mounts,
     });
     let sandbox = json!({
         "command": ([&python(CONFINE)[..], &[&sizes.to_string()], &guest::ARGUMENTS].concat()),
@@ -116,14 +126,14 @@ pub(super) fn pod(name: &str, image: &str, limits: &Limits, settings: &Kubernete
     let pod = json!({
         "metadata": {
             "name": name,
-            "labels": {
-                "app.kubernetes.io/name": "tallybox",
-                "app.kubernetes.io/component": "sandbox",
-                DEPLOYMENT_LABEL: identity.deployment,
-                INSTANCE_LABEL: identity.instance,
-                "sidecar.istio.io/inject": "false",
-            },
-            "annotations": { "linkerd.io/inject": "disabled" },
+            "labels": with_operators(&settings.labels, [
+                ("app.kubernetes.io/name", "tallybox"),
+                ("app.kubernetes.io/component", "sandbox"),
+                (DEPLOYMENT_LABEL, &identity.deployment),
+                (INSTANCE_LABEL, &identity.instance),
+                ("sidecar.istio.io/inject", "false"),
+            ]),
+            "annotations": with_operators(&settings.annotations, [("linkerd.io/inject", "disabled")]),
         },
         "spec": {
             "containers": [
@@ -140,6 +150,7 @@ pub(super) fn pod(name: &str, image: &str, limits: &Limits, settings: &Kubernete
             "dnsConfig": { "nameservers": ["127.0.0.1"] },
             "securityContext": { "runAsNonRoot": true, "seccompProfile": { "type": "RuntimeDefault" } },
             "runtimeClassName": settings.runtime_class,
+            "priorityClassName": settings.priority_class,
             "nodeSelector": settings.node_selector,
             "tolerations": settings.tolerations,
             "imagePullSecrets": settings.pull_secrets.iter().map(|name| json!({ "name": name })).collect::<Value>(),

@@ -14,7 +14,7 @@ mod watch;
 use std::sync::Arc;
 
 pub use client::Cluster;
-pub use settings::{KubernetesSettings, parse_node_selector, parse_tolerations};
+pub use settings::{KubernetesSettings, parse_labels, parse_tolerations};
 use tokio_util::task::TaskTracker;
 
 use self::{images::ClusterImages, launcher::PodLauncher, pods::Pods};

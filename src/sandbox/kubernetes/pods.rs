@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use kube::api::{DeleteParams, ListParams, PostParams};
+use kube::api::{DeleteParams, ListParams};
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt},
@@ -88,9 +88,10 @@ impl Pods {
         let pod = manifest::pod(name, image, limits, &self.cluster.settings, &self.identity);
         // The API server goes on creating when its caller gives up, so the call has a task that the deletion waits for.
         let (cluster, (answer, answered)) = (self.cluster.clone(), oneshot::channel());
+        let limits = limits.clone();
         let creating = self.tasks.spawn(async move {
-            let created = cluster.call(cluster.pods.create(&PostParams::default(), &pod)).await.map(drop);
-            let may_exist = !matches!(created, Err(Error::NoRoom(_)));
+            let created = cluster.create(&pod, &limits).await;
+            let may_exist = !created.as_ref().is_err_and(Error::is_for_lack_of_space);
             let _ = answer.send(created);
             may_exist
         });
@@ -121,10 +122,15 @@ impl Pods {
             };
             if began.elapsed() >= patience {
                 let seconds = patience.as_secs();
-                return Err(Error::Unavailable(format!("A sandbox's pod did not start in {seconds} s: {why}.")));
+                let error = if status::is_unscheduled(&seen.borrow()) { Error::NoPlace } else { Error::Unavailable };
+                return Err(error(format!("A sandbox's pod did not start in {seconds} s: {why}.")));
             }
             report(&format!("Waiting for a pod: {why}."));
         }
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.watch.any(status::lacks_space)
     }
 
     /// This deployment's pods that this process is not using, and that are not being deleted.

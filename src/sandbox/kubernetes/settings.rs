@@ -14,6 +14,9 @@ pub struct KubernetesSettings {
     pub image: String,
     pub pull: bool,
     pub runtime_class: Option<String>,
+    pub priority_class: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
     pub node_selector: BTreeMap<String, String>,
     pub tolerations: Vec<Toleration>,
     pub pull_secrets: Vec<String>,
@@ -39,6 +42,9 @@ impl KubernetesSettings {
             image: "any".into(),
             pull: false,
             runtime_class: None,
+            priority_class: None,
+            labels: Default::default(),
+            annotations: Default::default(),
             node_selector: Default::default(),
             tolerations: Vec::new(),
             pull_secrets: Vec::new(),
@@ -53,7 +59,7 @@ impl KubernetesSettings {
 }
 
 /// Reads `label=value,label=value`, or a JSON object.
-pub fn parse_node_selector(text: &str) -> Result<BTreeMap<String, String>, String> {
+pub fn parse_labels(text: &str) -> Result<BTreeMap<String, String>, String> {
     if text.trim_start().starts_with('{') {
         return serde_json::from_str(text).map_err(|error| error.to_string());
     }
@@ -104,12 +110,12 @@ mod tests {
             parse_tolerations("pool=jobs:noschedule, example.org/spot,").unwrap(),
             parse_tolerations(json).unwrap()
         );
-        assert_eq!(parse_node_selector("a = b,c=").unwrap(), parse_node_selector(r#"{"a": "b", "c": ""}"#).unwrap());
+        assert_eq!(parse_labels("a = b,c=").unwrap(), parse_labels(r#"{"a": "b", "c": ""}"#).unwrap());
     }
 
     #[test]
     fn a_mistake_is_quoted() {
         assert!(parse_tolerations("pool=jobs:Never").unwrap_err().contains("`Never`"));
-        assert!(parse_node_selector("pool: jobs").unwrap_err().contains("`pool: jobs`"));
+        assert!(parse_labels("pool: jobs").unwrap_err().contains("`pool: jobs`"));
     }
 }

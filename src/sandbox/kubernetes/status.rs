@@ -9,8 +9,10 @@ use crate::{
 };
 
 const MAX_MESSAGE_BYTES: usize = 600;
-const PULL_FAILURES: [&str; 5] =
-    ["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "RegistryUnavailable"];
+const PULL_FAILURES: [&str; 3] = ["ErrImagePull", "ErrImageNeverPull", "InvalidImageName"];
+/// In the message of a pull that the kubelet may get right when it tries again.
+const PASSING_SIGNS: [&str; 6] =
+    ["qps exceeded", "too many requests", "toomanyrequests", "service unavailable", "gateway", "timeout"];
 
 pub(super) enum Progress {
     /// With the runtime's id of the sandbox's image.
@@ -35,6 +37,16 @@ fn told(reason: &Option<String>, message: &Option<String>) -> String {
     clip(text.trim_end_matches('.'), MAX_MESSAGE_BYTES)
 }
 
+pub(super) fn is_unscheduled(pod: &Pod) -> bool {
+    condition(pod, "PodScheduled", "False").is_some()
+}
+
+/// Whether a node would take it if that had fewer pods.
+pub(super) fn lacks_space(pod: &Pod) -> bool {
+    let message = condition(pod, "PodScheduled", "False").and_then(|unscheduled| unscheduled.message.as_ref());
+    message.is_some_and(|message| message.contains("Insufficient ") || message.contains("Too many pods"))
+}
+
 pub(super) fn progress(pod: &Pod) -> Progress {
     if let Some(why) = taken_away(pod) {
         return Progress::Failed(format!("A sandbox did not start: {why}."));
@@ -42,16 +54,31 @@ pub(super) fn progress(pod: &Pod) -> Progress {
     for container in containers(pod) {
         let Some(state) = &container.state else { continue };
         let why = match (&state.waiting, &state.terminated) {
-            (Some(waiting), _) if waiting.reason.as_deref().is_some_and(|it| PULL_FAILURES.contains(&it)) => {
-                return Progress::Failed(format!(
-                    "The image {} cannot be pulled ({}). Check its name, TALLYBOX_KUBERNETES_PULL_SECRETS and \
-                     TALLYBOX_IMAGE_PULL.",
-                    container.image,
-                    told(&waiting.reason, &waiting.message)
-                ));
+            (Some(waiting), _) => {
+                let (reason, why) =
+                    (waiting.reason.as_deref().unwrap_or_default(), told(&waiting.reason, &waiting.message));
+                let pull = || {
+                    let image = &container.image;
+                    format!(
+                        "image {image} cannot be pulled ({why}). Check its name, TALLYBOX_KUBERNETES_PULL_SECRETS and TALLYBOX_IMAGE_PULL"
+                    )
+                };
+                let is_passing = PASSING_SIGNS.iter().any(|sign| why.to_lowercase().contains(sign));
+                match reason {
+                    _ if PULL_FAILURES.contains(&reason) && !is_passing => {
+                        return Progress::Failed(format!("The {}.", pull()));
+                    }
+                    "ErrImagePull" | "ImagePullBackOff" | "RegistryUnavailable" => {
+                        return Progress::Waiting(format!("the {}", pull()));
+                    }
+                    _ if reason.ends_with("Error") => why,
+                    _ => continue,
+                }
             }
-            (Some(waiting), _) if waiting.reason.as_deref().is_some_and(|it| it.ends_with("Error")) => {
-                told(&waiting.reason, &waiting.message)
+            (_, Some(ended)) if ended.exit_code == 0 => {
+                return Progress::Failed(
+                    "A pod gave up waiting for its stream. Check the load of its node and of the API server.".into(),
+                );
             }
             (_, Some(ended)) => format!("{}, with status {}", told(&ended.reason, &ended.message), ended.exit_code),
             _ => continue,
@@ -123,6 +150,17 @@ mod tests {
             "name": SANDBOX, "image": "", "imageID": "", "ready": false, "restartCount": 0,
             "state": { "terminated": { "reason": reason, "exitCode": 137, "message": "a patient's name" } },
         }])
+    }
+
+    #[test]
+    fn a_pull_is_given_up_only_if_trying_again_is_no_use() {
+        let is_given_up = |reason: &str, message: &str| {
+            let mut statuses = ended("");
+            statuses[0]["state"] = json!({ "waiting": { "reason": reason, "message": message } });
+            matches!(progress(&pod(json!({ "containerStatuses": statuses }))), Progress::Failed(_))
+        };
+        assert!(is_given_up("ErrImagePull", "lab:1: not found") && is_given_up("ErrImageNeverPull", ""));
+        assert!(!is_given_up("ErrImagePull", "pull QPS exceeded") && !is_given_up("ImagePullBackOff", ""));
     }
 
     #[test]

@@ -57,6 +57,10 @@ impl PodWatch {
         self.state.lock().followed.remove(name);
     }
 
+    pub fn any(&self, holds: impl Fn(&Pod) -> bool) -> bool {
+        self.state.lock().followed.values().any(|pod| holds(&pod.borrow()))
+    }
+
     /// Why no pod can be seen at present.
     pub fn failure(&self) -> Option<Error> {
         self.state.lock().failure.clone()

@@ -63,7 +63,9 @@ pub fn runner() -> Runner {
 
 fn require_no_program_or_network(is_command: bool, hosts: &[String]) -> Result<(), Refusal> {
     let lack = match () {
-        () if is_command => "has no shell or other programs, so it cannot run a `command`. Send Python as `code`",
+        () if is_command => {
+            "has no shell or other programs, so it cannot run a `command`, or a file operation of another protocol that needs one. Send Python as `code`"
+        }
         () if !hosts.is_empty() => "has no sockets, so a job cannot have `network`. Give it the data, or a tool",
         () => return Ok(()),
     };

@@ -29,8 +29,8 @@ const NOTEBOOK: &str = "Each new query replaces `data` and `df`, with any change
     copy under another name. Other variables and files keep what they took from older rows: the reply names those that \
     a call read, and any that were lost. Compute them again when the question is about the new rows.";
 
-const WEBASSEMBLY: &str = "It is WebAssembly: no processes, threads, shell, SQL, Parquet or Arrow. Libraries may return \
-    32-bit integers, so convert counts with `int()` before multiplying them.";
+const WEBASSEMBLY: &str = "It is WebAssembly: no processes, threads, shell, SQL, Parquet or Arrow. In its pandas, \
+    `df[c].fillna(x, inplace=True)` changes nothing, and times may be in other units than nanoseconds.";
 
 pub struct Installed {
     /// The environment's.
@@ -256,7 +256,9 @@ impl ToolContext<'_> {
             }
         }
         .to_owned();
-        text += " with `tallybox.frame(name)` or in SQL. Query again when the question is about other or current rows";
+        text +=
+            if self.has("duckdb") { " with `tallybox.frame(name)` or in SQL" } else { " with `tallybox.frame(name)`" };
+        text += ". Query again when the question is about other or current rows";
         if let Some(tables) = self.defaults.earlier.as_ref().filter(|tables| !tables.is_empty()) {
             text += &format!(". Given unless you name others: {}", names(tables, 600));
         }

@@ -48,8 +48,12 @@ PYTHON_SANDBOX_IMAGE: {{ $sandbox.baseImage | quote }}
 TALLYBOX_SCIENCE_IMAGE: {{ $sandbox.scienceImage | quote }}
 TALLYBOX_IMAGE_PULL: {{ ternary "missing" "never" $sandbox.pull }}
 TALLYBOX_KUBERNETES_NAMESPACE: {{ include "tallybox.sandboxNamespace" . | quote }}
-TALLYBOX_KUBERNETES_REPLICAS: {{ .Values.replicas | quote }}
+# A rolling update adds one, which needs a share of the quota too.
+TALLYBOX_KUBERNETES_REPLICAS: {{ add1 .Values.replicas | quote }}
 TALLYBOX_KUBERNETES_RUNTIME_CLASS: {{ $sandbox.runtimeClass | quote }}
+TALLYBOX_KUBERNETES_PRIORITY_CLASS: {{ $sandbox.priorityClass | quote }}
+TALLYBOX_KUBERNETES_POD_LABELS: {{ toJson $sandbox.podLabels | quote }}
+TALLYBOX_KUBERNETES_POD_ANNOTATIONS: {{ toJson $sandbox.podAnnotations | quote }}
 TALLYBOX_KUBERNETES_NODE_SELECTOR: {{ toJson $sandbox.nodeSelector | quote }}
 TALLYBOX_KUBERNETES_TOLERATIONS: {{ toJson $sandbox.tolerations | quote }}
 TALLYBOX_KUBERNETES_PULL_SECRETS: {{ join "," $sandbox.pullSecrets | quote }}

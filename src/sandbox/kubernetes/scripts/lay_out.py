@@ -8,9 +8,9 @@ import sys
 
 os.chdir("/fixed")
 os.umask(0o022)
-for folder, name in (("mnt", "data"), ("home", "user")):
-    os.mkdir(folder)
-    os.symlink("/workspace", f"{folder}/{name}")
+for folder, name in (("/links/mnt", "data"), ("/links/home", "user")):
+    if os.path.isdir(folder):
+        os.symlink("/workspace", f"{folder}/{name}")
 
 # The kubelet mounts a file that anyone may write, and copies it to the pod's status. No job can enter this folder.
 os.mkdir("closed", 0o700)

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 _NAME = b"\0tcp:"
-_OWN_HOSTS = ("", "0.0.0.0", "::", "::1", "localhost", "localhost.")
+_OWN_HOSTS = ("", "0.0.0.0", "localhost", "localhost.")
 _FREE_PORTS = range(32768, 61000)
+_LONGEST_BACKLOG = 4096
 _tcp_sockets: WeakSet[socket.socket] = WeakSet()
 _real_init = socket.socket.__init__
 
@@ -29,7 +30,9 @@ def _failure(number: int) -> OSError:
 
 
 def _init(self: socket.socket, family: int = -1, type: int = -1, proto: int = -1, fileno: int | None = None) -> None:
-    is_internet = family in (socket.AF_INET, socket.AF_INET6) or (family == -1 and fileno is None)
+    if family == socket.AF_INET6 and fileno is None:
+        raise _failure(errno.EAFNOSUPPORT)
+    is_internet = family == socket.AF_INET or (family == -1 and fileno is None)
     if is_internet and (type == -1 or type & 0xF == socket.SOCK_STREAM):
         _real_init(self, socket.AF_UNIX, type, 0, fileno)
         _tcp_sockets.add(self)
@@ -59,17 +62,24 @@ def _bind(self: socket.socket, address: Any) -> None:
     raise _failure(errno.EADDRINUSE)
 
 
-def _connect(self: socket.socket, address: Any) -> None:
-    port = _port(address, errno.ENETUNREACH)
+def _bind_if_unbound(self: socket.socket) -> None:
     if not _socket.socket.getsockname(self):
         _bind(self, ("", 0))
-    # With a timeout, a Unix socket fails at once if the listener's backlog is full. TCP would wait.
-    timeout = self.gettimeout()
-    self.settimeout(None if timeout else timeout)
+
+
+def _connect(self: socket.socket, address: Any) -> None:
+    port = _port(address, errno.ENETUNREACH)
+    _bind_if_unbound(self)
     try:
         _socket.socket.connect(self, b"%s%d" % (_NAME, port))
-    finally:
-        self.settimeout(timeout)
+    except BlockingIOError:  # The backlog is full. Callers would take this error for a connection under way.
+        raise _failure(errno.ECONNREFUSED) from None
+
+
+def _listen(self: socket.socket, _backlog: int = 0) -> None:
+    """TCP would keep trying a listener whose backlog is full. A Unix socket cannot, so its backlog is the longest."""
+    _bind_if_unbound(self)
+    _socket.socket.listen(self, _LONGEST_BACKLOG)
 
 
 def _connect_ex(self: socket.socket, address: Any) -> int:
@@ -92,6 +102,12 @@ def _setsockopt(self: socket.socket, level: int, option: int, *value: Any) -> No
         _socket.socket.setsockopt(self, level, option, *value)
 
 
+def _getsockopt(self: socket.socket, level: int, option: int, *size: Any) -> Any:
+    if level == socket.SOL_SOCKET:
+        return _socket.socket.getsockopt(self, level, option, *size)
+    return bytes(*size) if size else 0
+
+
 def _replace(name: str, for_tcp: Any) -> None:
     real = getattr(socket.socket, name)
 
@@ -109,6 +125,8 @@ def _install(kind: Any) -> None:
     _replace("bind", _bind)
     _replace("connect", _connect)
     _replace("connect_ex", _connect_ex)
+    _replace("listen", _listen)
+    _replace("getsockopt", _getsockopt)
     _replace("_accept", _accept)
     _replace("setsockopt", _setsockopt)
     _replace("getsockname", lambda self: _address(_socket.socket.getsockname(self)))
