@@ -41,6 +41,8 @@ SECTIONS = {
     "parsing": fairness.measure_parsing,
     "soak": soak.measure,
 }
+# One takes long, and the other needs root.
+ON_REQUEST = ("soak", "kubernetes")
 
 
 def main() -> None:
@@ -48,7 +50,7 @@ def main() -> None:
         "benches/run", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add, databases = parser.add_argument, ["sqlite", "postgres"]
-    add("sections", nargs="*", default=[name for name in SECTIONS if name != "soak"], help=", ".join(SECTIONS))
+    add("sections", nargs="*", default=[name for name in SECTIONS if name not in ON_REQUEST], help=", ".join(SECTIONS))
     add("--runs", type=int, default=9, help="timed runs of each work, after one that is discarded")
     add("--alone", action="store_true", help="latency, sustained: leave out the peers")
     add("--works", nargs="+", choices=list(WORKS), default=list(WORKS), help="latency, sustained: only these works")

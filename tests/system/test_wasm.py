@@ -73,17 +73,20 @@ np.random.default_rng(1).shuffle(shuffled)
 limit = 1
 values = [
     np.array(big).sum(), np.sum(a=big), cumsum(big), np.add.reduce(big), np.multiply(big, 2), np.dot(100_000, 100_000),
-    np.r_[big].sum(), np.polyval([1, 0, 0], 100_000), np.einsum("i,i", big, [1, 1]), np.trapezoid(big), np.prod([10] * 12),
-    np.linalg.matrix_power([[2]], 40), np.select([flags[:1]], [3_000_000_000], 0), np.where(flags[:1], 3_000_000_000, 0),
-    np.random.default_rng(0).choice([50_000], 100_000).sum(), np.random.RandomState(0).randint(0, 10**6, 100_000).sum(),
-    np.random.RandomState(0).randint(0, 2**32 - 1), (flags * 50_000).sum(), np.sum(flags.cumsum()), flags.sum() ** 2,
-    (pd.Series(flags).cumsum() ** 2).max(), (df.b * 2_000_000_000).cumsum(), np.bincount(df.n)[1] * 3_000_000_000,
-    df.astype(types).kg * 2, df.kg.to_numpy(int) * 2, np.array(big, float).astype(int).sum(), helper.total(big),
+    np.r_[big].sum(), np.polyval([1, 0, 0], 100_000), np.einsum("i,i", big, [1, 1]), np.trapezoid(big),
+    np.prod([10] * 12), np.linalg.matrix_power([[2]], 40), np.select([flags[:1]], [3_000_000_000], 0),
+    np.where(flags[:1], 3_000_000_000, 0), np.random.default_rng(0).choice([50_000], 100_000).sum(),
+    np.random.RandomState(0).randint(0, 10**6, 100_000).sum(), np.random.RandomState(0).randint(0, 2**32 - 1),
+    (flags * 50_000).sum(), np.sum(flags.cumsum()), flags.sum() ** 2, (pd.Series(flags).cumsum() ** 2).max(),
+    (df.b * 2_000_000_000).cumsum(), np.bincount(df.n)[1] * 3_000_000_000, df.astype(types).kg * 2,
+    df.kg.to_numpy(int) * 2, np.array(big, float).astype(int).sum(), helper.total(big),
     np.zeros(1, dtype=[("a", int)])["a"].itemsize, [name for name in df if df[name].dtype in (int, float)],
-    np.issubdtype(df.n.dtype, int), changed, taken, narrow.sum(), str(narrow.dtype), shuffled, isinstance(np.add, np.ufunc),
-    np.arange(3).repeat(np.array([1, 2, 1])), np.repeat(df.n * 10**9, repeats=np.array([1, 2])) * 4,
-    np.concatenate([[1], [2, 3]]), np.ones((2, 3)).sum((0, 1)), np.unique_counts([1, 1]).counts * big[0] * 2,
-    len(df.query("n > @limit")), (np.float32(1.5) * np.ones(1, "float32") + 2).dtype.name,
+    np.issubdtype(df.n.dtype, int), changed, taken, narrow.sum(), str(narrow.dtype), shuffled,
+    isinstance(np.add, np.ufunc), np.arange(3).repeat(np.array([1, 2, 1])),
+    np.repeat(df.n * 10**9, repeats=np.array([1, 2])) * 4, np.concatenate([[1], [2, 3]]), np.ones((2, 3)).sum((0, 1)),
+    np.unique_counts([1, 1]).counts * big[0] * 2, np.add.reduceat(big, [0]), df.kg.to_numpy().astype(np.int_),
+    np.searchsorted([3, 1], 2, sorter=np.argsort([3, 1])), len(df.query("n > @limit")),
+    (np.float32(1.5) * np.ones(1, "float32") + 2).dtype.name,
 ]
 result = [np.asarray(value).tolist() for value in values]
 """

@@ -40,7 +40,7 @@ _RULES = (
     (rf"\[Errno {errno.EIO}\] I/O error: ", "exception", "Too many files are open. Close each one, with `with`."),
     (
         rf"\[Errno {errno.ENOTSUP}\]|module '(os|signal|shutil)' has no attribute '(umask|alarm|setitimer|disk_usage)'"
-        r"|No module named '(pwd|fcntl|resource)'",
+        r"|No module named '(pwd|fcntl|resource)'|mmap is unavailable",
         "blocked",
         "This sandbox is WebAssembly, which lacks that call of the operating system. Do without it: to save an "
         "array, for instance, use `np.save` or write its `tobytes()`.",

@@ -28,7 +28,8 @@ _TAKE_A_TYPE_FIRST = frozenset(("astype", "dtype", "to_numpy", "view"))
 # These add in the machine's own integer whatever is narrower than that.
 _ACCUMULATE = frozenset(("cumprod", "cumsum", "nancumprod", "nancumsum", "nanprod", "nansum", "prod", "sum", "trace"))
 _NARROW_NAMES = ("int32", "i4", "<i4", "intp", "intc")
-_WANTS_NARROW = ("dtype('int64') to dtype('int32')", "Buffer dtype mismatch")
+# In the message of an error that another width may avoid.
+_ABOUT_WIDTH = ("int64", "intp", "out of bounds for int32", "Buffer dtype mismatch", "parse sorter")
 
 
 def callee(function: Any) -> Any:
@@ -47,7 +48,7 @@ def _call(function: Any, computes: bool, /, *positional: Any, **named: Any) -> A
     name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
     if name in ("errstate", "seterr") and "raise" in named.values():
         raise NotImplementedError("WebAssembly reports no floating-point errors, so numpy cannot raise them")
-    arguments: Arguments = {**dict(enumerate(positional)), **named}
+    arguments: Arguments = dict([*enumerate(positional), *named.items()])
     for key, value in arguments.items():
         if (key == 0 and name in _TAKE_A_TYPE_FIRST) or (computes and value is int and name != "vectorize"):
             arguments[key] = values.dtype(value)
@@ -65,16 +66,16 @@ def _accumulate_widely(array: Any, arguments: Arguments) -> None:
 
 def _attempts(arguments: Arguments, name: str, widens: bool, owner: Any) -> Iterator[Arguments]:
     """Each is tried only if the one before it was refused for the width of an integer."""
-    if widens:
-        beside = any(hasattr(each, "dtype") and not isinstance(each, type) for each in (owner, *arguments.values()))
-        yield {key: values.given(value, is_beside_an_array=beside) for key, value in arguments.items()}
-    yield arguments
-    if name == "randint":
-        yield {**arguments, "dtype": values.WIDE}
-    # Indices must be narrow. If narrowing one argument is enough, it is one of those, and nothing that the call changes.
-    for key in reversed(arguments):
-        if (narrow := values.narrowed(arguments[key])) is not arguments[key]:
-            yield {**arguments, key: narrow}
+    beside = any(hasattr(each, "dtype") and not isinstance(each, type) for each in (owner, *arguments.values()))
+    wide = {key: values.given(value, is_beside_an_array=beside) for key, value in arguments.items() if widens}
+    for attempt in (wide, arguments) if wide else (arguments,):
+        yield attempt
+        if name == "randint":
+            yield {**attempt, "dtype": values.WIDE}
+        # Indices must be narrow. If narrowing one argument is enough, it is an index, and nothing that is changed.
+        for key in reversed(attempt):
+            if (narrow := values.narrowed(attempt[key])) is not attempt[key]:
+                yield {**attempt, key: narrow}
 
 
 def _try_in_turn(function: Any, attempts: Iterator[Arguments]) -> Any:
@@ -84,7 +85,7 @@ def _try_in_turn(function: Any, attempts: Iterator[Arguments]) -> Any:
         try:
             return function(*positional, **{key: value for key, value in arguments.items() if isinstance(key, str)})
         except (TypeError, ValueError) as error:
-            if not any(sign in str(error) for sign in (*_WANTS_NARROW, "int64", "out of bounds for int32")):
+            if not any(sign in str(error) for sign in _ABOUT_WIDTH):
                 raise
             first = first or error
     assert first

@@ -63,6 +63,8 @@ def _nodes(tree: ast.AST) -> Iterator[ast.AST]:
 
 
 def _changes_in(node: ast.AST) -> Iterator[tuple[ast.AST, str, Any]]:
+    if isinstance(node, ast.Attribute) and node.attr == "int_" and getattr(node.value, "id", None) in ("np", "numpy"):
+        yield node, "attr", values.WIDE
     for field, old in ast.iter_fields(node):
         if isinstance(old, list):
             new = [_replacement(node, field, item) for item in old]
