@@ -230,8 +230,8 @@ class Cluster:
         return run("kubectl", *own, *arguments, **options)
 
     def helm(self, *arguments, **options):
-        homes = {f"HELM_{kind}_HOME": f"{self.folder}/helm" for kind in ("CACHE", "CONFIG", "DATA")}
-        return run("helm", f"--kubeconfig={self.kubeconfig}", *arguments, env=homes | {"PATH": PATH}, **options)
+        env = {"HOME": str(self.folder), "PATH": PATH}
+        return run("helm", f"--kubeconfig={self.kubeconfig}", *arguments, env=env, **options)
 
     def get(self, namespace, kind, *options):
         return json.loads(self.kubectl("get", kind, f"--namespace={namespace}", "--output=json", *options).stdout)
