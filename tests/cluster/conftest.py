@@ -33,7 +33,7 @@ def namespace(cluster):
 def serving_on(cluster, folder, namespace, image, **settings):
     """A service on this machine. Leaving the block fails if its pods stay."""
     with checked_service(folder, **cluster.settings(namespace, image) | settings) as service:
-        own = f"--selector=tallybox.instance={service.instance}"
+        own = f"tallybox.instance={service.instance}"
         service.namespace, service.pods = namespace, lambda: cluster.pods(namespace, own)
         yield service
     if service.process.returncode == 0:

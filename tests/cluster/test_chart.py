@@ -50,7 +50,8 @@ class Release:
 
     def ready(self):
         if time.monotonic() - self.seen[0] > 1:
-            slices = self.cluster.get(self.namespace, "endpointslices")["items"]
+            path = f"/apis/discovery.k8s.io/v1/namespaces/{self.namespace}/endpointslices"
+            slices = self.cluster.http.get(path).json()["items"]
             endpoints = [endpoint for each in slices for endpoint in each["endpoints"] or ()]
             self.seen = time.monotonic(), [it["addresses"][0] for it in endpoints if it["conditions"]["ready"]]
         return self.seen[1]
@@ -113,7 +114,6 @@ def release(cluster, base_image, tmp_path_factory):
                 "TALLYBOX_PRELOAD_SLOTS": 0,
                 "TALLYBOX_POOL_MEMORY": 1_000_000,
                 "TALLYBOX_REUSE": "tenant",
-                "TALLYBOX_REPLICA_LEASE": "6s",
                 "TALLYBOX_KUBERNETES_CPU_REQUEST": 0.01,
             },
         }
@@ -124,7 +124,7 @@ def release(cluster, base_image, tmp_path_factory):
 
 def test_nothing_is_lost_when_a_replica_is_killed_or_all_are_replaced(cluster, release):
     keys, traffic = release.keys(), Traffic(release)
-    assert len(release.ready()) == 2
+    until(lambda: len(release.ready()) == 2, "both replicas")
     with ThreadPoolExecutor() as threads:
         senders = [
             threads.submit(
@@ -186,7 +186,7 @@ def test_the_role_ends_at_the_sandboxes_namespace_and_a_drain_at_one_replica(clu
     policy = cluster.get(release.sandboxes, "networkpolicy/tallybox")["spec"]
     selector = ",".join(map("=".join, policy.pop("podSelector")["matchLabels"].items()))
     assert policy == {"policyTypes": ["Ingress", "Egress"]}
-    assert cluster.pods(release.sandboxes, f"--selector={selector}")
+    assert cluster.pods(release.sandboxes, selector)
 
 
 def test_monitoring_is_there_when_asked_for(cluster):

@@ -126,6 +126,7 @@ def test_a_job_that_fits_nowhere_is_refused_and_costs_no_other_anything(cluster,
     try:
         assert "cannot be scheduled" in service.http.post("/v1/exec", json={"code": "1"}).json()["detail"]
         cluster.create(namespace, "v1", "ResourceQuota", "small", spec={"hard": {"limits.memory": "1800Mi"}})
+        until(lambda: cluster.get(namespace, "resourcequota/small").get("status"), "the quota to be counted")
         reply = service.http.post("/v1/exec", json={"code": "1", "profile": "heavy"})
         assert "more than the whole quota" in reply.json()["detail"]
         assert notebook.call("GET")["is_live"] and notebook.value("total * 7") == 42

@@ -190,7 +190,7 @@ def test_doctor_proves_every_limit_with_pods_that_follow_the_settings(cluster, n
         "TALLYBOX_SCIENCE_IMAGE": base_image,
     }
     with subprocess.Popen([BINARY, "doctor"], env=environment(tmp_path, **settings), stdout=-1, text=True) as doctor:
-        ours = "--selector=team=lab,app.kubernetes.io/component=sandbox"
+        ours = "team=lab,app.kubernetes.io/component=sandbox"
         spec = until(lambda: cluster.pods(namespace, ours), "a pod")[0]["spec"]
         report = doctor.communicate(timeout=300)[0]
     assert doctor.returncode == 0 and report.endswith("All is well.\n"), report

@@ -11,10 +11,13 @@ import re
 import secrets
 import shutil
 import signal
+import ssl
 import subprocess
 import tarfile
 import tempfile
 from pathlib import Path
+
+import httpx
 
 from .service import ROOT, docker
 from .waiting import until
@@ -23,6 +26,7 @@ PATH = f"{os.environ['PATH']}:{ROOT}/target/kubernetes/bin:/usr/sbin"
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm")
 PROGRAMS += ("containerd", "ctr", "ip", "nsenter", "openssl", "docker", "docker-registry", "/usr/lib/cni/ptp")
 NODE = "node"
+CGROUPS = Path("/sys/fs/cgroup")
 # The first address among the services' is the API server's.
 SERVICES, API_SERVER = "198.19.255.0/24", "198.19.255.1"
 
@@ -81,10 +85,11 @@ class Cluster:
         self.holder.stdin.close()
         for process in (*self.programs.values(), self.holder):
             process.wait()
-        for container in containers:
-            for cgroup in Path("/sys/fs/cgroup").glob(f"**/k8s.io/{container}"):
+        # With cgroup v1, each controller has a tree of its own.
+        for tree in (CGROUPS, *CGROUPS.iterdir()):
+            for container in containers:
                 with contextlib.suppress(OSError):
-                    cgroup.rmdir()
+                    (tree / "k8s.io" / container).rmdir()
         shutil.rmtree(self.folder)
 
     @property
@@ -136,6 +141,9 @@ class Cluster:
         self.write_kubeconfig(self.kubeconfig, token)
         self.start("etcd", "--data-dir=/run/etcd")
         self.start_api_server()
+        trust = ssl.create_default_context(cafile=self.folder / "apiserver.crt")
+        options = {"headers": {"Authorization": f"Bearer {token}"}, "verify": trust, "trust_env": False, "timeout": 60}
+        self.http = httpx.Client(base_url=f"https://{self.node_address}", **options)
         alone = (f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0")
         self.start("kube-scheduler", *alone)
         controllers = "deployment,replicaset,endpointslice,disruption,namespace,resourcequota,serviceaccount"
@@ -236,8 +244,10 @@ class Cluster:
     def get(self, namespace, kind, *options):
         return json.loads(self.kubectl("get", kind, f"--namespace={namespace}", "--output=json", *options).stdout)
 
-    def pods(self, namespace, *options):
-        return self.get(namespace, "pods", *options)["items"]
+    def pods(self, namespace, selector=""):
+        """Tests poll this, and each run of kubectl takes as much CPU as a job."""
+        reply = self.http.get(f"/api/v1/namespaces/{namespace}/pods", params={"labelSelector": selector})
+        return reply.raise_for_status().json()["items"]
 
     def create(self, namespace, api_version, kind, name, labels=None, **fields):
         metadata = {"name": name, "namespace": namespace, "labels": labels}
