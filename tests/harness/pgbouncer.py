@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from .ports import reserved_port
 from .service import ROOT
 from .waiting import until
 
@@ -27,8 +28,7 @@ def can_track_statements(program):
 @contextlib.contextmanager
 def pgbouncer(program, postgres, database_url, **settings):
     """Yields the URL of the same database through PgBouncer, which has its defaults but for `settings`."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = reserved_port()
     with tempfile.TemporaryDirectory(prefix="pgbouncer-") as name:
         folder = Path(name)
         folder.chmod(0o755)

@@ -1,14 +1,14 @@
-"""A throw-away PostgreSQL on loopback. As a program, it runs a command with TALLYBOX_TEST_POSTGRES set to its URL."""
+"""A throw-away PostgreSQL on loopback."""
 
 import glob
 import os
 import shutil
-import socket
 import subprocess
-import sys
 import tempfile
 import uuid
 from pathlib import Path
+
+from .ports import reserved_port
 
 
 def find_binaries():
@@ -30,8 +30,7 @@ class Postgres:
         self.user = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
         if self.user:
             os.chown(self.folder, 65534, 65534)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = reserved_port()
         self.url = f"postgres://tallybox@{host}:{self.port}/postgres"
 
     def __enter__(self, *options):
@@ -50,8 +49,12 @@ class Postgres:
     def run(self, program, *arguments):
         command = [*self.launcher, self.binaries / program, *arguments]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=120, **self.user)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0, f"{done.stderr}{self.log()[-3000:]}"
         return done.stdout
+
+    def log(self):
+        path = self.folder / "log"
+        return path.read_text() if path.exists() else ""
 
     def start(self):
         options = f"-p {self.port} -h {self.host} -k '' -c max_connections=200"
@@ -67,12 +70,3 @@ class Postgres:
         name = f"test_{uuid.uuid4().hex}"
         self.sql(f"CREATE DATABASE {name}")
         return f"{self.url.rpartition('/')[0]}/{name}"
-
-
-if __name__ == "__main__":
-    if not find_binaries():
-        print("PostgreSQL is not installed, so its tests are skipped, or fail in CI.", file=sys.stderr)
-        sys.exit(subprocess.call(sys.argv[1:]))
-    with Postgres() as server:
-        status = subprocess.call(sys.argv[1:], env=os.environ | {"TALLYBOX_TEST_POSTGRES": server.url})
-    sys.exit(status)

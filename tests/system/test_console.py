@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from console_pages import MARKUP, Console
+from harness.ports import reserved_port
 from harness.prerequisites import require_program
 from loopback_sites import Api, serving
 from playwright.sync_api import expect
@@ -326,7 +327,7 @@ def test_with_no_key_and_no_executor_the_console_says_why_and_still_takes_rows(o
 
 
 def test_a_disallowed_tool_leaves_records_readable_and_damaged_rows_are_never_shown(open_console, start_service):
-    service = start_service()
+    service = start_service(TALLYBOX_LISTEN=f"127.0.0.1:{reserved_port()}")
     console = open_console(service)
     record = console.post("/v1/exec", code="import tallybox\ntallybox.cite(data)\n'done'", data=[{"kg": 70}])
     service.stop()
@@ -334,7 +335,7 @@ def test_a_disallowed_tool_leaves_records_readable_and_damaged_rows_are_never_sh
         changed = database.execute("UPDATE chunks SET bytes = ? WHERE bytes = ?", (b'[{"kg":99}]', b'[{"kg":70}]'))
         assert changed.rowcount == 1
     database.close()
-    service.env |= {"DISALLOWED_TOOLS": "python_exec", "TALLYBOX_LISTEN": service.url.removeprefix("http://")}
+    service.env |= {"DISALLOWED_TOOLS": "python_exec"}
     service.start()
 
     page = console.page

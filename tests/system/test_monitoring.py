@@ -5,7 +5,6 @@ import json
 import math
 import re
 import shutil
-import socket
 import subprocess
 import time
 import uuid
@@ -14,6 +13,7 @@ from pathlib import Path
 import httpx
 import pytest
 import yaml
+from harness.ports import reserved_port
 from harness.prerequisites import has_docker, require, require_program
 from harness.service import ROOT, Service, docker
 from harness.waiting import until
@@ -36,8 +36,7 @@ class Prometheus:
         job["static_configs"] = [{"targets": [service.url.removeprefix("http://")]}]
         (folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
         shutil.copy(RULES_FILE, folder)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            address = f"127.0.0.1:{free.getsockname()[1]}"
+        address = f"127.0.0.1:{reserved_port()}"
         options = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
         self.process = subprocess.Popen([require_program("prometheus"), *options, "--log.level=warn"], cwd=folder)
         self.http = httpx.Client(base_url=f"http://{address}", trust_env=False, timeout=30)

@@ -1,10 +1,10 @@
 """One notebook, called through two replicas that share only PostgreSQL."""
 
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.jobs import ASYNC, ending, events, final
+from harness.ports import reserved_port
 from harness.waiting import until
 from notebook_calls import Chat, Notebook, state
 
@@ -15,8 +15,7 @@ FOREVER = "print('on', flush=True)\nwhile True: pass"
 def pair(postgres, start_service):
     """Only the first says where it can be reached."""
     shared = {"DATABASE_URL": postgres.new_database(), "TALLYBOX_REPLICA_LEASE": "3s"}
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{reserved_port()}"
     advertised = {"TALLYBOX_LISTEN": address, "TALLYBOX_ADVERTISE_URL": f"http://{address}"}
     return start_service(**shared, **advertised), start_service(**shared)
 

@@ -1,10 +1,10 @@
 """The example page in headless Chromium, on another origin than the service's."""
 
 import os
-import socket
 import subprocess
 
 import pytest
+from harness.ports import reserved_port
 from harness.prerequisites import require_program
 from harness.waiting import until
 from playwright.sync_api import expect, sync_playwright
@@ -19,8 +19,7 @@ ENDLESS = f"import time\nwhile True:\n    print({MARKUP!r})\n    time.sleep(0.05
 @pytest.fixture
 def example(workspace, start_service):
     """The example's address, and a service that lets pages from there call it."""
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
+    port = reserved_port()
     origin = f"http://127.0.0.1:{port}"
     service = start_service(TALLYBOX_CORS_ORIGINS=origin)
     env = os.environ | {"TALLYBOX_URL": service.url, "TALLYBOX_API_KEY": service.key, "PORT": str(port)}
