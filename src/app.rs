@@ -51,7 +51,12 @@ impl App {
     pub async fn start(config: &Config, listener: TcpListener) -> Result<Self> {
         let address = listener.local_addr()?;
         config.check_exposure(address)?;
-        let (settings, database) = (config.service(sandbox_machine(config).await?)?, config.database()?);
+        let cluster = match config.backend {
+            BackendChoice::Kubernetes => Some(Cluster::configured(config.kubernetes()?).await?),
+            _ => None,
+        };
+        let (settings, database) =
+            (config.service(sandbox_machine(config, cluster.as_ref()).await?)?, config.database()?);
         let http = config.http(&settings)?;
         make_data_folder(config)?;
         let lock = database.sqlite_file().map(lock).transpose()?;
@@ -62,7 +67,10 @@ impl App {
         let file = database.sqlite_file().map(fs::canonicalize).transpose()?;
         let deployment = Sha256::of(format!("{} {file:?}", store.deployment_id().await?)).short();
         let (identity, tasks) = (Identity { deployment, instance: names::new_id("replica") }, TaskTracker::new());
-        let backend = choose_backend(config, identity.clone(), tasks.clone()).await?;
+        let backend = match cluster {
+            Some(cluster) => kubernetes::backend(cluster, identity.clone(), tasks.clone()),
+            None => backend_without_cluster(config, identity.clone(), tasks.clone()).await?,
+        };
         tracing::info!(%address, ?database, backend = backend.name, deployment = identity.deployment, instance = identity.instance, "listening");
         let service = Service::start(settings, keys, store, backend, identity.instance.clone(), tasks).await?;
 
@@ -157,9 +165,8 @@ pub fn generated_key(config: &Config) -> Result<(String, bool)> {
 }
 
 /// The machine that runs the sandboxes. While the engine does not answer, this one has to stand in for it.
-async fn sandbox_machine(config: &Config) -> Result<Machine> {
-    if config.backend == BackendChoice::Kubernetes {
-        let cluster = Cluster::configured(config.kubernetes()?).await?;
+async fn sandbox_machine(config: &Config, cluster: Option<&Cluster>) -> Result<Machine> {
+    if let Some(cluster) = cluster {
         let found = tokio::time::timeout(ENGINE_WAIT, cluster.machine()).await.ok().and_then(Result::ok);
         return Ok(found.unwrap_or_else(|| cluster.machine_without_quota()));
     }
@@ -175,16 +182,13 @@ fn environments_folder(config: &Config) -> Result<PathBuf> {
     Ok(config.data_dir.canonicalize()?.join("environments"))
 }
 
-async fn choose_backend(config: &Config, identity: Identity, tasks: TaskTracker) -> Result<Backend> {
+async fn backend_without_cluster(config: &Config, identity: Identity, tasks: TaskTracker) -> Result<Backend> {
     fn without_docker<C: Confinement + 'static>(
         config: &Config,
         confinement: C,
         tasks: TaskTracker,
     ) -> Result<Backend> {
         Ok(local::backend(confinement, config.python.clone(), environments_folder(config)?, config.build()?, tasks))
-    }
-    if config.backend == BackendChoice::Kubernetes {
-        return Ok(kubernetes::backend(Cluster::configured(config.kubernetes()?).await?, identity, tasks));
     }
     if config.backend == BackendChoice::Wasm {
         let (build, python) = (config.wasm_build.clone(), config.python.clone());

@@ -20,6 +20,11 @@ pub(super) fn variables() -> impl Iterator<Item = (&'static str, &'static str)> 
     ENVIRONMENT.lines().filter_map(|line| line.split_once('='))
 }
 
+/// The bootstrap reads the length of its modules before them, whether they are `SOURCES` or bytecode.
+pub(super) fn framed(modules: &[u8]) -> Vec<u8> {
+    [&(modules.len() as u32).to_be_bytes(), modules].concat()
+}
+
 /// What the bootstrap is sent until there is bytecode for its Python: the modules as one JSON object.
 pub(super) static SOURCES: LazyLock<String> =
     LazyLock::new(|| json::to_string(&MODULES.iter().copied().collect::<std::collections::BTreeMap<_, _>>()));

@@ -7,14 +7,14 @@ use std::{
     time::Duration,
 };
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
     process::{Child, Command},
 };
 
 use super::{Error, LogLine};
-use crate::domain::hash::Sha256;
+use crate::domain::{hash::Sha256, json};
 
 const PACK: &str = include_str!("recipes/pack.py");
 pub(super) const BUILD: &str = include_str!("recipes/build.py");
@@ -71,35 +71,65 @@ pub struct BuildSettings {
     pub timeout: Duration,
 }
 
+/// What the build script is asked to do. `Request` in `build.py` describes the fields.
+#[derive(Default, Serialize)]
+struct Request<'a> {
+    requirements: &'a [String],
+    font_cache: PathBuf,
+    timeout_seconds: u64,
+    ca_pem: Option<&'a str>,
+    venv: Option<&'a Path>,
+    env: Option<&'a BTreeMap<String, String>>,
+    wheels_only: bool,
+    trusted_sources: BTreeMap<&'a str, &'a str>,
+    hashes: Option<&'a BTreeMap<String, Vec<String>>>,
+    module_archive: Option<[&'a str; 2]>,
+}
+
+impl Request<'_> {
+    fn line(&self) -> String {
+        json::to_string(self) + "\n"
+    }
+}
+
 impl BuildSettings {
+    /// It holds no variable, since those may hold passwords.
+    fn public_request<'a>(&'a self, requirements: &'a [String], font_cache: &Path) -> Request<'a> {
+        let (timeout_seconds, ca_pem) = (self.timeout.as_secs(), self.ca_pem.as_deref());
+        Request { requirements, font_cache: font_cache.into(), timeout_seconds, ca_pem, ..Request::default() }
+    }
+
     /// The line that the build script reads. It goes through standard input, so that no credential ends up in a
     /// container's or an image's configuration.
     pub(super) fn request(&self, requirements: &[String], venv: Option<&Path>, font_cache: &Path) -> String {
-        let request = serde_json::json!({
-            "requirements": requirements, "venv": venv, "font_cache": font_cache,
-            "env": self.variables, "ca_pem": self.ca_pem, "timeout_seconds": self.timeout.as_secs(),
-            "wheels_only": self.wheels_only, "trusted_sources": BTreeMap::from(TRUSTED_SOURCES),
+        let request = Request {
+            venv,
+            env: Some(&self.variables),
+            wheels_only: self.wheels_only,
+            trusted_sources: TRUSTED_SOURCES.into(),
             // A virtual environment's files are the host's, which has them cached.
-            "module_archive": venv.is_none().then_some([ARCHIVE_MODULES, MODULE_ARCHIVE]),
-        });
-        format!("{request}\n")
+            module_archive: venv.is_none().then_some([ARCHIVE_MODULES, MODULE_ARCHIVE]),
+            ..self.public_request(requirements, font_cache)
+        };
+        request.line()
     }
 
     /// The line by which the build script only unpacks wheels into `venv`: for each pin, one with one of these hashes.
     pub(super) fn download_request(&self, hashes: &BTreeMap<String, Vec<String>>, venv: &Path) -> String {
-        let request = serde_json::json!({
-            "requirements": Vec::from_iter(hashes.keys()), "hashes": hashes, "venv": venv, "font_cache": venv,
-            "env": self.variables, "ca_pem": self.ca_pem, "timeout_seconds": self.timeout.as_secs(), "wheels_only": true,
-        });
-        format!("{request}\n")
+        let pins = Vec::from_iter(hashes.keys().cloned());
+        let request = Request {
+            venv: Some(venv),
+            env: Some(&self.variables),
+            wheels_only: true,
+            hashes: Some(hashes),
+            ..self.public_request(&pins, venv)
+        };
+        request.line()
     }
 
-    /// The files from which `docker build` makes the same environment. They hold no variable, since those may hold passwords.
+    /// The files from which `docker build` makes the same environment.
     pub fn context(&self, base_image: &str, requirements: &[String]) -> [(&'static str, String); 3] {
-        let request = serde_json::json!({
-            "requirements": requirements, "font_cache": FONT_CACHE, "ca_pem": self.ca_pem,
-            "timeout_seconds": self.timeout.as_secs(),
-        });
+        let request = serde_json::json!(self.public_request(requirements, Path::new(FONT_CACHE)));
         [
             (
                 "Dockerfile",

@@ -90,16 +90,7 @@ impl Images for DockerImages {
     }
 
     async fn fetch(&self, name: &str, log: LogLine<'_>) -> Result<Image, Error> {
-        if let Some(image) = self.find(name).await? {
-            return Ok(image);
-        }
-        let absent = |why: String| Error::BuildFailed(format!("The image {name} is not on the engine, and {why}."));
-        if !self.settings.pull {
-            return Err(absent("TALLYBOX_IMAGE_PULL is `never`".into()));
-        }
-        let pulled = self.pull_if_due(&*self.containers.daemon()?, name, log).await;
-        pulled.map_err(|error| absent(format!("pulling it failed ({error})")))?;
-        self.made(name).await
+        self.find_or_pull(&*self.containers.daemon()?, name, log).await?.map_err(Error::BuildFailed)
     }
 
     async fn build(
@@ -142,18 +133,10 @@ impl DockerImages {
     /// The local image; else a pulled one; else the host's Python.
     async fn base_image(&self, daemon: &Daemon, report: LogLine<'_>) -> Result<BaseImage, Error> {
         let name = self.settings.image.as_deref().unwrap_or(DEFAULT_IMAGE);
-        let as_asked = |image| BaseImage { image, description: name.into(), note: None };
-        if let Some(image) = self.find(name).await? {
-            return Ok(as_asked(image));
-        }
-        let why = match self.settings.pull {
-            false => "TALLYBOX_IMAGE_PULL is `never`".into(),
-            true => match self.pull_if_due(daemon, name, report).await {
-                Ok(()) => return Ok(as_asked(self.made(name).await?)),
-                Err(error) => format!("pulling it failed ({error})"),
-            },
+        let absent = match self.find_or_pull(daemon, name, report).await? {
+            Ok(image) => return Ok(BaseImage { image, description: name.into(), note: None }),
+            Err(absent) => absent,
         };
-        let absent = format!("The image {name} is not on the engine, and {why}.");
         let unavailable = |more: &dyn std::fmt::Display| {
             Error::Unavailable(
                 format!("{absent} Pull or load it, or set PYTHON_SANDBOX_IMAGE to a local image. {more}").trim().into(),
@@ -178,6 +161,26 @@ impl DockerImages {
             description: format!("{packed} (the host's Python)"),
             note: Some(format!("{absent} Using the host's Python {}, packed as {packed}.", python.version)),
         })
+    }
+
+    /// The inner error says why an engine that works does not have the image.
+    async fn find_or_pull(
+        &self,
+        daemon: &Daemon,
+        name: &str,
+        report: LogLine<'_>,
+    ) -> Result<Result<Image, String>, Error> {
+        if let Some(image) = self.find(name).await? {
+            return Ok(Ok(image));
+        }
+        let why = match self.settings.pull {
+            false => "TALLYBOX_IMAGE_PULL is `never`".into(),
+            true => match self.pull_if_due(daemon, name, report).await {
+                Ok(()) => return self.made(name).await.map(Ok),
+                Err(error) => format!("pulling it failed ({error})"),
+            },
+        };
+        Ok(Err(format!("The image {name} is not on the engine, and {why}.")))
     }
 
     /// The image is looked for every few seconds, but registries ration pulls, so each failure doubles the pause.

@@ -142,9 +142,8 @@ impl Images for Wasm {
         }
         self.compile(&root, report).await?;
         if !self.guest_file().exists() {
-            let (sources, partial) = (guest::SOURCES.as_bytes(), root.join("writing"));
-            let written = std::fs::write(&partial, [&(sources.len() as u32).to_be_bytes(), sources].concat());
-            written
+            let partial = root.join("writing");
+            std::fs::write(&partial, guest::framed(guest::SOURCES.as_bytes()))
                 .and_then(|()| std::fs::rename(partial, self.guest_file()))
                 .map_err(|error| self.folder.failed(error))?;
         }
