@@ -37,6 +37,13 @@ def docker(*arguments):
     return subprocess.run(["docker", *arguments], check=True, capture_output=True, text=True, timeout=120).stdout
 
 
+def engine_has(image):
+    """It asks about this one image, since a listing can fail while another test removes one."""
+    done = subprocess.run(["docker", "image", "inspect", image], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0 or "no such image" in done.stderr.lower(), done.stderr
+    return done.returncode == 0
+
+
 def wasm_settings(folder):
     """Services share one data folder, in which scripts/wasm-python has compiled Python. Each has its own database."""
     database = f"sqlite:{Path(folder).absolute()}/tallybox.db"
@@ -92,14 +99,14 @@ class Service:
     def until_ready(self, seconds=60):
         until(lambda: self.http.get("/readyz").status_code == 200, "the service to be ready", seconds)
 
-    def until_unready(self, cause):
+    def until_unready(self, cause, seconds=60):
         """Waits for /readyz to be refused with `cause` in its detail, and returns the detail."""
 
         def detail():
             reply = self.http.get("/readyz")
             return reply.status_code == 503 and cause in reply.json()["detail"] and reply.json()["detail"]
 
-        return until(detail, f"/readyz to say {cause!r}")
+        return until(detail, f"/readyz to say {cause!r}", seconds)
 
     def _listening(self):
         assert self.process.poll() is None, self.log()

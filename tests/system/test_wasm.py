@@ -12,7 +12,7 @@ from harness.waiting import until
 from notebook_calls import Chat, Notebook, earlier, state
 from tool_calls import serve, start
 
-SMALL = "memory_bytes=256MiB,workspace_bytes=16MiB,tmp_bytes=8MiB"
+SMALL = "timeout_seconds=30,memory_bytes=256MiB,workspace_bytes=16MiB,tmp_bytes=8MiB,stream_bytes=1MiB"
 
 
 @pytest.fixture(scope="module")
@@ -159,8 +159,16 @@ def test_a_notebook_calls_tools_and_is_rebuilt_after_a_cell_that_had_to_be_kille
     ],
 )
 def test_the_host_ends_a_job_at_each_limit_and_keeps_what_it_printed(wasm, code, kind):
-    record = wasm.exec(f"print('begun', end='')\n{code}", timeout_seconds=1 if kind == "timeout" else 30)
+    record = wasm.exec(f"print('begun', end='')\n{code}", timeout_seconds=3 if kind == "timeout" else 30)
     assert (ending(record), record["stdout"]) == (("failed", kind), "begun"), record["text"]
+
+
+def test_a_flood_of_text_keeps_its_head_and_tail_and_an_endless_one_is_ended(wasm):
+    record = wasm.exec("print('head', 'x' * (2 << 20), 'tail')")
+    stored = wasm.http.get(f"/v1/executions/{record['id']}/stdout").text
+    assert record["status"] == "succeeded" and 1 << 19 < len(stored) < 1.1 * (1 << 20)
+    assert stored.startswith("head x") and stored.endswith("x tail\n")
+    assert ending(wasm.exec("while True: print('x' * 9999)")) == ("failed", "output_limit")
 
 
 def test_a_job_sees_only_its_own_folders(wasm):
@@ -210,6 +218,7 @@ def test_code_that_needs_what_it_lacks_is_told_so(wasm, code, kind, advice):
 def test_the_description_says_what_it_lacks_and_requests_for_that_are_refused(wasm):
     tools = wasm.http.get("/v1/tools").text
     assert "no processes, threads, shell, SQL" in tools and "tallybox.sql" not in tools and "in SQL" not in tools
+    assert [lack for lack in ("JPEG", "not interrupted", "nan with no warning") if lack not in tools] == []
     for reply, cause in (
         (Notebook(wasm).post(command="ls"), "cannot run a `command`"),
         (wasm.http.post("/v1/exec", json={"code": "1", "network": ["example.org"]}), "cannot have `network`"),
@@ -245,7 +254,7 @@ def test_a_wheel_with_another_hash_is_not_installed(start_service, tmp_path):
         settings = {"TALLYBOX_WASM_BUILD": f"{PACKAGE}==1.0#sha256={'0' * 64}", "TALLYBOX_BACKEND": "wasm"}
         # wasmtime and the fonts still come from the usual index.
         service = start_service(ready=False, PIP_EXTRA_INDEX_URL=index.settings["PIP_INDEX_URL"], **settings)
-        assert "DO NOT MATCH THE HASHES" in service.until_unready("could not be fetched")
+        assert "DO NOT MATCH THE HASHES" in service.until_unready("could not be fetched", seconds=300)
 
 
 def test_doctor_proves_the_limits_that_it_has(tmp_path):

@@ -29,8 +29,10 @@ const NOTEBOOK: &str = "Each new query replaces `data` and `df`, with any change
     copy under another name. Other variables and files keep what they took from older rows: the reply names those that \
     a call read, and any that were lost. Compute them again when the question is about the new rows.";
 
-const WEBASSEMBLY: &str = "It is WebAssembly: no processes, threads, shell, SQL, Parquet or Arrow. In its pandas, \
-    `df[c].fillna(x, inplace=True)` changes nothing, and times may be in other units than nanoseconds.";
+const WEBASSEMBLY: &str = "It is WebAssembly: no processes, threads, shell, SQL, Parquet, Arrow or JPEG. Code that is \
+    stopped or runs out of time is killed, not interrupted. numpy gives inf and nan with no warning, so check with \
+    `np.isfinite`. In its pandas, `df[c].fillna(x, inplace=True)` changes nothing, and times may be in other units than \
+    nanoseconds.";
 
 pub struct Installed {
     /// The environment's.
