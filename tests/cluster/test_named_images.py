@@ -102,12 +102,39 @@ def test_an_environment_names_an_image_and_its_records_keep_the_digest(
     assert settled(later, "science")["image"] == base_image
 
 
-def test_an_image_with_a_volume_is_refused_since_rows_could_stay_on_the_node(cluster, base_image, start_on_cluster):
+@pytest.fixture
+def load_variant(cluster, base_image):
+    """Puts the base image on the node with further lines of a Dockerfile, each time under the same tag."""
     tag = f"tallybox-test-{secrets.token_hex(6)}:1"
+
+    def load(lines):
+        run("docker", "build", f"--tag={tag}", "--no-cache", "-", input=f"FROM {base_image}\n{lines}\n")
+        try:
+            cluster.load(tag)
+        finally:
+            docker("rmi", tag)
+        return tag
+
+    return load
+
+
+def test_an_image_with_a_volume_is_refused_since_rows_could_stay_on_the_node(load_variant, start_on_cluster):
     make = '["python3", "-c", "import os; os.umask(0); os.mkdir(\'/kept\', 0o777)"]'
-    run("docker", "build", f"--tag={tag}", "-", input=f"FROM {base_image}\nRUN {make}\nVOLUME /kept\n")
-    try:
-        cluster.load(tag)
-    finally:
-        docker("rmi", tag)
+    tag = load_variant(f"RUN {make}\nVOLUME /kept")
     start_on_cluster(ready=False, PYTHON_SANDBOX_IMAGE=tag).until_unready("jobs could write to /kept")
+
+
+def test_a_loaded_image_whose_tag_has_moved_runs_nothing_until_it_is_named_again(load_variant, start_on_cluster):
+    service, job = start_on_cluster(), {"code": "6 * 7", "environment": "lab"}
+    service.call("POST", "/v1/environments", json={"name": "lab", "image": load_variant("LABEL build=1")})
+    settled(service, "lab")
+    before = service.exec(**job)
+
+    tag = load_variant("LABEL build=2")
+    refused = service.http.post("/v1/exec", json=job)
+    assert refused.status_code == 503 and f"{tag} is no longer the image that it was" in refused.json()["detail"]
+
+    service.call("PATCH", "/v1/environments/lab", json={"image": tag})
+    assert settled(service, "lab")["revision"] == 2
+    after = service.exec(**job)
+    assert after["result"] == 42 and after["environment"]["image"] != before["environment"]["image"]

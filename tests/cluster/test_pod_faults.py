@@ -70,7 +70,7 @@ def test_a_restart_of_the_api_server_costs_only_the_job_that_was_running(cluster
     notebook = Notebook(pods)
     notebook.run("total = 6")
     id, _ = begin(pods)
-    cluster.kill_api_server()
+    cluster.kill("kube-apiserver")
     try:
         assert "API server" in pods.until_unready("cannot be reached")
         pods.call("POST", "/v1/conversations/meanwhile/results", json={"tool_call_id": "a", "data": [{"kg": 70}]})
@@ -156,3 +156,12 @@ def test_a_dead_services_pods_end_by_themselves_and_its_successor_deletes_them(s
     until(lambda: all("terminated" in each for each in sandboxes()), "every container to end", seconds=90)
     start_on_cluster(TALLYBOX_DATA_DIR=tmp_path / "data")
     until(lambda: not first.pods(), "its pods to be deleted")
+
+
+def test_a_limit_that_the_node_does_not_enforce_is_in_the_record(cluster, start_on_cluster):
+    cluster.restart_kubelet("--cpu-cfs-quota=false")
+    try:
+        record = start_on_cluster().exec("6 * 7")
+    finally:
+        cluster.restart_kubelet()
+    assert (record["result"], record["limits"]["skipped"]) == (42, ["cpus"])

@@ -115,9 +115,14 @@ socket.create_connection({address}, 3)
             listener.accept()
 
         # Nothing but the job's own filter stood in the way.
-        pod = running_pod(pods)
-        connect = f"import socket; socket.create_connection({address}, 3)"
-        cluster.kubectl("exec", f"--namespace={pods.namespace}", pod, "-c", "relay", "--", "python3", "-c", connect)
+        connect = ("-c", "relay", "--", "python3", "-c", f"import socket; socket.create_connection({address}, 3)")
+
+        def connects():
+            """The pod may be that of the job above, which is about to be deleted."""
+            done = cluster.kubectl("exec", f"--namespace={pods.namespace}", running_pod(pods), *connect, check=False)
+            return done.returncode == 0
+
+        until(connects, "a relay to connect")
         listener.accept()[0].close()
 
 
@@ -181,20 +186,26 @@ time.sleep(10)
 
 def test_doctor_proves_every_limit_with_pods_that_follow_the_settings(cluster, namespace, base_image, tmp_path):
     cluster.create(None, "node.k8s.io/v1", "RuntimeClass", "second", handler="second")
+    cluster.create(None, "scheduling.k8s.io/v1", "PriorityClass", "low", value=-10)
     settings = cluster.settings(namespace, base_image) | {
         "TALLYBOX_STANDARD_LIMITS": "memory_bytes=96MiB",
         "TALLYBOX_KUBERNETES_RUNTIME_CLASS": "second",
         "TALLYBOX_KUBERNETES_NODE_SELECTOR": f"kubernetes.io/hostname={NODE}",
         "TALLYBOX_KUBERNETES_TOLERATIONS": "pool=jobs:NoSchedule",
         "TALLYBOX_KUBERNETES_POD_LABELS": "team=lab,app.kubernetes.io/component=other",
+        "TALLYBOX_KUBERNETES_POD_ANNOTATIONS": '{"owner": "lab, floor 2", "linkerd.io/inject": "enabled"}',
+        "TALLYBOX_KUBERNETES_PRIORITY_CLASS": "low",
         "TALLYBOX_SCIENCE_IMAGE": base_image,
     }
     with subprocess.Popen([BINARY, "doctor"], env=environment(tmp_path, **settings), stdout=-1, text=True) as doctor:
         ours = "team=lab,app.kubernetes.io/component=sandbox"
-        spec = until(lambda: cluster.pods(namespace, ours), "a pod")[0]["spec"]
+        pod = until(lambda: cluster.pods(namespace, ours), "a pod")[0]
         report = doctor.communicate(timeout=300)[0]
     assert doctor.returncode == 0 and report.endswith("All is well.\n"), report
     assert {"science", "network", "processes", "token", "pod_log"} <= set(report.split())
+    spec = pod["spec"]
+    assert pod["metadata"]["annotations"] == {"owner": "lab, floor 2", "linkerd.io/inject": "disabled"}
+    assert (spec["priorityClassName"], spec["priority"]) == ("low", -10)
     assert (spec["runtimeClassName"], spec["nodeSelector"]) == ("second", {"kubernetes.io/hostname": NODE})
     assert {"key": "pool", "operator": "Equal", "value": "jobs", "effect": "NoSchedule"} in spec["tolerations"]
     assert "serviceAccountToken" not in json.dumps(spec["volumes"])

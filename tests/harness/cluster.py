@@ -108,6 +108,10 @@ class Cluster:
     def pid_of(self, program):
         return child_of(self.programs[program].pid)
 
+    def kill(self, program):
+        os.kill(self.pid_of(program), signal.SIGKILL)
+        self.programs[program].wait()
+
     def _make_machine(self):
         # The link's name claims its number, and so its addresses. They are of the range for tests of networks.
         cable = ("type", "veth", "peer", "name", "eth0", "netns", self.init)
@@ -174,10 +178,6 @@ class Cluster:
         )
         self._until_success("get", "--raw=/readyz")
 
-    def kill_api_server(self):
-        os.kill(self.pid_of("kube-apiserver"), signal.SIGKILL)
-        self.programs["kube-apiserver"].wait()
-
     def _start_node(self):
         ranges = {"type": "host-local", "subnet": self.pod_addresses, "routes": [{"dst": "198.18.0.0/15"}]}
         network = {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": ranges}]}
@@ -215,10 +215,16 @@ class Cluster:
             """)
             self.start("containerd", "--config=containerd.toml")
             self.load(pause)
-        self.start(
-            "kubelet", f"--kubeconfig={self.kubeconfig}", "--config=kubelet.yaml", f"--node-ip={self.node_address}"
-        )
+        self._start_kubelet()
+
+    def _start_kubelet(self, *options):
+        own = (f"--kubeconfig={self.kubeconfig}", "--config=kubelet.yaml", f"--node-ip={self.node_address}")
+        self.start("kubelet", *own, *options)
         self._until_success("wait", "--for=condition=Ready", f"node/{NODE}")
+
+    def restart_kubelet(self, *options):
+        self.kill("kubelet")
+        self._start_kubelet(*options)
 
     def load(self, *images):
         """Copies images from the Docker engine to the node."""
@@ -231,7 +237,7 @@ class Cluster:
                 assert process.poll() is None, (self.folder / f"{name}.log").read_text()[-3000:]
             return self.kubectl(*arguments, check=False).returncode == 0
 
-        until(succeeds, f"kubectl {' '.join(arguments)}", 180)
+        until(succeeds, f"kubectl {' '.join(arguments)}", 180, pause=0.5)
 
     def kubectl(self, *arguments, **options):
         own = (f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache")
@@ -258,7 +264,8 @@ class Cluster:
         """One that admits only pods which meet the `restricted` standard."""
         name = f"test-{secrets.token_hex(4)}"
         self.create(None, "v1", "Namespace", name, labels={"pod-security.kubernetes.io/enforce": "restricted"})
-        self._until_success("get", "serviceaccount/default", f"--namespace={name}")
+        account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
+        until(lambda: self.http.get(account).is_success, "the namespace's service account", 180)
         return name
 
     def settings(self, namespace, image):

@@ -3,10 +3,10 @@
 import time
 
 
-def until(condition, what="the condition", seconds=60):
+def until(condition, what="the condition", seconds=60, pause=0.05):
     """Returns the condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
