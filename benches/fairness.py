@@ -31,7 +31,10 @@ def _databases(options: Options) -> Iterator[tuple[str, Callable[[], str | None]
     """Each database's name, and what makes the URL of an empty one."""
     for name in options.database:
         with ExitStack() as stack:
-            yield name, stack.enter_context(Postgres()).new_database if name == "postgres" else lambda: None
+            yield (
+                name,
+                stack.enter_context(Postgres(is_durable=True)).new_database if name == "postgres" else lambda: None,
+            )
 
 
 def _new_key(service: Any, tenant: str) -> str:

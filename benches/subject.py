@@ -160,7 +160,7 @@ def new_database(kind: str) -> Iterator[str | None]:
     if kind == "sqlite":
         yield None
     else:
-        with Postgres() as server:
+        with Postgres(is_durable=True) as server:
             yield server.url
 
 

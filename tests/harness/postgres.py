@@ -21,9 +21,12 @@ class Postgres:
     # A command that each of the server's programs is run through.
     launcher = ()
 
-    def __init__(self, host="127.0.0.1"):
-        """Another `host` is this machine's end of a link to a test's own network."""
-        self.host = host
+    def __init__(self, host="127.0.0.1", is_durable=False):
+        """Another `host` is this machine's end of a link to a test's own network.
+
+        Unless it `is_durable`, a commit never waits for the disk. It still outlasts a crash of the server.
+        """
+        self.host, self.is_durable = host, is_durable
         self.binaries = find_binaries()
         self.folder = Path(tempfile.mkdtemp(prefix="tallybox-postgres-"))
         # The server refuses to run as root.
@@ -57,7 +60,7 @@ class Postgres:
         return path.read_text() if path.exists() else ""
 
     def start(self):
-        options = f"-p {self.port} -h {self.host} -k '' -c max_connections=200"
+        options = f"-p {self.port} -h {self.host} -k '' -c max_connections=200 -c fsync={self.is_durable}"
         self.run("pg_ctl", "-D", self.data, "-l", "log", "-o", options, "-w", "start")
 
     def stop(self):

@@ -12,7 +12,7 @@ from harness.jobs import assert_whole, ending, final, sha256
 from harness.package_index import PackageIndex
 from harness.packages import download, run, run_py, unpack, verdicts, verify
 from harness.prerequisites import has_docker, require
-from harness.service import BINARY, Service, docker, environment
+from harness.service import BINARY, Service, engine_has, environment
 from harness.waiting import until
 from make_fixtures import CONVERSATION, KEYED_REQUEST, SETTINGS
 
@@ -74,10 +74,11 @@ def opened(request, tmp_path_factory, released_science):
     settings = SETTINGS | {"DATABASE_URL": restore(request, request.param, folder), "TALLYBOX_REPLICA_LEASE": "2s"}
     with PackageIndex(folder / "index") as index, Service(folder, **settings, **index.settings) as service:
         index.publish("1.0")
-        yield service, KNOWN["postgres" if request.param == "postgres" else "sqlite"]
-        (revision,) = service.call("GET", "/v1/environments/sample")["revisions"]
+        known = KNOWN["postgres" if request.param == "postgres" else "sqlite"]
+        yield service, known
+        image = replay(service, known["ids"]["environment"])["execution"]["environment"]["image"]
         service.call("DELETE", "/v1/environments/sample?confirm=true")
-        until(lambda: revision["id"] not in docker("images"), "the environment's image to be removed")
+        until(lambda: not engine_has(image), "the environment's image to be removed")
 
 
 def assert_includes(today, released):

@@ -44,6 +44,8 @@ class Console:
 
     def press(self, name, role="button"):
         self.page.get_by_role(role, name=name, exact=True).click()
+        # A new page reacts only once its scripts have loaded.
+        self.page.wait_for_load_state()
 
     def choose(self, name, content):
         self.page.get_by_label("Drop a file").set_input_files({"name": name, "mimeType": "", "buffer": content})

@@ -218,7 +218,8 @@ def test_a_signal_removes_the_private_service_with_its_container_and_rows(local,
         assert process.stdout.readline() == "waiting\n" and docker("ps", "-q", "--filter", label)
         process.send_signal(number)
         assert process.wait(60) == 128 + number
-    assert docker("ps", "-aq", "--filter", label) == ""
+    assert docker("ps", "-q", "--filter", label) == ""
+    until(lambda: not docker("ps", "-aq", "--filter", label), "Docker to finish removing it")
     assert [*local.cwd.iterdir(), *local.temporary.iterdir()] == []
 
 

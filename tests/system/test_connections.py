@@ -158,7 +158,7 @@ def test_log_lines_carry_the_request_id_and_never_code_rows_or_credentials(impat
 
     log = impatient.log()
     assert mark not in log and KEY not in log
-    lines = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
+    lines = [json.loads(line) for line in log.rpartition("\n")[0].splitlines() if line.startswith("{")]
 
     def about(request_id):
         return {line["message"]: line for line in lines if line.get("span", {}).get("request_id") == request_id}

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from harness.prerequisites import has_docker, require, require_program
-from harness.service import BINARY, docker, environment
+from harness.service import BINARY, docker, environment, reuse_packed_python
 
 CONFINEMENTS = {"user", "seccomp", "network", "filesystem", "workspace_bytes", "cpus"}
 LIMITS = CONFINEMENTS | {"open_files", "processes", "memory_bytes", "timeout_seconds"}
@@ -180,6 +180,7 @@ def test_bubblewrap_proves_every_limit_but_the_one_on_cpu(doctor):
     with tempfile.TemporaryDirectory() as folder:
         # Under root, jobs drop to nobody, who has to reach the data folder.
         os.chmod(folder, 0o711)
+        reuse_packed_python(Path(folder, "data/environments"))
         report = doctor(TALLYBOX_BACKEND="bubblewrap", TALLYBOX_DATA_DIR=f"{folder}/data")
     assert (report.status, report.subjects("skipped")) == (0, {"cpus"}), report.output
     assert report.subjects("ok") == (LIMITS - {"cpus"}) | {"database", "image"}

@@ -62,9 +62,11 @@ def test_a_build_of_the_default_environment_that_an_outage_broke_starts_again_wi
 
 
 def test_whenever_the_engine_hangs_the_host_waits_at_most_ten_seconds_past_the_deadline(start_service, engine):
-    service = start_service(PYTHON_SANDBOX_DOCKER_HOST=engine.url, TALLYBOX_MAX_RUNNING=4, **pool_of(2))
+    # With memory to spare, the pool would start a sandbox for the heavy job's profile, and the cold job would get it.
+    pool = pool_of(2) | {"TALLYBOX_POOL_MEMORY": 0}
+    service = start_service(PYTHON_SANDBOX_DOCKER_HOST=engine.url, TALLYBOX_MAX_RUNNING=4, **pool)
     until(lambda: service.metric(WAITING_SANDBOXES) == 2)
-    running = start_waiting_job(service, timeout_seconds=3)
+    running = start_waiting_job(service, timeout_seconds=6)
     jobs = {
         "warm": {},
         "warm, with more rows than the socket holds": {"data": ["x" * 1000] * 3000},

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.package_index import PackageIndex
-from harness.service import docker
+from harness.service import engine_has
 from harness.waiting import until
 
 CREATE = "/containers/create"
@@ -91,7 +91,7 @@ class TestWithAnEnvironment:
             service.until_ready()
             service.call("DELETE", "/v1/environments/lab", params={"confirm": "true"})
             image = engine.seen("POST", "/commit")[0].parameter("tag")
-            until(lambda: image not in docker("images", "tallybox-env"), "the image to be removed")
+            until(lambda: not engine_has(f"tallybox-env:{image}"), "the image to be removed")
 
     def test_the_first_jobs_share_one_listing_of_its_packages(self, lab, engine):
         lab.stop()

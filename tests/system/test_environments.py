@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from harness.prerequisites import has_docker, require, require_program
-from harness.service import BINARY, Service, docker, environment
+from harness.service import BINARY, Service, docker, engine_has, environment
 from harness.waiting import until
 from loopback_sites import Index, make_certificate, serving
 
@@ -45,7 +45,7 @@ def built(service, path=PATH):
 def has_image(service, record):
     image = record["environment"]["image"]
     if service.backend == "docker":
-        return image in docker("images", "-qa", "--no-trunc")
+        return engine_has(image)
     return any((service.folder / "data").glob(f"*/{image}"))
 
 

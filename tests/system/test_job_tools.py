@@ -210,24 +210,24 @@ for tenths in range(1, 300):
 def test_waiting_costs_a_job_no_time_and_gains_it_no_processor_and_no_slot(start_service, backend):
     service = start_service(TALLYBOX_BACKEND=backend, TALLYBOX_MAX_RUNNING=1, TALLYBOX_MAX_WAITING=4)
     notebook = {"notebook_id": service.call("POST", "/v1/notebooks", json={})["id"]}
-    honest = [start(service, SPINNER + ONE_CALL, timeout_seconds=2, **place) for place in ({}, notebook)]
+    honest = [start(service, SPINNER + ONE_CALL, timeout_seconds=4, **place) for place in ({}, notebook)]
     assert service.exec("1 + 1")["result"] == 2
     assert [service.metric(f'tallybox_jobs{{state="{state}"}}') for state in ("running", "waiting")] == [0, 2]
-    cheat = start(service, SELF_WAKING + SPINNER + ONE_CALL, timeout_seconds=2)
+    cheat = start(service, SELF_WAKING + SPINNER + ONE_CALL, timeout_seconds=4)
     assert ending(final(service, cheat["id"])) == ("failed", "timeout")
     time.sleep(0.5)
     for waiting in honest:
         record = answer(service, waiting, {"result": 1})
-        assert record["result"] == 1 and max(record["metrics"]["wall_ms"], record["metrics"]["cpu_ms"]) < 2000
+        assert record["result"] == 1 and max(record["metrics"]["wall_ms"], record["metrics"]["cpu_ms"]) < 4000
     assert answer(service, cheat, {"result": 1})["error"]["kind"] == "timeout"
     assert service.call("GET", f"/v1/executions/{cheat['id']}/tool-calls")["items"][0]["status"] == "unanswered"
 
 
 def test_the_wait_the_calls_and_the_answers_are_bounded(start_service):
     limits = {"TALLYBOX_STANDARD_LIMITS": "rows_bytes=100KiB", "TALLYBOX_REUSE": "tenant"}
-    service = start_service(TALLYBOX_TOOL_WAIT="3s", **limits)
+    service, impatient = start_service(**limits), start_service(TALLYBOX_TOOL_WAIT="3s")
     twice = f"for _ in range(2):\n  try: {ONE_CALL}\n  except tallybox.ToolError as error: print(error)"
-    unanswered = start(service, twice)
+    unanswered = start(impatient, twice)
 
     waiting = answer(service, start(service, f"len({ONE_CALL} + {ONE_CALL})"), {"result": "a" * 60_000})
     assert refusal(post_answers(service, waiting, {"result": "a" * 60_000})) == (413, "too_large")
@@ -237,9 +237,9 @@ def test_the_wait_the_calls_and_the_answers_are_bounded(start_service):
     )
     assert "at most 1,000" in many["error"]["message"] and many["tools"]["calls"] == 1000
 
-    record = final(service, unanswered["id"])
+    record = final(impatient, unanswered["id"])
     assert "did not answer in time" in record["stdout"] and "used up its time" in record["stdout"]
-    assert replay(service, record)["verdict"] == "identical"
+    assert replay(impatient, record)["verdict"] == "identical"
     stopped = service.call("POST", f"/v1/executions/{start(service, ONE_CALL)['id']}/stop")
     assert stopped["status"] == "stopped"
     assert_whole(service, stopped)

@@ -179,7 +179,7 @@ def test_a_file_that_outgrows_the_store_leaves_no_old_version_there(start_servic
 
 def test_a_rebuild_outlasts_the_cell_that_was_stopped_during_it(small):
     notebook = Notebook(small)
-    notebook.run("import time\ntime.sleep(1.5)\nx = 1")
+    notebook.run("import time\ntime.sleep(3)\nx = 1")
     notebook.evict()
     id = notebook.run("x = 2", headers=ASYNC)["id"]
     until(lambda: small.metric('tallybox_notebooks{state="running"}'), "the rebuild to begin")
@@ -204,8 +204,8 @@ def test_cells_that_took_too_long_leave_the_files_alone(start_service):
     )
     notebook = Notebook(service)
     notebook.run("import time\nx = 1\nopen('a.txt', 'w').write('a')")
-    for _ in range(4):
-        notebook.value("time.sleep(1)")
+    for _ in range(9):
+        notebook.value("time.sleep(0.5)")
     notebook.evict()
     record = notebook.run("'x' in globals(), open('a.txt').read()")
     assert (record["result"], state(record)[0], "x" in state(record)[1]) == ([False, "a"], "lost", True)

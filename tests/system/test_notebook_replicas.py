@@ -8,7 +8,7 @@ from harness.ports import reserved_port
 from harness.waiting import until
 from notebook_calls import Chat, Notebook, state
 
-FOREVER = "print('on', flush=True)\nwhile True: pass"
+FOREVER = "import os\nos.write(1, b'on\\n')\nwhile True: pass"
 
 
 @pytest.fixture

@@ -276,7 +276,7 @@ def test_a_record_that_is_cut_or_tidied_in_any_way_still_verifies(service, verif
         "for n in range(300): open(f'file {n}.txt', 'w').write('x' * n * 9)\nraise ValueError('bad\\n\\n' * 900)",
     ):
         service.call("POST", "/v1/conversations/cut/results", json={"tool_call_id": "q", "data": [{"n": 1}] * 9000})
-        service.exec(start + code, conversation_id="cut", timeout_seconds=30)
+        service.exec(start + code, conversation_id="cut", timeout_seconds=30, seed=1)
     package = download(service, "/v1/conversations/cut", tmp_path / "cut")
     for status, output in (verify(package), run_py(package, "--check")):
         assert status == 0, output

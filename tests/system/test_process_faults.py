@@ -7,8 +7,16 @@ from harness.jobs import ASYNC, WAITING, assert_nothing_lost, ending, final, rea
 from harness.waiting import until
 
 
+def assert_exits_and_leaves_no_container(service):
+    assert service.process.wait(60) == 0
+    assert service.containers(running_only=True) == []
+    until(lambda: not service.containers(), "Docker to finish removing them")
+
+
 def test_after_kill_9_containers_end_by_themselves_and_unfinished_records_become_interrupted(start_service):
-    service = start_service(TALLYBOX_POOL_SIZE=1, TALLYBOX_PRELOAD_SLOTS=0, TALLYBOX_MAX_RUNNING=1)
+    # With memory to spare, the pool would add a third container for the heavy job's profile.
+    pool = {"TALLYBOX_POOL_SIZE": 1, "TALLYBOX_PRELOAD_SLOTS": 0, "TALLYBOX_POOL_MEMORY": 0}
+    service = start_service(**pool, TALLYBOX_MAX_RUNNING=1)
     service.call("POST", "/v1/conversations/c/results", json={"tool_call_id": "q", "data": [{"kg": 70}]})
     done = service.exec("open('kept.txt', 'w').write('kept'); print(data)", conversation_id="c")
     until(lambda: service.metric('tallybox_pool_sandboxes{state="waiting"}') == 1)
@@ -46,8 +54,7 @@ def test_after_sigterm_accepted_jobs_finish_and_new_ones_are_refused(start_servi
         release_jobs(service)
         record = caller.result()
     assert record["result"] == 42
-    assert service.process.wait(60) == 0
-    assert service.containers() == []
+    assert_exits_and_leaves_no_container(service)
 
     service.start()
     assert read(service, queued["id"])["result"] == 42
@@ -64,8 +71,7 @@ def test_a_second_signal_or_the_shutdown_timeout_interrupts_jobs_and_keeps_their
     for _ in range(signals):
         service.process.terminate()
         until(lambda: "shutting down" in service.log())
-    assert service.process.wait(60) == 0
-    assert service.containers() == []
+    assert_exits_and_leaves_no_container(service)
 
     service.start()
     record = read(service, id)

@@ -156,12 +156,14 @@ def test_a_file_size_limit_is_survived_like_a_full_disk(start_service):
 
 
 def test_a_job_with_an_idempotency_key_runs_while_its_first_record_waits_for_the_database(start_service):
-    service = start_service()
+    # SQLite waits 10 s for its lock, which a container's start on a busy engine could use up.
+    service = start_service(TALLYBOX_POOL_SIZE=1, TALLYBOX_PRELOAD_SLOTS=0)
+    until(lambda: service.metric('tallybox_pool_sandboxes{state="waiting"}'), "the pool")
     (file,) = (service.folder / "data").glob("*.db")
     with contextlib.closing(sqlite3.connect(file, isolation_level=None)) as other, ThreadPoolExecutor() as threads:
         other.execute("BEGIN IMMEDIATE")
         reply = threads.submit(service.exec, "6 * 7", headers={"Idempotency-Key": "once"})
-        until(lambda: service.metric('tallybox_sandbox_starts_total{start="cold"}') == 1, "the job to have run", 9)
+        until(lambda: service.metric('tallybox_sandbox_starts_total{start="warm"}') == 1, "the job to have run", 9)
         assert not reply.done()
         other.execute("ROLLBACK")
         assert reply.result()["result"] == 42

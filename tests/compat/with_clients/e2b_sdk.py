@@ -53,7 +53,8 @@ def test_cells_share_variables_and_call_back(sandbox):
     )
     callbacks = dict.fromkeys(("on_stdout", "on_stderr", "on_result"), seen.append)
     execution = sandbox.run_code(code, envs={"ONCE": "x"}, **callbacks)
-    assert (out(execution), execution.logs.stderr, execution.text) == ("north x\n", ["\u2028\n"], str(2**70 + 1))
+    assert (out(execution), "".join(execution.logs.stderr)) == ("north x\n", "\u2028\n")
+    assert execution.text == str(2**70 + 1)
     assert len(seen) >= 3 and seen[-1].is_main_result
     assert sandbox.run_code("os.environ.get('ONCE', 'gone')").text == "gone"
     assert [sandbox.run_code(code).results for code in ("result = 1", "result;", "", "None")] == [[]] * 4

@@ -6,7 +6,6 @@ import json
 import os
 import subprocess
 import sys
-import threading
 import time
 from urllib.parse import urlsplit
 
@@ -53,16 +52,28 @@ def test_jupyter_kernel_client_runs_and_interrupts_and_its_kernels_id_is_in_no_l
     from jupyter_kernel_client import JupyterKernelClient
 
     with JupyterKernelClient(server_url=url, token=key) as kernel:
-        ran = kernel.execute("kg = 70\nprint('set')\n{'kg': kg}")
+        # `print` writes twice, and each write may arrive as an output of its own.
+        ran = kernel.execute("from sys import stdout\nkg = 70\nstdout.write('set')\n{'kg': kg}")
         assert [output["output_type"] for output in ran["outputs"]] == ["stream", "execute_result"]
         assert (ran["status"], ran["outputs"][1]["data"]) == ("ok", {"text/plain": "{'kg': 70}"})
         mixed = kernel.execute(
-            "for n in 1, 2:\n    !echo ward {n}\n    display(n, display_id=True).update(-n)\n" + PLOT + "print('end')"
+            "for n in 1, 2:\n    !echo ward {n}\n    display(n, display_id=True).update(-n)\n"
+            + PLOT
+            + "print('end', end='')"
         )
         shown = [output.get("text") or output["data"]["text/plain"] for output in mixed["outputs"]]
-        assert shown == ["ward 1\n", "1", "-1", "ward 2\n", "2", "-2", "<Figure figure-1.png>", "end\n"]
-        threading.Timer(1, kernel.interrupt).start()
-        assert kernel.execute("import time\ntime.sleep(25)")["outputs"][-1]["ename"] == "KeyboardInterrupt"
+        assert shown == ["ward 1\n", "1", "-1", "ward 2\n", "2", "-2", "<Figure figure-1.png>", "end"]
+        seen = []
+
+        def interrupt_once_begun(message):
+            seen.append(message["content"])
+            if message["content"].get("text") == "begun":
+                kernel.interrupt()
+
+        kernel.execute_interactive(
+            "import time\nstdout.write('begun')\ntime.sleep(25)", output_hook=interrupt_once_begun
+        )
+        assert [content["ename"] for content in seen if "ename" in content] == ["KeyboardInterrupt"]
         assert kernel.execute("kg")["outputs"][0]["data"]["text/plain"] == "70"
         lists = [api.get(path) for path in ("/api/kernels", "/v1/notebooks", "/v1/executions", "/v1/conversations")]
         assert lists[0].json() and not any(kernel.id.replace("-", "") in each.text.replace("-", "") for each in lists)
