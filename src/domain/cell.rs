@@ -133,6 +133,9 @@ pub struct Trace {
     pub unsaved: Vec<String>,
     /// Processes are still running.
     pub has_background: bool,
+    /// The cell found a `data.json` that had been written or put there, and so was not given the rows in that file.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub found_own_data_file: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -157,7 +160,7 @@ impl Trace {
             changed: self.changed.into_iter().take(MAX_NAMES).map(change).collect(),
             deleted: list(self.deleted),
             unsaved: list(self.unsaved),
-            has_background: self.has_background,
+            ..self
         }
     }
 

@@ -17,7 +17,8 @@ def test_a_failed_command_leaves_the_notebook_as_it_was(notebook):
     outcome = notebook.command("echo out; echo err >&2; exit 3")
     assert (outcome.parts["stdout"], outcome.parts["stderr"]) == (b"out\n", b"err\n")
     assert (outcome.exit["type"], outcome.exit["exit_code"], outcome.exit["reusable"]) == ("CommandError", 3, True)
-    assert outcome.exit["cell"] == {"read": [], "changed": {}, "deleted": [], "unsaved": [], "has_background": False}
+    nothing = {"read": [], "changed": {}, "deleted": [], "unsaved": []}
+    assert outcome.exit["cell"] == nothing | {"has_background": False, "found_own_data_file": False}
     assert result(notebook.cell("x")) == 1
 
 

@@ -51,6 +51,44 @@ def test_an_evicted_notebook_is_rebuilt_with_its_variables_files_and_their_origi
     assert small.metric('tallybox_notebook_evictions_total{reason="count"}') >= 1
 
 
+@pytest.mark.parametrize(
+    ("write", "remove"),
+    [
+        ({"code": "import json\njson.dump({'data': data}, open('data.json', 'w'))"}, {"command": "rm data.json"}),
+        ({"command": "echo >> data.json"}, {"code": "import os\nos.remove('data.json')"}),
+    ],
+)
+def test_a_data_json_that_was_written_never_passes_as_the_latest_rows(small, write, remove):
+    def read():
+        record = chat.run("import json\nkg = json.load(open('data.json'))['data'][0]['kg']\nkg")
+        return record["result"], earlier(record), "no query updates it" in record["text"]
+
+    chat = Chat(small)
+    chat.turn("march", 70)
+    chat.run(**write)
+    chat.turn("april", 90)
+    assert read() == (70, {"data.json": "march"}, True)
+    assert earlier(chat.run("kg")) == {"kg": "march"}
+    chat.evict()
+    record = chat.run(command="cat data.json")
+    assert earlier(record) == {"data.json": "march"} and "no query updates it" in record["text"]
+
+    chat.run(**remove)
+    assert read() == (90, {}, False)
+    assert earlier(chat.run(command="cat data.json")) == {}
+
+
+def test_a_file_that_was_removed_is_no_longer_taken_for_read(small):
+    chat = Chat(small)
+    chat.turn("march", 70)
+    chat.run(command="cp data.json old.json")
+    chat.turn("april", 90)
+    assert earlier(chat.run(command="rm old.json")) == {"old.json": "march"}
+    assert earlier(chat.run(command="cp data.json new.json")) == {}
+    chat.evict()
+    assert earlier(chat.run(command="cat new.json")) == {}
+
+
 def test_an_idle_notebook_gives_up_its_sandbox(small):
     notebook = Notebook(small, idle_seconds=1)
     notebook.run("x = 1")

@@ -171,6 +171,7 @@ class Lineage(TypedDict):
 class CellExit(Lineage):
     unsaved: list[str]
     has_background: bool
+    found_own_data_file: bool
 
 
 class Exit(Ending, JobUsage):

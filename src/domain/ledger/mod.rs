@@ -168,21 +168,29 @@ impl Ledger {
         self.untold = opening.loss.clone();
     }
 
-    /// Works out which rows went into all that a cell changed, and which older rows it read. `written` has the paths of
-    /// the files that it left.
-    pub fn effects(&self, number: u32, opening: &Opening, trace: Trace, written: &[&str]) -> Effects {
-        self.origins(number, opening).effects(trace, written)
+    /// Works out which rows went into all that a cell changed, and which older rows it read. `written` and `removed` are
+    /// the paths of the files that it left and deleted.
+    pub fn effects(
+        &self,
+        number: u32,
+        opening: &Opening,
+        trace: Trace,
+        (written, removed): (&[&str], &[String]),
+    ) -> Effects {
+        let removed = removed.iter().map(|path| format!("{FILE}{path}")).filter(|name| self.names.contains_key(name));
+        let origins = self.origins(number, opening, trace.found_own_data_file);
+        Effects { removed: removed.collect(), ..origins.effects(trace, written) }
     }
 
     /// For what a background process has written, which may have read anything.
     pub fn oldest_origin(&self) -> Option<Origin> {
         let opening = self.next(Opening::default());
-        let source = self.origins(self.last_started, &opening).merged(self.names.keys())?;
+        let source = self.origins(self.last_started, &opening, true).merged(self.names.keys())?;
         Some(Origin { source, cell: self.last_started })
     }
 
-    fn origins<'a>(&'a self, cell: u32, opening: &'a Opening) -> Origins<'a> {
-        Origins { known: &self.names, bound: self.bound.as_ref(), cell, opening }
+    fn origins<'a>(&'a self, cell: u32, opening: &'a Opening, has_own_rows_file: bool) -> Origins<'a> {
+        Origins { known: &self.names, bound: self.bound.as_ref(), cell, opening, has_own_rows_file }
     }
 
     pub fn end(&mut self, opening: &Opening, Closing { link, on_rebuild, wall_ms, effects }: &Closing) {
@@ -210,6 +218,9 @@ impl Ledger {
                 self.as_given.remove(name);
             }
             self.names.insert(name.clone(), effects.sources.get(name).map(origin));
+        }
+        for name in &effects.removed {
+            self.names.remove(name);
         }
         if *on_rebuild != OnRebuild::Drop {
             self.unsaved = unsaved.iter().cloned().collect();

@@ -192,6 +192,9 @@ pub struct Effects {
     pub trace: Trace,
     /// For each changed name that comes from rows.
     pub sources: BTreeMap<String, Source>,
+    /// The workspace's files that it deleted, as names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub removed: Vec<String>,
     /// These two go into the record.
     #[serde(skip)]
     pub earlier: Vec<EarlierName>,

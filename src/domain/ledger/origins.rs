@@ -9,6 +9,8 @@ use crate::domain::{
 };
 
 const MAX_EARLIER: usize = 1000;
+const OWN_ROWS_FILE: &str = "data.json is a file that was written or put here, so no query updates it. Once it is \
+    renamed or deleted, that name gives the latest query's rows again.";
 
 /// Where each name comes from, as one cell finds it.
 pub(super) struct Origins<'a> {
@@ -17,12 +19,15 @@ pub(super) struct Origins<'a> {
     pub bound: Option<&'a (Binding, u32)>,
     pub cell: u32,
     pub opening: &'a Opening,
+    /// `ROWS_FILE` is an ordinary file, which does not follow the rows.
+    pub has_own_rows_file: bool,
 }
 
 impl Origins<'_> {
     pub fn effects(&self, mut trace: Trace, written: &[&str]) -> Effects {
         let rows_file = self.opening.given.as_ref().map(|_| ROWS_FILE.to_owned());
-        let files = || self.known.keys().filter(|name| name.starts_with(FILE));
+        let is_file = |name: &&String| name.starts_with(FILE) && (*name != ROWS_FILE || self.has_own_rows_file);
+        let files = || self.known.keys().filter(is_file);
         // Nothing is seen of what another process reads, so that may be any file.
         let read: Vec<_> = match self.opening.is_command {
             true => files().chain(&rows_file).collect(),
@@ -44,9 +49,12 @@ impl Origins<'_> {
         let source = unseen.first().and_then(|_| self.merged(read.iter().copied().chain(files())));
         sources.extend(source.iter().flat_map(|source| unseen.iter().map(|name| (name.clone(), source.clone()))));
 
-        let (earlier, warnings) = self.caveats(&read);
+        let (earlier, mut warnings) = self.caveats(&read);
+        if self.has_own_rows_file && rows_file.as_ref().is_some_and(|name| read.contains(&name)) {
+            warnings.push(OWN_ROWS_FILE.into());
+        }
         trace.changed.extend(unseen.into_iter().map(|name| (name, Default::default())));
-        Effects { trace, sources, earlier, warnings }
+        Effects { trace, sources, earlier, warnings, removed: Vec::new() }
     }
 
     /// One source for several names: the one that most needs mentioning, and incomplete if any is.
@@ -128,7 +136,7 @@ impl Origins<'_> {
             }
             // A table that no cell has made is one of the rows that are bound.
             (Some(table), None) => rows(table),
-            _ if name == ROWS_FILE => rows("data"),
+            _ if name == ROWS_FILE && !self.has_own_rows_file => rows("data"),
             _ if opening.rebound().contains(&name) && !opening.is_command => rows(name),
             _ if opening.loss.forget.contains(name) => None,
             (_, known) => known?.clone(),

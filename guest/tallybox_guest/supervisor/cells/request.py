@@ -61,6 +61,7 @@ class Request:
         self._interrupt_at = NEVER
         self._kill_at = NEVER
         self._was_killed = False
+        self._found_own_data_file = False
         try:
             for name in cell["remove"]:
                 sandbox.files.remove(name)
@@ -75,7 +76,8 @@ class Request:
 
     def _setting(self) -> CellSetting:
         proxy = self.proxy.environment if self.proxy else {}
-        return {"proxy": proxy, "has_own_data_file": self._sandbox.files.has_own_data_file, "names": None}
+        self._found_own_data_file = self._sandbox.files.has_own_data_file
+        return {"proxy": proxy, "has_own_data_file": self._found_own_data_file, "names": None}
 
     def _interrupt(self, worker: WorkerProcess) -> None:
         """Called again and again until the request ends or its grace is over."""
@@ -310,6 +312,7 @@ class Request:
                 **lineage,
                 "unsaved": sandbox.files.unsaved(),
                 "has_background": sandbox.note_background(),
+                "found_own_data_file": self._found_own_data_file,
             },
         }
         self._reply.send(frames.encode_json(frames.EXIT, message))

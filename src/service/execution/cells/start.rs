@@ -9,7 +9,8 @@ use crate::{
         content::Content,
         json,
         ledger::{Ledger, Loss, Opening},
-        part::{InputName, Part},
+        limits::MIB,
+        part::{self, InputName, Part},
         record::{Cell, CellEnding, Record},
         report::{Kind, Outcome, Report},
     },
@@ -170,5 +171,13 @@ pub fn ending(
         _ => OnRebuild::Rerun,
     };
     let written: Vec<_> = report.parts.iter().filter_map(|content| content.part.file_path()).collect();
-    CellEnding { effects: ledger.effects(number, opening, trace, &written), on_rebuild, has_overlapped }
+    // A cell beside this one may have made such a file again.
+    let removed = removed_files(report).filter(|_| !has_overlapped).unwrap_or_default();
+    CellEnding { effects: ledger.effects(number, opening, trace, (&written, &removed)), on_rebuild, has_overlapped }
+}
+
+/// A longer list is not read, and its files then count as still there, which only names too much as earlier.
+fn removed_files(report: &Report) -> Option<Vec<String>> {
+    let list = report.parts.iter().find(|content| content.part.name == part::REMOVED && content.part.bytes <= MIB)?;
+    serde_json::from_slice(&list.whole().ok()?).ok()
 }

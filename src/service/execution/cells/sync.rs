@@ -118,6 +118,7 @@ impl FileSync {
             let mut ledger = interpreter.ledger.lock();
             put.iter().for_each(|file| ledger.set_file(&file.path, None));
             let origin = ledger.oldest_origin();
+            ending.removed().iter().for_each(|path| ledger.set_file(path, None));
             written.iter().for_each(|path| ledger.set_file(path, origin.clone()));
             origin
         };
