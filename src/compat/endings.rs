@@ -63,7 +63,7 @@ pub fn cut_stream(record: &Record) -> Option<String> {
 }
 
 /// Names the files and figures that were over the limits on output.
-pub fn not_stored(record: &Record) -> Option<String> {
+fn not_stored(record: &Record) -> Option<String> {
     let left_out = record
         .truncation
         .iter()

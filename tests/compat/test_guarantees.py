@@ -31,7 +31,7 @@ class Sandbox:
         return next((line["text"] for line in lines if line["type"] == "result"), lines)
 
     def command(self, command, *pieces, on=None):
-        """Starts it, sends it the pieces as its input, and returns its stdout and its last event."""
+        """Starts it, sends it the pieces as its input, and returns its stdout and its stderr."""
         start = json.dumps({"process": {"cmd": "/bin/bash", "args": ["-c", command]}, "stdin": True}).encode()
         body, received = b"\0" + len(start).to_bytes(4, "big") + start, b""
         with self.service.http.stream("POST", "/process.Process/Start", headers=self.headers, content=body) as reply:
@@ -43,7 +43,11 @@ class Sandbox:
                     assert self.post("/process.Process/SendInput", on, json=sent).status_code == 200
                 pieces = ()
         events = [message["event"] for message in messages(received) if message]
-        return b"".join(base64.b64decode(event.get("data", {}).get("stdout", "")) for event in events), events[-1]
+        stdout, stderr = (
+            b"".join(base64.b64decode(event.get("data", {}).get(stream, "")) for event in events)
+            for stream in ("stdout", "stderr")
+        )
+        return stdout, stderr.decode()
 
     def records(self):
         return self.service.call("GET", f"/v1/executions?conversation_id=e2b-{self.id}")["items"][::-1]
@@ -97,6 +101,24 @@ def test_rows_that_the_application_posts_follow_the_turns_rules(fronts):
     assert any("from earlier rows" in line["text"] for line in sandbox.run("kg") if line["type"] == "stderr")
     in_another = {"code": "1", "context_id": sandbox.post("/contexts", json={}).json()["id"]}
     assert "only its default context" in sandbox.post("/execute", json=in_another).json()["message"]
+
+
+def test_a_command_is_told_of_files_from_earlier_rows_and_cells_and_commands_of_partial_ones(fronts):
+    sandbox = Sandbox(fronts)
+    conversation = f"/v1/conversations/e2b-{sandbox.id}"
+    fronts.call("POST", f"{conversation}/results", json={"tool_call_id": "q1", "data": [{"kg": 70}]})
+    assert sandbox.command("cp data.json rows.json") == (b"", "")
+    fronts.call("POST", f"{conversation}/turns", json={})
+    fronts.call(
+        "POST", f"{conversation}/results", json={"tool_call_id": "q2", "status": "partial", "data": [{"kg": 73}]}
+    )
+    stdout, stderr = sandbox.command("cat rows.json; rm rows.json")
+    assert b"70" in stdout and "from earlier rows that were not queried again: rows.json (cell 1)" in stderr
+
+    incomplete = "Tallybox: The data is incomplete: q2 held only part of the rows"
+    stdout, stderr = sandbox.command("cat data.json")
+    assert b"73" in stdout and stderr.startswith(incomplete) and "earlier" not in stderr
+    assert any(line["text"].startswith(incomplete) for line in sandbox.run("len(data)") if line["type"] == "stderr")
 
 
 def test_a_context_gets_a_workspace_of_many_files(fronts):

@@ -129,31 +129,41 @@ fn data(stream: &str, text: &str) -> Value {
 
 /// A command that did not end by itself, or whose output was cut, fails with the reason in its stderr.
 fn end(record: &Record) -> Vec<Result<Value, Refusal>> {
-    let exit_code = record.exit_code.unwrap_or(-1);
-    let (exit_code, why) = match &record.error {
+    let mut notes = endings::cautions(record);
+    let last = match &record.error {
         _ if record.status == Status::Stopped => {
-            return vec![Ok(
-                json!({ "end": { "exitCode": -1, "status": "signal: killed", "error": "signal: killed" } }),
-            )];
+            Ok(json!({ "end": { "exitCode": -1, "status": "signal: killed", "error": "signal: killed" } }))
         }
         Some(failure) if failure.kind == Kind::Timeout => {
             let seconds = record.limits.values.timeout_seconds;
             let detail = format!("The command was ended after {seconds} s. Tallybox's `max_timeout_seconds` caps that");
-            return vec![Err(Refusal { status: connect::DEADLINE_EXCEEDED, ..Refusal::invalid(detail) })];
+            Err(Refusal { status: connect::DEADLINE_EXCEEDED, ..Refusal::invalid(detail) })
         }
+        _ => Ok(exit(record, &mut notes)),
+    };
+    notes.iter().map(|note| Ok(data("stderr", &format!("Tallybox: {note}\n")))).chain([last]).collect()
+}
+
+/// The last event of a command that was neither stopped nor timed out. What explains its failure is added to `notes`.
+fn exit(record: &Record, notes: &mut Vec<String>) -> Value {
+    let exit_code = record.exit_code.unwrap_or(-1);
+    let (exit_code, why) = match &record.error {
         Some(failure) if failure.kind != Kind::Exit => {
-            (if exit_code == 0 { -1 } else { exit_code }, Some(endings::account(failure)))
+            let account = endings::account(failure);
+            notes.push(account.clone());
+            (if exit_code == 0 { -1 } else { exit_code }, Some(account))
         }
         _ => endings::cut_stream(record).map_or((exit_code, None), |why| (-1, Some(why))),
     };
+    if exit_code == CANNOT_EXECUTE {
+        notes.push(
+            "A file in the workspace or /tmp may not be executable. Give it to its interpreter, as in `bash run.sh`."
+                .into(),
+        );
+    }
     let status = format!("exit status {exit_code}");
-    let error = why.clone().or((exit_code != 0).then(|| status.clone()));
-    let end = json!({ "end": { "exitCode": exit_code, "exited": true, "status": status, "error": error } });
-    let advice = (exit_code == CANNOT_EXECUTE).then(|| {
-        "A file in the workspace or /tmp may not be executable. Give it to its interpreter, as in `bash run.sh`.".into()
-    });
-    let notes = [why, advice, endings::not_stored(record)].into_iter().flatten();
-    notes.map(|note| data("stderr", &format!("Tallybox: {note}\n"))).chain([end]).map(Ok).collect()
+    let error = why.or((exit_code != 0).then(|| status.clone()));
+    json!({ "end": { "exitCode": exit_code, "exited": true, "status": status, "error": error } })
 }
 
 pub async fn list(sandbox: Sandbox, body: Body) -> Reply<Json<Value>> {

@@ -153,16 +153,17 @@ pub fn caveats_of_cell(record: &RecordFields) -> Option<String> {
     let is_usual = matches!(cell.state, Some(CellState::Kept | CellState::Rebuilt)) || cell.cell == 1;
     let stopped = (record.status == Status::Stopped).then(|| verdict(record));
     let lines = [stopped, notebook(record).filter(|_| !is_usual), earlier(record), cuts(record)];
-    lines.into_iter().flatten().reduce(|first, second| format!("{first}\n{second}"))
+    lines.into_iter().flatten().chain(gaps(record)).reduce(|first, second| format!("{first}\n{second}"))
 }
 
-/// What a cell lacked of the cells before it, and what it read from earlier rows.
+/// What a cell lacked of the cells before it, what it read from earlier rows, and what its own rows lacked.
 pub fn doubts_of_cell(record: &RecordFields) -> Vec<String> {
     let has_lost = |cell: &Cell| {
-        cell.state == Some(CellState::Lost) || !cell.skipped.is_empty() || cell.on_rebuild == OnRebuild::Drop
+        let is_dropped = cell.on_rebuild == OnRebuild::Drop && !record.is_command();
+        cell.state == Some(CellState::Lost) || !cell.skipped.is_empty() || is_dropped
     };
     let losses = notebook(record).filter(|_| record.notebook.as_ref().is_some_and(has_lost));
-    losses.into_iter().chain(earlier(record)).collect()
+    losses.into_iter().chain(earlier(record)).chain(gaps(record)).collect()
 }
 
 fn earlier(record: &RecordFields) -> Option<String> {
@@ -191,6 +192,13 @@ fn sources(record: &RecordFields) -> Option<String> {
             list(&sources.earlier, 1500)
         ));
     }
+    lines.extend(gaps(record));
+    (!lines.is_empty()).then(|| lines.join("\n"))
+}
+
+/// The rows that the job should have had, and did not.
+fn gaps(RecordFields { sources, .. }: &RecordFields) -> Vec<String> {
+    let mut lines = Vec::new();
     if !sources.partial.is_empty() {
         lines.push(format!(
             "The data is incomplete: {} held only part of the rows (partial or truncated). Say so in the answer.",
@@ -205,7 +213,7 @@ fn sources(record: &RecordFields) -> Option<String> {
     if !absent.is_empty() {
         lines.push(format!("Missing from `results`, because failed or pending: {}.", list(absent, 1000)));
     }
-    (!lines.is_empty()).then(|| lines.join("\n"))
+    lines
 }
 
 fn cuts(record: &RecordFields) -> Option<String> {

@@ -15,7 +15,7 @@ from deepagents import create_deep_agent
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_tests.integration_tests import SandboxIntegrationTests
-from tallybox_client import Client
+from tallybox_client import Client, QueryResult
 from tallybox_client.deepagents import TallyboxSandbox
 
 ABSOLUTE = "BaseSandbox.glob returns absolute paths, and the test expects relative ones"
@@ -152,6 +152,32 @@ def test_in_a_conversation_data_json_has_the_rows_and_never_older_ones(client):
         assert refused.exit_code == 1 and "no rows" in refused.output
         assert json.loads(sandbox.download_files(["/workspace/data.json"])[0].content)["data"] is None
         assert sandbox.upload_files([("/tmp/data.json", b"{}")])[0].error is None
+    finally:
+        chat.erase()
+
+
+def test_the_model_is_told_of_files_from_earlier_rows_and_of_partial_ones_by_every_tool_that_shows_them(client):
+    chat = client.conversation(f"deep-agents-{uuid.uuid4().hex}")
+    chat.start_turn()
+    chat.add_result([{"kg": 70}])
+    try:
+        sandbox = TallyboxSandbox(chat.notebook())
+        assert sandbox.execute("cp data.json a.json; cp data.json b.json").output == ""
+        assert sandbox.read("/workspace/a.json").error is None
+        sandbox.write("/workspace/notes.txt", "kg")
+        chat.start_turn()
+        chat.add_result(QueryResult([{"kg": 73}], partial=True))
+
+        assert sandbox.read("/workspace/notes.txt").error is None
+        first, again = sandbox.read(file_path="/workspace/./a.json"), sandbox.read("/workspace/a.json")
+        assert first.error.startswith("Made from an earlier turn's rows: /workspace/a.json.") and not first.file_data
+        assert "70" in again.file_data["content"]
+        first, again = asyncio.run(sandbox.agrep("kg", "/workspace")), sandbox.grep("kg", "/workspace")
+        assert "rows: /workspace/b.json." in first.error and (first.matches, len(again.matches)) == (None, 3)
+        assert "earlier turn's rows: a.json, b.json." in sandbox.execute("cat a.json; rm a.json b.json").output
+
+        output = sandbox.execute("cat data.json").output
+        assert "73" in output and "[Tallybox: The data is incomplete" in output and "earlier" not in output
     finally:
         chat.erase()
 

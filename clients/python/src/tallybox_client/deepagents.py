@@ -5,15 +5,16 @@ under a temporary name. Its bytes are then a hashed input or output of the comma
 """
 
 import functools
+import inspect
 import posixpath
 import re
 import shlex
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from deepagents.backends.protocol import (
@@ -24,10 +25,12 @@ from deepagents.backends.protocol import (
     FileUploadResponse,
     GrepResult,
     LsResult,
+    ReadResult,
 )
 from deepagents.backends.sandbox import BaseSandbox
 
 from ._blocking import Notebook
+from ._command_notices import EarlierFiles, notices_about_rows, notices_about_sandbox
 from ._models import Execution, Failure
 from ._notebook_operations import _WORKSPACE
 from ._requests import new_id
@@ -42,7 +45,6 @@ _MAX_COMMAND_BYTES = (128 << 10) - 1
 # The service lowers this to the most that the profile allows.
 _LONGEST_TIMEOUT = 86_400
 _ROWS_FILE = "data.json"
-_MAX_NAMES_TOLD = 20
 _FILE_ERRORS: dict[str, FileOperationError] = {
     "No such file or directory": "file_not_found",
     "Permission denied": "permission_denied",
@@ -59,8 +61,21 @@ _FILE_ERRORS: dict[str, FileOperationError] = {
 # Within an inherited file method, the responses to its commands. It parses their output, which a notice would break.
 _parsed_responses = ContextVar[list[ExecuteResponse] | None]("parsed_responses", default=None)
 
-# Corrects a file method's result by the response to its last command.
-_Correction = Callable[[T, ExecuteResponse], T]
+
+@dataclass(frozen=True)
+class _Call:
+    """A call of an inherited file method: its arguments by name, and the response to its last command."""
+
+    arguments: Mapping[str, Any]
+    response: ExecuteResponse
+
+    def warning_for(self, paths: Iterable[str]) -> str | None:
+        sandbox: TallyboxSandbox = self.arguments["self"]
+        return sandbox._earlier_files.warn_once(paths)
+
+
+# Corrects a file method's result.
+_Correction = Callable[[T, _Call], T]
 
 
 @contextmanager
@@ -78,7 +93,8 @@ def _parses(method: Callable[..., T], correct: _Correction[T] | None = None) -> 
     def parsing(*args: Any, **kwargs: Any) -> T:
         with _parsing() as responses:
             result = method(*args, **kwargs)
-        return correct(result, responses[-1]) if correct and responses else result
+        arguments = inspect.signature(method).bind(*args, **kwargs).arguments
+        return correct(result, _Call(arguments, responses[-1])) if correct and responses else result
 
     return parsing
 
@@ -90,13 +106,15 @@ def _aparses(
     async def parsing(*args: Any, **kwargs: Any) -> T:
         with _parsing() as responses:
             result = await method(*args, **kwargs)
-        return correct(result, responses[-1]) if correct and responses else result
+        arguments = inspect.signature(method).bind(*args, **kwargs).arguments
+        return correct(result, _Call(arguments, responses[-1])) if correct and responses else result
 
     return parsing
 
 
-def _correct_ls(result: LsResult, response: ExecuteResponse) -> LsResult:
+def _correct_ls(result: LsResult, call: _Call) -> LsResult:
     """The inherited method takes a refused command for an empty folder, and a cut listing for the whole."""
+    response = call.response
     if response.truncated:
         return LsResult(error="The folder has too many entries to list.")
     if response.exit_code and not result.error:
@@ -104,14 +122,21 @@ def _correct_ls(result: LsResult, response: ExecuteResponse) -> LsResult:
     return result
 
 
-def _correct_grep(result: GrepResult, response: ExecuteResponse) -> GrepResult:
+def _correct_read(result: ReadResult, call: _Call) -> ReadResult:
+    warning = None if result.error else call.warning_for([call.arguments["file_path"]])
+    return ReadResult(error=warning) if warning else result
+
+
+def _correct_grep(result: GrepResult, call: _Call) -> GrepResult:
     """The inherited method takes cut output for all the matches."""
-    return replace(result, truncated=True) if response.truncated else result
+    if warning := call.warning_for(match["path"] for match in result.matches or []):
+        return GrepResult(error=warning)
+    return replace(result, truncated=True) if call.response.truncated else result
 
 
-def _correct_delete(result: DeleteResult, response: ExecuteResponse) -> DeleteResult:
+def _correct_delete(result: DeleteResult, call: _Call) -> DeleteResult:
     """The inherited method takes a refused command for a missing file."""
-    complaint = _last_line(response)
+    complaint = _last_line(call.response)
     return DeleteResult(error=complaint) if result.error and complaint and complaint not in result.error else result
 
 
@@ -135,10 +160,11 @@ class TallyboxSandbox(BaseSandbox):
         self._turn: AbstractContextManager[object] = nullcontext() if parallel else threading.Lock()
         # What the model has yet to be told. It comes with the next output that the model reads.
         self._notices: deque[str] = deque(maxlen=20)
+        self._earlier_files = EarlierFiles()
 
     if not TYPE_CHECKING:  # A type checker sees the inherited signatures, which these keep.
         ls, als = _parses(BaseSandbox.ls, _correct_ls), _aparses(BaseSandbox.als, _correct_ls)
-        read, aread = _parses(BaseSandbox.read), _aparses(BaseSandbox.aread)
+        read, aread = _parses(BaseSandbox.read, _correct_read), _aparses(BaseSandbox.aread, _correct_read)
         edit, aedit = _parses(BaseSandbox.edit), _aparses(BaseSandbox.aedit)
         grep, agrep = _parses(BaseSandbox.grep, _correct_grep), _aparses(BaseSandbox.agrep, _correct_grep)
         glob, aglob = _parses(BaseSandbox.glob), _aparses(BaseSandbox.aglob)
@@ -174,7 +200,7 @@ class TallyboxSandbox(BaseSandbox):
         if cell.status == "stopped" and not messages:
             messages.append("The command was stopped.")
         if _parsed_responses.get() is None:
-            messages += self._take_notices()
+            messages += [*self._take_notices(), *notices_about_rows(cell)]
         output = _joined(stdout, stderr, *(f"[Tallybox: {message}]" for message in messages))
         exit_code = cell.exit_code if cell.ok else cell.exit_code or 1
         return ExecuteResponse(output, exit_code, truncated=is_stdout_cut or is_stderr_cut)
@@ -218,7 +244,8 @@ class TallyboxSandbox(BaseSandbox):
             rows = f" # {_ROWS_FILE}" if _ROWS_FILE in command else ""
             with self._staged(script) as name:
                 cell = self.notebook.command(f'_script=$(<{name}) && rm {name} && eval "$_script"{rows}', **fields)
-        self._notices.extend(_notices(cell))
+        self._notices.extend(notices_about_sandbox(cell))
+        self._earlier_files.note(cell)
         return cell
 
     def _stream(self, cell: Execution, part: Literal["stdout", "stderr"]) -> tuple[str, bool]:
@@ -323,21 +350,6 @@ def _explain(error: Failure) -> str:
     # The agent's tool calls it `timeout`.
     hint = (error.model_hint or "").replace("`timeout_seconds`", "`timeout`")
     return f"{message[:1].upper()}{message[1:]}. {hint}".strip()
-
-
-def _notices(cell: Execution) -> Iterator[str]:
-    """What a command's own output does not show."""
-    if cell.notebook and (cell.notebook.state == "lost" or cell.record["notebook"].get("skipped")):
-        lost = f" Lost: {_listing(cell.notebook.lost)}." if cell.notebook.lost else ""
-        yield f"The sandbox was replaced. Background processes and files outside /workspace may be gone.{lost}"
-    parts = [cut["part"] for cut in cell.record.get("truncation") or []]
-    if unstored := [part.removeprefix("files/") for part in parts if part.startswith("files/")]:
-        yield f"Not stored, so they cannot be downloaded and may be lost with the sandbox: {_listing(unstored)}."
-    yield from cell.warnings
-
-
-def _listing(names: list[str]) -> str:
-    return ", ".join(names[:_MAX_NAMES_TOLD]) + (" and more" if len(names) > _MAX_NAMES_TOLD else "")
 
 
 def _joined(*texts: str) -> str:
