@@ -171,3 +171,21 @@ def test_a_command_goes_on_while_a_cell_waits_but_the_background_does_not(servic
     assert chat.run(command=count)["stdout"] == "0\n"
     assert answer(service, waiting, {"result": ["é" * 1000] * 1500})["result"] == 1500
     assert int(chat.run(command=count)["stdout"]) > 0
+
+
+def test_rows_that_take_a_job_past_its_limit_stay_in_the_turn_and_the_job_is_told(start_service):
+    service = start_service(TALLYBOX_STANDARD_LIMITS="table_bytes=100KiB")
+    first, second = ([{"note": letter * 60_000}] for letter in "ab")
+    fields, _ = conversation(service)
+    waiting = answer(service, start(service, f"{QUERY}, {QUERY}", **fields), {"result": first})
+    refused = post_answers(service, waiting, {"result": second})
+    assert refusal(refused) == (413, "too_large") and "Answer with less" not in refused.text
+    # The clients follow a refusal with an error.
+    assert post_answers(service, waiting, {"error": "not delivered"}).status_code == 200
+    error = final(service, waiting["id"])["error"]
+    assert error["type"] == "ToolError" and "have joined the turn" in error["message"]
+    assert service.exec("data[0]['note'][0]", **fields)["result"] == "b"
+
+    waiting = answer(service, start(service, f"len({QUERY} + {QUERY})"), {"result": first})
+    assert refusal(post_answers(service, waiting, {"result": second})) == (413, "too_large")
+    assert answer(service, waiting, {"result": ROWS})["result"] == 3

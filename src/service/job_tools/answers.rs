@@ -105,9 +105,21 @@ impl ToolAnswers {
             Given::Json(json) => Answer::value(number, &json),
             Given::Nothing | Given::File(..) => return Err(not_a_query(call)),
         };
-        record::require_room_for_answer(job.1, &new.steps, answer.reply, &parts_of(&answer.inputs))?;
-        new.answer(number, answer);
-        Ok(())
+        match record::require_room_for_answer(job.1, &new.steps, answer.reply, &parts_of(&answer.inputs)) {
+            Ok(()) => {
+                new.answer(number, answer);
+                Ok(())
+            }
+            // The rows stand in the turn, where no smaller answer could replace them.
+            Err(too_large) if is_query && job.1.turn_id.is_some() => {
+                let why =
+                    format!("{} The query's rows have joined the turn, for another job to use.", too_large.cause());
+                new.answer(number, Answer::error(number, &why));
+                let outcome = "The rows have joined the turn, and the job has got a `ToolError` in their place.";
+                Err(Code::TooLarge.refuse(too_large.cause()).with_remedy(outcome))
+            }
+            Err(too_large) => Err(too_large),
+        }
     }
 
     /// Refuses an answer that differs from the one which its call already has.
