@@ -15,7 +15,10 @@ fn routes() -> Vec<(Method, String)> {
         include_str!("../../src/compat/jupyter/routes.rs"),
         include_str!("../../src/compat/dify/mod.rs"),
     ];
-    let mut routes = vec![(Method::POST, "/v3/templates".into()), (Method::POST, "/v2/sandboxes".into())];
+    // These are registered in a loop.
+    let unsupported = ["/templates", "/v2/templates", "/v3/templates", "/snapshots", "/volumes"].into_iter();
+    let unsupported = unsupported.flat_map(|path| [path.into(), format!("{path}/{{*rest}}")]);
+    let mut routes = Vec::from_iter(unsupported.map(|path| (Method::POST, path)));
     for call in sources.iter().flat_map(|source| source.split(".route(\"").skip(1)) {
         let (path, handlers) = call.lines().next().unwrap().split_once('"').unwrap();
         let has = |name: &str| [" ", "."].iter().any(|before| handlers.contains(&format!("{before}{name}(")));
@@ -24,7 +27,9 @@ fn routes() -> Vec<(Method, String)> {
         assert!(!found.is_empty(), "{path} has no method");
         routes.extend(found.into_iter().map(|(_, method)| (method, path.to_owned())));
     }
-    assert!(routes.len() > 40);
+    let control = routes.iter().filter(|(_, path)| path.starts_with("/sandboxes"));
+    routes.extend(Vec::from_iter(control.map(|(method, path)| (method.clone(), format!("/v2{path}")))));
+    assert!(routes.len() > 55);
     routes
 }
 
@@ -59,7 +64,8 @@ async fn every_route_of_a_front_authenticates_and_keeps_tenants_apart(app: &Test
     let bearer = app.client(owner).post("/v1/tokens", of_its_conversation).await.expect(201);
 
     for (method, route) in routes() {
-        let takes_key = ["/sandboxes", "/api", "/v"].iter().any(|start| route.starts_with(start));
+        let takes_key =
+            ["/sandboxes", "/templates", "/snapshots", "/api", "/v"].iter().any(|start| route.starts_with(start));
         let ids = match route.split('/').nth(1) {
             Some("api") => vec![text(&listed[0]["id"]), text(&kernel["id"])],
             Some("contexts") => vec![text(&context["id"])],

@@ -225,6 +225,8 @@ class Cluster:
     def restart_kubelet(self, *options):
         self.kill("kubelet")
         self._start_kubelet(*options)
+        # The node still counts as ready from before.
+        self._until_success("get", f"--raw=/api/v1/nodes/{NODE}/proxy/healthz")
 
     def load(self, *images):
         """Copies images from the Docker engine to the node."""
