@@ -173,18 +173,18 @@ def test_a_command_goes_on_while_a_cell_waits_but_the_background_does_not(servic
     assert int(chat.run(command=count)["stdout"]) > 0
 
 
-def test_rows_that_take_a_job_past_its_limit_stay_in_the_turn_and_the_job_is_told(start_service):
+def test_rows_that_take_a_job_past_its_limit_count_as_a_failed_query_and_the_job_is_told(start_service):
     service = start_service(TALLYBOX_STANDARD_LIMITS="table_bytes=100KiB")
     first, second = ([{"note": letter * 60_000}] for letter in "ab")
     fields, _ = conversation(service)
     waiting = answer(service, start(service, f"{QUERY}, {QUERY}", **fields), {"result": first})
     refused = post_answers(service, waiting, {"result": second})
     assert refusal(refused) == (413, "too_large") and "Answer with less" not in refused.text
+    error = final(service, waiting["id"])["error"]
+    assert error["type"] == "ToolError" and "table_bytes" in error["message"]
+    assert refusal(next_job(service, fields)) == (409, "source_failed")
     # The clients follow a refusal with an error.
     assert post_answers(service, waiting, {"error": "not delivered"}).status_code == 200
-    error = final(service, waiting["id"])["error"]
-    assert error["type"] == "ToolError" and "have joined the turn" in error["message"]
-    assert service.exec("data[0]['note'][0]", **fields)["result"] == "b"
 
     waiting = answer(service, start(service, f"len({QUERY} + {QUERY})"), {"result": first})
     assert refusal(post_answers(service, waiting, {"result": second})) == (413, "too_large")

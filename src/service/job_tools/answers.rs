@@ -110,12 +110,11 @@ impl ToolAnswers {
                 new.answer(number, answer);
                 Ok(())
             }
-            // The rows stand in the turn, where no smaller answer could replace them.
+            // The rows are in the turn already, where no smaller answer could replace them.
             Err(too_large) if is_query && job.1.turn_id.is_some() => {
-                let why =
-                    format!("{} The query's rows have joined the turn, for another job to use.", too_large.cause());
-                new.answer(number, Answer::error(number, &why));
-                let outcome = "The rows have joined the turn, and the job has got a `ToolError` in their place.";
+                self.queries.fail(job, call, too_large.cause()).await?;
+                new.answer(number, Answer::error(number, too_large.cause()));
+                let outcome = "The query counts as failed, and the job has got a `ToolError`.";
                 Err(Code::TooLarge.refuse(too_large.cause()).with_remedy(outcome))
             }
             Err(too_large) => Err(too_large),
