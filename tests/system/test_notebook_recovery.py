@@ -89,6 +89,52 @@ def test_a_file_that_was_removed_is_no_longer_taken_for_read(small):
     assert earlier(chat.run(command="cat new.json")) == {}
 
 
+@pytest.mark.parametrize(
+    "march",
+    [
+        {"code": "import os\nwith open('old', 'w') as file: file.write(str(data))\nos._exit(1)"},
+        {"command": "cp data.json old && truncate -s 33M old"},
+    ],
+    ids=["the interpreter ends", "too large to store"],
+)
+def test_a_file_keeps_its_rows_however_it_was_left(small, march):
+    chat = Chat(small)
+    chat.turn("march", 70)
+    chat.run(**march)
+    chat.turn("april", 90)
+    record = chat.run("'70' in open('old').read(99)")
+    assert (record["result"], earlier(record)) == (True, {"old": "march"})
+
+
+@pytest.mark.parametrize("found_by", ["the reading cell", "a listing", "a cell beside the command"])
+def test_what_an_earlier_turns_process_writes_later_is_earlier(small, found_by):
+    script = (
+        'rows=$(cat data.json); echo; (until [ -e go ]; do sleep 0.02; done; echo "$rows" > .new; mv .new late; {})'
+    )
+    chat = Chat(small)
+    chat.turn("march", 70)
+    if found_by == "a cell beside the command":
+        running = chat.begin(command=script.format("until [ -e end ]; do sleep 0.02; done"))
+    else:
+        chat.run(command=script.format("true") + " &")
+    chat.turn("april", 90)
+    if found_by == "a listing":
+        chat.call("PUT", "/files/go")
+        until(lambda: "late" in chat.paths(), "the file")
+    record = chat.run(command="touch go; until [ -e late ]; do sleep 0.02; done; cat late")
+    assert "70" in record["stdout"] and earlier(record)["late"] == "march"
+    if found_by == "a cell beside the command":
+        chat.call("PUT", "/files/end")
+        final(small, running)
+
+    def is_current_once_the_process_has_gone():
+        chat.run(command="rm -f * .new")
+        chat.run(command="cp data.json new")
+        return earlier(chat.run(command="cat new")) == {}
+
+    until(is_current_once_the_process_has_gone)
+
+
 def test_an_idle_notebook_gives_up_its_sandbox(small):
     notebook = Notebook(small, idle_seconds=1)
     notebook.run("x = 1")

@@ -7,10 +7,14 @@
 mod doubts;
 mod notes;
 mod origins;
+mod processes;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    borrow::Cow,
+    collections::{BTreeSet, HashMap},
+};
 
 pub use doubts::Doubts;
 pub use notes::{Batch, Binding, CellNotes, Closing, Effects, Loss, Opening, Origin, Source};
@@ -18,6 +22,7 @@ pub use notes::{Batch, Binding, CellNotes, Closing, Effects, Loss, Opening, Orig
 use self::{
     notes::{FILE, is_transient, is_variable, shown},
     origins::Origins,
+    processes::Processes,
 };
 use super::cell::{Link, OnRebuild, RowsChange, Trace};
 
@@ -48,6 +53,17 @@ pub struct Ledger {
     told_skipped: BTreeSet<u32>,
     /// Those of `data`, `df` and `results` that no cell has changed.
     as_given: BTreeSet<String>,
+    processes: Processes,
+}
+
+/// What a cell did to the workspace.
+#[derive(Clone, Copy, Default)]
+pub struct Left<'a> {
+    /// The paths of the files that it made or changed, stored or not.
+    pub written: &'a [&'a str],
+    pub removed: &'a [String],
+    /// Its interpreter ended before it could say what the cell had read.
+    pub is_untraced: bool,
 }
 
 impl Ledger {
@@ -168,25 +184,47 @@ impl Ledger {
         self.untold = opening.loss.clone();
     }
 
-    /// Works out which rows went into all that a cell changed, and which older rows it read. `written` and `removed` are
-    /// the paths of the files that it left and deleted.
-    pub fn effects(
-        &self,
-        number: u32,
-        opening: &Opening,
-        trace: Trace,
-        (written, removed): (&[&str], &[String]),
-    ) -> Effects {
-        let removed = removed.iter().map(|path| format!("{FILE}{path}")).filter(|name| self.names.contains_key(name));
+    /// Notes what a command that has just started in a live sandbox can read.
+    pub fn start_process(&mut self, number: u32, opening: &Opening) {
+        let origins = self.origins(number, opening, true);
+        let files = origins.merged(self.names.keys().filter(|name| name.starts_with(FILE)));
+        let sources = files.into_iter().chain(opening.given.as_ref().map(|given| given.source.clone()));
+        if let Some(could_read) = origins.worst(sources.map(|source| Origin { source, cell: number })) {
+            self.processes.start(could_read);
+        }
+    }
+
+    /// Works out which rows went into all that a cell changed, and which older rows it read.
+    pub fn effects(&self, number: u32, opening: &Opening, trace: Trace, left: Left<'_>) -> Effects {
+        let name = |path: &str| format!("{FILE}{path}");
+        let paths = left.written.iter().copied().chain(self.newly_unsaved(&trace));
+        let written = Vec::from_iter(BTreeSet::from_iter(paths).into_iter().map(name));
+        let removed = left.removed.iter().map(|path| name(path)).filter(|name| self.names.contains_key(name));
         let origins = self.origins(number, opening, trace.found_own_data_file);
-        Effects { removed: removed.collect(), ..origins.effects(trace, written) }
+
+        // Another cell's process may have written these, before this cell read them.
+        let mut known = Cow::Borrowed(&self.names);
+        if let Some(beside) = origins.worst(self.processes.beside(Some(number))) {
+            for name in written.iter().filter(|name| !trace.changed.contains_key(*name)) {
+                let before = self.names.get(name).cloned().flatten();
+                known.to_mut().insert(name.clone(), origins.worst(before.into_iter().chain([beside.clone()])));
+            }
+        }
+        let effects = Origins { known: &known, ..origins }.effects(trace, &written, left.is_untraced);
+        Effects { removed: removed.collect(), ..effects }
+    }
+
+    /// The files that are too large or too many to be stored, and were not so after the last cell.
+    pub fn newly_unsaved<'a>(&self, trace: &'a Trace) -> Vec<&'a str> {
+        trace.unsaved.iter().filter(|path| !self.unsaved.contains(*path)).map(String::as_str).collect()
     }
 
     /// For what a background process has written, which may have read anything.
     pub fn oldest_origin(&self) -> Option<Origin> {
-        let opening = self.next(Opening::default());
-        let source = self.origins(self.last_started, &opening, true).merged(self.names.keys())?;
-        Some(Origin { source, cell: self.last_started })
+        let (opening, cell) = (self.next(Opening::default()), self.last_started);
+        let origins = self.origins(cell, &opening, true);
+        let of_names = origins.merged(self.names.keys()).map(|source| Origin { source, cell });
+        Some(Origin { cell, ..origins.worst(of_names.into_iter().chain(self.processes.beside(None)))? })
     }
 
     fn origins<'a>(&'a self, cell: u32, opening: &'a Opening, has_own_rows_file: bool) -> Origins<'a> {
@@ -195,6 +233,7 @@ impl Ledger {
 
     pub fn end(&mut self, opening: &Opening, Closing { link, on_rebuild, wall_ms, effects }: &Closing) {
         self.unchained.push(link.clone());
+        self.processes.end(link.cell, effects.trace.has_background);
         let origin = |source: &Source| Origin { source: source.clone(), cell: link.cell };
         let is_kept = |name: &&String| *on_rebuild != OnRebuild::Drop || !is_transient(name);
         if *on_rebuild != OnRebuild::Drop && !opening.is_command {

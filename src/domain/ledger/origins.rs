@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::notes::{Binding, Effects, FILE, Opening, Origin, ROWS_FILE, Source, TABLE, TOOL_ANSWERS, shown};
+use super::notes::{Binding, Effects, FILE, Opening, Origin, ROW_NAMES, ROWS_FILE, Source, TABLE, TOOL_ANSWERS, shown};
 use crate::domain::{
     cell::{EarlierName, Trace},
     shorten::list,
@@ -24,7 +24,8 @@ pub(super) struct Origins<'a> {
 }
 
 impl Origins<'_> {
-    pub fn effects(&self, mut trace: Trace, written: &[&str]) -> Effects {
+    /// `written` are the names of the files that it left. If it `is_untraced`, anything may have gone into them.
+    pub fn effects(&self, mut trace: Trace, written: &[String], is_untraced: bool) -> Effects {
         let rows_file = self.opening.given.as_ref().map(|_| ROWS_FILE.to_owned());
         let is_file = |name: &&String| name.starts_with(FILE) && (*name != ROWS_FILE || self.has_own_rows_file);
         let files = || self.known.keys().filter(is_file);
@@ -43,23 +44,30 @@ impl Origins<'_> {
             };
             sources.extend(source.map(|source| (name.clone(), source)));
         }
-        let unseen =
-            written.iter().map(|path| format!("{FILE}{path}")).filter(|name| !trace.changed.contains_key(name));
-        let unseen: Vec<_> = unseen.collect();
-        let source = unseen.first().and_then(|_| self.merged(read.iter().copied().chain(files())));
+        let unseen = Vec::from_iter(written.iter().filter(|name| !trace.changed.contains_key(*name)).cloned());
+        let source = unseen.first().and_then(|_| match is_untraced {
+            true => self.merged(self.known.keys().chain(&ROW_NAMES.map(String::from))),
+            false => self.merged(read.iter().copied().chain(files())),
+        });
         sources.extend(source.iter().flat_map(|source| unseen.iter().map(|name| (name.clone(), source.clone()))));
 
         let (earlier, mut warnings) = self.caveats(&read);
-        if self.has_own_rows_file && rows_file.as_ref().is_some_and(|name| read.contains(&name)) {
+        let has_had_rows = self.opening.given.is_some() || self.opening.newest_result > 0;
+        if self.has_own_rows_file && has_had_rows && read.iter().any(|name| *name == ROWS_FILE) {
             warnings.push(OWN_ROWS_FILE.into());
         }
         trace.changed.extend(unseen.into_iter().map(|name| (name, Default::default())));
         Effects { trace, sources, earlier, warnings, removed: Vec::new() }
     }
 
-    /// One source for several names: the one that most needs mentioning, and incomplete if any is.
+    /// One source for several names.
     pub fn merged<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Option<Source> {
-        let origins: Vec<_> = names.into_iter().filter_map(|name| self.of(name)).collect();
+        Some(self.worst(names.into_iter().filter_map(|name| self.of(name)))?.source)
+    }
+
+    /// The origin that most needs mentioning, and incomplete if any is.
+    pub fn worst(&self, origins: impl IntoIterator<Item = Origin>) -> Option<Origin> {
+        let origins = Vec::from_iter(origins);
         let rank = |origin: &&Origin| {
             let source = &origin.source;
             (
@@ -71,7 +79,8 @@ impl Origins<'_> {
         };
         let is_incomplete = origins.iter().any(|origin| origin.source.is_incomplete);
         let is_from_tools = origins.iter().any(|origin| origin.source.is_from_tools);
-        Some(Source { is_incomplete, is_from_tools, ..origins.iter().max_by_key(rank)?.source.clone() })
+        let Origin { source, cell } = origins.iter().max_by_key(rank)?.clone();
+        Some(Origin { source: Source { is_incomplete, is_from_tools, ..source }, cell })
     }
 
     /// The names from earlier turns, and warnings about others. The record's `sources` already covers the cell's own rows.

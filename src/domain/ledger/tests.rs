@@ -22,7 +22,7 @@ fn trace(read: &[&str], changes: &[(&str, &[&str], &str)]) -> Trace {
 fn run(ledger: &mut Ledger, asked: Opening, trace: Trace, on_rebuild: OnRebuild) -> CellNotes {
     let (number, opening) = (ledger.last_started + 1, ledger.next(asked));
     ledger.start(number, &opening);
-    let effects = ledger.effects(number, &opening, trace, (&[], &[]));
+    let effects = ledger.effects(number, &opening, trace, Left::default());
     let closing = Closing { link: Link { cell: number, ..Link::default() }, on_rebuild, wall_ms: 1, effects };
     ledger.end(&opening, &closing);
     CellNotes { number, opening, closing: Some(closing) }

@@ -8,7 +8,7 @@ use crate::{
         cell::{CellInput, CellState, OnRebuild, RowsChange},
         content::Content,
         json,
-        ledger::{Ledger, Loss, Opening},
+        ledger::{Ledger, Left, Loss, Opening},
         limits::MIB,
         part::{self, InputName, Part},
         record::{Cell, CellEnding, Record},
@@ -109,6 +109,9 @@ impl Start {
         let mut ledger = interpreter.ledger.lock();
         ledger.start(number, &self.stored.opening);
         self.brought.iter().for_each(|path| ledger.set_file(path, None));
+        if self.stored.opening.is_command {
+            ledger.start_process(number, &self.stored.opening);
+        }
         drop(ledger);
         *interpreter.next_finds.lock() = CellState::Kept;
         let has_company = interpreter.running.fetch_add(1, SeqCst) > 0;
@@ -170,10 +173,14 @@ pub fn ending(
         _ if opening.is_command && (has_overlapped || trace.has_background) => OnRebuild::Skip,
         _ => OnRebuild::Rerun,
     };
-    let written: Vec<_> = report.parts.iter().filter_map(|content| content.part.file_path()).collect();
+    let stored = report.parts.iter().filter_map(|content| content.part.file_path());
+    let too_large = report.outcome.left_out.iter().filter_map(|cut| cut.part.strip_prefix(part::FILES));
+    let written = Vec::from_iter(stored.chain(too_large));
     // A cell beside this one may have made such a file again.
     let removed = removed_files(report).filter(|_| !has_overlapped).unwrap_or_default();
-    CellEnding { effects: ledger.effects(number, opening, trace, (&written, &removed)), on_rebuild, has_overlapped }
+    let is_untraced = on_rebuild == OnRebuild::Drop && !opening.is_command;
+    let left = Left { written: &written, removed: &removed, is_untraced };
+    CellEnding { effects: ledger.effects(number, opening, trace, left), on_rebuild, has_overlapped }
 }
 
 /// A longer list is not read, and its files then count as still there, which only names too much as earlier.

@@ -119,7 +119,8 @@ impl FileSync {
             put.iter().for_each(|file| ledger.set_file(&file.path, None));
             let origin = ledger.oldest_origin();
             ending.removed().iter().for_each(|path| ledger.set_file(path, None));
-            written.iter().for_each(|path| ledger.set_file(path, origin.clone()));
+            let unsaved = ledger.newly_unsaved(&trace);
+            written.iter().chain(&unsaved).for_each(|path| ledger.set_file(path, origin.clone()));
             origin
         };
         let delivered = put.iter().map(|file| file.pending).max().unwrap_or(0);
