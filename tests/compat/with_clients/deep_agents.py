@@ -170,14 +170,24 @@ def test_the_model_is_told_of_files_from_earlier_rows_and_of_partial_ones_by_eve
 
         assert sandbox.read("/workspace/notes.txt").error is None
         first, again = sandbox.read(file_path="/workspace/./a.json"), sandbox.read("/workspace/a.json")
-        assert first.error.startswith("Made from an earlier turn's rows: /workspace/a.json.") and not first.file_data
+        assert first.error.startswith("May be made from an earlier turn's rows: a.json.") and not first.file_data
         assert "70" in again.file_data["content"]
         first, again = asyncio.run(sandbox.agrep("kg", "/workspace")), sandbox.grep("kg", "/workspace")
-        assert "rows: /workspace/b.json." in first.error and (first.matches, len(again.matches)) == (None, 3)
+        assert "rows: b.json." in first.error and (first.matches, len(again.matches)) == (None, 3)
         assert "earlier turn's rows: a.json, b.json." in sandbox.execute("cat a.json; rm a.json b.json").output
 
         output = sandbox.execute("cat data.json").output
         assert "73" in output and "[Tallybox: The data is incomplete" in output and "earlier" not in output
+        assert "The data is incomplete" in sandbox.grep("kg", "/workspace/data.json").error
+        sandbox.execute("cp data.json part.json")
+        assert "The data is incomplete: part.json" in sandbox.read("/workspace/part.json").error
+
+        sandbox.execute("echo >> data.json; rm part.json")
+        chat.add_result([{"kg": 85}])
+        assert "no query updates it" in sandbox.read("/workspace/data.json").error
+        sandbox.delete("/workspace/data.json")
+        output = sandbox.execute("cat data.json").output
+        assert "85" in output and "no query updates it" not in output
     finally:
         chat.erase()
 

@@ -1,15 +1,18 @@
 """What a model that runs commands has to know, and their own output does not show."""
 
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 
 from ._models import Execution
 from ._notebook_operations import _WORKSPACE
 
+ROWS_FILE = "data.json"
 _MAX_NAMES_TOLD = 20
+_IS_EARLIER = "May be made from an earlier turn's rows"
 _ADVICE = (
-    "If the question is about current rows, compute the answer again from data.json. "
-    "Otherwise say that it uses the earlier ones."
+    "If the question is about current rows, delete those files, and then compute again from data.json. "
+    "Otherwise say that the answer uses the earlier ones."
 )
 
 
@@ -21,13 +24,52 @@ def notices_about_sandbox(cell: Execution) -> Iterator[str]:
     parts = [cut["part"] for cut in cell.record.get("truncation") or []]
     if unstored := [part.removeprefix("files/") for part in parts if part.startswith("files/")]:
         yield f"Not stored, so they cannot be downloaded and may be lost with the sandbox: {_listing(unstored)}."
+
+
+def notices_about_command(cell: Execution) -> Iterator[str]:
+    """These belong with this command's output alone."""
+    if names := _earlier(cell):
+        yield f"This command may have read files made from an earlier turn's rows: {_listing(names)}. {_ADVICE}"
+    yield from _gaps(cell)
     yield from cell.warnings
 
 
-def notices_about_rows(cell: Execution) -> Iterator[str]:
-    """These belong with this command's output alone."""
-    if cell.notebook and (names := [each.name for each in cell.notebook.earlier]):
-        yield f"This command may have read files made from an earlier turn's rows: {_listing(names)}. {_ADVICE}"
+class FileNotices:
+    """For the tools that show files, which have no place for a notice. In each turn, the first call gives it instead.
+
+    A command counts as reading every file, so the record of the latest one has what there is to say of each.
+    """
+
+    def __init__(self) -> None:
+        self._latest: Execution | None = None
+        self._told: set[tuple[str, str]] = set()
+
+    def note(self, command: Execution) -> None:
+        if self._latest and self._latest.record.get("turn_id") != command.record.get("turn_id"):
+            self._told = set()
+        self._latest = command
+
+    def tell_once(self, paths: Iterable[str]) -> str | None:
+        if (cell := self._latest) is None:
+            return None
+        names = {posixpath.normpath(posixpath.join(_WORKSPACE, path)).removeprefix(_WORKSPACE) for path in paths}
+        due = {(name, _IS_EARLIER) for name in names.intersection(_earlier(cell))}
+        due |= {(name, warning) for warning in cell.warnings for name in names if _is_named(name, warning)}
+        due |= {(ROWS_FILE, gap) for gap in _gaps(cell) if ROWS_FILE in names}
+        if not (untold := due - self._told):
+            return None
+        self._told |= untold
+        notices = sorted({notice for _, notice in untold if notice != _IS_EARLIER})
+        if earlier := sorted(name for name, notice in untold if notice == _IS_EARLIER):
+            notices.insert(0, f"{_IS_EARLIER}: {_listing(earlier)}. {_ADVICE}")
+        return " ".join([*notices, "Repeat this call to see the content."])
+
+
+def _earlier(cell: Execution) -> list[str]:
+    return [each.name for each in cell.notebook.earlier] if cell.notebook else []
+
+
+def _gaps(cell: Execution) -> Iterator[str]:
     sources = cell.record["sources"]
     if partial := sources["partial"]:
         yield f"The data is incomplete: {_listing(partial)} held only part of the rows. Say so in the answer."
@@ -35,31 +77,8 @@ def notices_about_rows(cell: Execution) -> Iterator[str]:
         yield f"Missing from `results`, because failed, pending or too large: {_listing(missing)}."
 
 
-class EarlierFiles:
-    """The files that come from an earlier turn's rows. A command counts as reading every file, so its record lists all.
-
-    A tool that shows a file has no place for a notice beside it. So its first call in a turn gives the notice instead.
-    """
-
-    def __init__(self) -> None:
-        self._turn_id: str | None = None
-        self._paths: set[str] = set()
-        self._told: set[str] = set()
-
-    def note(self, command: Execution) -> None:
-        if (turn_id := command.record.get("turn_id")) != self._turn_id:
-            self._turn_id, self._told = turn_id, set()
-        self._paths = {_absolute(each.name) for each in command.notebook.earlier} if command.notebook else set()
-
-    def warn_once(self, paths: Iterable[str]) -> str | None:
-        if not (untold := (set(map(_absolute, paths)) & self._paths) - self._told):
-            return None
-        self._told |= untold
-        return f"Made from an earlier turn's rows: {_listing(sorted(untold))}. {_ADVICE} Repeat this call to see it."
-
-
-def _absolute(path: str) -> str:
-    return posixpath.normpath(posixpath.join(_WORKSPACE, path))
+def _is_named(name: str, text: str) -> bool:
+    return bool(re.search(rf"(?:^| ){re.escape(name)}(?:[, ]|$)", text))
 
 
 def _listing(names: list[str]) -> str:

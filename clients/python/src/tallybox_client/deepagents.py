@@ -30,7 +30,7 @@ from deepagents.backends.protocol import (
 from deepagents.backends.sandbox import BaseSandbox
 
 from ._blocking import Notebook
-from ._command_notices import EarlierFiles, notices_about_rows, notices_about_sandbox
+from ._command_notices import ROWS_FILE, FileNotices, notices_about_command, notices_about_sandbox
 from ._models import Execution, Failure
 from ._notebook_operations import _WORKSPACE
 from ._requests import new_id
@@ -44,7 +44,6 @@ T = TypeVar("T")
 _MAX_COMMAND_BYTES = (128 << 10) - 1
 # The service lowers this to the most that the profile allows.
 _LONGEST_TIMEOUT = 86_400
-_ROWS_FILE = "data.json"
 _FILE_ERRORS: dict[str, FileOperationError] = {
     "No such file or directory": "file_not_found",
     "Permission denied": "permission_denied",
@@ -71,7 +70,7 @@ class _Call:
 
     def warning_for(self, paths: Iterable[str]) -> str | None:
         sandbox: TallyboxSandbox = self.arguments["self"]
-        return sandbox._earlier_files.warn_once(paths)
+        return sandbox._file_notices.tell_once(paths)
 
 
 # Corrects a file method's result.
@@ -160,7 +159,7 @@ class TallyboxSandbox(BaseSandbox):
         self._turn: AbstractContextManager[object] = nullcontext() if parallel else threading.Lock()
         # What the model has yet to be told. It comes with the next output that the model reads.
         self._notices: deque[str] = deque(maxlen=20)
-        self._earlier_files = EarlierFiles()
+        self._file_notices = FileNotices()
 
     if not TYPE_CHECKING:  # A type checker sees the inherited signatures, which these keep.
         ls, als = _parses(BaseSandbox.ls, _correct_ls), _aparses(BaseSandbox.als, _correct_ls)
@@ -200,7 +199,7 @@ class TallyboxSandbox(BaseSandbox):
         if cell.status == "stopped" and not messages:
             messages.append("The command was stopped.")
         if _parsed_responses.get() is None:
-            messages += [*self._take_notices(), *notices_about_rows(cell)]
+            messages += [*self._take_notices(), *notices_about_command(cell)]
         output = _joined(stdout, stderr, *(f"[Tallybox: {message}]" for message in messages))
         exit_code = cell.exit_code if cell.ok else cell.exit_code or 1
         return ExecuteResponse(output, exit_code, truncated=is_stdout_cut or is_stderr_cut)
@@ -241,11 +240,11 @@ class TallyboxSandbox(BaseSandbox):
             cell = self.notebook.command(command, **fields)
         else:
             # A command gets the rows only if its own text names their file.
-            rows = f" # {_ROWS_FILE}" if _ROWS_FILE in command else ""
+            rows = f" # {ROWS_FILE}" if ROWS_FILE in command else ""
             with self._staged(script) as name:
                 cell = self.notebook.command(f'_script=$(<{name}) && rm {name} && eval "$_script"{rows}', **fields)
         self._notices.extend(notices_about_sandbox(cell))
-        self._earlier_files.note(cell)
+        self._file_notices.note(cell)
         return cell
 
     def _stream(self, cell: Execution, part: Literal["stdout", "stderr"]) -> tuple[str, bool]:
@@ -282,7 +281,7 @@ class TallyboxSandbox(BaseSandbox):
     def _download(self, path: str) -> bytes:
         _require_path(path)
         # In a conversation, a command that names data.json finds the current rows there.
-        if path.startswith(_WORKSPACE) and path != _WORKSPACE + _ROWS_FILE:
+        if path.startswith(_WORKSPACE) and path != _WORKSPACE + ROWS_FILE:
             with suppress(ValueError, InvalidRequest, NotFound):
                 return self.notebook.read_file(path)
         name, source = _temporary_name(), shlex.quote(path)
