@@ -21,8 +21,8 @@ pub(super) fn variables() -> impl Iterator<Item = (&'static str, &'static str)> 
 }
 
 /// The bootstrap reads the length of its modules before them, whether they are `SOURCES` or bytecode.
-pub(super) fn framed(modules: &[u8]) -> Vec<u8> {
-    [&(modules.len() as u32).to_be_bytes(), modules].concat()
+pub(super) fn length_of(modules: &[u8]) -> [u8; 4] {
+    (modules.len() as u32).to_be_bytes()
 }
 
 /// What the bootstrap is sent until there is bytecode for its Python: the modules as one JSON object.

@@ -89,7 +89,9 @@ impl Sandbox {
             remove_on_exit: launched.scratch,
         };
         let modules = if let Bytecode::Known(known) = &bytecode { known } else { guest::SOURCES.as_bytes() };
-        within(MAX_WRITE_WAIT, launched.input.write_all(&guest::framed(modules))).await.map_err(did_not_start)?;
+        for piece in [&guest::length_of(modules), modules] {
+            within(MAX_WRITE_WAIT, launched.input.write_all(piece)).await.map_err(did_not_start)?;
+        }
         let mut frames = FramedWrite::new(launched.input, Codec);
         frames.set_backpressure_boundary(PIECE);
         let to_guest = ToGuest::new(frames);

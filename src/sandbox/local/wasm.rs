@@ -142,8 +142,8 @@ impl Images for Wasm {
         }
         self.compile(&root, report).await?;
         if !self.guest_file().exists() {
-            let partial = root.join("writing");
-            std::fs::write(&partial, guest::framed(guest::SOURCES.as_bytes()))
+            let (sources, partial) = (guest::SOURCES.as_bytes(), root.join("writing"));
+            std::fs::write(&partial, [&guest::length_of(sources), sources].concat())
                 .and_then(|()| std::fs::rename(partial, self.guest_file()))
                 .map_err(|error| self.folder.failed(error))?;
         }
