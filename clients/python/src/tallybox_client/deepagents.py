@@ -68,6 +68,12 @@ class _Call:
     arguments: Mapping[str, Any]
     response: ExecuteResponse
 
+    @classmethod
+    def of(
+        cls, method: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], response: ExecuteResponse
+    ) -> "_Call":
+        return cls(inspect.signature(method).bind(*args, **kwargs).arguments, response)
+
     def warning_for(self, paths: Iterable[str]) -> str | None:
         sandbox: TallyboxSandbox = self.arguments["self"]
         return sandbox._file_notices.tell_once(paths)
@@ -92,8 +98,7 @@ def _parses(method: Callable[..., T], correct: _Correction[T] | None = None) -> 
     def parsing(*args: Any, **kwargs: Any) -> T:
         with _parsing() as responses:
             result = method(*args, **kwargs)
-        arguments = inspect.signature(method).bind(*args, **kwargs).arguments
-        return correct(result, _Call(arguments, responses[-1])) if correct and responses else result
+        return correct(result, _Call.of(method, args, kwargs, responses[-1])) if correct and responses else result
 
     return parsing
 
@@ -105,8 +110,7 @@ def _aparses(
     async def parsing(*args: Any, **kwargs: Any) -> T:
         with _parsing() as responses:
             result = await method(*args, **kwargs)
-        arguments = inspect.signature(method).bind(*args, **kwargs).arguments
-        return correct(result, _Call(arguments, responses[-1])) if correct and responses else result
+        return correct(result, _Call.of(method, args, kwargs, responses[-1])) if correct and responses else result
 
     return parsing
 
