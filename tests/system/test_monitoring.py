@@ -21,8 +21,6 @@ from harness.waiting import until
 CONFIGURATION = ROOT / "deploy/prometheus/prometheus.yml"
 RULES_FILE = ROOT / "deploy/prometheus/alerts.yaml"
 RULES = [rule for group in yaml.safe_load(RULES_FILE.read_text())["groups"] for rule in group["rules"]]
-# Whether these are pending depends on how busy this machine is. Their own cases are in CASES.
-ABOUT_SPEED = "TallyboxDatabaseSlow|TallyboxQueueSlow"
 CASES = Path(__file__).with_name("alert_cases.yaml")
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboards/tallybox.json").read_text())
 QUERIES = [(panel["title"], target["expr"]) for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
@@ -179,7 +177,7 @@ def test_callers_cannot_add_a_series_or_put_their_words_in_a_label(watched):
 
 def test_no_alert_fires_for_failing_code_and_one_does_for_a_killed_sandbox(watched):
     service, prometheus, _ = watched
-    assert prometheus.query(f'ALERTS{{alertname!~"{ABOUT_SPEED}"}}') == []
+    assert prometheus.query("ALERTS") == []
     job = {"code": "import time\nprint(1, flush=True)\ntime.sleep(60)", "profile": "heavy"}
     with service.http.stream("POST", "/v1/exec", json=job, headers={"Accept": "text/event-stream"}) as reply:
         lines = reply.iter_lines()
