@@ -63,8 +63,7 @@ def build(tmp_path):
 
 
 def settled(service, name):
-    path = f"/v1/environments/{name}"
-    return until(lambda: (found := service.call("GET", path))["status"] != "building" and found, seconds=120)
+    return service.until_built(f"/v1/environments/{name}", 120)
 
 
 def test_an_environment_names_an_image_and_its_records_keep_the_digest(

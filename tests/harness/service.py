@@ -108,6 +108,10 @@ class Service:
 
         return until(detail, f"/readyz to say {cause!r}", seconds)
 
+    def until_built(self, path, seconds):
+        """The environment at `path`, once its build has ended in any way."""
+        return until(lambda: (found := self.call("GET", path))["status"] != "building" and found, "the build", seconds)
+
     def _listening(self):
         assert self.process.poll() is None, self.log()
         lines = self.log().splitlines(keepends=True)

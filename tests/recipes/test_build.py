@@ -6,7 +6,6 @@ import http.server
 import io
 import json
 import os
-import socket
 import ssl
 import subprocess
 import sys
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import pytest
 from harness.package_index import wheel
+from harness.ports import reserved_port
 from harness.prerequisites import require_program
 
 RECIPES = Path(__file__).parents[2] / "src/sandbox/recipes"
@@ -69,9 +69,7 @@ def serve():
 
 @pytest.fixture
 def closed_port():
-    with socket.socket() as bound:
-        bound.bind(("127.0.0.1", 0))
-        yield bound.getsockname()[1]
+    return reserved_port()
 
 
 def start(folder, index, requirements=("tiny-tool>=1; python_version >= '3'",), env=None, **fields):

@@ -6,7 +6,6 @@ import subprocess
 
 import pytest
 from harness.service import BINARY, ROOT, docker, environment
-from harness.waiting import until
 
 
 def build_context(tmp_path, *arguments, **settings):
@@ -61,7 +60,7 @@ def test_a_named_image_stays_the_same_while_its_tag_moves_and_is_never_removed(s
     service, path = start_service(), "/v1/environments/lab"
 
     def settled():
-        return until(lambda: (found := service.call("GET", path))["status"] != "building" and found)
+        return service.until_built(path, 60)
 
     def image_of_a_job():
         return service.exec("1", environment="lab")["environment"]["image"]

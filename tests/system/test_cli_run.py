@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 import signal
-import socket
 import subprocess
 import uuid
 import zipfile
@@ -12,6 +11,7 @@ import zipfile
 import openpyxl
 import pytest
 from clients.fault_proxy import QuietHandler, serving
+from harness.ports import reserved_port
 from harness.service import BINARY, docker, environment
 from harness.waiting import until
 
@@ -256,13 +256,11 @@ def test_what_keeps_the_job_from_running_is_one_line_and_exit_code_2(remote, arg
 
 
 def test_a_missing_service_engine_or_environment_is_named(local, service, tmp_path):
-    with socket.socket() as unanswered:
-        unanswered.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{unanswered.getsockname()[1]}"
-        for settings, arguments, cause in [
-            ({"TALLYBOX_URL": f"http://{address}"}, [], address),
-            ({"PYTHON_SANDBOX_DOCKER_HOST": f"unix://{tmp_path}/absent.sock"}, [], "absent.sock"),
-            ({}, ["--environment", "mine"], "--url"),
-        ]:
-            done = local.run("1", *arguments, **settings)
-            assert done.returncode == 2 and cause in done.stderr.partition("error: ")[2], done.stderr
+    address = f"127.0.0.1:{reserved_port()}"
+    for settings, arguments, cause in [
+        ({"TALLYBOX_URL": f"http://{address}"}, [], address),
+        ({"PYTHON_SANDBOX_DOCKER_HOST": f"unix://{tmp_path}/absent.sock"}, [], "absent.sock"),
+        ({}, ["--environment", "mine"], "--url"),
+    ]:
+        done = local.run("1", *arguments, **settings)
+        assert done.returncode == 2 and cause in done.stderr.partition("error: ")[2], done.stderr

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from harness.ports import reserved_port
 from harness.prerequisites import has_docker, require, require_program
 from harness.service import BINARY, docker, environment, reuse_packed_python
 
@@ -153,19 +154,17 @@ def test_a_missing_image_or_runtime_is_named_and_no_limit_counts_as_proved(docto
 def test_a_bad_database_is_reported_with_its_cause_and_without_its_password(doctor, postgres, socket_path, tmp_path):
     (tmp_path / "notes.txt").write_text("Not a database. " * 100)
     server = postgres.url.replace("@", ":hunter2hunter2@").rpartition("/")[0]
-    with socket.socket() as unserved:
-        unserved.bind(("127.0.0.1", 0))
-        for url, cause, remedy in [
-            (f"sqlite:{tmp_path}/notes.txt", "not a database", "a Tallybox database"),
-            (f"sqlite:{tmp_path}/absent/records.db", "No such file", "its folder"),
-            (f"{server}/absent", 'database "absent" does not exist', "the URL is right"),
-            (f"postgres://me:hunter2hunter2@127.0.0.1:{unserved.getsockname()[1]}/x", "refused", "the server is up"),
-            ("mysql://me:hunter2hunter2@127.0.0.1/x", "DATABASE_URL", "expected `sqlite:PATH`"),
-        ]:
-            report = doctor(DATABASE_URL=url, PYTHON_SANDBOX_DOCKER_HOST=socket_path)
-            assert (report.status, report.subjects("FAILED")) == (1, {"database", "engine"}), report.output
-            assert cause in report["database"] and remedy in report["database"]
-            assert "hunter2" not in report.output
+    for url, cause, remedy in [
+        (f"sqlite:{tmp_path}/notes.txt", "not a database", "a Tallybox database"),
+        (f"sqlite:{tmp_path}/absent/records.db", "No such file", "its folder"),
+        (f"{server}/absent", 'database "absent" does not exist', "the URL is right"),
+        (f"postgres://me:hunter2hunter2@127.0.0.1:{reserved_port()}/x", "refused", "the server is up"),
+        ("mysql://me:hunter2hunter2@127.0.0.1/x", "DATABASE_URL", "expected `sqlite:PATH`"),
+    ]:
+        report = doctor(DATABASE_URL=url, PYTHON_SANDBOX_DOCKER_HOST=socket_path)
+        assert (report.status, report.subjects("FAILED")) == (1, {"database", "engine"}), report.output
+        assert cause in report["database"] and remedy in report["database"]
+        assert "hunter2" not in report.output
 
 
 def test_the_process_backend_admits_what_it_does_not_enforce(doctor):

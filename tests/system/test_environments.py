@@ -1,9 +1,9 @@
 """Managed environments, built by real pip from an index on loopback."""
 
-import socket
 import subprocess
 
 import pytest
+from harness.ports import reserved_port
 from harness.prerequisites import has_docker, require, require_program
 from harness.service import BINARY, Service, docker, engine_has, environment
 from harness.waiting import until
@@ -39,7 +39,7 @@ def builder(request, tmp_path_factory, index):
 
 
 def built(service, path=PATH):
-    return until(lambda: (found := service.call("GET", path))["status"] != "building" and found, "the build", 300)
+    return service.until_built(path, 300)
 
 
 def has_image(service, record):
@@ -210,12 +210,9 @@ def test_base_is_served_with_the_reason_when_science_cannot_be_built(start_servi
 
 
 def test_a_proxy_that_compose_passes_on_overrides_the_containers_own_in_either_case(start_service):
-    with socket.socket() as own, socket.socket() as passed:
-        own.bind(("127.0.0.1", 0))
-        passed.bind(("127.0.0.1", 0))
-        own_address, passed_address = (f"127.0.0.1:{each.getsockname()[1]}" for each in (own, passed))
-        settings = dict.fromkeys(["PIP_EXTRA_INDEX_URL", "PIP_PROXY", "NO_PROXY", "no_proxy"])
-        settings |= {"PIP_INDEX_URL": f"http://{own_address}/", "http_proxy": f"http://{own_address}"}
-        service = start_service(TALLYBOX_BACKEND="process", BUILD_HTTP_PROXY=f"http://{passed_address}", **settings)
-        service.call("POST", "/v1/environments", json={"name": "lab-tools", "packages": ["scales"]})
-        assert f"cannot connect to {passed_address}" in built(service)["error"]
+    own_address, passed_address = (f"127.0.0.1:{reserved_port()}" for _ in range(2))
+    settings = dict.fromkeys(["PIP_EXTRA_INDEX_URL", "PIP_PROXY", "NO_PROXY", "no_proxy"])
+    settings |= {"PIP_INDEX_URL": f"http://{own_address}/", "http_proxy": f"http://{own_address}"}
+    service = start_service(TALLYBOX_BACKEND="process", BUILD_HTTP_PROXY=f"http://{passed_address}", **settings)
+    service.call("POST", "/v1/environments", json={"name": "lab-tools", "packages": ["scales"]})
+    assert f"cannot connect to {passed_address}" in built(service)["error"]

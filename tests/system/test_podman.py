@@ -89,7 +89,7 @@ def test_an_environment_is_built_used_and_removed(podman, tmp_path):
         index.publish("1.0")
         path = "/v1/environments/lab"
         service.call("POST", "/v1/environments", json={"name": "lab", "packages": [PACKAGE]})
-        built = until(lambda: (found := service.call("GET", path))["status"] != "building" and found, seconds=300)
+        built = service.until_built(path, 300)
         assert built["status"] == "ready", built
         code = f"import os, {PACKAGE}\n{PACKAGE}.VERSION, os.path.isdir(os.environ['TALLYBOX_FONT_CACHE'])"
         record = service.exec(code, environment="lab")

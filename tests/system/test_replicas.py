@@ -122,10 +122,7 @@ def test_a_replica_builds_a_missing_environment_from_its_stored_versions(pair, i
     index.publish("1.0")
     one.call("POST", "/v1/environments", json={"name": "sample", "packages": [PACKAGE]})
     try:
-        built = until(
-            lambda: (found := other.call("GET", "/v1/environments/sample"))["status"] != "building" and found,
-            seconds=300,
-        )
+        built = other.until_built("/v1/environments/sample", 300)
         assert built["status"] == "ready", built["log"]
         job = {"code": f"import {PACKAGE}; {PACKAGE}.VERSION", "environment": "sample"}
         first = one.exec(**job)

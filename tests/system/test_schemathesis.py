@@ -5,7 +5,6 @@ For a longer run, set FUZZ_EXAMPLES, FUZZ_PHASES, FUZZ_SEED and FUZZ_DATABASE (`
 
 import os
 import re
-import socket
 import subprocess
 import sys
 from collections import Counter
@@ -14,6 +13,7 @@ from string import Template
 
 import pytest
 from harness.jobs import sha256, start_waiting_job
+from harness.ports import reserved_port
 from harness.waiting import until
 
 RICH_JOB = """
@@ -33,15 +33,13 @@ def subject(start_service, engine, request):
     postgres = os.environ.get("FUZZ_DATABASE") == "postgres"
     refusal = (500, {"message": "this test builds nothing"})
     engine.on("POST", "/containers/create", lambda call: "-build" in call.parameter("name") and refusal)
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        yield start_service(
-            DATABASE_URL=request.getfixturevalue("postgres").new_database() if postgres else None,
-            PYTHON_SANDBOX_DOCKER_HOST=engine.url,
-            PIP_INDEX_URL=f"http://127.0.0.1:{closed.getsockname()[1]}/",
-            PIP_EXTRA_INDEX_URL=None,
-            TALLYBOX_SECRET_KEY="ab" * 32,
-        )
+    yield start_service(
+        DATABASE_URL=request.getfixturevalue("postgres").new_database() if postgres else None,
+        PYTHON_SANDBOX_DOCKER_HOST=engine.url,
+        PIP_INDEX_URL=f"http://127.0.0.1:{reserved_port()}/",
+        PIP_EXTRA_INDEX_URL=None,
+        TALLYBOX_SECRET_KEY="ab" * 32,
+    )
 
 
 def notebook_with_a_cell(service):

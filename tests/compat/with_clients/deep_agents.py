@@ -33,6 +33,15 @@ def shared(client):
         yield TallyboxSandbox(notebook)
 
 
+@pytest.fixture
+def chat(client):
+    """A conversation in its first turn."""
+    conversation = client.conversation(f"deep-agents-{uuid.uuid4().hex}")
+    conversation.start_turn()
+    yield conversation
+    conversation.erase()
+
+
 def fails_for_any_backend(name, reason):
     def test(self, sandbox_backend, sandbox_test_root):
         getattr(SandboxIntegrationTests, name)(self, sandbox_backend, sandbox_test_root)
@@ -139,70 +148,55 @@ def test_the_model_is_told_that_the_sandbox_was_replaced(client):
         assert sandbox.execute("cat file").output == "kept\n"
 
 
-def test_in_a_conversation_data_json_has_the_rows_and_never_older_ones(client):
-    chat = client.conversation(f"deep-agents-{uuid.uuid4().hex}")
-    chat.start_turn()
+def test_in_a_conversation_data_json_has_the_rows_and_never_older_ones(chat):
     chat.add_result([{"kg": 70}])
-    try:
-        sandbox = TallyboxSandbox(chat.notebook())
-        assert b"70" in sandbox.download_files(["/workspace/data.json"])[0].content
-        assert "70" in sandbox.execute(f"cat data.json # {'x' * 200_000}").output
-        chat.add_result([])
-        refused = sandbox.execute("cat data.json")
-        assert refused.exit_code == 1 and "no rows" in refused.output
-        assert json.loads(sandbox.download_files(["/workspace/data.json"])[0].content)["data"] is None
-        assert sandbox.upload_files([("/tmp/data.json", b"{}")])[0].error is None
-    finally:
-        chat.erase()
+    sandbox = TallyboxSandbox(chat.notebook())
+    assert b"70" in sandbox.download_files(["/workspace/data.json"])[0].content
+    assert "70" in sandbox.execute(f"cat data.json # {'x' * 200_000}").output
+    chat.add_result([])
+    refused = sandbox.execute("cat data.json")
+    assert refused.exit_code == 1 and "no rows" in refused.output
+    assert json.loads(sandbox.download_files(["/workspace/data.json"])[0].content)["data"] is None
+    assert sandbox.upload_files([("/tmp/data.json", b"{}")])[0].error is None
 
 
-def test_the_model_is_told_of_files_from_earlier_rows_and_of_partial_ones_by_every_tool_that_shows_them(client):
-    chat = client.conversation(f"deep-agents-{uuid.uuid4().hex}")
-    chat.start_turn()
+def test_the_model_is_told_of_files_from_earlier_rows_and_of_partial_ones_by_every_tool_that_shows_them(chat):
     chat.add_result([{"kg": 70}])
-    try:
-        sandbox = TallyboxSandbox(chat.notebook())
-        assert sandbox.execute("cp data.json a.json; cp data.json b.json").output == ""
-        assert sandbox.read("/workspace/a.json").error is None
-        sandbox.write("/workspace/notes.txt", "kg")
-        chat.start_turn()
-        chat.add_result(QueryResult([{"kg": 73}], partial=True))
-
-        assert sandbox.read("/workspace/notes.txt").error is None
-        first, again = sandbox.read(file_path="/workspace/./a.json"), sandbox.read("/workspace/a.json")
-        assert first.error.startswith("May be made from an earlier turn's rows: a.json.") and not first.file_data
-        assert "70" in again.file_data["content"]
-        first, again = asyncio.run(sandbox.agrep("kg", "/workspace")), sandbox.grep("kg", "/workspace")
-        assert "rows: b.json." in first.error and (first.matches, len(again.matches)) == (None, 3)
-        assert "earlier turn's rows: a.json, b.json." in sandbox.execute("cat a.json; rm a.json b.json").output
-
-        output = sandbox.execute("cat data.json").output
-        assert "73" in output and "[Tallybox: The data is incomplete" in output and "earlier" not in output
-        assert "The data is incomplete" in sandbox.grep("kg", "/workspace/data.json").error
-        sandbox.execute("cp data.json part.json")
-        assert "The data is incomplete: part.json" in sandbox.read("/workspace/part.json").error
-
-        sandbox.execute("echo >> data.json; rm part.json")
-        chat.add_result([{"kg": 85}])
-        assert "no query updates it" in sandbox.read("/workspace/data.json").error
-        sandbox.delete("/workspace/data.json")
-        output = sandbox.execute("cat data.json").output
-        assert "85" in output and "no query updates it" not in output
-    finally:
-        chat.erase()
-
-
-def test_a_refusal_is_not_an_empty_folder_or_a_missing_file(client):
-    chat = client.conversation(f"deep-agents-{uuid.uuid4().hex}")
+    sandbox = TallyboxSandbox(chat.notebook())
+    assert sandbox.execute("cp data.json a.json; cp data.json b.json").output == ""
+    assert sandbox.read("/workspace/a.json").error is None
+    sandbox.write("/workspace/notes.txt", "kg")
     chat.start_turn()
-    try:
-        sandbox = TallyboxSandbox(chat.notebook())
-        client.conversation(chat.id).start_turn()
-        results = [sandbox.ls("/workspace"), asyncio.run(sandbox.als("/workspace"))]
-        results += [sandbox.delete("/workspace/a"), asyncio.run(sandbox.adelete("/workspace/a"))]
-        assert all("stale_turn" in (result.error or "") for result in results), results
-    finally:
-        chat.erase()
+    chat.add_result(QueryResult([{"kg": 73}], partial=True))
+
+    assert sandbox.read("/workspace/notes.txt").error is None
+    first, again = sandbox.read(file_path="/workspace/./a.json"), sandbox.read("/workspace/a.json")
+    assert first.error.startswith("May be made from an earlier turn's rows: a.json.") and not first.file_data
+    assert "70" in again.file_data["content"]
+    first, again = asyncio.run(sandbox.agrep("kg", "/workspace")), sandbox.grep("kg", "/workspace")
+    assert "rows: b.json." in first.error and (first.matches, len(again.matches)) == (None, 3)
+    assert "earlier turn's rows: a.json, b.json." in sandbox.execute("cat a.json; rm a.json b.json").output
+
+    output = sandbox.execute("cat data.json").output
+    assert "73" in output and "[Tallybox: The data is incomplete" in output and "earlier" not in output
+    assert "The data is incomplete" in sandbox.grep("kg", "/workspace/data.json").error
+    sandbox.execute("cp data.json part.json")
+    assert "The data is incomplete: part.json" in sandbox.read("/workspace/part.json").error
+
+    sandbox.execute("echo >> data.json; rm part.json")
+    chat.add_result([{"kg": 85}])
+    assert "no query updates it" in sandbox.read("/workspace/data.json").error
+    sandbox.delete("/workspace/data.json")
+    output = sandbox.execute("cat data.json").output
+    assert "85" in output and "no query updates it" not in output
+
+
+def test_a_refusal_is_not_an_empty_folder_or_a_missing_file(client, chat):
+    sandbox = TallyboxSandbox(chat.notebook())
+    client.conversation(chat.id).start_turn()
+    results = [sandbox.ls("/workspace"), asyncio.run(sandbox.als("/workspace"))]
+    results += [sandbox.delete("/workspace/a"), asyncio.run(sandbox.adelete("/workspace/a"))]
+    assert all("stale_turn" in (result.error or "") for result in results), results
 
 
 def test_matches_past_what_the_service_stores_are_marked_as_truncated(shared):
